@@ -1,0 +1,1 @@
+"""Health studies on wearables in which readings never leave the wearer."""

@@ -1,0 +1,36 @@
+"""The supported boards, read from the descriptions that PlatformIO also uses."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+
+from hushcount import resources
+from hushcount.errors import HushcountError
+
+NAMES = tuple(sorted(path.stem for path in resources.BOARDS.glob("*.json")))
+
+
+@dataclass(frozen=True)
+class Board:
+    name: str
+    cpu: str  # as GCC's -mcpu spells it
+    clock_hz: int
+    flash_bytes: int  # what an image may take
+    ram_bytes: int
+    flash_wait_states: int  # at clock_hz
+
+
+def board(name: str) -> Board:
+    if name.lower() not in NAMES:
+        raise HushcountError(f"there is no board {name!r}; choose {' or '.join(NAMES)}")
+    description = json.loads((resources.BOARDS / f"{name.lower()}.json").read_text("utf-8"))
+    build, upload = description["build"], description["upload"]
+    return Board(
+        name=name.lower(),
+        cpu=build["cpu"],
+        clock_hz=int(build["f_cpu"].rstrip("L")),
+        flash_bytes=upload["maximum_size"],
+        ram_bytes=upload["maximum_ram_size"],
+        flash_wait_states=build["flash_wait_states"],
+    )

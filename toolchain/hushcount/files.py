@@ -1,0 +1,43 @@
+"""Writing files so that a crash or a full disk leaves the old content or the new, never a part."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hushcount.errors import HushcountError
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
+    """Yield an empty file beside `path`, which takes its place if the block finishes."""
+    if path.exists() and not path.is_file():
+        raise HushcountError(f"{path} is not an ordinary file; name a file to write")
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(6)}{path.suffix}")
+    draft.touch(mode, exist_ok=False)
+    try:
+        yield draft
+        sync(draft)
+        draft.replace(path)
+        sync(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write(path: Path, content: str | bytes, mode: int = 0o666) -> None:
+    with replacing(path, mode) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

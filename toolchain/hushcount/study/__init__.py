@@ -1,0 +1,1 @@
+"""The study file: what a study lead asks for."""
