@@ -13,15 +13,28 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-def _check_range(ends: tuple[float, float]) -> tuple[float, float]:
+def _check_ends(ends: tuple[float, float]) -> tuple[float, float]:
     low, high = ends
     if low > high:
         raise ValueError(f"the range is reversed; write [{high:g}, {low:g}]")
-    if (high - low) * MILLI < 10:
-        raise ValueError("the range is under 0.01 wide; widen it, or give the column in a smaller unit")
     if max(-low, high) > LARGEST_VALUE:
         raise ValueError(f"the range goes past ±{LARGEST_VALUE:,}; give the column in a larger unit")
     return ends
 
 
-Range = Annotated[tuple[float, float], AfterValidator(_check_range)]
+def _check_width(ends: tuple[float, float]) -> tuple[float, float]:
+    if (ends[1] - ends[0]) * MILLI < 10:
+        raise ValueError("the range is under 0.01 wide; widen it, or give the column in a smaller unit")
+    return ends
+
+
+def _check_label(text: str) -> str:
+    # Names from a study are shown on donors' terminals, where a control character could rewrite the statement.
+    if not text.strip() or len(text) > 80 or not text.isprintable():
+        raise ValueError("a name must be 1 to 80 printable characters on one line")
+    return text
+
+
+Ends = Annotated[tuple[float, float], AfterValidator(_check_ends)]
+Range = Annotated[Ends, AfterValidator(_check_width)]
+Label = Annotated[str, AfterValidator(_check_label)]

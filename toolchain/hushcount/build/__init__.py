@@ -1,0 +1,1 @@
+"""From a lock to the C that a device runs."""

@@ -1,0 +1,106 @@
+"""The kinds of measure that a study file can ask for."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from hushcount.study.anomaly import AnomalyOptions
+from hushcount.study.rank import RankOptions
+from hushcount.study.release import Days, Epsilon, ReleaseOptions
+from hushcount.study.section import Ends, Label
+from hushcount.units import PLAUSIBLE
+
+MOST_BINS = 1_000_000
+RESTING_RANGE = (40.0, 110.0)  # Noise grows with the range, and few resting rates lie outside this one.
+CHANGE_RANGE = (-15.0, 15.0)
+
+Activity = Literal["none", "low", "medium", "high"]
+
+
+class ColumnMeasure(ReleaseOptions):
+    """One column, summarised over a period and released with noise."""
+
+    column: Label
+    epsilon: Epsilon
+    range: Ends | None = None
+    bins: int | None = Field(None, ge=1, le=MOST_BINS, strict=True)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        if self.range is None and self.column not in PLAUSIBLE:
+            raise ValueError(f"column {self.column!r} has no built-in range; add `range = [low, high]`")
+        return self.range or PLAUSIBLE[self.column]
+
+    def _check_bins(self) -> None:
+        low, high = self.ends
+        if self.bins is None and (low % 1 or high % 1):
+            raise ValueError("the range does not end on whole numbers; add `bins`")
+        if self.bins is None and high - low >= MOST_BINS:
+            raise ValueError(f"the range holds over {MOST_BINS:,} whole numbers; add `bins`")
+        if self.bins is not None and high - low < self.bins / 1000:
+            raise ValueError("bins would be under 0.001 wide; use fewer, or give the column in a smaller unit")
+
+
+class DistributionMeasure(ColumnMeasure):
+    kind: Literal["distribution"]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._check_bins()
+        return self
+
+
+class CountsMeasure(ColumnMeasure):
+    kind: Literal["counts"]
+    text: bool = False  # the column holds strings
+    fixed: bool = False  # the value is given once, at enrolment
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.text or self.fixed) and self.mechanism not in (None, "rappor"):
+            raise ValueError('`text` and `fixed` need mechanism = "rappor"; remove the mechanism')
+        if not self.text:
+            self._check_bins()
+        elif self.range or self.bins:
+            raise ValueError("strings have no range or bins; remove them, and size the filter with `rappor.k`")
+        return self
+
+
+class RestingRateMeasure(ColumnMeasure):
+    kind: Literal["resting_rate"]
+    column: Label = "heart_rate"
+    steps_column: Label | None = None
+    activity: Activity = "none"
+    baseline_days: Days | None = None
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        usual = RESTING_RANGE if self.activity == "none" else PLAUSIBLE["heart_rate"]
+        return self.range or (CHANGE_RANGE if self.baseline_days else usual)
+
+    @property
+    def joined_with(self) -> str | None:
+        """The column of steps a minute. A `resting_hr` column is at rest already, and needs none."""
+        return self.steps_column or (None if self.column == "resting_hr" else "steps")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._check_bins()
+        if self.joined_with is None and self.activity != "none":
+            raise ValueError("`activity` needs steps to tell it; add `steps_column`")
+        return self
+
+
+class RankMeasure(RankOptions, ReleaseOptions):
+    kind: Literal["rank"]
+
+
+class AnomalyMeasure(AnomalyOptions, ReleaseOptions):
+    kind: Literal["anomaly"]
+
+
+Measure = Annotated[
+    RankMeasure | DistributionMeasure | CountsMeasure | RestingRateMeasure | AnomalyMeasure, Field(discriminator="kind")
+]

@@ -1,0 +1,109 @@
+"""A whole study file, and reading one."""
+
+from __future__ import annotations
+
+import datetime as dt
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, model_validator
+
+from hushcount.errors import HushcountError
+from hushcount.study.measures import Measure
+from hushcount.study.mistakes import explain
+from hushcount.study.release import Days
+from hushcount.study.section import Label, Section
+from hushcount.tables.layout import Layout
+
+MOST_MEASURES = 16
+MOST_GROUPS = 1000
+MOST_EPSILON = 4000  # The device counts millionths in 32 bits.
+_MOST_BYTES = 1 << 20
+
+
+def _no_numbers(value: object) -> object:
+    if isinstance(value, int | float):  # pydantic would read it as seconds since 1970
+        raise ValueError("a date is written like 2027-03-01")
+    return value
+
+
+Start = Annotated[dt.date, BeforeValidator(_no_numbers), Field(ge=dt.date(1971, 1, 1), le=dt.date(2130, 1, 1))]
+
+
+class Study(Section):
+    format: Literal[1]
+    name: Label
+    start: Start | None = None
+    days: Days | None = None
+    epsilon_total: float | None = Field(None, ge=0.01, le=MOST_EPSILON, strict=True)
+    groups: tuple[Label, ...] = Field((), max_length=MOST_GROUPS)
+    seed: int = Field(0, ge=0, lt=2**32)  # for training and hashing; never for privacy noise
+    table: Layout = Field(default_factory=Layout)
+    measure: dict[Label, Measure] = Field(min_length=1, max_length=MOST_MEASURES)
+
+    _path: Path = PrivateAttr(Path("study.toml"))
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def folder(self) -> Path:
+        return self._path.parent
+
+    @property
+    def lock_path(self) -> Path:
+        return self._path.with_suffix(".lock")
+
+    @property
+    def build(self) -> Path:
+        return self.folder / "build"
+
+    @property
+    def models(self) -> Path:
+        return self.build / "models"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len({group.strip().casefold() for group in self.groups}) < len(self.groups):
+            raise ValueError("a group is listed twice; remove one")
+        for name, measure in self.measure.items():
+            if measure.epsilon is None:
+                continue
+            if self.epsilon_total is None:
+                raise ValueError(f"measure {name!r} has an epsilon; add `epsilon_total`, each donor's whole budget")
+            if self.start is None or self.days is None:
+                raise ValueError(f"measure {name!r} is reported by period; add `start` and `days`")
+            if measure.epsilon > self.epsilon_total:
+                raise ValueError(
+                    f"one report of {name!r} costs epsilon = {measure.epsilon:g}, more than the whole budget "
+                    f"of {self.epsilon_total:g}; lower its epsilon or raise epsilon_total"
+                )
+            if measure.every_days > self.days:
+                raise ValueError(
+                    f"a period of {name!r} lasts {measure.every_days} days and the study only {self.days}, "
+                    "so it would never be reported; lower its every_days or raise days"
+                )
+        return self
+
+
+def load_study(path: Path | str) -> Study:
+    """Read a study file, or name each mistake in it."""
+    path = Path(path)
+    if not path.is_file():
+        raise HushcountError(f"there is no study file at {path}; `hushcount init` writes one")
+    if path.stat().st_size > _MOST_BYTES or path.suffix == ".lock":
+        raise HushcountError(f"{path} is not a study file; name the .toml file, which is under 1 MB")
+    try:
+        study = Study.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+    except UnicodeDecodeError:
+        raise HushcountError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise HushcountError(
+            f"{path} is not valid TOML: {error}. Text needs quotes, decimals a point, and dates look like 2027-03-01"
+        ) from None
+    except ValidationError as error:
+        raise HushcountError(f"{path}: {explain(error, Study)}") from None
+    study._path = path
+    return study
