@@ -1,0 +1,129 @@
+"""A table's cells before they are given a meaning, and where in the file each came from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import polars as pl
+
+from hushcount.errors import HushcountError
+from hushcount.tables import formulas
+from hushcount.tables.headings import how_to_map, locate
+from hushcount.tables.layout import Layout
+
+
+def shown(value: object) -> str:
+    """A cell as a message quotes it: short, and with no control characters."""
+    text = str(value)
+    return repr(text if len(text) <= 40 else text[:40] + "…")
+
+
+@dataclass(frozen=True)
+class Grid:
+    source: str
+    headings: list[str]
+    cells: pl.DataFrame
+    layout: Layout
+    place: Callable[[int], str]  # From a row of `cells` to "line 12".
+    point_is_decimal: bool = True  # Whether 1.234 can be trusted not to mean 1234.
+    is_csv: bool = False
+
+    def find(self, name: str) -> Column | None:
+        position = locate(self.source, self.headings, name, self.layout)
+        return None if position is None else self.at(position, name)
+
+    def need(self, name: str) -> Column:
+        return self.find(name) or self.refuse_missing(name)
+
+    def at(self, position: int, name: str) -> Column:
+        if position >= self.cells.width:
+            self.refuse_missing(name)
+        return Column(self, position, name, self.cells.to_series(position).alias(name))
+
+    def without(self, rows: pl.Series) -> Grid:
+        """The same table less the rows at these positions."""
+        kept = pl.repeat(True, self.cells.height, eager=True).scatter(rows, False)
+        return replace(self, cells=self.cells.filter(kept), place=lambda row: self.place(kept.arg_true()[row]))
+
+    def refuse_missing(self, name: str) -> NoReturn:
+        wanted = shown(self.layout.columns[name]) if name in self.layout.columns else f"`{name}`"
+        listed = ", ".join(shown(heading) for heading in self.headings[:12] if heading)
+        more = f" and {len(self.headings) - 12} more" if len(self.headings) > 12 else ""
+        raise HushcountError(
+            f"{self.source} has no {wanted} column; its headings are {listed}{more}. Add it, or {how_to_map(name)}"
+        )
+
+
+@dataclass(frozen=True)
+class Column:
+    grid: Grid
+    position: int
+    name: str
+    cells: pl.Series
+
+    @property
+    def heading(self) -> str:
+        return self.grid.headings[self.position]
+
+    @property
+    def codes(self) -> dict[str, str]:
+        """What the user says that values stand for. An empty meaning is "missing"."""
+        layout = self.grid.layout
+        missing = () if self.name == "person" else layout.missing
+        return dict.fromkeys(missing, "") | layout.values.get(self.name, {})
+
+    def distinct(self) -> Distinct:
+        """Each different cell once, as trimmed text. Most columns have few, so they can be read with care."""
+        if self.cells.dtype.is_nested() or self.cells.dtype in (pl.Binary, pl.Object, pl.Duration):
+            raise HushcountError(
+                f"{self.grid.source}: column {shown(self.heading)} holds {self.cells.dtype}; store numbers or text"
+            )
+        raw = self.cells.unique(maintain_order=True).drop_nulls()
+        text = raw.cast(pl.String)
+        if raw.dtype.is_float():
+            text = text.str.strip_suffix(".0").replace("NaN", "")
+        if self.grid.is_csv:
+            text = formulas.restore(text)
+        text = text.str.strip_chars()
+        if self.codes:
+            text = text.replace(self.codes)
+        return Distinct(self, raw, text.replace("", None))
+
+    def refuse(self, bad: pl.Series, problem: str) -> None:
+        """Stop at the first row marked `bad`, if there is one."""
+        if not bad.any():
+            return
+        rows = bad.arg_true()
+        value = self.cells[rows[0]]
+        blank = value is None or not str(value).strip()
+        others = f" ({len(rows):,} rows are like this)" if len(rows) > 1 else ""
+        raise HushcountError(
+            f"{self.grid.source}, {self.grid.place(rows[0])}, column {shown(self.heading)}: "
+            f"{'an empty cell' if blank else shown(value)} {problem}{others}"
+        )
+
+
+@dataclass(frozen=True)
+class Distinct:
+    column: Column
+    raw: pl.Series
+    text: pl.Series
+
+    def rows(self, marked: pl.Series) -> pl.Series:
+        """Mark the column's rows that hold one of the marked values."""
+        return self.column.cells.is_in(self.raw.filter(marked).implode())
+
+    def refuse(self, bad: pl.Series, problem: str) -> None:
+        if bad.any():
+            self.column.refuse(self.rows(bad), problem)
+
+    def spread(self, meanings: pl.Series) -> pl.Series:
+        """The whole column, with each value replaced by its meaning."""
+        cells = self.column.cells
+        if meanings.dtype == cells.dtype and meanings.equals(self.raw):
+            return cells
+        if self.raw.is_empty():
+            return pl.Series(cells.name, dtype=meanings.dtype).extend_constant(None, len(cells))
+        return cells.replace_strict(self.raw, meanings, default=None, return_dtype=meanings.dtype)

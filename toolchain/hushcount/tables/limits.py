@@ -1,0 +1,83 @@
+"""How large an input may be. Each limit is far above real use, and is checked before the work is done."""
+
+from __future__ import annotations
+
+import gzip
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from hushcount.errors import HushcountError
+
+MB = 1 << 20
+LARGEST_TABLE = 4096 * MB  # Tables are held in memory.
+MOST_COLUMNS = 20_000
+MOST_CELLS = 500_000_000
+# Real exports shrink up to about 50 times. Deflate's own ceiling, which bombs reach, is about 1,030.
+LARGEST_EXPANSION = 400
+_ALWAYS_ALLOWED = 32 * MB
+
+
+def check_expansion(name: str, packed: int, unpacked: int) -> None:
+    if unpacked > max(_ALWAYS_ALLOWED, LARGEST_EXPANSION * packed):
+        raise HushcountError(
+            f"{name} expands to more than {LARGEST_EXPANSION} times its size, which real data does not; "
+            "if you trust it, unpack it first"
+        )
+
+
+def check_size(name: str, size: int, limit: int = LARGEST_TABLE) -> None:
+    if size > limit:
+        raise HushcountError(f"{name} is over the limit of {limit // MB:,} MB; split it into smaller files")
+
+
+def check_shape(name: str, rows: int, columns: int, most_cells: int = MOST_CELLS) -> None:
+    if columns > MOST_COLUMNS:
+        raise HushcountError(f"{name} has {columns:,} columns, over the limit of {MOST_COLUMNS:,}; keep those you need")
+    if rows * columns > most_cells:
+        raise HushcountError(
+            f"{name} spans {rows:,} rows and {columns:,} columns, over the limit of {most_cells:,} cells; "
+            "delete the empty or unused ones"
+        )
+
+
+@contextmanager
+def unpacking(name: str) -> Iterator[None]:
+    """Turn the many ways in which an archive can be broken into one refusal."""
+    try:
+        yield
+    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise HushcountError(f"{name} is damaged or cut short ({error}); download or copy it again") from None
+
+
+def gunzip(name: str, packed: IO[bytes]) -> Iterator[bytes]:
+    """The content of a gzip file in pieces, stopping as soon as it expands too fast."""
+    size = 0
+    with unpacking(name), gzip.open(packed) as stream:
+        while piece := stream.read(MB):
+            size += len(piece)
+            check_expansion(name, packed.tell(), size)
+            yield piece
+
+
+def gather(name: str, pieces: Iterator[bytes], limit: int = LARGEST_TABLE) -> bytes:
+    kept, size = [], 0
+    for piece in pieces:
+        size += len(piece)
+        check_size(name, size, limit)
+        kept.append(piece)
+    return b"".join(kept)
+
+
+def check_zip(name: str, members: list[zipfile.ZipInfo], archive_size: int) -> None:
+    """Judge members by their stated sizes, past which `zipfile` does not read."""
+    for member in members:
+        if member.flag_bits & 1:
+            raise HushcountError(f"{name} is protected by a password; unpack it and give the folder")
+        # The other methods unpack a whole block at once, however large it turns out to be.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise HushcountError(f"{name} is packed by an unusual method; unpack it and give the folder")
+        check_expansion(name, member.compress_size, member.file_size)
+    check_expansion(name, archive_size, sum(member.file_size for member in members))

@@ -1,0 +1,126 @@
+"""Numbers, with either decimal mark and any common thousands separator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from hushcount.notices import notice
+from hushcount.tables.grid import Column, Distinct, shown
+from hushcount.tables.layout import how_to_set
+
+MISSING = ["na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "missing", "\\n", "-", "--", "–", "—", ".", "?"]
+COUNTS = ("steps", "sleep_min")  # Nobody takes 9.412 steps.
+_AGE_BAND = r"^([<>≤≥]=?\s*\d+|\d+\s*(\+|(-|–|to)\s*\d+))$"
+
+
+@dataclass(frozen=True)
+class _Readings:
+    """A column's different values, read once with each decimal mark. Null where that mark makes no sense."""
+
+    values: Distinct
+    text: pl.Series
+    by_mark: dict[str, pl.Series]
+
+    @property
+    def doubtful(self) -> pl.Series:
+        return (self.by_mark["."] != self.by_mark[","]).fill_null(False)
+
+    @property
+    def marks_seen(self) -> set[str]:
+        point, comma = self.by_mark["."].is_not_null(), self.by_mark[","].is_not_null()
+        return {mark for mark, proof in ((".", point & ~comma), (",", comma & ~point)) if proof.any()}
+
+
+def read_numbers(columns: Sequence[Column]) -> list[pl.Series]:
+    """Float64 with null for missing. Columns go together, since one may show the decimal mark of another."""
+    unsure = {at: _read_both_ways(column) for at, column in enumerate(columns) if not _is_plain(column)}
+    marks_seen = {mark for readings in unsure.values() for mark in readings.marks_seen}
+    return [_choose(unsure[at], marks_seen) if at in unsure else _finite(column) for at, column in enumerate(columns)]
+
+
+def holds_numbers(column: Column) -> bool:
+    """Whether a column is numeric, allowing for some bad cells, which reading it then reports."""
+    if column.cells.dtype not in (pl.String, pl.Categorical):
+        return column.cells.dtype.is_numeric() and column.cells.null_count() < len(column.cells)
+    readings = _read_both_ways(column)
+    numeric = readings.values.rows(readings.by_mark["."].is_not_null() | readings.by_mark[","].is_not_null())
+    return numeric.sum() * 2 > readings.values.rows(readings.text.is_not_null()).sum()
+
+
+def _is_plain(column: Column) -> bool:
+    return column.cells.dtype.is_numeric() and not column.codes
+
+
+def _finite(column: Column) -> pl.Series:
+    numbers = column.cells.cast(pl.Float64)
+    if numbers.is_finite().all():
+        return numbers
+    column.refuse(numbers.is_infinite(), "is not a number; correct it or leave it empty")
+    return numbers.fill_nan(None)
+
+
+def _read_both_ways(column: Column) -> _Readings:
+    values = column.distinct()
+    text = values.text.str.normalize("NFKC").str.replace_all("−", "-", literal=True)
+    text = text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+    if column.name == "age":
+        text = _without_age_bands(values, text)
+    point = _parse(text, ".", ",")
+    return _Readings(
+        values, text, {".": point, ",": point if column.cells.dtype.is_numeric() else _parse(text, ",", ".")}
+    )
+
+
+def _parse(text: pl.Series, mark: str, other: str) -> pl.Series:
+    thousands = f"[{other} '’]"
+    whole = rf"\d+|[1-9]\d{{0,2}}({thousands}\d{{3}})+"
+    valid = text.str.contains(rf"^[+-]?({whole})?([{mark}]\d*)?([eE][+-]?\d+)?$")
+    numbers = text.str.replace_all(thousands, "").str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False)
+    return numbers.set(~(valid & numbers.is_finite()).fill_null(False), None)
+
+
+def _without_age_bands(values: Distinct, text: pl.Series) -> pl.Series:
+    bands = text.str.contains(_AGE_BAND).fill_null(False)
+    if bands.any():
+        example = text.filter(bands).min()
+        notice(
+            f"{values.column.grid.source}: {values.rows(bands).sum():,} ages are bands such as {shown(example)} and "
+            f"count as missing; to put each at an age, {how_to_set('values', shown(f'age:{example!s}=AGE'))}"
+        )
+    return text.set(bands, None)
+
+
+def _choose(readings: _Readings, marks_in_table: set[str]) -> pl.Series:
+    values, by_mark = readings.values, readings.by_mark
+    stated = values.column.grid.layout.decimal
+    if stated and not values.column.cells.dtype.is_numeric():
+        numbers, problem = by_mark[stated], f"is not a number with {stated!r} as its decimal mark"
+    else:
+        mark = _decimal_mark(readings, marks_in_table) if readings.doubtful.any() else "."
+        numbers, problem = by_mark[mark].fill_null(by_mark["," if mark == "." else "."]), "is not a number"
+    values.refuse(
+        numbers.is_null() & readings.text.is_not_null(),
+        f"{problem}; correct it, leave it empty, or {how_to_set('missing', 'VALUE')}",
+    )
+    return values.spread(numbers)
+
+
+def _decimal_mark(readings: _Readings, marks_in_table: set[str]) -> str:
+    """Settle what 1,234 or 1.234 means, or ask."""
+    column, doubtful = readings.values.column, readings.text.filter(readings.doubtful)
+    used = {mark for mark in ".," if doubtful.str.contains(mark, literal=True).any()}
+    if len(readings.marks_seen) == 1:
+        return min(readings.marks_seen)
+    if not readings.marks_seen and len(used) == 1:
+        if column.name in COUNTS and not doubtful.str.ends_with("000").all():
+            return "," if used == {"."} else "."
+        if len(marks_in_table) == 1:
+            return min(marks_in_table)
+        if used == {"."} and column.grid.point_is_decimal:
+            return "."
+    either = how_to_set("decimal", "'.' or ','")
+    readings.values.refuse(readings.doubtful, f"may have decimals or thousands; to name the decimal mark, {either}")
+    raise AssertionError("refuse() stops at a doubtful value")

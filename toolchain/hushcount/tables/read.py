@@ -1,0 +1,141 @@
+"""The one reader behind every command that takes a table. docs/tables.md says what it accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from hushcount.errors import HushcountError
+from hushcount.notices import notice
+from hushcount.tables import labels, stamps
+from hushcount.tables.grid import Column, Grid, shown
+from hushcount.tables.headings import SYNONYMS, Wanted, simplify, spellings
+from hushcount.tables.layout import Layout
+from hushcount.tables.numbers import holds_numbers, read_numbers
+from hushcount.tables.sources import open_grid
+
+ONE_PERSON = "me"
+_KEYS = ("person", "date", "time")
+_AS_WRITTEN = Layout()
+
+
+def read_table(
+    source: Path | pl.DataFrame,
+    columns: Sequence[str] | None,
+    layout: Layout = _AS_WRITTEN,
+    *,
+    text: Sequence[str] = (),
+    optional: Sequence[str] = (),
+) -> pl.DataFrame:
+    """Read a table of readings, in the file's order. Whether they are plausible is for the caller to judge.
+
+    The result has `person` (String), `date` (Date) and, if the file has times, `time` (naive local Datetime), none
+    of them null. Then come `columns`, `text` and those of `optional` that the file has. `sex` is "F", "M" or null,
+    `text` columns are String, and the rest Float64 with null for missing. A name may be in several of the lists.
+
+    `columns=None` reads curves: every other numeric column but `age`, under its own heading. Their `time` may also
+    be a bare time of day, or a sample number, which counts as seconds. With no date, both fall on 1970-01-01.
+    """
+    grid, found = _open(source, _KEYS, columns, layout, text, optional)
+    when = _read_when(grid, curves=columns is None)
+    person = grid.find("person")
+    people = labels.read_person(person) if person else _only_person(grid, when[-1], found)
+    return pl.DataFrame([people, *when, *_read_values(found, text)])
+
+
+def read_undated(
+    source: Path | pl.DataFrame,
+    columns: Sequence[str] | None,
+    layout: Layout = _AS_WRITTEN,
+    *,
+    text: Sequence[str] = (),
+    optional: Sequence[str] = (),
+) -> pl.DataFrame:
+    """Read a table with no dates, such as a list of people. Only the columns asked for come back, typed as above."""
+    _, found = _open(source, (), columns, layout, text, optional)
+    return pl.DataFrame(_read_values(found, text))
+
+
+def _open(
+    source: Path | pl.DataFrame,
+    keys: Sequence[str],
+    columns: Sequence[str] | None,
+    layout: Layout,
+    text: Sequence[str],
+    optional: Sequence[str],
+) -> tuple[Grid, list[Column]]:
+    names = [name for name in dict.fromkeys([*(columns or ()), *text, *optional]) if name not in keys]
+    numbers = [name for name in names if _is_number(name, text)]
+    grid = open_grid(source, Wanted([*keys, *names], layout, numbers, others_are_numbers=columns is None))
+    asked = (grid.find(name) if name in optional else grid.need(name) for name in names)
+    found = [column for column in asked if column]
+    if grid.cells.is_empty():
+        raise HushcountError(f"{grid.source} has no rows under its headings; give a table with data")
+    return grid, found if columns is not None else found + _other_numbers(grid, found)
+
+
+def _is_number(name: str, text: Sequence[str]) -> bool:
+    return name not in (*text, "person", "sex")
+
+
+def _other_numbers(grid: Grid, found: list[Column]) -> list[Column]:
+    """Columns with no heading are left alone: they are the row numbers that pandas and R write."""
+    about_the_row = filter(None, map(grid.find, (*_KEYS, "sex", "age")))
+    used = {column.position for column in (*found, *about_the_row)}
+    renamed = {simplify(heading): name for name, heading in grid.layout.columns.items()}
+    others: dict[str, Column] = {}
+    for position, heading in enumerate(grid.headings):
+        if position in used or not heading or heading.startswith("Unnamed: "):
+            continue
+        column = grid.at(position, renamed.get(simplify(heading), heading))
+        if not holds_numbers(column):
+            notice(f"{grid.source}: left out column {shown(heading)}, which does not hold numbers")
+        elif others.setdefault(column.name, column) is not column:
+            raise HushcountError(f"{grid.source} has two columns headed {shown(heading)}; rename one")
+    if not others:
+        raise HushcountError(f"{grid.source} has no column of readings; add one for each sensor")
+    return list(others.values())
+
+
+def _read_values(found: list[Column], text: Sequence[str]) -> list[pl.Series]:
+    numeric = [column for column in found if _is_number(column.name, text)]
+    numbers = {series.name: series for series in read_numbers(numeric)}
+    readers = {"person": labels.read_person, "sex": labels.read_sex}
+    return [
+        numbers[column.name] if column.name in numbers else readers.get(column.name, labels.read_text)(column)
+        for column in found
+    ]
+
+
+def _read_when(grid: Grid, curves: bool) -> list[pl.Series]:
+    """`date`, and `time` if there is one."""
+    date, time = grid.find("date"), grid.find("time")
+    if time is None or time.cells.null_count() == len(time.cells):
+        moments = stamps.read_stamps(date or grid.refuse_missing("time" if curves else "date")).local()
+        days = moments.cast(pl.Date).alias("date")
+        if moments.dtype == pl.Date or (moments == days.cast(moments.dtype)).all():
+            return [days]
+        return [days, moments.alias("time")]
+    if curves and stamps.is_counter(time):
+        moments = stamps.count_seconds(time, date)
+    elif stamps.is_clock(time):
+        moments = stamps.read_clock(time, date if curves else grid.need("date"))
+    else:
+        moments = stamps.read_stamps(time).local().cast(pl.Datetime("us"))
+    return [moments.dt.date().alias("date"), moments.alias("time")]
+
+
+def _only_person(grid: Grid, when: pl.Series, found: list[Column]) -> pl.Series:
+    """A wearer's own sheet needs no `person`, provided that nothing in it suggests several people."""
+    known = {"", "note", "notes", "comment", "comments", "weekday", "weightkg"}
+    known.update(*(spellings(name, grid.layout) for name in SYNONYMS), (simplify(column.heading) for column in found))
+    if (
+        "person" in grid.layout.columns
+        or when.is_duplicated().any()
+        or not known.issuperset(map(simplify, grid.headings))
+    ):
+        grid.refuse_missing("person")
+    notice(f"{grid.source} has no `person` column, so it is read as one person, {ONE_PERSON!r}")
+    return pl.repeat(ONE_PERSON, len(when), eager=True).alias("person")

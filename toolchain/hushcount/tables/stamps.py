@@ -1,0 +1,187 @@
+"""Moments: a date with or without a time of day and an offset from UTC."""
+
+from __future__ import annotations
+
+import datetime as dt
+import re
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from hushcount.tables.days import FIRST_YEAR, LAST_YEAR, read_days
+from hushcount.tables.grid import Column
+from hushcount.tables.layout import how_to_set
+from hushcount.tables.numbers import read_numbers
+from hushcount.units import EPOCH
+
+SECOND = 1_000_000  # Times are counted in microseconds.
+DAY = 86_400 * SECOND
+_CLOCK = (
+    r"(?i)^(?<hour>\d{1,2})(?::(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?)?\s*(?:(?<half>[ap])\.?m\.?)?\s*"
+    r"(?<utc>z|utc|gmt)?(?:(?<sign>[+-])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?)?$"
+)
+_CLOCK_AT_END = r"(?i)(?:^|[t\s,]+|\sat\s)\d{1,2}(?::\d\d|\s*[ap]m).*$"
+_SPREADSHEET_1970 = 25_569
+_FIRST_UNIX_TIME = 5e8  # In 1985.
+
+
+@dataclass(frozen=True)
+class Stamps:
+    column: Column
+    written: pl.Series  # The Date, or the naive Datetime, that the file shows.
+    offset: pl.Series | None = None  # Microseconds ahead of UTC, where the file says.
+
+    def instants(self) -> pl.Series:
+        """Moments that can be compared across a clock change."""
+        written = self.written.cast(pl.Datetime("us"))
+        return written if self.offset is None else _moments(written.to_physical() - self.offset.fill_null(0))
+
+    def local(self) -> pl.Series:
+        """What the wearer's clock showed."""
+        if self.offset is None:
+            return self.written
+        in_utc = (self.offset == 0).all()
+        if in_utc and (self.written.to_physical() % DAY == 0).all():
+            return self.written.dt.date()  # Dates, which some programs can only write as midnight UTC.
+        if zone := self.column.grid.layout.time_zone:
+            return to_zone(self.instants(), zone).zip_with(self.offset.is_not_null(), self.written)
+        self.column.refuse(
+            (self.offset == 0) & bool(in_utc),
+            f"is in UTC, which does not tell the local day; {how_to_set('time_zone', 'Europe/Berlin or the like')}",
+        )
+        return self.written
+
+
+def to_zone(utc: pl.Series, zone: str) -> pl.Series:
+    return utc.dt.replace_time_zone("UTC").dt.convert_time_zone(zone).dt.replace_time_zone(None)
+
+
+def read_stamps(column: Column) -> Stamps:
+    _refuse_blanks(column)
+    if column.cells.dtype in (pl.Date, pl.Datetime):
+        stamps = _from_typed(column)
+    elif is_counter(column) and not re.fullmatch(r"\d{8}", _first(column)):
+        stamps = _from_numbers(column)
+    else:
+        return _from_text(column)
+    _check_years(stamps)
+    return stamps
+
+
+def is_clock(column: Column) -> bool:
+    """Whether the column holds times of day with no date."""
+    return bool(re.match(r"(?i)\d{1,2}(:\d\d|\s*[ap]m)", _first(column)))
+
+
+def is_counter(column: Column) -> bool:
+    return bool(re.fullmatch(r"-?\d+([.,]\d+)?([eE][+-]?\d+)?", _first(column)))
+
+
+def read_clock(column: Column, date: Column | None) -> pl.Series:
+    """Local moments from times of day and a column of dates."""
+    _refuse_blanks(column)
+    return _join(column, _days_or_zero(column, date), column).local().cast(pl.Datetime("us"))
+
+
+def count_seconds(column: Column, date: Column | None) -> pl.Series:
+    """Moments from sample numbers, each counted as a second after the day's start, or from Unix time."""
+    [counts] = read_numbers([column])
+    if (counts >= _FIRST_UNIX_TIME).all():
+        return read_stamps(column).written
+    column.refuse(~(counts.abs() < _FIRST_UNIX_TIME).fill_null(False), "is not a time or a sample number; correct it")
+    return _moments(_midnights(_days_or_zero(column, date)) + (counts * SECOND).round().cast(pl.Int64))
+
+
+def _days_or_zero(column: Column, date: Column | None) -> pl.Series:
+    return read_stamps(date).local().cast(pl.Date) if date else pl.repeat(EPOCH, len(column.cells), eager=True)
+
+
+def _midnights(days: pl.Series) -> pl.Series:
+    return days.to_physical().cast(pl.Int64) * DAY
+
+
+def _first(column: Column) -> str:
+    return str(column.cells.drop_nulls().first()).strip()
+
+
+def _with(column: Column, cells: pl.Series) -> Column:
+    return replace(column, cells=cells)
+
+
+def _refuse_blanks(column: Column) -> None:
+    if column.cells.has_nulls():
+        column.refuse(column.cells.is_null(), f"gives no {column.name}; fill it in or delete the row")
+
+
+def _moments(microseconds: pl.Series) -> pl.Series:
+    return microseconds.cast(pl.Int64).cast(pl.Datetime("us"))
+
+
+def _check_years(stamps: Stamps) -> None:
+    days = stamps.written.cast(pl.Date)
+    usual = days.is_between(dt.date(FIRST_YEAR, 1, 1), dt.date(LAST_YEAR, 12, 31))
+    stamps.column.refuse(~usual.fill_null(False), "is not a date; write it as 2024-01-31")
+
+
+def _from_typed(column: Column) -> Stamps:
+    cells = column.cells
+    if not isinstance(cells.dtype, pl.Datetime):
+        return Stamps(column, cells)
+    cells = cells.dt.cast_time_unit("us")
+    if cells.dtype == pl.Datetime("us", None):
+        return Stamps(column, cells)
+    written = cells.dt.replace_time_zone(None)
+    return Stamps(column, written, written.to_physical() - cells.to_physical())
+
+
+def _from_numbers(column: Column) -> Stamps:
+    """Spreadsheet day numbers, or Unix time in seconds or milliseconds. In our times their ranges are far apart."""
+    numbers = column.cells.cast(pl.String).str.strip_chars().str.replace(",", ".").cast(pl.Float64, strict=False)
+    for per_second in (1, 1000):
+        if numbers.is_between(_FIRST_UNIX_TIME * per_second, 5e9 * per_second).all(ignore_nulls=False):
+            written = _moments((numbers * (SECOND / per_second)).round())
+            return Stamps(column, written, pl.zeros(len(written), pl.Int64, eager=True))
+    column.refuse(~numbers.is_between(30_000, 80_000).fill_null(False), "is not a date; write it as 2024-01-31")
+    return Stamps(column, _moments(((numbers - _SPREADSHEET_1970) * 86_400).round() * SECOND))
+
+
+def _from_text(column: Column) -> Stamps:
+    cells = column.cells.cast(pl.String)
+    if ":" not in _first(column):
+        values = column.distinct()
+        if not values.text.str.contains(_CLOCK_AT_END).any():
+            return Stamps(column, values.spread(read_days(values)))
+    day_text = cells.str.replace(_CLOCK_AT_END, "")
+    clock_text = cells.str.slice(day_text.str.len_chars())
+    values = _with(column, day_text).distinct()
+    return _join(column, values.spread(read_days(values)), _with(column, clock_text), blank_is_midnight=True)
+
+
+def _join(column: Column, days: pl.Series, clocks: Column, blank_is_midnight: bool = False) -> Stamps:
+    values = clocks.distinct()
+    text = values.text.str.normalize("NFKC").str.replace(r"(?i)^([t\s,]|at\s)+", "")
+    if blank_is_midnight:
+        text = text.fill_null("0:00")
+    parts = text.str.extract_groups(_CLOCK).struct.unnest()
+    hour, minute, second, zone_hour, zone_minute = (
+        pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
+        for name in ("hour", "minute", "second", "zone_hour", "zone_minute")
+    )
+    half = pl.col("half").str.to_lowercase()
+    hour_of_day = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "p"))
+    seconds = hour_of_day * 3600 + minute * 60 + second
+    ahead = (zone_hour * 3600 + zone_minute * 60) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    read = parts.select(
+        clock=(seconds * SECOND).round().cast(pl.Int64),
+        offset=pl.when(pl.coalesce("utc", "sign").is_not_null()).then(ahead * SECOND).cast(pl.Int64),
+        valid=pl.coalesce("minute", "half").is_not_null()
+        & (seconds <= 86_400)
+        & (minute < 60)
+        & (second < 61)
+        & (zone_hour <= 14)
+        & (half.is_null() | (hour <= 12)),
+    )
+    if not read["valid"].all():
+        column.refuse(values.rows(~read["valid"]), "has no valid time of day; write it as 13:05 or 13:05:00+01:00")
+    written = _moments(_midnights(days) + values.spread(read["clock"]))
+    return Stamps(column, written, values.spread(read["offset"]) if read["offset"].count() else None)
