@@ -1,0 +1,165 @@
+"""Unpacking a `.tflite` file into plain tensors and operators. Damage is found here."""
+
+from __future__ import annotations
+
+import math
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tflite
+from numpy.typing import NDArray
+
+from hushcount.errors import HushcountError
+
+MOST_BYTES = 16 << 20
+MOST_OPERATORS = 256
+_MOST_DIMENSIONS = 8
+_MOST_OPERANDS = 64
+
+
+def _names(enumeration: type) -> dict[int, str]:
+    return {value: name for name, value in vars(enumeration).items() if name.isupper()}
+
+
+_OPERATORS = _names(tflite.BuiltinOperator)
+_TYPES = _names(tflite.TensorType)
+_ACTIVATIONS = _names(tflite.ActivationFunctionType)
+_OPTIONS = {
+    "FULLY_CONNECTED": tflite.FullyConnectedOptions,
+    "ADD": tflite.AddOptions,
+    "SUB": tflite.SubOptions,
+    "MUL": tflite.MulOptions,
+    "SOFTMAX": tflite.SoftmaxOptions,
+}
+
+
+class ModelError(HushcountError):
+    """The file is damaged, or holds something other than a chain of int8 dense layers."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    type: str
+    shape: tuple[int, ...]
+    scales: NDArray[np.float32]
+    zero_points: NDArray[np.int64]
+    quantized_dimension: int
+    sparse: bool
+    data: memoryview  # empty unless the tensor is a constant
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass
+class Operator:
+    name: str
+    inputs: list[Tensor | None]
+    outputs: list[Tensor]
+    activation: str = "NONE"
+    beta: float = 0.0
+    shuffled: bool = False
+
+
+@dataclass
+class Graph:
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    operators: list[Operator]
+    subgraphs: int
+
+
+def unpack(data: bytes) -> Graph:
+    if len(data) > MOST_BYTES:
+        raise ModelError(f"the model is larger than {MOST_BYTES >> 20} MB, which no microcontroller here could hold")
+    if data[4:8] != b"TFL3":
+        raise ModelError("this is not a .tflite model (it lacks the mark TFL3); convert it with TFLiteConverter")
+    try:
+        return _Unpacker(data).graph()
+    except (struct.error, IndexError, ValueError, TypeError, AttributeError, OverflowError) as error:
+        # The generated accessors check nothing, so a wild offset surfaces as any of these.
+        raise damaged("it is cut short, or points outside itself") from error
+
+
+def damaged(fault: str) -> ModelError:
+    return ModelError(f"the model is damaged: {fault}; convert or copy it again")
+
+
+class _Unpacker:
+    def __init__(self, data: bytes) -> None:
+        self._model = tflite.Model.GetRootAs(data, 0)
+        if self._model.Version() != 3:
+            raise ModelError(f"the model has schema version {self._model.Version()}; only version 3 is supported")
+        if not self._model.SubgraphsLength():
+            raise damaged("it holds no graph")
+        self._graph = self._model.Subgraphs(0)
+        self._tensors: dict[int, Tensor] = {}
+
+    def graph(self) -> Graph:
+        graph = self._graph
+        if graph.OperatorsLength() > MOST_OPERATORS:
+            raise ModelError(f"the model has {graph.OperatorsLength()} operators; the limit is {MOST_OPERATORS}")
+        return Graph(
+            inputs=[self._tensor(index) for index in _list(graph.InputsAsNumpy(), _MOST_OPERANDS)],
+            outputs=[self._tensor(index) for index in _list(graph.OutputsAsNumpy(), _MOST_OPERANDS)],
+            operators=[self._operator(graph.Operators(index)) for index in range(graph.OperatorsLength())],
+            subgraphs=self._model.SubgraphsLength(),
+        )
+
+    def _operator(self, packed: Any) -> Operator:
+        if packed.OpcodeIndex() >= self._model.OperatorCodesLength():
+            raise damaged("an operator has no code")
+        code = self._model.OperatorCodes(packed.OpcodeIndex())
+        name = _OPERATORS.get(code.BuiltinCode(), f"number {code.BuiltinCode()}")
+        if name == "CUSTOM":
+            name = f"CUSTOM {(code.CustomCode() or b'')[:60].decode(errors='replace')!r}"
+        inputs = _list(packed.InputsAsNumpy(), _MOST_OPERANDS)
+        operator = Operator(
+            name,
+            inputs=[None if index == -1 else self._tensor(index) for index in inputs],
+            outputs=[self._tensor(index) for index in _list(packed.OutputsAsNumpy(), _MOST_OPERANDS)],
+        )
+        table, kind = packed.BuiltinOptions(), _OPTIONS.get(name)
+        if table and kind and packed.BuiltinOptionsType() == getattr(tflite.BuiltinOptions, kind.__name__):
+            options = kind()
+            options.Init(table.Bytes, table.Pos)
+            if name == "SOFTMAX":
+                operator.beta = options.Beta()
+            else:
+                operator.activation = _ACTIVATIONS.get(options.FusedActivationFunction(), "unknown")
+            operator.shuffled = name == "FULLY_CONNECTED" and options.WeightsFormat() != 0
+        return operator
+
+    def _tensor(self, index: int) -> Tensor:
+        if index in self._tensors:
+            return self._tensors[index]
+        if not 0 <= index < self._graph.TensorsLength():
+            raise damaged(f"tensor {index} does not exist")
+        packed = self._graph.Tensors(index)
+        if packed.Buffer() >= self._model.BuffersLength():
+            raise damaged(f"tensor {index} has no buffer")
+        quantization = packed.Quantization()
+        tensor = self._tensors[index] = Tensor(
+            type=_TYPES.get(packed.Type(), "unknown").lower(),
+            shape=tuple(_list(packed.ShapeAsNumpy(), _MOST_DIMENSIONS)),
+            scales=_array(quantization and quantization.ScaleAsNumpy()),
+            zero_points=_array(quantization and quantization.ZeroPointAsNumpy()),
+            quantized_dimension=quantization.QuantizedDimension() if quantization else 0,
+            sparse=packed.Sparsity() is not None,
+            data=_array(self._model.Buffers(packed.Buffer()).DataAsNumpy()).data,
+        )
+        return tensor
+
+
+def _array(vector: object) -> NDArray[Any]:
+    """The accessors give 0 for a vector that is absent."""
+    return vector if isinstance(vector, np.ndarray) else np.zeros(0, np.uint8)
+
+
+def _list(vector: object, most: int) -> list[int]:
+    if len(_array(vector)) > most:
+        raise damaged(f"a list of dimensions or operands has {len(_array(vector))} entries")
+    return _array(vector).tolist()

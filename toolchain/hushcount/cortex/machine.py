@@ -1,0 +1,179 @@
+"""Calling one function of an ELF on an emulated core."""
+
+from __future__ import annotations
+
+import io
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import unicorn
+from elftools.common.exceptions import ELFError
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
+from unicorn import arm_const as arm
+
+from hushcount.boards import Board
+from hushcount.cortex.timing import Block, EmulationError, count_cycles, decode_block
+
+_PAGE = 0x400
+_RAM = 0x1000_0000  # On both chips, flash lies below this.
+# The harness keeps clear of the chips' memory maps.
+_RETURN, _INPUT, _OUTPUT, _STACK = 0x0FFF_0000, 0x6002_0000, 0x6004_0000, 0x6006_0000
+_AREA = 0x1_0000
+_STACK_TOP = _STACK + _AREA
+_PAINT = b"\xa5"
+_CALLEE_SAVED = [getattr(arm, f"UC_ARM_REG_R{number}") for number in range(4, 12)]
+_MOST_BLOCKS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one call produced and what it cost."""
+
+    output: bytes
+    r0: int
+    instructions: int
+    cycles: int  # at zero wait states
+    cycles_with_waits: int  # at the board's full flash wait states
+    stack_bytes: int
+
+
+class Machine:
+    """An ELF, from `link` or a whole firmware image, loaded into a board's core.
+
+    No start-up code runs: `.data` and `.bss` are set from the ELF once and persist between calls. Access outside
+    the ELF's pages and writes to flash fault, and so do Thumb-2 and misaligned access on the M0.
+
+    The count with wait states is pessimistic. It has one buffered line of flash for code and one for data, and no
+    prefetch, so each move to another line pays in full. A line is 16 bytes on the LPC1768 and taken to be 4 on
+    the LPC11U24, whose buffering is not documented.
+    """
+
+    INPUT, OUTPUT = _INPUT, _OUTPUT  # where `call` puts its two buffers
+
+    def __init__(self, elf: bytes | Path, board: Board) -> None:
+        self.board = board
+        self.symbols: dict[str, int] = {}
+        self.flash_bytes = 0  # code, constants and the initial values of .data
+        self.ram_bytes = 0  # .data and .bss; the stack is reported for each call
+        self._m3 = board.cpu != "cortex-m0"
+        self._line_bytes = 16 if self._m3 else 4
+        self._blocks: dict[tuple[int, int], Block] = {}
+        self._trace: list[Block] = []
+        self._flash_reads: list[int] = []
+        self._lowest_sp = _STACK_TOP
+        self._core = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
+        self._core.ctl_set_cpu_model(arm.UC_CPU_ARM_CORTEX_M3 if self._m3 else arm.UC_CPU_ARM_CORTEX_M0)
+        for base in (_RETURN, _INPUT, _OUTPUT, _STACK):
+            self._core.mem_map(base, _AREA)
+        try:
+            self._load(ELFFile(io.BytesIO(elf if isinstance(elf, bytes) else elf.read_bytes())))
+        except ELFError as error:
+            raise EmulationError(f"this is not a readable ELF file: {error}") from error
+        self._core.hook_add(unicorn.UC_HOOK_BLOCK, self._on_block)
+        self._core.hook_add(unicorn.UC_HOOK_MEM_READ, self._on_flash_read, begin=0, end=_RAM - 1)
+
+    def call(self, function: str, data: bytes = b"", out_size: int = 0, *, extra_args: Sequence[int] = ()) -> Result:
+        """Run `function(in, out, *extra_args)`, with at most two extra arguments of one word each."""
+        if function not in self.symbols:
+            raise EmulationError(f"the ELF has no function {function!r}")
+        if len(data) > _AREA or not 0 <= out_size <= _AREA or len(extra_args) > 2:
+            raise ValueError(f"buffers hold {_AREA} bytes, and only r2 and r3 take extra arguments")
+        core = self._core
+        core.mem_write(_INPUT, data.ljust(_AREA, _PAINT))
+        core.mem_write(_OUTPUT, _PAINT * _AREA)
+        core.mem_write(_STACK, _PAINT * _AREA)
+        for number, value in enumerate([_INPUT, _OUTPUT, *extra_args]):
+            core.reg_write(arm.UC_ARM_REG_R0 + number, value & 0xFFFF_FFFF)
+        preserved = {register: 0xC0DE_0000 + register for register in _CALLEE_SAVED} | {arm.UC_ARM_REG_SP: _STACK_TOP}
+        for register, value in preserved.items():
+            core.reg_write(register, value)
+        core.reg_write(arm.UC_ARM_REG_LR, _RETURN | 1)
+        self._trace, self._flash_reads, self._lowest_sp = [], [], _STACK_TOP
+        try:
+            core.emu_start(self.symbols[function] | 1, _RETURN)
+        except unicorn.UcError as error:
+            raise EmulationError(f"{function} faulted near {core.reg_read(arm.UC_ARM_REG_PC):#x}: {error}") from error
+        if core.reg_read(arm.UC_ARM_REG_PC) != _RETURN:
+            raise EmulationError(f"{function} stopped without returning")
+        if any(core.reg_read(register) != value for register, value in preserved.items()):
+            raise EmulationError(f"{function} did not preserve r4-r11 and sp")
+
+        # SP is sampled between blocks; the paint catches frames that live within one.
+        painted = len(self.read(_STACK, _AREA).lstrip(_PAINT))
+        cycles = count_cycles(self._trace, self._m3)
+        return Result(
+            output=self.read(_OUTPUT, out_size),
+            r0=core.reg_read(arm.UC_ARM_REG_R0),
+            instructions=sum(block.instructions for block in self._trace),
+            cycles=cycles,
+            cycles_with_waits=cycles + self.board.flash_wait_states * (self._code_lines() + self._data_lines()),
+            stack_bytes=max(_STACK_TOP - self._lowest_sp, (painted + 3) & ~3),
+        )
+
+    def read(self, address: int, size: int) -> bytes:
+        return bytes(self._core.mem_read(address, size)) if size else b""
+
+    def write(self, address: int, data: bytes) -> None:
+        self._core.mem_write(address, data)
+
+    def _load(self, elf: ELFFile) -> None:
+        pages: dict[int, int] = {}
+        contents = []
+        for section in elf.iter_sections():
+            start, size, flags = section["sh_addr"], section["sh_size"], section["sh_flags"]
+            if isinstance(section, SymbolTableSection):
+                self.symbols = {symbol.name: symbol["st_value"] for symbol in section.iter_symbols() if symbol.name}
+            if not flags & SH_FLAGS.SHF_ALLOC or not size:
+                continue
+            access = unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC
+            if flags & SH_FLAGS.SHF_WRITE:
+                access = unicorn.UC_PROT_ALL
+                self.ram_bytes += size
+            for page in range(start & -_PAGE, start + size, _PAGE):
+                pages[page] = pages.get(page, 0) | access
+            if section["sh_type"] != "SHT_NOBITS":
+                contents.append((start, section.data()))
+                self.flash_bytes += size
+        self._map(pages)
+        for start, data in contents:
+            self.write(start, data)
+
+    def _map(self, pages: dict[int, int]) -> None:
+        """Map runs of like pages at once, since Unicorn allows few regions."""
+        for start, access in pages.items():
+            if pages.get(start - _PAGE) != access:
+                end = start
+                while pages.get(end) == access:
+                    end += _PAGE
+                self._core.mem_map(start, end - start, access)
+
+    def _on_block(self, core: unicorn.Uc, address: int, size: int, _: object) -> None:
+        trace = self._trace
+        if trace and trace[-1].moves_sp:
+            self._lowest_sp = min(self._lowest_sp, core.reg_read(arm.UC_ARM_REG_SP))
+        block = self._blocks.get((address, size))
+        if block is None:
+            block = self._blocks[address, size] = decode_block(self.read(address, size), address, self._m3)
+        trace.append(block)
+        if len(trace) > _MOST_BLOCKS:
+            raise EmulationError(f"no return after {_MOST_BLOCKS} basic blocks")
+
+    def _on_flash_read(self, core: unicorn.Uc, access: int, address: int, size: int, value: int, _: object) -> None:
+        self._flash_reads.append(address // self._line_bytes)
+
+    def _data_lines(self) -> int:
+        return sum(before != after for before, after in pairwise([-1, *self._flash_reads]))
+
+    def _code_lines(self) -> int:
+        lines = 0
+        for (before, block), count in Counter(pairwise([None, *self._trace])).items():
+            if block is not None and block.start < _RAM:
+                first, last = block.start // self._line_bytes, (block.end - 1) // self._line_bytes
+                buffered = before is not None and (before.end - 1) // self._line_bytes == first
+                lines += count * (last - first + 1 - buffered)
+        return lines

@@ -1,0 +1,146 @@
+"""What instructions cost at zero wait states, by Arm's tables. This is a model, not a measurement of silicon.
+
+Cortex-M0 (DDI 0432C, table 3-1, checked against quotations of it), with the one-cycle multiplier
+  data processing and MULS 1; load or store 2; LDM, STM, PUSH, POP 1+N; a taken branch or any other write
+  to PC +2; an untaken branch 1; BL 4; MRS, MSR and barriers 4.
+
+Cortex-M3 (DDI 0337I, table 3-1 and section 3.3.2)
+  data processing and MUL 1; MLA, MLS 2; LDM, STM, PUSH, POP 1+N; LDRD, STRD 3; load 2; store 1 with an
+  immediate offset and 2 with a register offset; LDR PC 5; TBB, TBH 6.
+  A single load or store directly after a single load costs 1, unless its address uses the loaded register.
+  An address that uses the result of the data-processing instruction just before it costs 1 more.
+  Where the manual gives a range, or is silent, we assume:
+    branch refill 2 (1 to 3)   UMULL, SMULL 4 (3 to 5)   UMLAL, SMLAL 5 (4 to 7)   UDIV, SDIV 7 (2 to 12)
+    IT costs 1; loads with write-back pipeline like any other; literal loads and unaligned accesses cost
+    nothing extra; an instruction that an IT block skips costs as if it ran, unless it is a branch.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import pairwise
+
+import capstone
+from capstone import arm_const as arm
+
+from hushcount.errors import HushcountError
+
+_REFILL = 2
+_M0_WIDE = {"bl", "mrs", "msr", "dmb", "dsb", "isb"}
+_BRANCHES = {"b", "bl", "bx", "blx", "cbz", "cbnz", "tbb", "tbh"}
+_M0_CYCLES = dict.fromkeys(_M0_WIDE, 4) | {"bl": 2}
+_M3_CYCLES = {
+    "mla": 2, "mls": 2, "umull": 4, "smull": 4, "umlal": 5, "smlal": 5, "udiv": 7, "sdiv": 7,
+    "ldrd": 3, "strd": 3, "tbb": 4, "tbh": 4, "mrs": 2, "msr": 2, "isb": 3,
+}  # fmt: skip
+
+_DISASSEMBLER = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
+_DISASSEMBLER.detail = True
+
+
+class EmulationError(HushcountError):
+    """The code faulted, ran too long, or broke the calling convention."""
+
+
+class _Kind(Enum):
+    DATA = auto()
+    LOAD = auto()
+    STORE = auto()
+    OTHER = auto()
+
+
+@dataclass(frozen=True)
+class _Instruction:
+    kind: _Kind
+    cycles: int  # in isolation, before any refill
+    results: frozenset[int]
+    address_registers: frozenset[int]
+    jumps: bool
+    conditional: bool
+    moves_sp: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Instructions that run one after another, priced once."""
+
+    start: int
+    end: int
+    first: _Instruction
+    last: _Instruction
+    instructions: int
+    cycles: int
+    moves_sp: bool
+
+
+def decode_block(code: bytes, address: int, m3: bool) -> Block:
+    listing = list(_DISASSEMBLER.disasm(code, address))
+    if not listing or sum(line.size for line in listing) != len(code):
+        raise EmulationError(f"cannot decode the instructions at {address:#x}")
+    decoded = [_decode(line, m3) for line in listing]
+    cycles = sum(each.cycles for each in decoded) + sum(_overlap(*pair, m3) for pair in pairwise(decoded))
+    moves_sp = any(each.moves_sp for each in decoded)
+    return Block(address, address + len(code), decoded[0], decoded[-1], len(decoded), cycles, moves_sp)
+
+
+def count_cycles(trace: Sequence[Block], m3: bool) -> int:
+    """The cycles of a call that ran these blocks. Its return counts; the caller's BL does not."""
+    total = trace[-1].cycles + _REFILL
+    for (block, following), count in Counter(pairwise(trace)).items():
+        last = block.last
+        if following.start != block.end or (last.jumps and not last.conditional):
+            edge = _REFILL
+        elif last.jumps:
+            edge = 1 - last.cycles  # not taken
+        else:
+            edge = _overlap(last, following.first, m3)  # the emulator split a block
+        total += count * (block.cycles + edge)
+    return total
+
+
+def _decode(line: capstone.CsInsn, m3: bool) -> _Instruction:
+    name = line.insn_name()
+    if not m3 and (name in ("cbz", "cbnz", "it") or (line.size == 4 and name not in _M0_WIDE)):
+        raise EmulationError(f"{line.mnemonic} at {line.address:#x} is not a Cortex-M0 instruction")
+    registers = [operand.reg for operand in line.operands if operand.type == arm.ARM_OP_REG]
+    memory = next((operand.mem for operand in line.operands if operand.type == arm.ARM_OP_MEM), None)
+    written = results = set(line.regs_access()[1])
+    address = {memory.base, memory.index} - {0} if memory else set()
+    table = _M3_CYCLES if m3 else _M0_CYCLES
+
+    if name in table or name in _BRANCHES:
+        arithmetic = name not in _BRANCHES and memory is None
+        kind, cycles = _Kind.DATA if arithmetic else _Kind.OTHER, table.get(name, 1)
+    elif name in ("push", "pop"):
+        kind, cycles = _Kind.OTHER, 1 + len(registers)
+    elif name.startswith(("ldm", "stm")):
+        kind, cycles, address = _Kind.OTHER, len(registers), {registers[0]}  # the base and N more
+    elif name.startswith("ldr"):
+        results = {registers[0]}
+        kind, cycles = (_Kind.OTHER, 3) if arm.ARM_REG_PC in results else (_Kind.LOAD, 2)
+    elif name.startswith("str"):
+        kind, cycles = _Kind.STORE, 1 if m3 and memory and not memory.index else 2
+    else:
+        kind, cycles = _Kind.DATA, 1
+    return _Instruction(
+        kind,
+        cycles,
+        frozenset(results),
+        frozenset(address),
+        jumps=name in _BRANCHES or arm.ARM_REG_PC in results,
+        conditional=name in ("cbz", "cbnz") or line.cc not in (arm.ARM_CC_AL, arm.ARM_CC_INVALID),
+        moves_sp=name in ("push", "pop") or arm.ARM_REG_SP in written,
+    )
+
+
+def _overlap(before: _Instruction, after: _Instruction, m3: bool) -> int:
+    """Cycles gained (negative) or lost by running `after` directly behind `before`."""
+    if not m3:
+        return 0
+    dependent = bool(before.results & after.address_registers)
+    if before.kind is _Kind.LOAD and after.kind in (_Kind.LOAD, _Kind.STORE) and not dependent:
+        return 1 - after.cycles
+    return int(before.kind is _Kind.DATA and dependent)
