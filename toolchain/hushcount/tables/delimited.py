@@ -49,7 +49,7 @@ def read_delimited(source: str, data: bytes, wanted: Wanted, lines_above: int = 
     )
 
     point_is_decimal = separator == "," and wanted.layout.decimal != ","
-    schemas = [[pl.String] * len(headings)]
+    schemas: list[list[type[pl.DataType]]] = [[pl.String] * len(headings)]
     if point_is_decimal:
         schemas.insert(0, _types(source, headings, wanted))
     if f'{separator} "' in head:

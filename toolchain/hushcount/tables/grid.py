@@ -13,6 +13,8 @@ from hushcount.tables import formulas
 from hushcount.tables.headings import how_to_map, locate
 from hushcount.tables.layout import Layout
 
+COUNTS = ("steps", "sleep_min")
+
 
 def shown(value: object) -> str:
     """A cell as a message quotes it: short, and with no control characters."""
@@ -40,7 +42,7 @@ class Grid:
     def at(self, position: int, name: str) -> Column:
         if position >= self.cells.width:
             self.refuse_missing(name)
-        return Column(self, position, name, self.cells.to_series(position).alias(name))
+        return Column(self, position, name, self.cells.to_series(position).alias(name), name in COUNTS)
 
     def without(self, rows: pl.Series) -> Grid:
         """The same table less the rows at these positions."""
@@ -62,6 +64,7 @@ class Column:
     position: int
     name: str
     cells: pl.Series
+    counts: bool = False  # Whole numbers, so that 9.412 has thousands and not decimals.
 
     @property
     def heading(self) -> str:

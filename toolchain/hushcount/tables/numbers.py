@@ -12,7 +12,6 @@ from hushcount.tables.grid import Column, Distinct, shown
 from hushcount.tables.layout import how_to_set
 
 MISSING = ["na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "missing", "\\n", "-", "--", "–", "—", ".", "?"]
-COUNTS = ("steps", "sleep_min")  # Nobody takes 9.412 steps.
 _AGE_BAND = r"^([<>≤≥]=?\s*\d+|\d+\s*(\+|(-|–|to)\s*\d+))$"
 
 
@@ -115,7 +114,7 @@ def _decimal_mark(readings: _Readings, marks_in_table: set[str]) -> str:
     if len(readings.marks_seen) == 1:
         return min(readings.marks_seen)
     if not readings.marks_seen and len(used) == 1:
-        if column.name in COUNTS and not doubtful.str.ends_with("000").all():
+        if column.counts and not doubtful.str.ends_with("000").all():
             return "," if used == {"."} else "."
         if len(marks_in_table) == 1:
             return min(marks_in_table)

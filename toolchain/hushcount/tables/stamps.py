@@ -40,11 +40,11 @@ class Stamps:
         """What the wearer's clock showed."""
         if self.offset is None:
             return self.written
-        in_utc = (self.offset == 0).all()
+        in_utc = (self.offset == 0).all()  # Among other offsets, +00:00 is more likely London in winter.
         if in_utc and (self.written.to_physical() % DAY == 0).all():
             return self.written.dt.date()  # Dates, which some programs can only write as midnight UTC.
         if zone := self.column.grid.layout.time_zone:
-            return to_zone(self.instants(), zone).zip_with(self.offset.is_not_null(), self.written)
+            return to_zone(self.instants(), zone).zip_with(self.offset.eq_missing(0), self.written)
         self.column.refuse(
             (self.offset == 0) & bool(in_utc),
             f"is in UTC, which does not tell the local day; {how_to_set('time_zone', 'Europe/Berlin or the like')}",
@@ -58,6 +58,8 @@ def to_zone(utc: pl.Series, zone: str) -> pl.Series:
 
 def read_stamps(column: Column) -> Stamps:
     _refuse_blanks(column)
+    if column.cells.is_empty():
+        return Stamps(column, pl.Series(dtype=pl.Date))
     if column.cells.dtype in (pl.Date, pl.Datetime):
         stamps = _from_typed(column)
     elif is_counter(column) and not re.fullmatch(r"\d{8}", _first(column)):

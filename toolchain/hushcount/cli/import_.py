@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hushcount.cli._tables import takes_layout
+from hushcount.errors import HushcountError
+from hushcount.notices import notice
+
+if TYPE_CHECKING:
+    from hushcount.tables.layout import Layout
+
+
+@takes_layout
+def command(
+    exports: Annotated[list[Path], typer.Argument(help="Files, folders or zips: one for each wearer.")],
+    layout: Layout,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .csv or .parquet file; otherwise standard output.")
+    ] = None,
+    weight_unit: Annotated[str | None, typer.Option(metavar="kg|lb|st", help="For exports that state none.")] = None,
+    person: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="One id for all the exports, or repeated, one for each.")
+    ] = None,
+    sex: Annotated[str | None, typer.Option(metavar="F|M", help="The wearer's sex, which a rank needs.")] = None,
+    age: Annotated[int | None, typer.Option(help="The wearer's age in years, which a rank needs.")] = None,
+    people: Annotated[
+        Path | None, typer.Option(help="A table of person, sex, age and, as needed, export, time_zone, weight_unit.")
+    ] = None,
+    per: Annotated[
+        str | None, typer.Option(metavar="day|minute|reading", help="Finer rows hold Fitabase heart rate.")
+    ] = None,
+) -> None:
+    """Turn Withings, Fitbit, Fitabase and Apple Health exports into one table."""
+    from hushcount.exports import import_exports
+    from hushcount.tables.write import write_table
+
+    if (
+        output
+        and output.exists()
+        and any(path and path.exists() and output.samefile(path) for path in (*exports, people))
+    ):
+        raise HushcountError(f"{output} is one of the inputs; name another file to write")
+    imported = import_exports(
+        exports, layout, weight_unit=weight_unit, person=person or (), sex=sex, age=age, people=people, per=per
+    )
+    for account in imported.accounts:
+        notice(str(account))
+    write_table(imported.table, output)

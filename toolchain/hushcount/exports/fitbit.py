@@ -1,0 +1,120 @@
+"""Fitbit's account export: one CSV in which each section has a title line, headings and rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import polars as pl
+
+from hushcount.errors import HushcountError
+from hushcount.exports import daily
+from hushcount.exports.members import Member
+from hushcount.exports.reading import Reading, amounts, clock_times
+from hushcount.tables.delimited import decode, read_delimited
+from hushcount.tables.grid import Column, Grid
+from hushcount.tables.headings import Wanted
+from hushcount.tables.sources import tidy
+
+NAME = "Fitbit account export"
+_TITLES = {
+    **dict.fromkeys(["body", "körper", "corps", "cuerpo", "corpo"], "body"),
+    **dict.fromkeys(["activities", "aktivitäten", "activités", "actividades", "attività"], "activities"),
+    **dict.fromkeys(["sleep", "schlaf", "sommeil", "sueño", "sonno"], "sleep"),
+}
+# Columns are found by heading in an English section, and by this position in another.
+_COLUMNS = {
+    "body": {"date": 0, "weight": 1},
+    "activities": {"date": 0, "steps": 2},
+    "sleep": {"start time": 0, "end time": 1, "sleep_min": 2},
+}
+_TITLE_LINE = re.compile(r'^[\ufeff" ]*([^\W\d][^,;\t"\n]{0,80})[",;\t ]*$', re.MULTILINE)
+
+Section = tuple[str, list[Column]]
+
+
+def recognises(member: Member) -> bool:
+    if not member.name.endswith((".csv", ".txt", ".tsv")):
+        return False
+    titles = _TITLE_LINE.findall(member.head.decode(errors="replace").replace("\r", "\n"))
+    return member.name.startswith("fitbit_export") or any(title.strip().lower() in _TITLES for title in titles)
+
+
+def read(members: list[Member], reading: Reading) -> list[pl.DataFrame]:
+    found: dict[str, list[tuple[Member, pl.DataFrame]]] = {kind: [] for kind in _COLUMNS}
+    account, days = reading.account, []
+    for member in members:
+        for kind, records in _read_sections(list(_sections(member, reading)), reading).items():
+            if kind == "body" and records["weight_kg"].sum():
+                records = records.with_columns(pl.col("weight_kg") * reading.kilograms(member.label))
+            account.read[{"body": "weights", "activities": "daily step totals", "sleep": "sleeps"}[kind]] += len(
+                records
+            )
+            found[kind].append((member, records))
+    if found["activities"]:
+        days.append(daily.day_totals(daily.newest(found["activities"], account), "steps", account))
+    if found["sleep"]:
+        days.append(daily.sleep_from_summaries(daily.newest(found["sleep"], account, ["start", "end"]), account))
+    if found["body"]:
+        days.append(daily.mean_weights(daily.newest(found["body"], account), account))
+    return days
+
+
+def _sections(member: Member, reading: Reading) -> Iterator[Section]:
+    text = re.sub(r"\r\n?", "\n", decode(member.label, member.read(), reading.layout.encoding))
+    layout = reading.layout.model_copy(update={"encoding": None})
+    before, *parts = _TITLE_LINE.split(text)
+    lines_above = before.count("\n")
+    for line, body in zip(parts[::2], parts[1::2], strict=True):
+        title = line.strip().lower()
+        if (kind := _TITLES.get(title)) and body.strip():
+            grid = tidy(read_delimited(member.label, body.encode(), Wanted(_COLUMNS[kind], layout), lines_above))
+            yield kind, _columns(grid, kind, english=title == kind)
+        elif body.strip():
+            reading.account.dropped["sections other than Body, Activities and Sleep"] += 1
+        lines_above += body.count("\n")
+
+
+def _columns(grid: Grid, kind: str, english: bool) -> list[Column]:
+    return [grid.need(name) if english else grid.at(position, name) for name, position in _COLUMNS[kind].items()]
+
+
+def _read_sections(sections: list[Section], reading: Reading) -> dict[str, pl.DataFrame]:
+    """Read every section under one order of day and month, since a short one may not show it by itself."""
+    if reading.layout.date_order:
+        return _records(sections, reading.layout.date_order)
+    possible = []
+    for order in ("dmy", "mdy"):
+        with suppress(HushcountError):
+            possible.append(_records(sections, order))
+    if len(possible) > 1:
+        possible = [records for records in possible if _is_one_run_of_days(records)]
+    return possible[0] if len(possible) == 1 else _records(sections, None)
+
+
+def _is_one_run_of_days(records: dict[str, pl.DataFrame]) -> bool:
+    """Activities has a row for every day of a download, and the other sections lie within those days."""
+    if "activities" not in records or records["activities"]["date"].n_unique() < 3:
+        return False
+    days = records["activities"]["date"].to_physical().unique().sort()
+    first, last = days[0], days[-1]
+    within = (frame["date"].to_physical().is_between(first - 1, last + 1).all() for frame in records.values())
+    return last - first + 1 == len(days) and all(within)
+
+
+def _records(sections: list[Section], order: str | None) -> dict[str, pl.DataFrame]:
+    def times(column: Column) -> pl.Series:
+        layout = column.grid.layout.model_copy(update={"date_order": order})
+        return clock_times(replace(column, grid=replace(column.grid, layout=layout)))
+
+    found: dict[str, list[pl.DataFrame]] = {}
+    for kind, (*when, value) in sections:
+        end = times(when[-1])
+        if kind == "sleep":
+            records = {"start": times(when[0]), "end": end, "sleep_min": amounts(value)}
+        else:
+            records = {"steps" if kind == "activities" else "weight_kg": amounts(value)}
+        found.setdefault(kind, []).append(pl.DataFrame({"date": end.dt.date(), **records}))
+    return {kind: pl.concat(frames) for kind, frames in found.items()}

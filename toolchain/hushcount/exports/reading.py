@@ -1,0 +1,73 @@
+"""What the vendors' readers share: the user's answers, and the account of what was read and dropped."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+import polars as pl
+
+from hushcount.errors import HushcountError
+from hushcount.tables.grid import Column
+from hushcount.tables.layout import Layout
+from hushcount.tables.numbers import read_numbers
+from hushcount.tables.stamps import read_stamps
+
+_POUND = 0.45359237
+KILOGRAMS = {"kg": 1.0, "g": 0.001, "lb": _POUND, "lbs": _POUND, "st": 14 * _POUND}
+
+
+@dataclass
+class Account:
+    """What became of one person's export, or of one research export."""
+
+    source: str
+    formats: list[str] = field(default_factory=list)
+    read: Counter[str] = field(default_factory=Counter)
+    dropped: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+    def keep(self, frame: pl.DataFrame, kept: pl.Expr, otherwise: str) -> pl.DataFrame:
+        rest = frame.filter(kept)
+        self.dropped[otherwise] += frame.height - rest.height
+        return rest
+
+    def __str__(self) -> str:
+        lines = [f"{self.source}: {' and '.join(self.formats)}"]
+        lines += [f"  read {what}: {count:,}" for what, count in self.read.items() if count]
+        lines += [f"  dropped {what}: {count:,}" for what, count in self.dropped.items() if count]
+        return "\n".join(lines + [f"  {note}" for note in dict.fromkeys(self.notes)])
+
+
+@dataclass(frozen=True)
+class Reading:
+    layout: Layout
+    weight_unit: str | None
+    account: Account
+
+    def zone(self, source: str) -> str:
+        if self.layout.time_zone is None:
+            raise HushcountError(
+                f"{source} is stamped in UTC, which does not tell the wearer's days; "
+                "give their time zone, such as --time-zone America/New_York"
+            )
+        return self.layout.time_zone
+
+    def kilograms(self, source: str, unit: str | None = None) -> float:
+        """The size of the unit that the file states or, where it states none, the user's."""
+        unit = unit or self.weight_unit
+        if unit is None:
+            raise HushcountError(f"{source} does not state the unit of its weights; give --weight-unit kg, lb or st")
+        return KILOGRAMS[unit]
+
+
+def amounts(column: Column, whole: bool = False) -> pl.Series:
+    """`whole` says that the vendor writes counts here, so that 1,200 has thousands and not decimals."""
+    [numbers] = read_numbers([replace(column, counts=whole or column.counts)])
+    column.refuse((numbers < 0) | (numbers > 1e9), "cannot be a reading; correct it or leave it empty")
+    return numbers
+
+
+def clock_times(column: Column) -> pl.Series:
+    """Moments as written, for formats that write the wearer's own clock."""
+    return read_stamps(column).written.cast(pl.Datetime("us"))

@@ -1,0 +1,155 @@
+"""Fitbit through Google Takeout: JSON files, which newer archives repeat as CSV in a second tree."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from hushcount.errors import HushcountError
+from hushcount.exports import daily
+from hushcount.exports.members import Member
+from hushcount.exports.reading import KILOGRAMS, Reading, amounts, clock_times
+from hushcount.tables import limits
+from hushcount.tables.grid import Grid
+from hushcount.tables.headings import Wanted
+from hushcount.tables.layout import Layout
+from hushcount.tables.stamps import read_stamps, to_zone
+
+NAME = "Fitbit (Google Takeout)"
+_JSON = re.compile(r"(steps|sleep|weight)-\d{4}-\d\d-\d\d ?(\(\d+\))?\.json")
+_CSV = re.compile(r"(steps|weight|usersleeps)(_\d{4}-\d\d-\d\d)? ?(\(\d+\))?\.csv")
+_OWN_FOLDER = re.compile(
+    r"(?i)takeout ?\d?|fitbit|google health|global export data|.*googledata|physical activity|sleep|personal & account"
+)
+_LARGEST_JSON = 256 * limits.MB  # A month of minutes is 3 MB.
+
+
+def recognises(member: Member) -> bool:
+    if _CSV.fullmatch(member.name):
+        return bool(re.search(rb"(?i)data source|weight grams|minutes_asleep|timestamp\W+steps", member.head))
+    return bool(_JSON.fullmatch(member.name))
+
+
+def wearer(member: Member) -> str:
+    """The folders above those that Takeout sorts one wearer's files into."""
+    return "/".join(part for part in member.place.split("/")[:-1] if not _OWN_FOLDER.fullmatch(part))
+
+
+def read(members: list[Member], reading: Reading) -> list[pl.DataFrame]:
+    def files(kind: str, suffix: str) -> list[Member]:
+        found = [member for member in members if member.name.startswith(kind) and member.name.endswith(suffix)]
+        return sorted(found, key=lambda member: (member.date_in_name, member.copy_number, member.modified))
+
+    # The JSON steps are Fitbit's own merger of all devices, so they come first.
+    steps = _json_steps(files("steps", ".json"), reading), _csv_steps(files("steps", ".csv"), reading)
+    sleeps = _json_sleeps(files("sleep", ".json"), reading), _csv_sleeps(files("usersleeps", ".csv"), reading)
+    # The CSV weights state their unit, so they come first.
+    weights = _csv_weights(files("weight", ".csv"), reading)
+    others = _json_weights(files("weight", ".json"), reading).join(weights.select("date"), on="date", how="anti")
+    if others.height:
+        unit = reading.kilograms(files("weight", ".json")[0].label)
+        weights = pl.concat([weights, others.with_columns(pl.col("weight_kg") * unit)])
+    return [daily.fill_in(*steps, reading.account), daily.fill_in(*sleeps, reading.account), weights]
+
+
+def _json_grid(member: Member, fields: Sequence[str]) -> Grid:
+    try:
+        entries = json.loads(member.read(_LARGEST_JSON), parse_int=str, parse_float=str)
+    except (ValueError, RecursionError) as error:
+        raise HushcountError(f"{member.label} is not valid JSON ({error}); download the export again") from None
+    try:
+        cells = pl.DataFrame([pl.Series(name, [entry.get(name) for entry in entries], pl.String) for name in fields])
+    except (AttributeError, TypeError, pl.exceptions.PolarsError):
+        raise HushcountError(
+            f"{member.label} is not a list of entries with {', '.join(fields)}; download the export again"
+        ) from None
+    return Grid(member.label, list(fields), cells, Layout(date_order="mdy"), lambda row: f"entry {row + 1}")
+
+
+def _json_steps(members: list[Member], reading: Reading) -> pl.DataFrame:
+    tally = daily.StepTally(reading.account)
+    for member in members:
+        grid = _json_grid(member, ("dateTime", "value"))
+        if grid.cells.height:
+            utc = read_stamps(grid.at(0, "time")).instants()
+            date = to_zone(utc, reading.zone(member.label)).dt.date()
+            records = pl.DataFrame({"date": date, "utc": utc, "steps": amounts(grid.at(1, "steps"))})
+            tally.add(records.with_columns(source=pl.lit("")), identity=["utc"])
+    return tally.days()
+
+
+def _csv_steps(members: list[Member], reading: Reading) -> pl.DataFrame:
+    tally = daily.StepTally(reading.account)
+    for member in members:
+        grid = member.grid(Wanted(("time", "steps", "data source"), reading.layout))
+        if grid.cells.height:
+            utc, source = read_stamps(grid.need("time")).instants(), grid.find("data source")
+            date = to_zone(utc, reading.zone(member.label)).dt.date()
+            records = pl.DataFrame({"date": date, "utc": utc, "steps": amounts(grid.need("steps"))})
+            tally.add(records.with_columns(source=source.cells if source else pl.lit("")), identity=["utc", "source"])
+    return tally.days()
+
+
+def _json_sleeps(members: list[Member], reading: Reading) -> pl.DataFrame:
+    logs = []
+    for member in members:
+        grid = _json_grid(member, ("logId", "startTime", "endTime", "minutesAsleep"))
+        start, end = clock_times(grid.need("startTime")), clock_times(grid.need("endTime"))
+        log = grid.need("logId").cells.fill_null(start.cast(pl.String))
+        logs.append(
+            pl.DataFrame({"log": log, "start": start, "end": end, "sleep_min": amounts(grid.need("sleep_min"))})
+        )
+    if not logs:
+        return _no_days("sleep_min")
+    records = pl.concat(logs).with_columns(date=pl.col("end").dt.date())
+    reading.account.read["sleeps"] += records.height
+    records = reading.account.keep(records, pl.col("log").is_last_distinct(), daily.REPEATS)
+    return daily.sleep_from_summaries(records, reading.account)
+
+
+def _csv_sleeps(members: list[Member], reading: Reading) -> pl.DataFrame:
+    sleeps = []
+    for member in members:
+        grid = member.grid(Wanted(("sleep_start", "sleep_end", "sleep_min"), reading.layout))
+        start, end = (read_stamps(grid.need(name)).instants() for name in ("sleep_start", "sleep_end"))
+        date = to_zone(end, reading.zone(member.label)).dt.date()
+        sleeps.append(
+            pl.DataFrame({"date": date, "start": start, "end": end, "sleep_min": amounts(grid.need("sleep_min"))})
+        )
+        reading.account.read["sleeps"] += grid.cells.height
+    return daily.sleep_from_summaries(pl.concat(sleeps), reading.account) if sleeps else _no_days("sleep_min")
+
+
+def _json_weights(members: list[Member], reading: Reading) -> pl.DataFrame:
+    """In the account's unit, whichever that is."""
+    weights = []
+    for member in members:
+        grid = _json_grid(member, ("date", "time", "weight"))
+        date = clock_times(grid.need("date")).dt.date()
+        weights.append(
+            pl.DataFrame({"date": date, "time": grid.cells["time"], "weight_kg": amounts(grid.need("weight"))})
+        )
+        reading.account.read["weights"] += grid.cells.height
+    return daily.mean_weights(pl.concat(weights), reading.account) if weights else _no_days("weight_kg")
+
+
+def _csv_weights(members: list[Member], reading: Reading) -> pl.DataFrame:
+    weights = []
+    for member in members:
+        grid = member.grid(Wanted(("time", "weight grams"), reading.layout))
+        if not grid.cells.height:
+            continue
+        utc = read_stamps(grid.need("time")).instants()
+        # A weight typed in for a day is stamped with that day's last second, in no zone.
+        time = utc.zip_with(utc.dt.strftime("%T") == "23:59:59", to_zone(utc, reading.zone(member.label)))
+        kilograms = amounts(grid.need("weight grams"), whole=True) * KILOGRAMS["g"]
+        weights.append(pl.DataFrame({"date": time.dt.date(), "time": time, "weight_kg": kilograms}))
+        reading.account.read["weights"] += grid.cells.height
+    return daily.mean_weights(pl.concat(weights), reading.account) if weights else _no_days("weight_kg")
+
+
+def _no_days(measure: str) -> pl.DataFrame:
+    return pl.DataFrame(schema={"date": pl.Date, measure: pl.Float64})
