@@ -1,0 +1,150 @@
+#include "hc_rank.h"
+
+#include <stddef.h>
+
+enum { LAST = HC_WEEK_DAYS - 1, WHOLE_WEEK = (1 << HC_WEEK_DAYS) - 1 };
+
+/* Two readings can lie further apart than an int32 holds, so distances are unsigned. */
+static uint32_t distance(int32_t low, int32_t high)
+{
+    return (uint32_t)high - (uint32_t)low;
+}
+
+static int32_t above(int32_t low, uint32_t by)
+{
+    return (int32_t)((int64_t)low + by);
+}
+
+/* Long division for a quotient that fits 32 bits, in a tenth of the flash that the compiler's own takes. */
+static uint32_t quotient(uint64_t sum, uint32_t count)
+{
+    for (int bit = 0; bit < 32; bit++) {
+        sum <<= 1;
+        if (sum >> 32 >= count) sum -= ((uint64_t)count << 32) - 1;
+    }
+    return (uint32_t)sum;
+}
+
+static void start_day(hc_week *week, int32_t day)
+{
+    uint32_t elapsed = distance(week->last_day, day);
+    for (uint32_t moved = 0; moved < elapsed && moved < HC_WEEK_DAYS; moved++) {
+        for (int i = 0; i < LAST; i++) week->days[i] = week->days[i + 1];
+        week->days[LAST] = 0;
+        week->present = (uint8_t)(week->present << 1 & WHOLE_WEEK);
+        week->impossible = (uint8_t)(week->impossible << 1 & WHOLE_WEEK);
+        week->sum = 0;
+        week->count = 0;
+    }
+    week->last_day = day;
+}
+
+hc_status hc_week_add(const hc_ranker *ranker, hc_week *week, int32_t day, int32_t value)
+{
+    if (week->present && day < week->last_day) return HC_ERR_CLOCK;
+    start_day(week, day);
+    week->present |= 1;
+
+    /* An hour may have no steps, although a whole day may not. */
+    int32_t least = ranker->adds_up && ranker->low > 0 ? 0 : ranker->low;
+    int64_t total = (int64_t)value + (ranker->adds_up ? week->days[LAST] : 0);
+    if (value < least || total < least || total > ranker->high) {
+        week->impossible |= 1;
+        return HC_OK;
+    }
+    week->days[LAST] = (int32_t)total;
+    if (!ranker->adds_up) {
+        week->sum += distance(least, value);
+        if (++week->count > 1) week->days[LAST] = above(least, quotient(week->sum + week->count / 2, week->count));
+    }
+    return HC_OK;
+}
+
+/* Rounded up, so that it is above a cut point exactly when the true mean is. */
+static uint32_t mean_distance(const int32_t *days, int32_t from)
+{
+    uint32_t whole = 0, rest = LAST;
+    for (int i = 0; i < HC_WEEK_DAYS; i++) {
+        uint32_t apart = days[i] < from ? distance(days[i], from) : distance(from, days[i]);
+        whole += apart / HC_WEEK_DAYS;
+        rest += apart % HC_WEEK_DAYS;
+    }
+    return whole + rest / HC_WEEK_DAYS;
+}
+
+static int32_t mean(const hc_ranker *ranker, const int32_t *days)
+{
+    return above(ranker->low, mean_distance(days, ranker->low));
+}
+
+int32_t hc_rank_aggregate(const hc_ranker *ranker, const int32_t *days)
+{
+    int32_t centre = mean(ranker, days);
+    return ranker->aggregate == HC_AGGREGATE_MEAN ? centre : (int32_t)mean_distance(days, centre);
+}
+
+static int32_t level(int64_t over_origin, uint32_t step)
+{
+    uint32_t top = HC_RANK_TOP_LEVEL * step;
+    uint32_t clipped = over_origin < 0 ? 0 : over_origin > top ? top : (uint32_t)over_origin;
+    return (int32_t)((clipped + step - 1) / step);
+}
+
+void hc_rank_inputs(const hc_ranker *ranker, const hc_scenario *scenario, const int32_t *days, int8_t *inputs)
+{
+    int32_t centre = mean(ranker, days);
+    int64_t origin = (int64_t)scenario->origin + (ranker->inputs == HC_INPUTS_CENTRED ? centre : 0);
+    int32_t owed = HC_WEEK_DAYS * (level(centre - origin, scenario->step) + INT8_MIN);
+    for (int i = 0; i < HC_WEEK_DAYS; i++) {
+        inputs[i] = (int8_t)(level(days[i] - origin, scenario->step) + INT8_MIN);
+        owed -= inputs[i];
+    }
+    if (ranker->inputs != HC_INPUTS_CARRIED) return;
+
+    /* What rounding and clipping took from the week goes back into the days that have room. */
+    for (int i = 0; i < HC_WEEK_DAYS; i++) {
+        int32_t wanted = inputs[i] + owed;
+        inputs[i] = (int8_t)(wanted < INT8_MIN ? INT8_MIN : wanted > INT8_MAX ? INT8_MAX : wanted);
+        owed = wanted - inputs[i];
+    }
+}
+
+uint8_t hc_rank_days(const hc_ranker *ranker, const hc_scenario *scenario, const int32_t *days)
+{
+    int best = 0;
+    if (scenario->infer) {
+        int8_t inputs[HC_WEEK_DAYS], scores[HC_RANK_MOST_BINS];
+        hc_rank_inputs(ranker, scenario, days, inputs);
+        scenario->infer(inputs, scores);
+        for (int bin = 1; bin < ranker->bins; bin++) best = scores[bin] > scores[best] ? bin : best;
+    } else {
+        int32_t aggregate = hc_rank_aggregate(ranker, days);
+        for (int cut = 0; cut < ranker->bins - 1; cut++) best += scenario->cuts[cut] < aggregate;
+    }
+    return (uint8_t)(best + 1);
+}
+
+const hc_scenario *hc_rank_scenario(const hc_ranker *ranker, uint8_t sex, uint8_t age)
+{
+    const hc_scenario *scenario = ranker->scenarios;
+    for (int left = ranker->scenario_count; left > 0; left--, scenario++) {
+        if (scenario->sex != HC_SEX_UNKNOWN && scenario->sex != sex) continue;
+        if (scenario->age_min <= age && age <= scenario->age_max) return scenario;
+    }
+    return NULL;
+}
+
+hc_rank_reason hc_rank(const hc_ranker *ranker, const hc_week *week, int32_t day, uint8_t sex, uint8_t age,
+                       uint8_t *decile)
+{
+    const hc_scenario *scenario = hc_rank_scenario(ranker, sex, age);
+    *decile = 0;
+    if (!scenario) return HC_NO_RANK_NOT_COVERED;
+    if (week->last_day != day || week->present != WHOLE_WEEK) return HC_NO_RANK_INCOMPLETE;
+    if (week->impossible) return HC_NO_RANK_IMPOSSIBLE;
+    for (int i = 0; i < HC_WEEK_DAYS; i++) {
+        if (week->days[i] < ranker->low) return HC_NO_RANK_IMPOSSIBLE;
+    }
+    *decile = hc_rank_days(ranker, scenario, week->days);
+    return HC_RANKED;
+}

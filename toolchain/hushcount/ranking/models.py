@@ -1,0 +1,66 @@
+"""The folder of `.tflite` models, each named by its SHA-256."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from hushcount import files
+from hushcount.compiler import Network, read_model
+from hushcount.compiler.fixedpoint import rescale
+from hushcount.compiler.network import Dense, Integers
+from hushcount.errors import HushcountError
+from hushcount.ranking.shipped import TOP_LEVEL, WEEK, Ranking, Scenario
+
+_MOST_BYTES = 1 << 20
+_REMEDY = "run `hushcount train`, or fetch the study's models again"
+
+
+def store_model(folder: Path, content: bytes) -> str:
+    digest = hashlib.sha256(content).hexdigest()
+    files.write(folder / f"{digest}.tflite", content)
+    return digest
+
+
+def load_model(folder: Path, digest: str, bins: int) -> Network:
+    path = folder / f"{digest}.tflite"
+    if not path.is_file():
+        raise HushcountError(f"the model {path} is missing; {_REMEDY}")
+    with path.open("rb") as stream:
+        content = stream.read(_MOST_BYTES)
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise HushcountError(f"{path} is not the model that the lock names; {_REMEDY}")
+    network = read_model(content)
+    if (network.input_size, network.output_size) != (WEEK, bins):
+        raise HushcountError(
+            f"{path} maps {network.input_size} values to {network.output_size}, not {WEEK} days to {bins} bins; "
+            f"{_REMEDY}"
+        )
+    return network
+
+
+def true_bins(scenario: Scenario, aggregates: Integers) -> Integers:
+    """How many cut points lie strictly below each aggregate."""
+    return np.searchsorted(scenario.cuts, aggregates, side="left")
+
+
+def equals_cuts(ranking: Ranking, scenario: Scenario, network: Network) -> bool:
+    """Whether the network gives the same bin as the cut points on every possible week.
+
+    Carried days sum to seven times the level of their mean. If the cuts lie on that grid and each first-layer
+    neuron weighs all days alike, the 256 levels are all the cases that there are.
+    """
+    layers = [step for step in network.steps if isinstance(step, Dense)]
+    if (ranking.aggregate, ranking.inputs) != ("mean", "carried") or len(layers) < len(network.steps):
+        return False
+    levels = np.arange(TOP_LEVEL + 1)
+    grid = scenario.origin + scenario.step * levels
+    if np.ptp(layers[0].weights, axis=1).any() or not np.isin(scenario.cuts, grid[:-1]).all():
+        return False
+    values = np.repeat(levels[:, None] - 128, WEEK, axis=1)
+    for layer in layers:
+        scaled = rescale(values @ layer.weights.T + layer.bias, layer.multiplier, layer.shift)
+        values = np.clip(scaled + layer.zero_point, layer.low, layer.high)
+    return np.array_equal(values.argmax(axis=1), true_bins(scenario, grid))
