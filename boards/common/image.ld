@@ -1,0 +1,41 @@
+/* Both chips. The regions are roomy on purpose: sizes are checked after linking, which can say what takes the room. */
+MEMORY {
+    BEFORE_CRP (rx) : ORIGIN = 0, LENGTH = 0x2FC
+    FLASH (rx) : ORIGIN = 0x2FC, LENGTH = 16M
+    RAM (rw) : ORIGIN = 0x10000000, LENGTH = 16M
+}
+ENTRY(reset_handler)
+EXTERN(fault_handler)
+
+/* The ROM's IAP routines use the top 32 bytes of RAM. */
+stack_top = ORIGIN(RAM) + ram_bytes - 32;
+
+SECTIONS {
+    /* Interrupts are never unmasked, so the table ends with the eight words that the boot ROM sums to zero. */
+    .vectors : {
+        LONG(stack_top)
+        LONG(reset_handler | 1)
+        LONG(fault_handler | 1) /* NMI */
+        LONG(fault_handler | 1) /* HardFault */
+        LONG(fault_handler | 1) /* The next three are disabled on a chip, but Renode takes them. */
+        LONG(fault_handler | 1)
+        LONG(fault_handler | 1)
+        LONG(0 - (stack_top + (reset_handler | 1) + 5 * (fault_handler | 1)))
+    } > BEFORE_CRP
+
+    /* Whatever does not fit here moves on to .text. */
+    .early : { *(.text .text.*) } > BEFORE_CRP
+
+    .text : {
+        LONG(0xFFFFFFFF) /* Code read protection: other values here can lock the chip for good. */
+        *(.text .text.*)
+        *(SORT_BY_ALIGNMENT(.rodata*))
+        . = ALIGN(4);
+    } > FLASH
+
+    .data : ALIGN(4) { data_start = .; *(.data .data.*) . = ALIGN(4); data_end = .; } > RAM AT > FLASH
+    data_in_flash = LOADADDR(.data);
+    .bss (NOLOAD) : { *(SORT_BY_ALIGNMENT(.bss*)) *(COMMON) . = ALIGN(4); stack_limit = .; } > RAM
+
+    /DISCARD/ : { *(.ARM.exidx*) }
+}

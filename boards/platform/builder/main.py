@@ -1,0 +1,51 @@
+"""Builds firmware.elf and firmware.bin with the Arm GCC on the PATH."""
+
+from SCons.Script import Default, DefaultEnvironment
+
+env = DefaultEnvironment()
+board = env.BoardConfig()
+chip = board.get("build.mcu")
+script = "$PROJECT_DIR/boards/common/image.ld"
+target = ["-mthumb", "-mcpu=" + board.get("build.cpu")]
+# With LTO the code is generated while linking, so both steps get these.
+generation = [*target, "-Os", "-flto", "-g", "-ffunction-sections", "-fdata-sections"]
+
+env.Replace(
+    CC="arm-none-eabi-gcc",
+    AR="arm-none-eabi-gcc-ar",
+    RANLIB="arm-none-eabi-gcc-ranlib",
+    SIZETOOL="arm-none-eabi-size",
+    PROGNAME="firmware",
+    PROGSUFFIX=".elf",
+    LDSCRIPT_PATH=script,
+)
+env.Append(
+    ASPPFLAGS=target,
+    CFLAGS=["-std=c99", "-Wall", "-Wextra", "-Wconversion"],
+    CCFLAGS=[*generation, "-ffile-prefix-map=$PROJECT_DIR=."],
+    CPPDEFINES=[("F_CPU", "$BOARD_F_CPU"), ("IMAGE_LIMIT", board.get("upload.maximum_size"))],
+    CPPPATH=[
+        "$PROJECT_SRC_DIR/app",
+        "$PROJECT_SRC_DIR/runtime",
+        "$PROJECT_DIR/boards/common",
+        f"$PROJECT_DIR/boards/{chip}",
+    ],
+    LINKFLAGS=[
+        *generation,
+        "-flto-partition=one",
+        "-nostartfiles",
+        "--specs=nano.specs",
+        "-Wl,--gc-sections",
+        "-Wl,--enable-non-contiguous-regions",  # Lets code flow around the CRP word.
+        "-Wl,--emit-relocs",  # Tells the stack proof which functions are reached through pointers.
+        f"-Wl,--defsym=ram_bytes={board.get('upload.maximum_ram_size')}",
+    ],
+)
+for folder in ("common", chip):
+    env.BuildSources(f"$BUILD_DIR/{folder}", f"$PROJECT_DIR/boards/{folder}")
+
+elf = env.BuildProgram()
+env.Depends(elf, script)
+image = env.Command("$BUILD_DIR/firmware.bin", elf, "arm-none-eabi-objcopy -O binary --gap-fill 0xFF $SOURCE $TARGET")
+env.Depends(image, "checkprogsize")
+Default(image)

@@ -1,0 +1,28 @@
+/* Checksummed frames on the serial line. */
+#ifndef FRAME_H
+#define FRAME_H
+
+#include <stdint.h>
+
+#include "protocol.h"
+
+enum { FRAME_HEADER = 5, FRAME_CHECKSUM = 4 };
+
+/* The bytes from `code` on are those of the line. The payload is word-aligned, and has room for the checksum. */
+#define FRAME(capacity)                                                                                                \
+    struct {                                                                                                           \
+        uint8_t padding[3];                                                                                            \
+        uint8_t code; /* a request's opcode or a reply's hc_status */                                                  \
+        uint32_t sequence;                                                                                             \
+        uint32_t payload[((capacity) + FRAME_CHECKSUM) / 4];                                                           \
+    }
+
+typedef FRAME(MAX_REQUEST) request_frame;
+typedef FRAME(MAX_REPLY) reply_frame;
+
+/* Wipe `request`, wait for the next sound one and return the size of its payload. Anything else is dropped. */
+uint32_t frame_receive(request_frame *request);
+
+void frame_send(reply_frame *reply, uint32_t payload_size);
+
+#endif

@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import typer
+
+from hushcount.cli._output import print_json, print_table
+from hushcount.errors import HushcountError
+from hushcount.notices import notice
+
+
+def command(
+    study: Path | None = typer.Argument(None, help="A study file or a .tflite model. Without one, the demo study."),
+    board: str | None = typer.Option(None, help="lpc11u24 or lpc1768. Without it, both, or the one on --port."),
+    port: str | None = typer.Option(None, help="The serial port of a flashed board. Without it, Renode is used."),
+    milliwatts: float | None = typer.Option(None, help="Your meter's reading, in place of the assumed power."),
+    loop: str | None = typer.Option(None, metavar="KERNEL", help="Only repeat this kernel, for reading a meter."),
+    seconds: float = typer.Option(30, help="How long --loop lasts."),
+    json: bool = typer.Option(False, "--json", help="Print JSON instead of tables."),
+) -> None:
+    """Check each kernel's outputs over the serial line, and report its latency and energy."""
+    from hushcount import boards
+    from hushcount.device import bench, bench_report, board_on, connect
+    from hushcount.firmware.source import image_for
+
+    for option, value in (("--milliwatts", milliwatts), ("--seconds", seconds)):
+        if value is not None and not 0 < value <= 100_000:
+            raise HushcountError(f"{option} is {value:g}; give a number above 0, up to 100,000")
+    if loop and not port:
+        raise HushcountError("--loop is for reading a meter on a real board; name its serial port with --port")
+    names = [board] if board else [board_on(port)] if port else boards.NAMES
+
+    results = []
+    for chosen in map(boards.board, names):
+        notice(f"Building for the {chosen.name}, and running {f'on {port}' if port else 'in Renode'} ...")
+        image = image_for(study, chosen)
+        with connect(image, port) as link:
+            if loop:
+                notice(f"Looping {loop} for {seconds:g} s. Read the meter now, and pass the result as --milliwatts.")
+                notice(f"It ran {bench.loop(image, link, loop, seconds):,} times.")
+                return
+            results.append(bench.measure(image, link, milliwatts))
+
+    if json:
+        print_json({"boards": [bench_report.as_json(figures) for figures in results]})
+        return
+    for figures in results:
+        target = figures.image.board
+        title = f"{target.name} at {target.clock_hz / 1e6:g} MHz: every output equals this computer's"
+        print_table(bench_report.HEADINGS, bench_report.rows(figures), title)
+        print(f"{bench_report.sizes(figures)}\n{figures.method}\n")

@@ -1,0 +1,123 @@
+"""The commands of `donor.h`, from the donor's computer."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushcount import native
+from hushcount.build.tables import lock_words, name_hash
+from hushcount.device.link import Refused, Requester
+from hushcount.errors import HushcountError
+from hushcount.lock import Lock
+
+_DECLARED = native.declared("donor.h")
+_C = _DECLARED.lib
+KEY_BYTES: int = 4 * _C.HC_KEY_WORDS
+
+
+@dataclass(frozen=True)
+class Budget:
+    spent: int = 0  # millionths of ε
+    settled: int = 0  # a day; no period that was over when it began is answered again
+
+
+@dataclass(frozen=True)
+class Status:
+    code: str  # the name of an hc_status
+    budget: Budget | None  # None unless the device holds one for this study
+    day: int
+    enrolment: int  # differs from one key to the next
+
+    @property
+    def ok(self) -> bool:
+        return self.code == "HC_OK"
+
+
+@dataclass(frozen=True)
+class Report:
+    measure: str
+    period: int
+    payload: bytes
+
+
+@dataclass(frozen=True)
+class Outcome:
+    day: int
+    value: int
+    reason: int
+    alert: bool
+    shown: bytes
+
+
+class Donor:
+    """A device whose image was built from `lock`."""
+
+    def __init__(self, link: Requester, lock: Lock) -> None:
+        self._link, self._lock = link, lock
+        self._measures = list(lock.measures)
+
+    def resume(self) -> Status:
+        """Go back to what is stored, so that a day that was fed in part can be fed again."""
+        return self._status(self._link.request(_C.OP_RESUME))
+
+    def enrol(self, key: bytes, mirror: Budget | None, wearer: tuple[int, int], fixed: Sequence[int] = ()) -> Status:
+        """`wearer` is a sex code and an age. Columns that `fixed` lacks are missing."""
+        enrolment = _DECLARED.ffi.new("hc_enrolment *")
+        enrolment.key = struct.unpack(f"<{_C.HC_KEY_WORDS}I", key)
+        enrolment.has_mirror = mirror is not None
+        enrolment.mirror = (mirror.spent, mirror.settled) if mirror else (0, 0)
+        enrolment.wearer = wearer
+        enrolment.fixed = [*fixed, *[_C.HC_MISSING] * (_C.HC_MOST_COLUMNS - len(fixed))]
+        return self._status(self._link.request(_C.OP_ENROL, bytes(_DECLARED.ffi.buffer(enrolment))))
+
+    def advance(self, day: int) -> Status:
+        """Move the clock and store the state."""
+        return self._status(self._link.request(_C.OP_ADVANCE, struct.pack("<I", day)))
+
+    def add_readings(self, minutes: NDArray[np.uint16], values: NDArray[np.int32]) -> None:
+        """Rows of the day that the clock is at."""
+        rows = np.column_stack([minutes, values]).astype("<i4")
+        at_once = _C.MAX_REQUEST // (4 * rows.shape[1])
+        for first in range(0, len(rows), at_once):
+            self._link.request(_C.OP_READINGS, rows[first : first + at_once].tobytes())
+
+    def outcome(self, measure: str) -> Outcome:
+        reply = self._link.request(_C.OP_OUTCOME, struct.pack("<I", self._measures.index(measure)))
+        outcome = _unpack("hc_outcome", reply)
+        shown = reply[_DECLARED.ffi.sizeof("hc_outcome") :]
+        return Outcome(outcome.day, outcome.value, outcome.reason, bool(outcome.alert), shown)
+
+    def next_report(self) -> Report | None:
+        try:
+            report = _unpack("hc_report", self._link.request(_C.OP_NEXT_REPORT))
+        except Refused as refusal:
+            if refusal.status == _C.HC_ERR_NOTHING_DUE:
+                return None
+            raise
+        return Report(self._measures[report.measure], report.period, bytes(report.bytes[0 : report.size]))
+
+    def acknowledge(self, report: Report) -> None:
+        self._link.request(_C.OP_ACKNOWLEDGE, struct.pack("<II", self._measures.index(report.measure), report.period))
+
+    def leave(self) -> None:
+        self._link.request(_C.OP_LEAVE)
+
+    def _status(self, reply: bytes) -> Status:
+        status = _unpack("donor_status", reply)
+        if list(status.lock) != lock_words(self._lock):
+            raise HushcountError("the device runs an image of another lock; load this study's with `hushcount flash`")
+        budget = Budget(status.mirror.spent, status.mirror.settled) if status.name == name_hash(self._lock) else None
+        return Status(_DECLARED.ffi.typeof("hc_status").elements[status.status], budget, status.day, status.enrolment)
+
+
+def _unpack(ctype: str, reply: bytes) -> Any:
+    value = _DECLARED.ffi.new(f"{ctype} *")
+    size = min(len(reply), _DECLARED.ffi.sizeof(ctype))
+    _DECLARED.ffi.memmove(value, reply, size)
+    return value
