@@ -11,7 +11,8 @@ typedef enum {
     HC_ERR_NO_KEY = 5,      /* the device is not enrolled */
     HC_ERR_CLOCK = 6,       /* the time is before one that was already given */
     HC_ERR_NOTHING_DUE = 7, /* no report is waiting */
-    HC_ERR_OTHER_STUDY = 8  /* the stored state belongs to another lock: enrol again */
+    HC_ERR_OTHER_STUDY = 8, /* the stored state belongs to another lock: enrol again */
+    HC_ERR_QUEUE_FULL = 9   /* reports must be taken before the clock can move on */
 } hc_status;
 
 #endif

@@ -1,0 +1,232 @@
+#include "hc_device.h"
+
+#include <stddef.h>
+#include <string.h>
+
+#include "hc_summary.h"
+
+enum { MINUTES_A_DAY = 1440 };
+
+static uint32_t larger(uint32_t a, uint32_t b)
+{
+    return a > b ? a : b;
+}
+
+static int is_memoised(const hc_measure *measure)
+{
+    return measure->release && measure->release->mechanism.memoised;
+}
+
+hc_progress *hc_progress_of(const hc_device *device, uint32_t measure)
+{
+    return (hc_progress *)((uint32_t *)device->state + device->study->measures[measure].state_offset / 4);
+}
+
+hc_budget hc_mirror(const hc_device *device)
+{
+    hc_budget budget = device->state->budget;
+    budget.settled = larger(budget.settled, device->state->day);
+    return budget;
+}
+
+static void ask(hc_question *question, const hc_device *device, const hc_queued *queued, uint32_t digest)
+{
+    memcpy(question->key, device->state->key, sizeof question->key);
+    question->digest = digest;
+    question->measure = queued->measure;
+    question->period = queued->period;
+    question->answer = queued->answer;
+}
+
+/* Work out what the state in RAM allows. */
+static hc_status assess(hc_device *device)
+{
+    const hc_state *state = device->state;
+    hc_question question;
+    ask(&question, device, &(const hc_queued){0, 0, 0}, 0);
+    device->phase = hc_key_phase(&question);
+
+    uint32_t difference = device->store.size ^ device->study->state_size;
+    for (int i = 0; i < HC_LOCK_WORDS; i++) difference |= state->lock[i] ^ device->study->lock[i];
+    return device->status = !state->enrolled ? HC_ERR_NO_KEY : difference ? HC_ERR_OTHER_STUDY : HC_OK;
+}
+
+hc_status hc_open(hc_device *device, const hc_study *study, hc_state *state, const hc_storage *storage)
+{
+    memset(state, 0, study->state_size);
+    device->study = study;
+    device->state = state;
+    device->changed = device->unstored_charge = 0;
+    device->status = hc_store_open(&device->store, storage, state, study->state_size);
+    return device->status ? device->status : assess(device);
+}
+
+/* After a failure RAM and storage may differ, so nothing more happens until hc_open. */
+static hc_status store(hc_device *device, bool forget)
+{
+    device->changed = device->unstored_charge = 0;
+    device->status = hc_store_save(&device->store, device->state, device->study->state_size, forget);
+    return device->status ? device->status : assess(device);
+}
+
+hc_status hc_save(hc_device *device)
+{
+    return device->status || !device->changed ? device->status : store(device, false);
+}
+
+static void keep_only_the_budget(hc_device *device)
+{
+    const size_t kept = offsetof(hc_state, day);
+    device->state->budget = hc_mirror(device);
+    memset((uint8_t *)device->state + kept, 0, device->study->state_size - kept);
+}
+
+static hc_status start_afresh(hc_device *device, const hc_enrolment *enrolment)
+{
+    const hc_study *study = device->study;
+    hc_state *state = device->state;
+    /* A key of eight equal words is blank memory or a placeholder. */
+    uint32_t variety = 0;
+    for (int i = 1; i < HC_KEY_WORDS; i++) variety |= enrolment->key[i] ^ enrolment->key[0];
+    if (!variety) return HC_ERR_NO_KEY;
+    if (state->enrolled && state->name != study->name) return HC_ERR_OTHER_STUDY;
+
+    keep_only_the_budget(device);
+    if (state->name != study->name) state->budget.spent = state->budget.settled = 0;
+    if (device->status == HC_ERR_DAMAGED && !enrolment->has_mirror) state->budget.spent = study->epsilon_total;
+    state->name = study->name;
+    state->enrolled = 1;
+    memcpy(state->lock, study->lock, sizeof state->lock);
+    memcpy(state->key, enrolment->key, sizeof state->key);
+
+    const hc_row fixed = {enrolment->fixed, 0, 0};
+    for (uint32_t i = 0; i < study->measure_count; i++)
+        if (is_memoised(&study->measures[i])) hc_keep_last(&study->measures[i], hc_progress_of(device, i), &fixed);
+    return HC_OK;
+}
+
+hc_status hc_enrol(hc_device *device, const hc_enrolment *enrolment)
+{
+    if (device->status == HC_ERR_STORAGE) return device->status;
+    bool afresh = device->status != HC_OK;
+    if (afresh) {
+        hc_status status = start_afresh(device, enrolment);
+        if (status) return status;
+    }
+    hc_state *state = device->state;
+    state->budget.spent = larger(state->budget.spent, enrolment->mirror.spent);
+    /* Up to its own clock the device knows better, and may still owe reports there that the queue had no room for. */
+    if (enrolment->mirror.settled > state->day)
+        state->budget.settled = larger(state->budget.settled, enrolment->mirror.settled);
+    state->wearer = enrolment->wearer;
+    return store(device, afresh);
+}
+
+hc_status hc_leave(hc_device *device)
+{
+    if (device->status == HC_ERR_STORAGE) return device->status;
+    keep_only_the_budget(device);
+    if (device->status == HC_ERR_DAMAGED) { /* the new record must not pass for an unspent budget */
+        device->state->name = device->study->name;
+        device->state->budget.spent = device->study->epsilon_total;
+    }
+    hc_status status = store(device, true);
+    return status == HC_ERR_NO_KEY ? HC_OK : status;
+}
+
+/* Queue a period's answer if it is this donor's turn and the budget can pay. Neither depends on the readings.
+ * The turns step evenly through the periods of all measures, from a start that the key decides. */
+static hc_status end_period(hc_device *device, uint32_t measure, uint32_t period)
+{
+    const hc_release *release = device->study->measures[measure].release;
+    hc_progress *progress = hc_progress_of(device, measure);
+    hc_state *state = device->state;
+    uint32_t turn = (device->phase + (release->first_slot + period) * release->rate) & INT32_MAX;
+    uint32_t charge = progress->charged ? 0 : release->charge, total = device->study->epsilon_total;
+    if (turn >= release->rate || charge > total || state->budget.spent > total - charge) return HC_OK;
+    if (state->queued == HC_QUEUE_LENGTH) return HC_ERR_QUEUE_FULL;
+
+    state->budget.spent += charge;
+    progress->charged = release->mechanism.memoised;
+    hc_queued *queued = &state->queue[state->queued++];
+    queued->answer = hc_answer(release, hc_mean_value(&progress->period));
+    queued->measure = (uint16_t)measure;
+    queued->period = (uint16_t)period;
+    device->changed = device->unstored_charge = 1;
+    return HC_OK;
+}
+
+hc_status hc_advance(hc_device *device, uint16_t day)
+{
+    const hc_study *study = device->study;
+    hc_state *state = device->state;
+    if (device->status) return device->status;
+    if (day < state->day) return HC_ERR_CLOCK;
+
+    if (day > state->day) {
+        for (uint32_t i = 0; state->day_has_readings && i < study->measure_count; i++) {
+            const hc_measure *measure = &study->measures[i];
+            if (measure->end_day) measure->end_day(measure, hc_progress_of(device, i), state->day, state->wearer);
+        }
+        state->day = day;
+        state->day_has_readings = 0;
+        device->changed = 1;
+    }
+
+    for (uint32_t i = 0; i < study->measure_count; i++) {
+        const hc_release *release = study->measures[i].release;
+        hc_progress *progress = hc_progress_of(device, i);
+        for (; release && progress->boundaries <= release->periods; progress->boundaries++) {
+            uint32_t boundary = study->start + (uint32_t)progress->boundaries * release->every_days;
+            if (boundary > day) break;
+            if (progress->boundaries && boundary > state->budget.settled) {
+                hc_status status = end_period(device, i, progress->boundaries - 1u);
+                if (status) return status;
+            }
+            if (!release->mechanism.memoised) hc_mean_set(&progress->period, HC_MISSING);
+        }
+    }
+    return HC_OK;
+}
+
+hc_status hc_add_readings(hc_device *device, const hc_row *row)
+{
+    hc_status status = row->minute < MINUTES_A_DAY ? hc_advance(device, row->day) : HC_ERR_ARGUMENT;
+    if (status) return status;
+    for (uint32_t i = 0; i < device->study->measure_count; i++) {
+        const hc_measure *measure = &device->study->measures[i];
+        if (!is_memoised(measure)) measure->add_row(measure, hc_progress_of(device, i), row);
+    }
+    device->state->day_has_readings = device->changed = 1;
+    return HC_OK;
+}
+
+hc_status hc_next_report(hc_device *device, hc_report *report)
+{
+    /* Store before releasing: a power cut may lose a report, but never lets out one that was not counted. */
+    hc_status status = device->unstored_charge ? hc_save(device) : device->status;
+    if (status) return status;
+    if (!device->state->queued) return HC_ERR_NOTHING_DUE;
+
+    const hc_queued *queued = device->state->queue;
+    const hc_release *release = device->study->measures[queued->measure].release;
+    hc_question question;
+    ask(&question, device, queued, release->digest);
+    release->encode(&release->mechanism, &question, report->bytes);
+    report->measure = queued->measure;
+    report->period = queued->period;
+    report->size = release->report_size;
+    return HC_OK;
+}
+
+hc_status hc_acknowledge(hc_device *device, uint16_t measure, uint16_t period)
+{
+    hc_state *state = device->state;
+    if (device->status || !state->queued || state->queue->measure != measure || state->queue->period != period)
+        return device->status;
+    state->queued--;
+    for (uint32_t i = 0; i < state->queued; i++) state->queue[i] = state->queue[i + 1];
+    memset(&state->queue[state->queued], 0, sizeof *state->queue);
+    device->changed = 1;
+    return HC_OK;
+}

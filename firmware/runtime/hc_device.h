@@ -1,0 +1,103 @@
+/* A donor's device: readings go in, and only noisy reports that the budget has paid for come out.
+ *
+ * The caller owns all memory, and supplies the storage, the key and the clock. Calls must not overlap. */
+#ifndef HC_DEVICE_H
+#define HC_DEVICE_H
+
+#include "hc_store.h"
+#include "hc_study.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { HC_QUEUE_LENGTH = 12 };
+
+/* What must outlive an image. The donor's computer keeps a copy, the mirror. */
+typedef struct {
+    uint32_t spent;   /* epsilon in millionths */
+    uint32_t settled; /* a day; no period that was over when it began is answered again */
+} hc_budget;
+
+typedef struct {
+    int32_t answer;
+    uint16_t measure, period;
+} hc_queued;
+
+/* The start of the stored record; each measure's state follows. Every lock lays this part out alike.
+ * It and each part after it are a multiple of 8 bytes, so that no compiler pads them. */
+typedef struct {
+    uint32_t name;
+    hc_budget budget;
+    uint16_t day; /* the clock */
+    uint8_t enrolled, queued;
+    uint32_t lock[HC_LOCK_WORDS];
+    uint32_t key[HC_KEY_WORDS];
+    hc_wearer wearer;
+    uint16_t day_has_readings;
+    uint32_t unused;
+    hc_queued queue[HC_QUEUE_LENGTH]; /* paid for and not yet acknowledged, oldest first */
+} hc_state;
+
+typedef struct {
+    const hc_study *study;
+    hc_state *state;
+    hc_store store;
+    hc_status status; /* HC_OK once enrolled; otherwise what every call but hc_enrol and hc_leave answers */
+    uint32_t phase;   /* this donor's place in the schedule */
+    uint8_t changed, unstored_charge;
+} hc_device;
+
+typedef struct {
+    uint32_t key[HC_KEY_WORDS]; /* fresh from the random generator of the donor's own computer */
+    hc_budget mirror;
+    hc_wearer wearer;
+    uint16_t has_mirror;            /* if 0, a damaged device counts its whole budget as spent */
+    int32_t fixed[HC_MOST_COLUMNS]; /* a row with the values of memoised measures */
+} hc_enrolment;
+
+typedef struct {
+    uint16_t measure, period;
+    uint8_t size;
+    uint8_t bytes[HC_REPORT_MAX];
+} hc_report;
+
+/* Load the stored state into `state`, which has study->state_size bytes. Call it after every reset.
+ * HC_ERR_NO_KEY, HC_ERR_OTHER_STUDY and HC_ERR_DAMAGED are mended by hc_enrol. */
+hc_status hc_open(hc_device *device, const hc_study *study, hc_state *state, const hc_storage *storage);
+
+/* Take a key, and the higher of the stored and the mirrored spend. A device that is already enrolled under this
+ * lock keeps its key, fixed values and readings. One that is enrolled in another study must leave it first. */
+hc_status hc_enrol(hc_device *device, const hc_enrolment *enrolment);
+
+/* Move the clock to the start of `day`, and queue a report for each scheduled period that is now over.
+ * Call it daily, readings or not. After HC_ERR_QUEUE_FULL, acknowledge reports and call it again. */
+hc_status hc_advance(hc_device *device, uint16_t day);
+
+/* hc_advance to the row's day, and then take its readings. They stay in RAM until hc_save. */
+hc_status hc_add_readings(hc_device *device, const hc_row *row);
+
+/* Store whatever has changed. Call it as often as wear allows: daily or hourly. */
+hc_status hc_save(hc_device *device);
+
+/* The oldest report that is not acknowledged, or HC_ERR_NOTHING_DUE. Its charge is stored first, and asking again
+ * gives the same bytes, so a retry cannot be averaged against the original. Send reports at times that the
+ * calendar alone decides. */
+hc_status hc_next_report(hc_device *device, hc_report *report);
+
+/* Drop that report. Acknowledging any other does nothing, so a repeated acknowledgement is harmless. */
+hc_status hc_acknowledge(hc_device *device, uint16_t measure, uint16_t period);
+
+/* Erase the key, the readings and the queue from RAM and storage. The spend stays. Repeat it until it succeeds. */
+hc_status hc_leave(hc_device *device);
+
+/* What to keep in the mirror before a report is passed on. */
+hc_budget hc_mirror(const hc_device *device);
+
+/* A measure's state, whose `outcome` is the wearer's rank or alert for the last day that had readings. */
+hc_progress *hc_progress_of(const hc_device *device, uint32_t measure);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,32 @@
+/* The kind `resting_rate`: the mean heart rate of the minutes that fall in one activity class.
+ * Joining the two sensors here spends epsilon once instead of twice. */
+#ifndef HC_RESTING_H
+#define HC_RESTING_H
+
+#include "hc_study.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+    int32_t fewest_steps, most_steps; /* in a minute, in thousandths; both included */
+    uint16_t baseline_days;           /* if not 0, the first days give a baseline, and later ones the change from it */
+    uint8_t joined;                   /* if 0 there is no column of steps, and every minute counts */
+} hc_resting_settings;
+
+typedef struct {
+    hc_mean rate;  /* of the current minute */
+    int32_t steps; /* of the current minute */
+    hc_mean baseline;
+    uint32_t minute, steps_seen;
+    uint32_t first_day; /* of the baseline */
+} hc_resting_state;
+
+void hc_resting_add_row(const hc_measure *measure, hc_progress *progress, const hc_row *row);
+void hc_resting_end_day(const hc_measure *measure, hc_progress *progress, uint16_t day, hc_wearer wearer);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

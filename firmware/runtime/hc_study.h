@@ -1,0 +1,98 @@
+/* A study as the device sees it. `hushcount build` generates these tables from the lock. */
+#ifndef HC_STUDY_H
+#define HC_STUDY_H
+
+#include "hc_encode.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    HC_MISSING = -2147483647 - 1, /* a column with no reading; others are thousandths of the column's unit */
+    HC_UNIT = 1000,
+    HC_MOST_COLUMNS = 32,
+    HC_LOCK_WORDS = 4
+};
+
+/* It stays on the device. */
+typedef struct {
+    uint8_t sex; /* as in hc_rank.h */
+    uint8_t age; /* in years */
+} hc_wearer;
+
+/* What the wearer is told about a day. */
+typedef struct {
+    int32_t value;  /* a decile, or an anomaly score */
+    uint16_t day;   /* 0 until a day has ended */
+    uint8_t reason; /* 0, or why there is no value, as the measure's own header lists */
+    uint8_t alert;
+} hc_outcome;
+
+/* A mean in the making. */
+typedef struct {
+    uint32_t sum_low, sum_high; /* of readings + 2^31 */
+    uint32_t count;
+} hc_mean;
+
+/* The start of every measure's stored state. What its kind needs besides comes directly after. */
+typedef struct {
+    hc_mean period;      /* the value to report; "no data" while its count is 0 */
+    uint16_t boundaries; /* how many period boundaries the clock has passed, the study's start included */
+    uint16_t charged;    /* a memoised measure has been paid for */
+    hc_outcome outcome;  /* last, so that the shown bytes follow it */
+} hc_progress;
+
+/* Readings taken at one time. */
+typedef struct {
+    const int32_t *values; /* one for each of the study's columns */
+    uint16_t day;          /* since 1970-01-01, on the wearer's calendar */
+    uint16_t minute;       /* since midnight */
+} hc_row;
+
+typedef enum { HC_ROUND_DOWN, HC_ROUND_NEAREST, HC_ROUND_RANDOM, HC_ROUND_NONE /* a string's hash */ } hc_rounding;
+
+/* How a period's value becomes an answer: clipped, and placed on `steps` equal steps from `low` to `high`. */
+typedef struct {
+    int32_t low, high;
+    uint16_t steps;
+    uint8_t rounding;
+} hc_scale;
+
+typedef struct {
+    hc_encoder *encode;
+    hc_mechanism mechanism;
+    hc_scale scale;
+    uint32_t digest;
+    uint32_t charge;     /* epsilon in millionths: of each report, or of all of them if memoised */
+    uint32_t rate;       /* the share of periods that a donor reports, in 2^-HC_COIN_BITS */
+    uint32_t first_slot; /* periods of the measures before this one, which the schedule runs through first */
+    uint16_t every_days, periods;
+    uint8_t report_size;
+} hc_release;
+
+typedef struct hc_measure hc_measure;
+struct hc_measure {
+    void (*add_row)(const hc_measure *measure, hc_progress *progress, const hc_row *row);
+    void (*end_day)(const hc_measure *measure, hc_progress *progress, uint16_t day, hc_wearer wearer); /* or NULL */
+    const void *settings;                                                                              /* of its kind */
+    const uint8_t *columns;    /* where its columns are in a row */
+    const hc_release *release; /* NULL if nothing leaves the device */
+    uint16_t state_offset;     /* of its hc_progress in the device's state */
+    uint16_t shown_size;       /* bytes after that hc_progress which the wearer may read */
+};
+
+typedef struct {
+    const hc_measure *measures;
+    uint32_t name;                /* a hash; the budget belongs to the name, whatever the lock */
+    uint32_t lock[HC_LOCK_WORDS]; /* a hash */
+    uint32_t epsilon_total;       /* in millionths */
+    uint16_t start;               /* a day */
+    uint16_t state_size;          /* a multiple of HC_STORAGE_LINE */
+    uint8_t measure_count, column_count;
+} hc_study;
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,117 @@
+import itertools
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hushcount import boards, cortex, native, resources
+from hushcount.errors import HushcountError
+from hushcount.privacy import choose
+from hushcount.privacy.encoding import LEVEL, NO_DATA, encode, new_keys, questions
+from hushcount.privacy.mechanisms import MICRO, charge_for, format_epsilon
+from hushcount.study.release import RapporOptions
+
+STREAM = {
+    "stream.h": "#include <stdint.h>\nvoid stream(const uint32_t *in, uint32_t *out);",
+    "stream.c": """#include "hc_noise.h"
+        void stream(const uint32_t *in, uint32_t *out) {
+            hc_noise noise;
+            hc_noise_start(&noise, in, in + 8);
+            for (int i = 0; i < 32; i++) out[i] = *hc_noise_take(&noise, 1);
+        }""",
+} | resources.sources(resources.RUNTIME, "hc_noise.c")
+epsilons = st.floats(0.01, 12).map(lambda epsilon: round(epsilon, 3))
+
+
+def key_stream(where, key_and_nonce):
+    if where != "host":
+        board = boards.board(where)
+        return cortex.Machine(cortex.link(STREAM, board, ["stream"]), board).call("stream", key_and_nonce, 128).output
+    c, out = native.load(STREAM, "stream.h"), np.zeros(32, np.uint32)
+    c.lib.stream(c.pointer("uint32_t", np.frombuffer(key_and_nonce, np.uint32).copy()), c.pointer("uint32_t", out))
+    return out.tobytes()
+
+
+@pytest.mark.parametrize("where", ["host", *boards.NAMES])
+def test_noise_is_the_chacha20_of_rfc_8439(where):
+    key, place = bytes(range(32)), bytes.fromhex("01000000 00000009 0000004a 00000000")
+    stream = key_stream(where, key + place)
+    assert stream[:16].hex() == "10f1e7e4d13b5915500fdd1fa32071c4"  # section 2.3.2
+    assert stream == Cipher(algorithms.ChaCha20(key, place), None).encryptor().update(bytes(128))
+
+
+@given(st.integers(1, 1023), epsilons, st.sampled_from([choose.grr, choose.square_wave]))
+def test_a_window_is_charged_no_less_than_its_worst_ratio_and_no_more_than_asked(levels, epsilon, make):
+    mechanism = make(levels, epsilon)
+    channel = mechanism.channel()
+    true_epsilon = np.log(channel.max(0) / channel.min(0)).max()
+    assert np.allclose(channel.sum(1), 1)
+    assert true_epsilon <= mechanism.charge / MICRO <= epsilon
+    assert true_epsilon > epsilon - 1e-3
+
+
+@given(st.integers(1, 5), epsilons, st.sampled_from([None, (0.5, 0.75), (0.1, 0.95)]), st.booleans())
+def test_bits_are_charged_their_worst_ratio_over_every_possible_report(levels, epsilon, second_stage, unary):
+    options = RapporOptions(p=second_stage[0], q=second_stage[1]) if second_stage else RapporOptions()
+    epsilon = max(epsilon, 0.05)
+    mechanism = (
+        choose.unary(levels, epsilon)
+        if unary
+        else choose.rappor(levels, epsilon, options, hashed=False, memoised=False)
+    )
+
+    def chance(report, answer):
+        ones = [mechanism.chances[bit == answer] for bit in range(levels + 1)]
+        return math.prod(one if sent else 1 - one for sent, one in zip(report, ones, strict=True))
+
+    reports = list(itertools.product((0, 1), repeat=levels + 1))
+    worst = max(chance(report, 0) / chance(report, other) for report in reports for other in range(levels + 1))
+    assert mechanism.odds == worst
+    assert math.log(worst) <= mechanism.charge / MICRO <= epsilon
+
+
+def test_the_papers_f_is_rounded_towards_more_noise():
+    mechanism = choose.rappor(220, 3, RapporOptions(f=0.365), hashed=False, memoised=True)
+    assert mechanism.flip == 47  # 46 would cost 3.037
+    assert mechanism.charge == math.ceil(2 * math.log(209 / 47) * MICRO)
+
+
+def test_parameters_that_cost_more_than_the_measure_allows_are_refused():
+    with pytest.raises(HushcountError, match=r"cost epsilon = 4\.395"):
+        choose.rappor(220, 3, RapporOptions(k=64, h=2, f=0.5), hashed=True, memoised=True)
+
+
+def test_a_stated_epsilon_is_never_rounded_down():
+    assert charge_for(Fraction(3)) == 1_098_613
+    assert [format_epsilon(micro) for micro in (1_098_613, 2_000_000, 2_000_001, 10_000_000)] == [
+        "1.099",
+        "2",
+        "2.001",
+        "10",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("levels", "epsilon", "name"), [(10, 3, "grr"), (10, 1, "unary"), (220, 3, "unary"), (2, 1, "grr")]
+)
+def test_counting_takes_the_mechanism_of_least_variance(levels, epsilon, name):
+    assert choose.for_counting(levels, epsilon).name == name
+
+
+def test_a_fraction_of_a_level_is_rounded_without_bias():
+    keys = new_keys(200_000, np.random.default_rng(0))
+    outputs = encode(choose.grr(4, 30), questions(np.full(len(keys), round(2.3 * LEVEL)), keys)).view("<u2")
+    assert set(outputs.ravel()) == {2, 3}
+    assert outputs.mean() == pytest.approx(2.3, abs=0.005)
+
+
+@pytest.mark.parametrize("levels", [1, 7, 8, 9, 31, 32, 33, 220])
+def test_spare_bits_of_the_last_byte_are_zero(levels):
+    keys = new_keys(2000, np.random.default_rng(0))
+    for mechanism in choose.unary(levels, 1), choose.rappor(levels, 1, RapporOptions(), hashed=False, memoised=False):
+        seen = np.bitwise_or.reduce(encode(mechanism, questions(np.full(len(keys), NO_DATA), keys)))
+        assert int.from_bytes(seen.tobytes(), "little") == 2 ** (levels + 1) - 1

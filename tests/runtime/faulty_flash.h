@@ -1,0 +1,12 @@
+/* NOR flash that can lose power after any byte, and that notices misuse. */
+#include "hc_storage.h"
+
+typedef struct {
+    hc_storage storage;
+    uint8_t bytes[4096];
+    int32_t fuse;    /* bytes that can still be changed; below 0 the power never fails */
+    uint32_t litter; /* if not 0, the seed of the rubbish that a cut leaves in the rest of the range */
+    uint32_t changed, misuses, erases[4];
+} faulty_flash;
+
+void faulty_flash_start(faulty_flash *flash, uint32_t block_size);

@@ -1,0 +1,172 @@
+"""The budget under power cuts and damage, through the C interface that firmware calls."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hushcount import resources
+from hushcount.build.host import load_on_host
+from support.studies import DAY0, make_lock
+
+PERIODS, AFFORDABLE = 6, 4
+KEY = list(range(1, 9))
+
+
+class PowerCut(Exception):
+    pass
+
+
+@pytest.fixture(scope="module")
+def c(tmp_path_factory):
+    lock = make_lock(tmp_path_factory.mktemp("study"), days=7 * PERIODS, total=2 * AFFORDABLE)
+    return load_on_host(lock, None, resources.sources(Path(__file__).parent, "faulty_flash.[ch]"), "faulty_flash.h")
+
+
+class Wearable:
+    def __init__(self, c, block_size=1008):
+        self.c, self.lib = c, c.lib
+        self.flash, self.device = c.ffi.new("faulty_flash *"), c.ffi.new("hc_device *")
+        self.state = c.ffi.new("hc_this_state *")
+        self.lib.faulty_flash_start(self.flash, block_size)
+        self.sent = {}
+
+    @property
+    def memory(self):
+        return self.c.ffi.buffer(self.flash.bytes)
+
+    def call(self, function, *arguments):
+        status = getattr(self.lib, function)(self.device, *arguments)
+        if status == self.lib.HC_ERR_STORAGE:
+            raise PowerCut
+        return status
+
+    def boot(self):
+        addressof = self.c.ffi.addressof
+        return self.call(
+            "hc_open", self.lib.this_study(), addressof(self.state, "common"), addressof(self.flash, "storage")
+        )
+
+    def enrol(self, key=KEY, **fields):
+        return self.call("hc_enrol", self.c.ffi.new("hc_enrolment *", {"key": key, **fields}))
+
+    def report(self):
+        report = self.c.ffi.new("hc_report *")
+        status = self.call("hc_next_report", report)
+        return status, report.period, bytes(report.bytes[0 : report.size])
+
+    def live(self, pulse):
+        """Go through the study from wherever the device stands."""
+        if self.boot() != self.lib.HC_OK:
+            assert not self.sent, "a power cut must not cost the enrolment"
+            assert self.enrol(has_mirror=1) == self.lib.HC_OK
+        values = self.c.ffi.new("int32_t[]", [pulse])
+        for day in range(max(DAY0, self.state.common.day), DAY0 + 7 * PERIODS + 1, 7):
+            assert self.call("hc_add_readings", self.c.ffi.new("hc_row *", [values, day, 0])) == self.lib.HC_OK
+            status, period, payload = self.report()
+            if status == self.lib.HC_OK:
+                assert self.sent.setdefault(period, payload) == payload, "a period was answered in two ways"
+                self.call("hc_acknowledge", 0, period)
+            self.call("hc_save")
+
+    def live_until_cut(self, fuse, litter, pulse):
+        self.flash.fuse, self.flash.litter = fuse, litter
+        try:
+            self.live(pulse)
+        except PowerCut:
+            pass
+        self.flash.fuse = -1
+
+
+@pytest.mark.parametrize("litter", [0, 1])
+def test_a_power_cut_at_any_byte_of_any_write_neither_refunds_nor_loses_budget(c, litter):
+    uncut = Wearable(c, 512)
+    uncut.live(70_000)
+    assert max(uncut.flash.erases) > 1, "the ring should come round"
+    for fuse in range(uncut.flash.changed):
+        wearable = Wearable(c, 512)
+        wearable.live_until_cut(fuse, litter * (fuse + 1), pulse=70_000)
+        wearable.live(pulse=180_000)  # other readings, so that a period answered afresh would show
+        assert len(wearable.sent) == AFFORDABLE
+        assert wearable.state.common.budget.spent == AFFORDABLE * 2_000_000
+        assert wearable.flash.misuses == 0
+
+
+def test_cut_after_cut_ends_in_the_same_spend(c):
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        wearable = Wearable(c)
+        for fuse in rng.integers(0, 1500, 12).tolist():
+            wearable.live_until_cut(fuse, int(rng.integers(0, 3)), pulse=int(rng.integers(0, 219_000)))
+        wearable.live(pulse=0)
+        assert len(wearable.sent) == AFFORDABLE
+        assert wearable.flash.misuses == 0
+
+
+def spoiled(memory, newest):
+    """Blanking the newest record together with the mark on the one before would restore an earlier image exactly.
+    No device can tell that; the mirror does."""
+    yield memory[: newest.start] + b"\xff" * len(newest) + memory[newest.stop :]
+    for at in range(4 * 1008):
+        yield memory[:at] + bytes([memory[at] ^ 1 << at % 8]) + memory[at + 1 :]
+    for at in range(0, 4 * 1008, 16):
+        for filler in b"\xff" * 16, bytes(16), bytes(256), bytes(1008):
+            yield (memory[:at] + filler + memory[at + len(filler) :])[: len(memory)]
+
+
+def test_damage_anywhere_stops_reporting_or_changes_nothing(c):
+    wearable = Wearable(c)
+    wearable.live(70_000)
+    outcomes, store = set(), wearable.device.store
+    newest = store.block * 1008 + store.offset
+    for memory in spoiled(bytes(wearable.memory), range(newest, newest + store.size + c.lib.HC_STORE_OVERHEAD)):
+        wearable.memory[:] = memory
+        status = wearable.boot()
+        outcomes.add(status)
+        if status == c.lib.HC_OK:
+            assert wearable.state.common.budget.spent == AFFORDABLE * 2_000_000
+        else:
+            assert wearable.report()[0] == status
+    assert outcomes == {c.lib.HC_OK, c.lib.HC_ERR_DAMAGED}
+
+
+@pytest.mark.parametrize(
+    ("mirror", "spent"), [({}, 8_000_000), ({"has_mirror": 1, "mirror": [2_000_000, 0]}, 2_000_000)]
+)
+def test_a_damaged_device_takes_its_spend_from_the_mirror_or_has_none_left(c, mirror, spent):
+    wearable = Wearable(c)
+    wearable.boot()
+    wearable.enrol()
+    wearable.flash.bytes[wearable.device.store.block * 1008 + 20] ^= 1
+    assert wearable.boot() == c.lib.HC_ERR_DAMAGED
+    assert wearable.enrol(**mirror) == c.lib.HC_OK
+    assert wearable.state.common.budget.spent == spent
+
+
+def test_leaving_erases_the_key_even_if_the_power_fails_on_the_way(c):
+    key = [0xA1B2C3D4 + word for word in range(8)]
+    for fuse in range(0, 4500, 7):
+        wearable = Wearable(c)
+        wearable.boot()
+        wearable.enrol(key)
+        wearable.live(70_000)
+        assert key[0].to_bytes(4, "little") in bytes(wearable.memory)
+        wearable.flash.fuse = fuse
+        c.lib.hc_leave(wearable.device)
+        wearable.flash.fuse = -1
+        wearable.boot()
+        assert wearable.call("hc_leave") == c.lib.HC_OK
+        assert not any(word.to_bytes(4, "little") in bytes(wearable.memory) for word in key)
+        assert wearable.boot() == c.lib.HC_ERR_NO_KEY
+        assert wearable.state.common.budget.spent == AFFORDABLE * 2_000_000
+
+
+def test_wear_is_spread_over_the_blocks(c):
+    wearable = Wearable(c)
+    wearable.boot()
+    wearable.enrol()
+    for day in range(1, 1001):
+        wearable.call("hc_advance", day)
+        wearable.call("hc_save")
+    assert max(wearable.flash.erases) - min(wearable.flash.erases) <= 1
+    assert sum(wearable.flash.erases) < 1000 / 3

@@ -1,0 +1,68 @@
+"""What takes the room in an image, worked out before anything is linked.
+
+The sizes are those of the M0 at -Os with link-time optimisation, rounded up. A test compares them with real images.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from hushcount import native
+from hushcount.boards import Board
+from hushcount.build.tables import state_size
+from hushcount.errors import HushcountError
+from hushcount.lock import Lock
+from hushcount.privacy.encoding import encoder_name
+
+_SERIAL_FIRMWARE = 2900
+_LEDGER = 3400  # with the schedule and ChaCha20
+_EACH_MEASURE, _EACH_RELEASE = 48, 96
+_ENCODERS = {"hc_encode_window": 160, "hc_encode_unary": 340, "hc_encode_rappor": 620}
+_KINDS = {"rank": 900, "resting_rate": 300, "distribution": 24, "counts": 0}
+_SMALLEST_BLOCK = 1008  # a quarter of the LPC11U24's EEPROM
+
+
+class TooBig(HushcountError):
+    """The study does not fit the board."""
+
+
+@dataclass(frozen=True)
+class Room:
+    board: Board
+    flash_bytes: int
+    taken: dict[str, int]  # by all but the models
+
+    @classmethod
+    def of(cls, lock: Lock, board: Board, flash_budget: int | None) -> Room:
+        taken = {} if flash_budget else {"serial firmware": _SERIAL_FIRMWARE}
+        taken["budget ledger"] = _LEDGER
+        encoders = {encoder_name(release.mechanism) for release in lock.releases.values()}
+        taken["encoders"] = sum(_ENCODERS[encoder] for encoder in encoders)
+        taken |= {f"{kind} code": _KINDS[kind] for kind in dict.fromkeys(m.kind for m in lock.measures.values())}
+        taken["tables"] = _EACH_MEASURE * len(lock.measures) + _EACH_RELEASE * len(lock.releases)
+        room = cls(board, flash_budget or board.flash_bytes, {part: size for part, size in taken.items() if size})
+
+        most_state = _SMALLEST_BLOCK - native.declared("hc_store.h").lib.HC_STORE_OVERHEAD
+        if board.name == "lpc11u24" and state_size(lock) > most_state:
+            raise TooBig(
+                f"the study stores {state_size(lock):,} bytes of state and the {board.name}'s EEPROM has room for "
+                f"{most_state}; use fewer measures, or the lpc1768"
+            )
+        if room.for_models < 0:
+            raise room.refusal("Use fewer measures or mechanisms")
+        return room
+
+    @property
+    def for_models(self) -> int:
+        return self.flash_bytes - sum(self.taken.values())
+
+    def refusal(self, remedy: str) -> TooBig:
+        parts = ", ".join(f"{part} {size:,}" for part, size in sorted(self.taken.items(), key=lambda item: -item[1]))
+        return TooBig(
+            f"the study does not fit {self.flash_bytes:,} bytes of flash on the {self.board.name} ({parts}): {remedy}"
+        )
+
+
+def beside_the_firmware(board: Board) -> int:
+    """The flash that the serial firmware leaves."""
+    return board.flash_bytes - _SERIAL_FIRMWARE

@@ -1,0 +1,72 @@
+"""A study's pure functions, wrapped so that a board can time them and compare them with the host."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+
+import numpy as np
+
+from hushcount import native
+from hushcount.build.tables import render, symbols
+from hushcount.lock import Lock
+from hushcount.privacy.encoding import LEVEL, NO_DATA, new_keys, questions
+from hushcount.privacy.release import Release
+from hushcount.ranking import Ranking
+
+ENCODER_SUFFIX = "_encode"
+_SAMPLES = 24
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    name: str
+    symbol: str
+    body: str  # C statements, with `measure`, `in` and `out` in scope
+    measure: int
+    out_size: int
+    inputs: tuple[bytes, ...]
+
+
+def wrappers(lock: Lock) -> list[Wrapper]:
+    found = []
+    for index, (name, symbol) in enumerate(symbols(lock).items()):
+        measure, rng = lock.measures[name], np.random.default_rng(index)
+        if measure.ranking:
+            found.append(Wrapper(f"{name}: rank", f"{symbol}_rank", _RANK, index, 1, _weeks(measure.ranking, rng)))
+        if release := measure.release:
+            title, size = f"{name}: {release.mechanism.name} encoder", release.mechanism.report_size
+            found.append(Wrapper(title, symbol + ENCODER_SUFFIX, _ENCODE, index, size, _questions(release, rng)))
+    return found
+
+
+def kernel_sources(lock: Lock) -> dict[str, str]:
+    kernels = wrappers(lock)
+    return render("hc_kernels.h", kernels=kernels) | render("hc_kernels.c", kernels=kernels)
+
+
+_ENCODE = "measure->release->encode(&measure->release->mechanism, (const void *)in, out);"
+_RANK = """\
+const hc_scenario *scenario = hc_rank_scenario(measure->settings, in[0], in[1]);
+*out = scenario ? hc_rank_days(measure->settings, scenario, (const void *)(in + 4)) : 0;"""
+
+
+def _questions(release: Release, rng: np.random.Generator) -> tuple[bytes, ...]:
+    """Both ends, "no data" and values between, under made-up keys."""
+    top = (release.answer_levels - 1) * LEVEL if release.scale else 2**31 - 1
+    answers = [top, 0, NO_DATA, *rng.integers(0, top + 1, _SAMPLES - 3)]
+    return tuple(asked.tobytes() for asked in questions(answers, new_keys(_SAMPLES, rng), np.arange(_SAMPLES)))
+
+
+def _weeks(ranking: Ranking, rng: np.random.Generator) -> tuple[bytes, ...]:
+    """A sex, an age and seven synthetic days, for each scenario in turn."""
+    c = native.declared("hc_rank.h").lib
+    sexes = {None: c.HC_SEX_UNKNOWN, "F": c.HC_SEX_FEMALE, "M": c.HC_SEX_MALE}
+    weeks = []
+    for sample in range(max(_SAMPLES, len(ranking.scenarios))):
+        scenario = ranking.scenarios[sample % len(ranking.scenarios)]
+        least, most = scenario.cuts[0], scenario.cuts[-1]
+        days = rng.uniform(least, most) + (most - least) * rng.uniform(-0.3, 0.3, c.HC_WEEK_DAYS)
+        plausible = days.clip(ranking.low, ranking.high).astype("<i4")
+        weeks.append(struct.pack("<BBxx", sexes[scenario.sex], scenario.age_min) + plausible.tobytes())
+    return tuple(weeks)

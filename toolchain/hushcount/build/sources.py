@@ -1,0 +1,46 @@
+"""Everything that a study needs to compile: the runtime files that it uses, its tables and its models."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from hushcount import ranking, resources
+from hushcount.boards import Board
+from hushcount.build import fit
+from hushcount.build.kernels import kernel_sources
+from hushcount.build.tables import study_tables, symbols, wirings
+from hushcount.compiler import OverBudget
+from hushcount.errors import HushcountError
+from hushcount.lock import Lock
+
+_ALWAYS = (
+    "hc_crc",
+    "hc_device",
+    "hc_encode",
+    "hc_noise",
+    "hc_status",
+    "hc_storage",
+    "hc_store",
+    "hc_study",
+    "hc_summary",
+)
+
+
+def study_sources(lock: Lock, models: Path, board: Board | None, flash_budget: int | None = None) -> dict[str, str]:
+    """For `board`, or for this computer. Models get the fastest kernels that leave room for the serial firmware,
+    or that keep the study's own code within `flash_budget`."""
+    modules = {*_ALWAYS, *(module for wiring in wirings(lock).values() for module in wiring.modules)}
+    files = resources.sources(resources.RUNTIME, *(f"{module}.[ch]" for module in sorted(modules)))
+    files |= study_tables(lock) | kernel_sources(lock)
+
+    room = fit.Room.of(lock, board, flash_budget) if board else None
+    rankings = {symbols(lock)[name]: m.ranking for name, m in lock.measures.items() if m.ranking}
+    if not rankings:
+        return files
+    try:
+        emitted = ranking.emit(rankings, models, board, room.for_models if room else None)
+    except HushcountError as error:
+        if room is None or not isinstance(error.__context__, OverBudget):
+            raise
+        raise room.refusal(str(error)) from None
+    return files | emitted.files

@@ -1,0 +1,140 @@
+"""What a lock holds, and what follows from it.
+
+Donors get their lock from a study that they need not trust. So every field is bounded, and nothing that can be
+worked out (ε, digests, the schedule) is read from the file.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import hashlib
+import json
+from functools import cached_property
+from typing import Literal, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from hushcount import native
+from hushcount.errors import HushcountError
+from hushcount.privacy.mechanisms import MICRO
+from hushcount.privacy.release import Release
+from hushcount.privacy.schedule import Schedule, Turns, schedule
+from hushcount.ranking import Ranking
+from hushcount.study.measures import Activity
+from hushcount.study.mistakes import explain
+from hushcount.study.release import Days
+from hushcount.study.schema import MOST_EPSILON, MOST_GROUPS, MOST_MEASURES, Start
+from hushcount.study.section import Label, Section
+
+MOST_LOCK_BYTES = 8 << 20
+
+
+def fingerprint(*parts: object) -> str:
+    """A SHA-256 that leaves default values out, so that a field added in a later release changes no old one."""
+    plain = [p.model_dump(mode="json", exclude_defaults=True) if isinstance(p, Section) else p for p in parts]
+    return hashlib.sha256(json.dumps(plain, sort_keys=True, default=str).encode()).hexdigest()
+
+
+class Resting(Section):
+    activity: Activity
+    baseline_days: Days | None = None
+
+
+class LockedMeasure(Section):
+    kind: Literal["rank", "distribution", "counts", "resting_rate", "anomaly"]
+    columns: tuple[Label, ...] = Field(min_length=1)
+    release: Release | None = None
+    ranking: Ranking | None = None
+    resting: Resting | None = None
+
+    @property
+    def reads_text(self) -> bool:
+        return self.release is not None and self.release.scale is None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        parts = {"rank": self.ranking, "resting_rate": self.resting}
+        if any((part is not None) != (self.kind == kind) for kind, part in parts.items()):
+            raise ValueError(f"its parts are not those of the kind {self.kind}")
+        if len(self.columns) > (2 if self.resting else 1):
+            raise ValueError("it has too many columns")
+        if self.kind != "counts" and self.release and (self.release.memoised or self.reads_text):
+            raise ValueError("only counts can be memoised or hold strings")
+        return self
+
+
+class Lock(Section):
+    format: Literal[1]
+    name: Label
+    settings: str = Field(pattern="^[0-9a-f]{64}$")  # the fingerprint of the study file that it was made from
+    start: Start | None = None
+    days: Days | None = None
+    epsilon_total_millionths: int = Field(0, ge=0, le=MOST_EPSILON * MICRO)
+    groups: tuple[Label, ...] = Field((), max_length=MOST_GROUPS)
+    measures: dict[Label, LockedMeasure] = Field(min_length=1, max_length=MOST_MEASURES)
+
+    @cached_property
+    def id(self) -> str:
+        return fingerprint(self, list(self.measures))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The columns of a row of readings, in the device's order."""
+        return tuple(dict.fromkeys(column for measure in self.measures.values() for column in measure.columns))
+
+    @cached_property
+    def releases(self) -> dict[str, Release]:
+        """The measures that are reported with noise."""
+        return {name: measure.release for name, measure in self.measures.items() if measure.release}
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """By measure, 16 hex digits. Reports can be pooled only if theirs are equal."""
+        return {name: fingerprint(self.name, self.start, name, measure)[:16] for name, measure in self.measures.items()}
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return schedule(list(self.releases.values()), self.days or 0, self.epsilon_total_millionths)
+
+    @cached_property
+    def turns(self) -> dict[str, Turns]:
+        return dict(zip(self.releases, self.schedule.turns, strict=True))
+
+    @property
+    def model_hashes(self) -> set[str]:
+        return {sha for measure in self.measures.values() if measure.ranking for sha in measure.ranking.model_hashes}
+
+    def period_start(self, measure: str, period: int) -> dt.date:
+        assert self.start is not None  # A lock with a release has one.
+        return self.start + dt.timedelta(days=period * self.releases[measure].every_days)
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=1, exclude_defaults=True) + "\n"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        most_columns = native.declared("hc_study.h").lib.HC_MOST_COLUMNS
+        if len(self.columns) > most_columns:
+            raise ValueError(f"the measures read {len(self.columns)} columns; a device takes at most {most_columns}")
+        readers = {(column, m.reads_text) for m in self.measures.values() for column in m.columns}
+        if len(readers) > len(self.columns):
+            raise ValueError("one column is read both as strings and as numbers; give it two names")
+        if not self.releases:
+            return self
+        if self.start is None or self.days is None or any(r.every_days > self.days for r in self.releases.values()):
+            raise ValueError("reports need a `start`, and `days` enough for one period")
+        once = sum(release.mechanism.charge for release in self.releases.values() if release.memoised)
+        costliest = max((r.mechanism.charge for r in self.releases.values() if not r.memoised), default=0)
+        if once + costliest > self.epsilon_total_millionths:
+            raise ValueError("the budget cannot pay for the fixed values and one other report; raise epsilon_total")
+        return self
+
+
+def parse_lock(content: bytes, origin: object) -> Lock:
+    """Check a lock. `origin` names it in messages."""
+    if len(content) > MOST_LOCK_BYTES:
+        raise HushcountError(f"{origin} is over {MOST_LOCK_BYTES >> 20} MB, so it is not a lock")
+    try:
+        return Lock.model_validate_json(content)
+    except ValidationError as error:
+        raise HushcountError(f"{origin} is not a sound lock: {explain(error, Lock)}") from None

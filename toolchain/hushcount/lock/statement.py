@@ -1,0 +1,84 @@
+"""The privacy statement, in plain language, worked out from a lock's integers alone."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+
+from hushcount.lock.format import Lock, LockedMeasure
+from hushcount.privacy.mechanisms import MICRO, format_epsilon
+
+_MECHANISMS = {
+    "square_wave": "square wave",
+    "grr": "generalised randomised response",
+    "unary": "one-time RAPPOR",
+    "rappor": "RAPPOR",
+}
+_ACTIVITY = {"none": "at rest", "low": "in light activity", "medium": "in brisk activity", "high": "in hard activity"}
+
+
+def statement(lock: Lock) -> list[str]:
+    """One paragraph for each point."""
+    paragraphs = [
+        f'Study "{lock.name}"{_dates(lock)}.',
+        "Your readings, your key, your sex and your age are never sent.",
+    ]
+    paragraphs += [_describe(lock, name) for name in lock.measures]
+    if not lock.releases:
+        return [*paragraphs, "No report leaves your device."]
+
+    total = lock.epsilon_total_millionths
+    groups = f", the group that you choose ({', '.join(lock.groups)})" if lock.groups else ""
+    return [
+        *paragraphs,
+        f"Under this version of the study you spend at most ε = {format_epsilon(lock.schedule.most_spent)}. Your "
+        f"device refuses to go past ε = {format_epsilon(total)} in all, whatever the study later changes, unless you "
+        f"agree to more. At that limit, {_meaning(total)}.",
+        f"With each report the study gets a pseudonym, which links your reports, the period{groups} and nothing else. "
+        "The network sees your address and when you connect. None of these depends on your readings: a period "
+        'without any is reported too, as "no data", with the same noise.',
+        "You can leave at any time, which erases the key and the readings. Reports that were sent stay sent.",
+    ]
+
+
+def _dates(lock: Lock) -> str:
+    if lock.start is None or lock.days is None:
+        return ""
+    return f", from {lock.start} to {lock.start + dt.timedelta(days=lock.days - 1)}"
+
+
+def _meaning(micro: int) -> str:
+    if micro > 20 * MICRO:
+        return "the noise promises next to nothing"
+    factor = math.ceil(math.exp(micro / MICRO) * 10) / 10
+    return f"your reports together can shift anyone's odds about your readings by a factor of at most {factor:,.1f}"
+
+
+def _subject(measure: LockedMeasure) -> str:
+    column = " and ".join(measure.columns)
+    if measure.kind == "rank":
+        return f"the rank of your week of {column} among peers"
+    if measure.kind == "anomaly":
+        return f"whether a day of your {column} was unusual"
+    if measure.resting:
+        rate = f"your mean {measure.columns[0]} {_ACTIVITY[measure.resting.activity]}"
+        return f"the change in {rate} from your own baseline" if measure.resting.baseline_days else rate
+    if measure.release and measure.release.memoised:
+        return f"your {column} as given at enrolment"
+    return f"your last {column}" if measure.kind == "counts" else f"your mean {column}"
+
+
+def _describe(lock: Lock, name: str) -> str:
+    measure = lock.measures[name]
+    subject = f'"{name}" is {_subject(measure)}.'
+    release = measure.release
+    if release is None:
+        return f"{subject} It is shown only to you."
+    turns = lock.turns[name]
+    which = "each" if turns.share == 1 else f"at most {turns.most_reports}, drawn at random,"
+    cost = "for all of them together" if release.memoised else "each"
+    return (
+        f"{subject} Of the study's {turns.periods} periods of {release.every_days} days, {which} gets one noisy report "
+        f"of {release.mechanism.report_size} bytes ({_MECHANISMS[release.mechanism.name]}). "
+        f"These cost ε = {format_epsilon(release.mechanism.charge)} {cost}."
+    )

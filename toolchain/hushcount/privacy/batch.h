@@ -1,0 +1,8 @@
+/* Loops over the device's encoders, so that Python crosses into C once for many reports. */
+#include <stddef.h>
+
+#include "hc_summary.h"
+
+void encode_batch(hc_encoder *encode, const hc_mechanism *mechanism, const hc_question *questions, size_t count,
+                  uint8_t *reports, size_t report_size);
+void bloom_batch(const hc_mechanism *mechanism, const int32_t *answers, size_t count, int64_t *bits);

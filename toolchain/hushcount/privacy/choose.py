@@ -1,0 +1,102 @@
+"""The least noisy integers whose exact loss stays within a requested ε."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Callable
+from decimal import Decimal
+
+from hushcount.errors import HushcountError
+from hushcount.privacy.mechanisms import CHANCE_SIDES, COIN_SIDES, MICRO, Rappor, Unary, Window, format_epsilon
+from hushcount.study.release import RapporOptions
+
+_AFFORDABLE_VARIANCE = 1.025  # Wide unary reports accept this much more variance to draw fewer random bits.
+
+
+def to_micro(epsilon: float) -> int:
+    """An allowance in millionths, rounded down."""
+    return int(Decimal(repr(epsilon)) * MICRO)
+
+
+def _largest_keep(make: Callable[[int], Window | Unary], epsilon: float) -> int:
+    return bisect.bisect_right(range(1, COIN_SIDES), to_micro(epsilon), key=lambda keep: make(keep).charge)
+
+
+def _window(levels: int, epsilon: float, name: str, window: int) -> Window:
+    def make(keep: int) -> Window:
+        return Window.model_validate({"name": name, "levels": levels, "window": window, "keep": keep})
+
+    return make(_largest_keep(make, epsilon))
+
+
+def grr(levels: int, epsilon: float) -> Window:
+    return _window(levels, epsilon, "grr", 1)
+
+
+def square_wave(levels: int, epsilon: float) -> Window:
+    odds = math.exp(epsilon)
+    reach = int(levels * (epsilon * odds - odds + 1) / (2 * odds * (odds - 1 - epsilon)))  # b in Li et al. (2020)
+    return _window(levels, epsilon, "square_wave", min(2 * reach + 1, levels))
+
+
+def _variance(symbols: int, if_other: float, if_true: float) -> float:
+    """Of one report's unbiased estimates, summed over all symbols."""
+    gap = if_true - if_other
+    return symbols * if_other * (1 - if_other) / gap**2 + (1 - if_true - if_other) / gap
+
+
+def unary(levels: int, epsilon: float) -> Unary:
+    odds = math.exp(epsilon)
+
+    def variance(noise: int) -> float:
+        if_clear = noise / CHANCE_SIDES
+        return _variance(levels + 1, if_clear, odds * if_clear / (1 - if_clear + odds * if_clear))
+
+    choices = sorted(range(1, CHANCE_SIDES // 2 + 1), key=variance)
+    noise = choices[0]
+    if levels >= 32:  # Each binary digit of the chance costs a random bit for every level.
+        near_best = (choice for choice in choices if variance(choice) <= _AFFORDABLE_VARIANCE * variance(choices[0]))
+        noise = max(near_best, key=lambda choice: choice & -choice)
+
+    def make(keep: int) -> Unary:
+        return Unary(name="unary", levels=levels, noise=noise, keep=keep)
+
+    return make(_largest_keep(make, epsilon))
+
+
+def for_counting(levels: int, epsilon: float) -> Window | Unary:
+    """Whichever of generalised randomised response and the unary form has less variance."""
+    direct, bits = grr(levels, epsilon), unary(levels, epsilon)
+    keep = direct.keep / COIN_SIDES
+    if_other = (1 - keep) / direct.outputs
+    direct_variance = _variance(levels + 1, if_other, keep + if_other)
+    return direct if direct_variance <= _variance(levels + 1, *map(float, bits.chances)) else bits
+
+
+def rappor(levels: int, epsilon: float, options: RapporOptions, *, hashed: bool, memoised: bool) -> Rappor:
+    """Every chance is rounded towards more noise."""
+    # Fresh noise gains nothing from a second stage. A memoised value needs one, or its reports are all alike.
+    usual_p, usual_q = (0.5, 0.75) if memoised else (0.0, 1.0)
+    p, q = (usual_p, usual_q) if options.p is None or options.q is None else (options.p, options.q)
+    fields = {
+        "name": "rappor",
+        "levels": levels,
+        "hashes": options.h if hashed else 0,
+        "cohorts": options.cohorts,
+        "p": math.ceil(p * CHANCE_SIDES),
+        "q": math.floor(q * CHANCE_SIDES),
+        "memoised": memoised,
+    }
+    least_flip = 1 if memoised or p == 0 or q == 1 else 0
+    flips = range(least_flip, CHANCE_SIDES // 2)
+    if options.f is not None:
+        flips = flips[max(0, math.ceil(options.f / 2 * CHANCE_SIDES) - least_flip) :][:1] or flips[-1:]
+    for flip in flips:
+        mechanism = Rappor.model_validate(fields | {"flip": flip})
+        if mechanism.charge <= to_micro(epsilon):
+            return mechanism
+    raise HushcountError(
+        f"these RAPPOR parameters cost epsilon = {format_epsilon(mechanism.charge)}, above the measure's "
+        f"{epsilon:g}; raise its epsilon, lower h, or leave f out"
+    )

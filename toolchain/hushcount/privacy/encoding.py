@@ -1,0 +1,105 @@
+"""The device's encoders, run on this computer for many donors at once."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hushcount import native, resources
+from hushcount.privacy.mechanisms import Mechanism, Unary, Window
+
+_C = native.declared("hc_encode.h").lib
+NO_DATA: int = _C.HC_NO_DATA
+LEVEL: int = 1 << _C.HC_LEVEL_BITS  # An answer is a level times this.
+QUESTION = np.dtype(
+    [("key", "<u4", _C.HC_KEY_WORDS), ("digest", "<u4"), ("measure", "<u2"), ("period", "<u2"), ("answer", "<i4")]
+)
+
+
+def encoder_name(mechanism: Mechanism) -> str:
+    return "hc_encode_window" if isinstance(mechanism, Window) else f"hc_encode_{mechanism.name}"
+
+
+def mechanism_fields(mechanism: Mechanism) -> dict[str, int]:
+    """The members of its `hc_mechanism`."""
+    if isinstance(mechanism, Window):
+        return {"keep": mechanism.keep, "levels": mechanism.levels, "window": mechanism.window}
+    if isinstance(mechanism, Unary):
+        return {"keep": mechanism.keep, "levels": mechanism.levels, "if_clear": mechanism.noise}
+    return {
+        "levels": mechanism.levels,
+        "flip": mechanism.flip,
+        "if_clear": mechanism.p,
+        "if_set": mechanism.q,
+        "cohorts": mechanism.cohorts,
+        "hashes": mechanism.hashes,
+        "memoised": int(mechanism.memoised),
+    }
+
+
+def encoder_sources() -> dict[str, str]:
+    runtime = resources.sources(resources.RUNTIME, "hc_encode.c", "hc_noise.c", "hc_summary.c", "hc_crc.c")
+    return runtime | resources.sources(Path(__file__).parent, "batch.[ch]")
+
+
+def load_encoders(sources: Mapping[str, str]) -> native.Library:
+    return native.load(sources, "batch.h")
+
+
+@cache
+def _encoders() -> native.Library:
+    return load_encoders(encoder_sources())
+
+
+def new_keys(count: int, rng: np.random.Generator | None = None) -> NDArray[np.uint32]:
+    """Keys from the operating system, or from `rng` for a simulation that must repeat."""
+    size = count * _C.HC_KEY_WORDS * 4
+    return np.frombuffer(rng.bytes(size) if rng else os.urandom(size), "<u4").reshape(count, _C.HC_KEY_WORDS)
+
+
+def questions(answers: ArrayLike, keys: ArrayLike, periods: ArrayLike = 0) -> NDArray[np.void]:
+    """One `hc_question` for each answer."""
+    asked = np.zeros(np.size(answers), QUESTION)
+    asked["answer"], asked["key"], asked["period"] = answers, keys, periods
+    return asked
+
+
+def encode(mechanism: Mechanism, asked: NDArray[np.void], library: native.Library | None = None) -> NDArray[np.uint8]:
+    """The reports, one a row."""
+    c = library or _encoders()
+    reports = np.empty((len(asked), mechanism.report_size), np.uint8)
+    c.lib.encode_batch(
+        getattr(c.lib, encoder_name(mechanism)),
+        c.ffi.new("hc_mechanism *", mechanism_fields(mechanism)),
+        c.pointer("hc_question", np.ascontiguousarray(asked)),
+        len(asked),
+        c.pointer("uint8_t", reports),
+        mechanism.report_size,
+    )
+    return reports
+
+
+def text_reading(text: str) -> int:
+    """The reading, and also the answer, that stands for a string."""
+    encoded = text.encode()
+    return _encoders().lib.hc_text_reading(encoded, len(encoded))
+
+
+def bloom_bits(mechanism: Mechanism, answers: ArrayLike) -> NDArray[np.int64]:
+    """The bits that each answer truly sets, by cohort: an array of answers × cohorts × hashes."""
+    fields = mechanism_fields(mechanism)
+    flat = np.ascontiguousarray(answers, np.int32).ravel()
+    if fields.get("hashes"):
+        c = _encoders()
+        bits = np.empty((len(flat), fields["cohorts"], fields["hashes"]), np.int64)
+        described = c.ffi.new("hc_mechanism *", fields)
+        c.lib.bloom_batch(described, c.pointer("int32_t", flat), len(flat), c.pointer("int64_t", bits))
+    else:
+        bits = (flat // LEVEL).astype(np.int64).reshape(-1, 1, 1)
+    bits[flat == NO_DATA] = mechanism.levels
+    return bits

@@ -1,0 +1,79 @@
+"""How a period's value becomes one of a mechanism's levels, and the bins in which results are given."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from hushcount.privacy.mechanisms import MOST_LEVELS, Levels
+from hushcount.study.measures import MOST_BINS
+from hushcount.study.section import Section
+from hushcount.units import LARGEST_VALUE, MILLI
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Reading = Annotated[int, Field(ge=-LARGEST_VALUE * MILLI, le=LARGEST_VALUE * MILLI)]
+_FINE_LEVELS = 100
+
+
+class Scale(Section):
+    """Values are clipped to `low` and `high`, in thousandths.
+
+    With `rounding` "nearest" or "random" the levels are evenly spaced points that include both ends, and with
+    "down" they are equal intervals. Random rounding keeps means unbiased.
+    """
+
+    low: Reading
+    high: Reading
+    levels: Levels
+    rounding: Literal["down", "nearest", "random"]
+    bins: int | None = Field(None, ge=1, le=MOST_BINS)  # equal intervals; None is one for each whole number
+
+    @classmethod
+    def of_bins(cls, ends: tuple[float, float], bins: int | None) -> Scale:
+        """One level for each bin."""
+        low, high = (round(end * MILLI) for end in ends)
+        levels = bins or (high - low) // MILLI + 1
+        return cls(low=low, high=high, levels=levels, rounding="down" if bins else "nearest", bins=bins)
+
+    @classmethod
+    def fine(cls, ends: tuple[float, float], bins: int | None) -> Scale:
+        """Enough levels to follow a shape, however many bins it is shown in."""
+        low, high = (round(end * MILLI) for end in ends)
+        steps = bins or (high - low) // MILLI
+        # An odd number of parts to a whole number puts no level on the edge between two bins.
+        steps *= math.ceil(_FINE_LEVELS / max(steps, 1)) | 1
+        return cls(low=low, high=high, levels=min(steps + 1, MOST_LEVELS), rounding="random", bins=bins)
+
+    @classmethod
+    def two_ends(cls, ends: tuple[float, float]) -> Scale:
+        """All that a mean needs: the high end, with a chance that grows with the value, or else the low."""
+        low, high = (round(end * MILLI) for end in ends)
+        return cls(low=low, high=high, levels=2, rounding="random", bins=1)
+
+    @property
+    def steps(self) -> int:
+        return self.levels if self.rounding == "down" else self.levels - 1
+
+    def level_values(self) -> NDArray[np.float64]:
+        """The value that each level stands for, in the column's unit."""
+        import numpy as np
+
+        points = np.linspace(self.low / MILLI, self.high / MILLI, self.steps + 1)
+        return (points[:-1] + points[1:]) / 2 if self.rounding == "down" else points
+
+    def bin_edges(self) -> NDArray[np.float64]:
+        import numpy as np
+
+        low, high = self.low / MILLI, self.high / MILLI
+        return np.linspace(low, high, self.bins + 1) if self.bins else np.arange(low - 0.5, high + 1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.low > self.high or (self.bins is None and self.high - self.low >= MOST_BINS * MILLI):
+            raise ValueError("the scale is reversed or has too many bins")
+        return self
