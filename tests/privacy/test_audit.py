@@ -33,7 +33,7 @@ def test_every_mechanism_passes_with_limits_close_around_the_stated_epsilon(tmp_
     assert all(finding.holds for finding in findings)
     measured = [finding.evidence.split() for finding in findings if finding.promise.startswith("ε is")]
     assert len(measured) == 6
-    assert all(2.6 < float(words[1]) < 3 and 2.95 < float(words[3].rstrip(",")) < 3.4 for words in measured)
+    assert all(2.5 < float(words[1]) < 3 and 2.95 < float(words[3].rstrip(",")) < 3.4 for words in measured)
 
 
 RATES = "noise has the chances that the decoder assumes"

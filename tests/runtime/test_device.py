@@ -75,8 +75,8 @@ def test_resting_rate_can_be_the_change_from_the_wearers_baseline(tmp_path):
 
 
 def test_a_string_sets_its_bloom_bits(tmp_path):
-    measure = '[measure.w]\nkind = "counts"\ncolumn = "watch"\ntext = true\nepsilon = 50\nrappor = {k = 40, h = 2, cohorts = 4}'
-    lock = make_lock(tmp_path, measure, days=7, total=50)
+    measure = '[measure.w]\nkind = "counts"\ncolumn = "watch"\ntext = true\nepsilon = 50\n'
+    lock = make_lock(tmp_path, measure + "rappor = {k = 40, h = 2, cohorts = 4}", days=7, total=50)
     with booted(lock) as donor:
         enrol(donor, bytes(range(32)))
         donor.advance(DAY0)
@@ -87,8 +87,8 @@ def test_a_string_sets_its_bloom_bits(tmp_path):
 
 
 def test_a_fixed_value_is_charged_once_and_ignores_later_readings(tmp_path):
-    measure = '[measure.b]\nkind = "counts"\ncolumn = "blood"\nrange = [0, 30]\nfixed = true\nepsilon = 3\nrappor = {p = 0, q = 1}'
-    lock = make_lock(tmp_path, measure, total=3)
+    measure = '[measure.b]\nkind = "counts"\ncolumn = "blood"\nrange = [0, 30]\nfixed = true\nepsilon = 3\n'
+    lock = make_lock(tmp_path, measure + "rappor = {p = 0, q = 1}", total=3)
     with booted(lock) as donor:
         enrol(donor, fixed=[5000])
         feed(donor, DAY0 + 8, (0, 20))

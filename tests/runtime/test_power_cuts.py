@@ -1,5 +1,6 @@
 """The budget under power cuts and damage, through the C interface that firmware calls."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -71,10 +72,8 @@ class Wearable:
 
     def live_until_cut(self, fuse, litter, pulse):
         self.flash.fuse, self.flash.litter = fuse, litter
-        try:
+        with suppress(PowerCut):
             self.live(pulse)
-        except PowerCut:
-            pass
         self.flash.fuse = -1
 
 

@@ -32,7 +32,7 @@ def limits(hits: ArrayLike, tries: ArrayLike, alpha: float) -> tuple[NDArray[np.
 def _misfits(hits: ArrayLike, tries: ArrayLike, stated: ArrayLike) -> int:
     """How many counts rule out their stated chance."""
     low, high = limits(hits, tries, FALSE_ALARM / max(np.size(hits), 1))
-    return int(np.count_nonzero((low > stated) | (high < stated)))
+    return int(np.count_nonzero(np.greater(low, stated) | np.less(high, stated)))
 
 
 class NoiseAudit:

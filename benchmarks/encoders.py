@@ -1,0 +1,51 @@
+"""Cycles for one noisy report on each core."""
+
+import tempfile
+from pathlib import Path
+
+from figures import table, write_figures
+
+from hushcount import boards, lock
+from hushcount.build import study_program
+from hushcount.cortex import Machine
+from hushcount.firmware import build_image
+from hushcount.study.schema import load_study
+
+FORMS = {
+    "Square wave": 'mechanism = "square_wave"',
+    "Generalised randomised response": 'mechanism = "grr"',
+    "One-time RAPPOR (unary)": 'mechanism = "unary"',
+    "RAPPOR, permanent and instantaneous response": "fixed = true",
+}
+HEAD = 'format = 1\nname = "encoders"\nstart = 2027-03-01\ndays = 7\nepsilon_total = 12\n'
+MEASURE = '[measure."{}"]\nkind = "counts"\ncolumn = "x"\nrange = [0, 219]\nepsilon = 3\n{}\n'
+
+
+def main() -> None:
+    rows = [[name] for name in FORMS]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "study.toml")
+        path.write_text(HEAD + "".join(MEASURE.format(*form) for form in FORMS.items()))
+        locked = lock.current(load_study(path))
+        for board in map(boards.board, boards.NAMES):
+            image = build_image(study_program(locked, Path(folder), board), board, Path(folder))
+            machine = Machine(image.elf, board)
+            for row, kernel in zip(rows, image.kernels, strict=True):
+                (cycles,) = {machine.call(kernel.symbol, data, kernel.out_size).cycles for data in kernel.inputs}
+                row.append(f"{cycles:,}")
+    for row, release in zip(rows, locked.releases.values(), strict=True):
+        row.append(str(release.mechanism.report_size))
+    write_figures(
+        "encoders",
+        f"""# Cycles for one noisy report
+
+220 values and "no data" at ε = 3, ChaCha20 included and storage left out. The cycles are modelled at zero flash wait
+states, on the linked image; none was measured on a board. Each count is the same for all 24 values and keys tried.
+
+{table(["Mechanism", "Cortex-M0", "Cortex-M3", "Report bytes"], rows)}
+""",
+    )
+
+
+if __name__ == "__main__":
+    main()

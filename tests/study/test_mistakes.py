@@ -1,0 +1,49 @@
+import pytest
+from support.studies import PULSE, write_study
+
+from hushcount import lock
+from hushcount.errors import HushcountError
+from hushcount.study.schema import load_study
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("every_days", "evry_days", "unknown key `measure.pulse.evry_days`; did you mean `every_days`?"),
+        ("days = 28", "days = 28\ncolour = 1", "unknown key `colour`; remove it"),
+        ("[0, 219]", "[219, 0]", "`measure.pulse.range`: the range is reversed; write [0, 219]"),
+        ("epsilon = 2", "epsilon = 9", "more than the whole budget of 8; lower its epsilon or raise epsilon_total"),
+        ("epsilon = 2", "epsilon = 0", "`measure.pulse.epsilon` is 0"),
+        ("epsilon = 2", "epsilon = nan", "`measure.pulse.epsilon` is nan"),
+        ("epsilon = 2", "epsilon = true", "`measure.pulse.epsilon` is True"),
+        ("epsilon = 2", "epsilon = 2,5", "not valid TOML"),
+        ("epsilon = 2", "", "`measure.pulse.epsilon` is missing"),
+        ("epsilon_total = 8", "", "add `epsilon_total`"),
+        ("format = 1", "format = 2", "upgrade hushcount"),
+        ("2027-03-01", '"01/03/2027"', "`start`"),
+        ("2027-03-01", "20270301", "a date is written like 2027-03-01"),
+        ("every_days = 7", "every_days = 29", "would never be reported"),
+        ('"distribution"', '"histogram"', "unknown kind 'histogram'; choose from"),
+        ('"heart_rate"\nrange = [0, 219]', '"spo2"', "no built-in range; add `range"),
+        ("[0, 219]", "[35.5, 42]", "add `bins`"),
+        ('"spring"', '"spring\\u001b[2J"', "printable"),
+        ("days = 28", 'days = 28\ngroups = ["North", "north"]', "listed twice"),
+        ("epsilon = 2", "epsilon = 2\nrappor = {hashes = 2}", "unknown key `measure.pulse.rappor.hashes`"),
+        ("epsilon = 2", "epsilon = 2\nrappor = {f = 0.1}", "`measure.pulse`: these RAPPOR parameters cost"),
+        ("[0, 219]", '[0, 5000]\nmechanism = "unary"', "narrow the range or set `bins`"),
+    ],
+)
+def test_a_mistake_is_named_with_its_remedy(tmp_path, right, wrong, message):
+    path = write_study(tmp_path, PULSE)
+    path.write_text(path.read_text().replace(right, wrong, 1))
+    with pytest.raises(HushcountError) as refusal:
+        lock.current(load_study(path))
+    assert message in str(refusal.value)
+    assert not path.with_suffix(".lock").exists()
+
+
+def test_a_file_saved_on_windows_is_the_same_study(tmp_path):
+    path = write_study(tmp_path)
+    plain = load_study(path)
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert load_study(path) == plain
