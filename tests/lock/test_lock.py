@@ -1,12 +1,12 @@
 import json
 
 import pytest
-from support.studies import PULSE, make_lock, write_study
 
 from hushcount.errors import HushcountError
 from hushcount.lock import current, parse_lock
 from hushcount.lock.statement import statement
 from hushcount.study.schema import load_study
+from support.studies import PULSE, make_lock, write_study
 
 
 def test_a_changed_study_never_replaces_its_lock_silently(tmp_path, hushcount):

@@ -4,8 +4,6 @@ from contextlib import nullcontext, suppress
 
 import numpy as np
 import pytest
-from support import emulated
-from support.studies import DAY0, PULSE, booted, drain, enrol, feed, make_lock
 
 from hushcount import boards
 from hushcount.audit import boards as board_audit
@@ -14,6 +12,8 @@ from hushcount.cortex import Machine
 from hushcount.device import Refused
 from hushcount.device.donor import Donor
 from hushcount.firmware import build_image
+from support import emulated
+from support.studies import DAY0, PULSE, booted, drain, enrol, feed, make_lock
 
 KEY = bytes(range(100, 132))
 MEASURE = '[measure.{}]\nkind = "{}"\ncolumn = "x"\nrange = [0, 219]\nepsilon = 3\nevery_days = 14\n{}\n'

@@ -1,9 +1,9 @@
 import pytest
-from support.studies import PULSE, write_study
 
 from hushcount import lock
 from hushcount.errors import HushcountError
 from hushcount.study.schema import load_study
+from support.studies import PULSE, write_study
 
 
 @pytest.mark.parametrize(
