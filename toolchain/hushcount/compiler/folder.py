@@ -2,64 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from hushcount import resources
 from hushcount.boards import Board
-from hushcount.compiler.network import Dense, Network
+from hushcount.compiler import source
+from hushcount.compiler.analysis import simplify
+from hushcount.compiler.network import Network
+from hushcount.compiler.plan import Program, choose, is_m3, total_flash
+from hushcount.compiler.portable import portable_stage
 from hushcount.errors import HushcountError
 
-
-class OverBudget(HushcountError):
-    """Even the smallest kernels take more flash than was allowed."""
-
-    def __init__(self, smallest_bytes: int, flash_budget: int) -> None:
-        super().__init__(
-            f"the smallest form takes {smallest_bytes:,} bytes of flash, and the budget is {flash_budget:,}; "
-            "raise the budget or shrink the model"
-        )
-        self.smallest_bytes = smallest_bytes
+_LONGEST_NAME = 64
+# A header of one of these names would hide the system's from every file that sees the folder.
+_SYSTEM_HEADERS = {
+    "assert", "complex", "ctype", "endian", "errno", "features", "fenv", "float", "immintrin", "inttypes", "limits",
+    "locale", "math", "newlib", "setjmp", "signal", "stdarg", "stdbool", "stddef", "stdint", "stdio", "stdlib",
+    "string", "strings", "time", "unistd", "wchar",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Folder:
     files: dict[str, str]  # file name to text
-    flash_bytes: int  # an upper estimate
-
-
-_KERNEL = """#include <stdint.h>
-static void dense(const int8_t *in, int8_t *out, int inputs, int outputs, const int8_t *w, const int32_t *n,
-                  int zero_point, int low, int high)
-{
-    for (int o = 0; o < outputs; o++, n += 3) {
-        int32_t sum = n[0], right = n[2] < 0 ? -n[2] : 0;
-        for (int i = 0; i < inputs; i++) sum += *w++ * in[i];
-        int64_t y = ((int64_t)sum * (1 << (n[2] + right)) * n[1] + (1 << 30)) >> 31;
-        if (right) y = (y + (1 << (right - 1)) - (y < 0)) >> right;
-        y += zero_point;
-        out[o] = (int8_t)(y < low ? low : y > high ? high : y);
-    }
-}
-"""
+    # Upper bounds for a build with -Os or -O2, made without the compiler. They are 0 for the host.
+    flash_bytes: int = 0
+    stack_bytes: int = 0
 
 
 def generate(networks: Mapping[str, Network], board: Board | None, flash_budget: int | None = None) -> Folder:
-    files, source, size = {}, _KERNEL, 400
-    for name, network in networks.items():
-        declaration = f"void {name}_infer(const int8_t *in, int8_t *out)"
-        files[f"{name}.h"] = f"#include <stdint.h>\n{declaration};\n"
-        source += f"{declaration}\n{{\n"
-        for index, layer in enumerate(network.steps):
-            assert isinstance(layer, Dense)
-            neurons = [int(v) for row in zip(layer.bias, layer.multiplier, layer.shift, strict=True) for v in row]
-            last = index == len(network.steps) - 1
-            source += f"static const int8_t w{index}[] = {{{str(layer.weights.ravel().tolist())[1:-1]}}};\n"
-            source += f"static const int32_t n{index}[] = {{{str(neurons)[1:-1]}}};\n"
-            source += "" if last else f"int8_t a{index}[{layer.outputs}];\n"
-            source += f"dense({f'a{index - 1}' if index else 'in'}, {'out' if last else f'a{index}'}, {layer.inputs}, "
-            source += f"{layer.outputs}, w{index}, n{index}, {layer.zero_point}, {layer.low}, {layer.high});\n"
-            size += layer.weights.size + 12 * layer.outputs + 60
-        source += "}\n"
-    if flash_budget is not None and size > flash_budget:
-        raise OverBudget(size, flash_budget)
-    return Folder(files | {f"{next(iter(networks))}_model.c": source}, size)
+    """Sources that define `NAME_infer` for each named network, for a board or (with None) for this computer.
+
+    They use the fastest kernels that fit `flash_budget`, or raise `OverBudget`.
+    """
+    _check_names(networks)
+    simplified = [simplify(network) for network in networks.values()]
+    portable = [Program(tuple(portable_stage(step) for step, _ in steps)) for steps in simplified]
+    files = {f"{name}.h": source.header(name, network) for name, network in networks.items()}
+    if board is None:
+        files |= {f"{name}.c": source.body(name, each) for name, each in zip(networks, portable, strict=True)}
+        return Folder(files | _runtime_files(portable))
+
+    tuned = choose(simplified, board, flash_budget)
+    condition = "HC_MLP_M3" if is_m3(board) else "HC_MLP_M0"
+    for name, fallback, program in zip(networks, portable, tuned, strict=True):
+        files[f"{name}.c"] = source.body(name, fallback, (condition, program))
+    stack_bytes = max((program.stack_bytes for program in tuned), default=0)
+    return Folder(files | _runtime_files(portable + tuned), total_flash(tuned, board), stack_bytes)
+
+
+def _check_names(names: Iterable[str]) -> None:
+    taken = set()
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or len(name) > _LONGEST_NAME:
+            raise HushcountError(
+                f"{name!r} cannot name a C function; use a letter and then letters, digits or _, "
+                f"{_LONGEST_NAME} at most"
+            )
+        if name.lower() in _SYSTEM_HEADERS or name.lower().startswith("hc_mlp"):
+            raise HushcountError(f"the name {name!r} belongs to a C header or to the kernels; choose another")
+        if name.lower() in taken:
+            raise HushcountError(f"two models are named {name!r}, if case is ignored; give each its own name")
+        taken.add(name.lower())
+
+
+def _runtime_files(programs: Iterable[Program]) -> dict[str, str]:
+    """The kernels that the programs use, and whatever those include."""
+    pending = {"hc_mlp.h", "hc_mlp_target.h", *(file for program in programs for file in program.files)}
+    files: dict[str, str] = {}
+    while pending:
+        name = pending.pop()
+        files[name] = (resources.RUNTIME / name).read_text("utf-8")
+        pending |= set(re.findall(r'^#include "(.+)"', files[name], re.M)) - files.keys()
+    return dict(sorted(files.items()))

@@ -36,6 +36,7 @@ class Lookup:
     """Any operator on single values, such as half of a batch norm: `out[c] = table[c, in[c] + 128]`."""
 
     table: Integers
+    zero_point: int  # of the output, around which rounding changes direction
 
     @property
     def outputs(self) -> int:

@@ -14,7 +14,7 @@ from hushcount.compiler.network import Dense, Integers, Lookup, Softmax, Step
 
 _EVERY_INT8 = np.arange(-128, 128)
 _MOST_SHIFT = 30  # Past this, TensorFlow Lite Micro's result is undefined.
-_MOST_SOFTMAX_INPUTS = 511  # Past this, it can abort.
+_MOST_SOFTMAX_INPUTS = 4095  # Past this, the sum of exponentials can overflow.
 _ADD_HEADROOM = 20
 
 
@@ -93,7 +93,8 @@ def _requantize(operator: Operator, source: Tensor, result: Tensor) -> Lookup:
 
 def _relu6(operator: Operator, source: Tensor, result: Tensor) -> Lookup:
     # On its own, this operator only clamps: it ignores the scale of its result.
-    return Lookup(np.broadcast_to(np.clip(_EVERY_INT8, *_limits("RELU6", source)), (result.size, 256)))
+    low, high = _limits("RELU6", source)
+    return Lookup(np.broadcast_to(np.clip(_EVERY_INT8, low, high), (result.size, 256)), low)
 
 
 def _logistic(operator: Operator, source: Tensor, result: Tensor) -> Lookup:
@@ -158,8 +159,9 @@ def _channel_constants(operator: Operator, source: Tensor) -> tuple[Integers, fl
 
 
 def _lookup(scaled: Integers, activation: str, result: Tensor) -> Lookup:
-    table = np.clip(fixedpoint.wrap(scaled + quantization(result)[1]), *_limits(activation, result))
-    return Lookup(np.broadcast_to(table, (result.size, 256)))
+    _, zero_point = quantization(result)
+    table = np.clip(fixedpoint.wrap(scaled + zero_point), *_limits(activation, result))
+    return Lookup(np.broadcast_to(table, (result.size, 256)), zero_point)
 
 
 def _limits(activation: str, tensor: Tensor) -> tuple[int, int]:

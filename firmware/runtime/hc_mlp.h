@@ -1,0 +1,48 @@
+/* The kernels that compiled networks call. They trust their tables, which only the compiler writes.
+ *
+ * The 1 in `hc_mlp1_` is the format of those tables, so that folders of different formats cannot be confused.
+ * A vector of `sums` has one word in front: an excess that is still to be taken off every sum. */
+#ifndef HC_MLP_H
+#define HC_MLP_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The work of one call: some inputs of a layer, and all its outputs. */
+typedef struct {
+    const uint32_t *weights;
+    const int32_t *bias; /* sums to start from, or null to add to the sums so far */
+    uint32_t first_input;
+    uint32_t inputs;
+    uint32_t outputs; /* padded to whole blocks */
+    uint32_t limit;   /* sparse: the largest activation; dense: the sum of inputs below which to look for zeros */
+} hc_mlp_part;
+
+/* One channel of an operator on single values. Inputs from `split` up take the second line. */
+typedef struct {
+    int32_t slope;
+    int32_t intercept[2];
+    int8_t split, low, high;
+    uint8_t shift;
+} hc_mlp_line;
+
+void hc_mlp1_compact(const int8_t *in, int8_t *out, const uint32_t *layers, int32_t *scratch);
+void hc_mlp1_dense_m0(const int8_t *in, int32_t *sums, const hc_mlp_part *part, int32_t *scratch);
+void hc_mlp1_dense_m3(const int8_t *in, int32_t *sums, const hc_mlp_part *part, int32_t *scratch);
+void hc_mlp1_sparse_m0(int32_t *sums_before, int32_t *sums, const hc_mlp_part *part, int32_t *scratch);
+void hc_mlp1_sparse_m3(int32_t *sums_before, int32_t *sums, const hc_mlp_part *part, int32_t *scratch);
+void hc_mlp1_finish(const int32_t *sums, int8_t *out, const uint32_t *neurons);
+
+/* A line whose `shift` is 0 stands for row `slope` of `tables`, which is indexed by input + 128. */
+void hc_mlp1_lookup(const int8_t *in, int8_t *out, uint32_t count, const hc_mlp_line *lines, const int8_t *tables);
+
+/* `exponentials` holds e^x in Q0.31 for the first `known` distances below the largest input. The rest are 0. */
+void hc_mlp1_softmax(const int8_t *in, int8_t *out, uint32_t count, const int32_t *exponentials, uint32_t known);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,241 @@
+/* hc_mlp1_sparse_m0(sums_before, sums, part, scratch): the ReLU of one layer, then the next layer's sums.
+ *
+ * Each input has three words and then its column of weights:
+ *   the multiplier and the right shift + 14 that turn its sum into its value,
+ *   span << 16 | lift, where lift makes the column's weights positive and span is the largest after that,
+ *   a byte for each output: weight + lift, in the order 0 2 1 3 within each word.
+ * Inputs above zero go on a list of (column, value). Summing value * w and value * rev16(w) over the list gives
+ * four 16-bit sums for each word w. So that none can overflow, a word of -1 cuts the list into chunks in which
+ * value * span adds up to less than 2^16. */
+#include "hc_mlp_thumb.h"
+#ifdef HC_MLP_M0
+
+    .equ HEADING, 12            /* bytes before each column */
+
+    .equ PART, 0
+    .equ FIRST_SUM, 4
+    .equ CHUNK, 8
+    .equ NEXT_CHUNK, 12
+    .equ LIST_END, 16
+    .equ START, 20
+    .equ SUMS, 24
+    .equ BLOCK, 28
+    .equ STRIDE, 32
+    .equ FRAME, 36
+
+.macro NEXT_INPUT
+    add r2, r8
+    ldm r0!, {r4}
+    subs r4, r1
+.endm
+
+.macro FOUR_WEIGHTS word, combine, plain, swapped
+    rev16 r5, \word
+    muls \word, r2
+    muls r5, r2
+    \combine \plain, \word
+    \combine \swapped, r5
+.endm
+
+/* `combine` is mov for a chunk's first column and add for the rest. Sets the carry at the chunk's end. */
+.macro COLUMN combine
+    ldr r4, [r1, #12]
+    FOUR_WEIGHTS r4, \combine, r12, lr
+    ldr r4, [r1, #8]
+    FOUR_WEIGHTS r4, \combine, r10, r11
+    ldm r1, {r1, r4}
+    FOUR_WEIGHTS r4, \combine, r8, r9
+    FOUR_WEIGHTS r1, \combine, r6, r7
+    ldm r0!, {r1, r2}
+    adds r1, r3
+.endm
+
+.macro STORE_TWO lanes
+    ldm r0!, {r2, r3}
+    uxth r4, \lanes
+    adds r2, r4
+    lsrs r4, \lanes, #16
+    adds r3, r4
+    stm r1!, {r2, r3}
+.endm
+
+/* With E and O the lanes of even and odd bytes, r6 is E + (O << 8) and r7 is O + (E << 8).
+ * So r6 - (r7 << 8) is E * (1 - 2^16), and 1 + 2^16 is the inverse of that factor. */
+.macro STORE_FOUR
+    lsls r4, r7, #8
+    subs r6, r4
+    lsls r4, r6, #16
+    adds r6, r4
+    lsls r4, r6, #8
+    subs r7, r4
+    STORE_TWO r6
+    STORE_TWO r7
+.endm
+
+FUNCTION hc_mlp1_sparse_m0, FRAME
+    str r1, [sp, #FIRST_SUM]
+    str r2, [sp, #PART]
+    str r3, [sp, #CHUNK]
+    ldm r0!, {r1}
+    ldr r4, [r2, #PART_FIRST_INPUT]
+    lsls r4, #2
+    adds r0, r4
+    ldr r4, [r2, #PART_INPUTS]
+    lsls r4, #2
+    adds r4, r0
+    mov r12, r4
+    ldr r5, [r4]                /* A huge sum ends the inputs, so that only the rare path looks for the end. */
+    mov lr, r5
+    movs r7, #0
+    mvns r5, r7
+    lsrs r5, #1
+    str r5, [r4]
+    movs r4, #1
+    lsls r4, #14
+    mov r9, r4
+    ldr r4, [r2, #PART_LIMIT]
+    mov r10, r4
+    mov r11, r7
+    ldr r4, [r2, #PART_OUTPUTS]
+    adds r4, #HEADING
+    mov r8, r4
+    str r4, [sp, #STRIDE]
+    ldr r2, [r2, #PART_WEIGHTS]
+    subs r2, r4
+    b .Lnext_input
+
+/* r0: sums before.  r1: their excess.  r2: the input's heading.  r3: the list.  r4: its sum, then its value
+ * r7: the chunk's total of value * (span << 16 | lift).  r11: the total of value * lift in earlier chunks */
+.Lpositive:
+    lsrs r5, r4, #16
+    bne .Llarge
+    ldr r6, [r2]
+    RESCALE_SHORT r4, r6, r5
+    ldr r5, [r2, #4]
+    ROUND_SHORT r4, r5
+.Lrescaled:
+    beq .Lnext_input
+    cmp r4, r10
+    bhi .Lclamp
+.Lclamped:
+    ldr r5, [r2, #8]
+    muls r5, r4
+    adds r7, r5
+    bcs .Lcut
+.Lappend:
+    stm r3!, {r2, r4}
+.Lnext_input:
+.rept 4
+    NEXT_INPUT
+    bgt .Lpositive
+.endr
+    b .Lnext_input
+
+.Lclamp:
+    mov r4, r10
+    b .Lclamped
+.Lcut:
+    subs r7, r5
+    uxth r7, r7
+    add r11, r7
+    movs r7, r5
+    movs r5, #0
+    mvns r5, r5
+    stm r3!, {r5}
+    b .Lappend
+.Llarge:
+    cmp r0, r12
+    bhi .Llisted
+    str r2, [sp, #START]        /* These three slots are not in use yet. */
+    str r3, [sp, #SUMS]
+    str r7, [sp, #BLOCK]
+    ldr r3, [r2, #4]
+    ldr r5, [r2]
+    movs r2, r4
+    movs r4, r5
+    RESCALE
+    movs r4, r2
+    ldr r2, [sp, #START]
+    ldr r3, [sp, #SUMS]
+    ldr r7, [sp, #BLOCK]
+    b .Lrescaled
+
+.Llisted:
+    mov r4, r12
+    mov r5, lr
+    str r5, [r4]
+    ldr r2, [sp, #PART]
+    ldr r4, [sp, #CHUNK]
+    movs r6, #0
+    cmp r3, r4
+    bne .Lclose
+    ldr r5, [r2, #PART_WEIGHTS] /* An empty list gets an entry that adds nothing. */
+    stm r3!, {r5, r6}
+.Lclose:
+    mvns r6, r6
+    stm r3!, {r6}
+    adds r3, #4
+    str r3, [sp, #LIST_END]
+    ldr r1, [sp, #FIRST_SUM]
+    LOAD_START r0, r4, r2, r1
+    uxth r7, r7
+    add r7, r11
+    adds r4, r7
+    stm r1!, {r4}
+    str r1, [sp, #FIRST_SUM]
+
+.Lchunk:                        /* r0: the sums to start from.  r1: sums */
+    movs r3, #HEADING
+.Lblock:                        /* r3: where its 16 outputs lie in each column */
+    str r0, [sp, #START]
+    str r1, [sp, #SUMS]
+    ldr r0, [sp, #CHUNK]
+    ldm r0!, {r1, r2}
+    adds r1, r3
+    COLUMN mov
+    bcs .Lstore
+.Lcolumns:                      /* r0: the list.  r1: weights.  r2: one value */
+.rept 3
+    COLUMN add
+    bcs .Lstore
+.endr
+    COLUMN add
+    bcc .Lcolumns
+
+.Lstore:
+    str r0, [sp, #NEXT_CHUNK]
+    movs r5, r3
+    ldr r0, [sp, #START]
+    ldr r1, [sp, #SUMS]
+    STORE_FOUR
+    mov r6, r8
+    mov r7, r9
+    STORE_FOUR
+    mov r6, r10
+    mov r7, r11
+    STORE_FOUR
+    mov r6, r12
+    mov r7, lr
+    STORE_FOUR
+    movs r3, #16
+    adds r3, r5
+    ldr r4, [sp, #STRIDE]
+    cmp r3, r4
+    beq .Lchunk_done
+    b .Lblock
+
+.Lchunk_done:
+    ldr r0, [sp, #NEXT_CHUNK]
+    ldr r4, [sp, #LIST_END]
+    cmp r0, r4
+    beq .Ldone
+    subs r0, #4                 /* The loop read one word past the cut. */
+    str r0, [sp, #CHUNK]
+    ldr r0, [sp, #FIRST_SUM]
+    movs r1, r0
+    b .Lchunk
+.Ldone:
+    RETURN FRAME
+    .size hc_mlp1_sparse_m0, . - hc_mlp1_sparse_m0
+
+#endif

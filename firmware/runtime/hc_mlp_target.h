@@ -1,0 +1,22 @@
+/* Which processors get the assembly kernels. Define HC_MLP_PORTABLE to use plain C everywhere. */
+#ifndef HC_MLP_TARGET_H
+#define HC_MLP_TARGET_H
+
+#if defined(__GNUC__) && defined(__ELF__) && defined(__ARMEL__) && defined(__ARM_ARCH_PROFILE) &&                      \
+    !defined(HC_MLP_PORTABLE)
+#if __ARM_ARCH_PROFILE == 'M'
+#define HC_MLP_M0 1 /* Every Cortex-M runs the M0's code. */
+#if __ARM_ARCH_ISA_THUMB == 2
+#define HC_MLP_M3 1
+#endif
+#endif
+#endif
+
+/* Weak, so that folders compiled apart link together. */
+#ifdef __GNUC__
+#define HC_MLP_SHARED __attribute__((weak))
+#else
+#define HC_MLP_SHARED
+#endif
+
+#endif

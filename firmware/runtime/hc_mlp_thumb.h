@@ -1,0 +1,182 @@
+/* Assembler macros that the kernels share. */
+#ifndef HC_MLP_THUMB_H
+#define HC_MLP_THUMB_H
+
+#include "hc_mlp_target.h"
+
+/* clang-format off */
+#if defined(__ASSEMBLER__) && defined(__ELF__) && defined(__linux__)
+    .section .note.GNU-stack, "", %progbits  /* Without this, a host's linker makes the stack executable. */
+#endif
+
+#if defined(__ASSEMBLER__) && defined(HC_MLP_M0)
+    .syntax unified
+    .thumb
+
+/* The fields of hc_mlp_part. */
+    .equ PART_WEIGHTS, 0
+    .equ PART_BIAS, 4
+    .equ PART_FIRST_INPUT, 8
+    .equ PART_INPUTS, 12
+    .equ PART_OUTPUTS, 16
+    .equ PART_LIMIT, 20
+
+/* Start a function with `frame` bytes of locals. The linker keeps one copy, however many folders bring it. */
+.macro FUNCTION name, frame
+    .section .text.\name, "axG", %progbits, \name, comdat
+    .weak \name
+    .type \name, %function
+    .balign 4
+\name:
+#ifdef HC_MLP_M3
+    push {r4-r11, lr}
+#else
+    push {r4-r7, lr}
+    mov r4, r8
+    mov r5, r9
+    mov r6, r10
+    mov r7, r11
+    push {r4-r7}
+#endif
+    sub sp, #\frame
+.endm
+
+.macro RETURN frame
+    add sp, #\frame
+#ifdef HC_MLP_M3
+    pop {r4-r11, pc}
+#else
+    pop {r4-r7}
+    mov r8, r4
+    mov r9, r5
+    mov r10, r6
+    mov r11, r7
+    pop {r4-r7, pc}
+#endif
+.endm
+
+/* TensorFlow Lite's rescaling, which rounds twice, for any sum below 2^30 in size.
+ * r2: the sum, then the result.  r3: the right shift + 14, in its low byte.  r4: the multiplier.  Uses r3-r7. */
+.macro RESCALE
+#ifdef HC_MLP_M3
+    lsls r2, #1
+    smull r5, r6, r2, r4
+    add r2, r6, r5, lsr #31     /* (sum * multiplier + 2^30) >> 31 */
+    add r2, r2, r2, asr #31     /* Ties go away from zero. */
+    subs r3, #14
+    asrs r2, r3
+    adc r2, r2, #0
+#else
+    sxth r5, r2                 /* Both factors go in halves, since a product has only 32 bits. */
+    subs r2, r5
+    asrs r2, #16
+    uxth r6, r4
+    lsrs r4, #16
+    movs r7, r5
+    muls r7, r6
+    asrs r7, #16
+    muls r5, r4
+    muls r6, r2
+    adds r7, r5
+    adds r7, r6
+    asrs r7, #14
+    adds r7, #1
+    asrs r7, #1
+    muls r2, r4
+    lsls r2, #1
+    adds r2, r7                 /* (sum * multiplier + 2^30) >> 31 */
+    asrs r7, r2, #31
+    adds r2, r7                 /* Ties go away from zero. */
+    subs r3, #15
+    asrs r2, r3
+    adds r2, #1
+    asrs r2, #1
+#endif
+.endm
+
+/* With ROUND_SHORT, the same in two multiplies for a sum from 0 to 65,535. r9 holds 2^14. */
+.macro RESCALE_SHORT sum, multiplier, spare
+    uxth \spare, \multiplier
+    muls \spare, \sum
+    lsrs \spare, #16
+    lsrs \multiplier, #16
+    muls \sum, \multiplier
+    adds \sum, \spare
+    add \sum, r9
+.endm
+
+.macro ROUND_SHORT sum, shift
+    lsrs \sum, \shift
+    adds \sum, #1
+    lsrs \sum, #1
+.endm
+
+/* Prepare for ACTIVATE from a layer's header word: outputs << 17 | last << 16 | zero point << 8 | top.
+ * The zero point and the top are counted up from the layer's lowest output. */
+.macro LOAD_LIMITS header, spare
+    uxtb \spare, \header
+    mov r11, \spare
+    lsrs \spare, \header, #8
+    uxtb \spare, \spare
+    mov r10, \spare
+#ifndef HC_MLP_M3
+    movs \spare, #1
+    lsls \spare, #14
+    mov r9, \spare
+#endif
+.endm
+
+/* RESCALE, then add the zero point and clamp to 0..top. The flags must describe the sum.
+ * On the M0 it branches to ACTIVATE_RARE, which must lie nearby. */
+.macro ACTIVATE
+#ifdef HC_MLP_M3
+    RESCALE
+    add r2, r10
+    bic r2, r2, r2, asr #31
+    cmp r2, r11
+    it hi
+    movhi r2, r11
+#else
+    ble .Lnot_positive
+    lsrs r5, r2, #16
+    bne .Lin_full
+    RESCALE_SHORT r2, r4, r5
+    ROUND_SHORT r2, r3
+.Lrescaled:
+    add r2, r10
+    cmp r2, r11
+    bhi .Lclamp
+.Lactivated:
+#endif
+.endm
+
+.macro ACTIVATE_RARE
+#ifndef HC_MLP_M3
+.Lclamp:
+    mov r2, r11
+    bgt .Lactivated
+.Llowest:
+    movs r2, #0
+    b .Lactivated
+.Lnot_positive:
+    mov r5, r10
+    cmp r5, #0
+    beq .Llowest
+.Lin_full:
+    RESCALE
+    b .Lrescaled
+#endif
+.endm
+
+/* Point `start` at the sums to begin from, past their excess, which is left in `excess`. */
+.macro LOAD_START start, excess, part, sums
+    ldr \start, [\part, #PART_BIAS]
+    cmp \start, #0
+    bne 1f
+    movs \start, \sums
+1:  ldm \start!, {\excess}
+.endm
+#endif
+/* clang-format on */
+
+#endif

@@ -1,0 +1,95 @@
+from __future__ import annotations
+
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hushcount import boards
+from hushcount.cli._output import print_json, print_table
+from hushcount.errors import HushcountError
+from hushcount.notices import notice
+
+if TYPE_CHECKING:
+    from hushcount.compiler import Folder, Network
+    from hushcount.compiler.cost import Cost
+
+
+def command(
+    models: Annotated[list[Path], typer.Argument(help="Int8 .tflite files. Several share one copy of the kernels.")],
+    board_name: Annotated[str, typer.Option("--board", help=" or ".join(boards.NAMES))],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
+    names: Annotated[
+        list[str] | None,
+        typer.Option("--name", help="Defines NAME_infer. Give one for each model.", show_default="the file's name"),
+    ] = None,
+    flash_budget: Annotated[
+        int | None, typer.Option(min=0, help="Bytes of flash to stay within.", show_default="the board's flash")
+    ] = None,
+    inputs: Annotated[
+        Path | None, typer.Option(help="A .npy of int8 rows on which to count cycles.", show_default="random rows")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Compile .tflite models to C that is bit-exact with TensorFlow Lite Micro, and print what it costs."""
+    from hushcount.compiler import cost, disk
+    from hushcount.cortex import MissingCompiler
+
+    board = boards.board(board_name)
+    names = names or [re.sub(r"\W", "_", model.stem) for model in models]
+    if not len(models) == len(names) == len(set(names)):
+        raise HushcountError(f"each model needs its own --name, but {len(models)} are named {', '.join(names)}")
+    networks = {name: disk.load_model(model) for name, model in zip(names, models, strict=True)}
+    rows = {
+        name: disk.load_inputs(inputs, network) if inputs else cost.sample_inputs(network)
+        for name, network in networks.items()
+    }
+    folder = _generate(networks, board, flash_budget)
+    disk.write_folder(folder, output)
+
+    flash_bytes, stack_bytes, costs = folder.flash_bytes, folder.stack_bytes, {}
+    try:
+        flash_bytes, costs = cost.measure(folder, board, rows)
+        stack_bytes = max(each.stack_bytes for each in costs.values())
+    except MissingCompiler as error:
+        notice(f"The C is written, but cycles were not counted and the sizes are upper bounds: {error}")
+    for memory, needed, present in [("flash", flash_bytes, board.flash_bytes), ("RAM", stack_bytes, board.ram_bytes)]:
+        if needed > present:
+            notice(f"Warning: this does not fit the {board.name}, which has only {present:,} bytes of {memory}.")
+
+    if json:
+        sizes = {"flash_bytes": flash_bytes, "static_ram_bytes": 0, "stack_bytes": stack_bytes}
+        figures = {name: asdict(each) for name, each in costs.items()}
+        print_json(
+            {"board": board.name, "files": sorted(folder.files), "emulated": bool(costs), **sizes, "models": figures}
+        )
+        return
+    print(f"Wrote {len(folder.files)} files to {output} for the {board.name}.")
+    print(f"Flash: {flash_bytes:,} bytes. RAM: {stack_bytes:,} bytes, all of it stack.")
+    if costs:
+        _print_cycles(networks, costs, board, str(inputs or "random inputs (see --inputs)"))
+
+
+def _generate(networks: dict[str, Network], board: boards.Board, flash_budget: int | None) -> Folder:
+    from hushcount.compiler import OverBudget, generate
+
+    if flash_budget is not None:
+        return generate(networks, board, flash_budget)
+    try:
+        return generate(networks, board, board.flash_bytes)
+    except OverBudget:
+        return generate(networks, board)  # It can still serve a larger chip with the same core.
+
+
+def _print_cycles(networks: dict[str, Network], costs: dict[str, Cost], board: boards.Board, sample: str) -> None:
+    rows = []
+    for name, cost in costs.items():
+        fastest, slowest = (1000 * each / board.clock_hz for each in (cost.mean_cycles, cost.mean_cycles_with_waits))
+        shape = "-".join(map(str, networks[name].widths))
+        cycles = [f"{cost.mean_cycles:,}", f"{cost.most_cycles:,}"]
+        rows.append([f"{name}_infer", shape, *cycles, f"{fastest:.3f} to {slowest:.3f}"])
+    print_table(["Function", "Layers", "Mean cycles", "Most cycles", f"ms at {board.clock_hz // 10**6} MHz"], rows)
+    print(f"Cycles are modelled in an emulator at zero wait states, on {sample}.")
+    print("Times range from zero to full flash wait states.")

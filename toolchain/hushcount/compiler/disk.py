@@ -1,0 +1,54 @@
+"""Reading models and sample inputs from files, and writing a compiled folder."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushcount import files
+from hushcount.compiler.flatbuffer import MOST_BYTES, ModelError
+from hushcount.compiler.folder import Folder
+from hushcount.compiler.network import Network
+from hushcount.compiler.reader import read_model
+from hushcount.compiler.source import BANNER
+from hushcount.errors import HushcountError
+
+MOST_SAMPLES = 10_000
+
+
+def load_model(path: Path) -> Network:
+    with path.open("rb") as file:
+        data = file.read(MOST_BYTES + 1)
+    try:
+        return read_model(data)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from error
+
+
+def load_inputs(path: Path, network: Network) -> NDArray[np.int8]:
+    try:
+        rows = np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise HushcountError(f"{path} is not a whole .npy array of numbers; save it with numpy.save") from error
+    size = network.input_size
+    if rows.dtype != np.int8 or not rows.size or size not in (rows.size, np.prod(rows.shape[1:])):
+        raise HushcountError(f"{path} holds {rows.dtype} of shape {rows.shape}; the model takes rows of {size} int8")
+    if rows.size > MOST_SAMPLES * size:
+        raise HushcountError(f"{path} has more than {MOST_SAMPLES:,} rows; give a sample of them")
+    return np.array(rows).reshape(-1, size)
+
+
+def write_folder(folder: Folder, destination: Path) -> None:
+    """Write every file or none. A file of the same name is replaced only if the compiler wrote it."""
+    if destination.exists() and not destination.is_dir():
+        raise HushcountError(f"{destination} is a file; name a folder to write")
+    for name, text in folder.files.items():
+        path = destination / name
+        if text.startswith(BANNER) and path.is_file() and not path.read_bytes().startswith(BANNER.encode()):
+            raise HushcountError(f"{path} was not written by hushcount; choose another --name or another folder")
+    with ExitStack() as drafts:
+        for name, text in folder.files.items():
+            drafts.enter_context(files.replacing(destination / name)).write_bytes(text.encode())

@@ -1,0 +1,84 @@
+"""The text of a network's header and C file."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hushcount.compiler.network import Network
+from hushcount.compiler.plan import Program
+
+BANNER = "/* Written by hushcount compile. Do not edit: compile the model again."
+
+_HEADER = """\
+{banner}
+ *
+ * The network {shape}, bit-exact with TensorFlow Lite Micro.
+ * At either end, real = SCALE * (int8 - ZERO_POINT). */
+#ifndef {macro}_INFER_H
+#define {macro}_INFER_H
+
+#include <stdint.h>
+
+#define {macro}_INPUT_SIZE {network.input_size}
+#define {macro}_INPUT_SCALE {input_scale}f
+#define {macro}_INPUT_ZERO_POINT ({network.input_zero_point})
+#define {macro}_OUTPUT_SIZE {network.output_size}
+#define {macro}_OUTPUT_SCALE {output_scale}f
+#define {macro}_OUTPUT_ZERO_POINT ({network.output_zero_point})
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* Reentrant, and uses only the stack. `in` and `out` need no alignment and must not overlap.
+ * The time taken depends on the input. */
+void {name}_infer(const int8_t *in, int8_t *out);
+
+#ifdef __cplusplus
+}}
+#endif
+#endif
+"""
+
+
+def header(name: str, network: Network) -> str:
+    return _HEADER.format(
+        banner=BANNER,
+        name=name,
+        macro=name.upper(),
+        network=network,
+        shape=" -> ".join(map(str, network.widths)),
+        input_scale=np.format_float_scientific(np.float32(network.input_scale), trim="0"),
+        output_scale=np.format_float_scientific(np.float32(network.output_scale), trim="0"),
+    )
+
+
+def body(name: str, portable: Program, tuned: tuple[str, Program] | None = None) -> str:
+    """The C file. `tuned` is a macro, and the program to use where that macro is defined."""
+    text = f'{BANNER} */\n#include "{name}.h"\n\n#include "hc_mlp.h"\n#include "hc_mlp_target.h"\n\n'
+    if tuned is None:
+        return text + _definition(name, portable)
+    condition, program = tuned
+    return text + (
+        f"#ifdef {condition}\n\n{_definition(name, program)}\n"
+        f"#else /* The same network for any other processor. */\n\n{_definition(name, portable)}\n#endif\n"
+    )
+
+
+def _definition(name: str, program: Program) -> str:
+    sections = [f'#include "{file}"\n' for file in sorted(program.files) if file.endswith(".h")]
+    buffers = ", ".join(f"{buffer}[{size}]" for buffer, size in program.buffer_words.items() if size)
+    statements = [f"int32_t {buffers};"] if buffers else []
+    source = "in"
+    for number, stage in enumerate(program.stages, 1):
+        result = "first" if number % 2 else "second"
+        if number == len(program.stages):
+            result = "out"
+        elif not stage.gives_sums:
+            result = f"(int8_t *){result}"
+        code = stage.code(f"{name}_stage{number}", source, result)
+        sections += code.tables
+        statements += code.calls
+        source = result
+    function = "".join(f"    {statement}\n" for statement in statements)
+    return "\n".join([*sections, f"void {name}_infer(const int8_t *in, int8_t *out)\n{{\n{function}}}\n"])

@@ -1,0 +1,248 @@
+"""The stages whose kernels are Thumb assembly. The top of each kernel's file describes its tables."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from hushcount.compiler.analysis import Input, bias_above
+from hushcount.compiler.network import Dense, Integers
+from hushcount.compiler.stage import Code, Stage, decimals, pack_bytes, padded, round_up, table, words
+
+_LIVE_SHARE = 0.5  # of the values after a ReLU, those that are not zero
+_SHIFT_OFFSET = 14
+_CALL_BYTES = 24
+_PART_BYTES = 24
+
+
+class Compact(Stage):
+    """Layers in a row, in one table."""
+
+    file = "hc_mlp_compact.S"
+    _BLOCK = 10
+
+    def __init__(self, layers: Sequence[tuple[Dense, Input]]) -> None:
+        self.layers = layers
+        inputs, outputs = layers[0][0].inputs, layers[-1][0].outputs
+        self.result_words = round_up(outputs, 4) // 4
+        self.scratch_words = inputs + self._BLOCK + sum(layer.outputs + 1 for layer, _ in layers)
+        self.flash_bytes = 4 + 12
+        self.cycles = 60 + 11 * inputs + 10 * outputs
+        for layer, known in layers:
+            self.flash_bytes += 4 + round_up(layer.weights.size, 4) + 8 * layer.outputs
+            blocks = round_up(layer.outputs, self._BLOCK) // self._BLOCK
+            self.cycles += 50 + blocks * (55 + layer.inputs * (8 + 41 * _live_share(known))) + 28 * layer.outputs
+
+    @staticmethod
+    def suits(layer: Dense, known: Input) -> bool:
+        return bool((np.abs(bias_above(layer, known.lowest)) < 1 << 23).all())
+
+    def code(self, name: str, source: str, result: str) -> Code:
+        (first, first_input), (last, _) = self.layers[0], self.layers[-1]
+        lines = words([(last.low & 0xFF) << 24 | (first_input.lowest & 0xFF) << 16 | first.inputs])
+        for layer, known in self.layers:
+            neurons = [bias_above(layer, known.lowest) << 8 | (_SHIFT_OFFSET - layer.shift), layer.multiplier]
+            lines += [f"/* {_shape(layer)}: header, weights */", *words([_header(layer, last=layer is last)])]
+            lines += words(pack_bytes(padded(layer.weights.T.ravel() + 128, 4)))
+            lines += ["/* bias and shift, multiplier */", *words(np.column_stack(neurons))]
+        return Code(
+            [table(f"uint32_t {name}_layers[]", f"Laid out as {self.file} describes.", lines)],
+            [f"hc_mlp1_compact({source}, {result}, {name}_layers, scratch);"],
+        )
+
+
+class Finish(Stage):
+    """A layer's sums, rescaled to int8."""
+
+    file = "hc_mlp_finish.S"
+    takes_sums = True
+
+    def __init__(self, layer: Dense) -> None:
+        self.layer = layer
+        self.result_words = round_up(layer.outputs, 4) // 4
+        self.flash_bytes = 8 + 8 * layer.outputs + _CALL_BYTES
+        self.cycles = 60 + 36 * layer.outputs
+
+    def code(self, name: str, source: str, result: str) -> Code:
+        layer = self.layer
+        neurons = np.column_stack([_SHIFT_OFFSET - layer.shift, layer.multiplier])
+        lines = words([_header(layer, last=True), layer.low]) + words(neurons)
+        return Code(
+            [table(f"uint32_t {name}_neurons[]", f"Laid out as {self.file} describes.", lines)],
+            [f"hc_mlp1_finish({source}, {result}, {name}_neurons);"],
+        )
+
+
+class _Sums(Stage):
+    """A layer's sums, in one call for each part of its inputs."""
+
+    gives_sums = True
+    function: str
+    block: int  # outputs in hand at once
+    part_inputs: int
+    alignment = 4
+
+    def __init__(self, layer: Dense) -> None:
+        self.layer = layer
+        self.outputs = round_up(layer.outputs, self.block)
+        self.blocks = self.outputs // self.block
+        firsts = range(0, layer.inputs, self.part_inputs)
+        self.parts = [range(first, min(first + self.part_inputs, layer.inputs)) for first in firsts]
+        self.result_words = self.outputs + 2  # the excess in front, and room for an end mark
+        self.flash_bytes = 4 * (self.outputs + 1) + len(self.parts) * (_PART_BYTES + _CALL_BYTES + self.alignment - 4)
+
+    @abstractmethod
+    def _weights(self, part: range) -> list[str]: ...
+
+    @abstractmethod
+    def _bias(self) -> Integers: ...
+
+    def _limit(self, part: range) -> int:
+        return 0
+
+    def code(self, name: str, source: str, result: str) -> Code:
+        bias = ["0,", *decimals(padded(self._bias(), self.block))]
+        tables = [table(f"int32_t {name}_bias[]", f"{_shape(self.layer)}: no excess, then the biases", bias)]
+        aligned = f" __attribute__((aligned({self.alignment})))" if self.alignment > 4 else ""
+        parts, calls = [], []
+        for index, part in enumerate(self.parts):
+            weights = f"{name}_weights{index}"
+            comment = f"Inputs {part[0]} to {part[-1]}, laid out as {self.file} describes."
+            tables.append(table(f"uint32_t {weights}[]{aligned}", comment, self._weights(part)))
+            start = "0" if index else f"{name}_bias"
+            parts.append(f"{{{weights}, {start}, {part[0]}, {len(part)}, {self.outputs}, {self._limit(part)}}},")
+            calls.append(f"{self.function}({source}, {result}, &{name}_parts[{index}], scratch);")
+        tables.append(table(f"hc_mlp_part {name}_parts[]", "weights, bias, first input, inputs, outputs, limit", parts))
+        return Code(tables, calls)
+
+
+class DenseM0(_Sums):
+    file, function, block, part_inputs = "hc_mlp_dense_m0.S", "hc_mlp1_dense_m0", 8, 256
+    _MEAN_WORTH_SKIPPING = 64
+
+    def __init__(self, layer: Dense, known: Input) -> None:
+        super().__init__(layer)
+        self.skips = known.rectified and known.lowest == -128
+        columns = round_up(layer.inputs, 4)
+        self.scratch_words = min(columns, self.part_inputs)
+        self.flash_bytes += columns * self.outputs
+        column_cycles = 6.75 + 18 * _LIVE_SHARE if self.skips else 21.5
+        self.cycles = 9 * columns + self.blocks * columns * column_cycles + len(self.parts) * (110 + 110 * self.blocks)
+
+    def _weights(self, part: range) -> list[str]:
+        weights = padded(self.layer.weights[:, part] + 128, self.block, 4)
+        return words(pack_bytes(weights.reshape(self.blocks, self.block, -1).transpose(0, 2, 1)))
+
+    def _bias(self) -> Integers:
+        return bias_above(self.layer, -128)
+
+    def _limit(self, part: range) -> int:
+        return self._MEAN_WORTH_SKIPPING * len(part) if self.skips else 0
+
+
+class DenseM3(_Sums):
+    file, function, block, part_inputs = "hc_mlp_dense_m3.S", "hc_mlp1_dense_m3", 4, 1 << 16
+    alignment = 16
+
+    def __init__(self, layer: Dense, known: Input) -> None:
+        super().__init__(layer)
+        self.pairs = self.scratch_words = round_up(layer.inputs, 8) // 2
+        self.flash_bytes += 4 * self.pairs * self.outputs
+        self.cycles = 70 + 11 * self.pairs + self.blocks * (20 + 19.5 * self.pairs)
+
+    def _weights(self, part: range) -> list[str]:
+        weights = padded(self.layer.weights, self.block, 8)
+        pairs = weights[:, 0::2] + (weights[:, 1::2] << 16)
+        return words(pairs.reshape(self.blocks, self.block, -1).transpose(0, 2, 1))
+
+    def _bias(self) -> Integers:
+        return self.layer.bias + self.pairs
+
+
+class _Sparse(_Sums):
+    """The ReLU of the layer `before`, and then this layer's sums."""
+
+    takes_sums = True
+    block, part_inputs = 16, 128
+    heading_bytes: int
+
+    def __init__(self, before: Dense, layer: Dense) -> None:
+        super().__init__(layer)
+        self.before = before
+        self.top = before.high - before.low
+        self.lift = -layer.weights.min(axis=0).clip(max=0)
+        self.span = layer.weights.max(axis=0).clip(min=0) + self.lift
+        self.flash_bytes += layer.inputs * (self.heading_bytes + self.outputs)
+        self.most_chunks = max(self._chunks_at_worst(part) for part in self.parts)
+        self.live_columns = layer.inputs * _LIVE_SHARE
+        self.usual_chunks = len(self.parts) + self.live_columns / 12
+
+    @abstractmethod
+    def _headings(self) -> list[Integers]: ...
+
+    def _chunks_at_worst(self, part: range) -> int:
+        chunks, total = 1, 0
+        for load in (self.top * self.span[part]).tolist():
+            total += load
+            if total >= 1 << 16:
+                chunks, total = chunks + 1, load
+        return chunks
+
+    def _weights(self, part: range) -> list[str]:
+        columns = padded(self.layer.weights + self.lift, self.block, 1).T
+        in_lane_order = columns.reshape(len(columns), -1, 4)[:, :, [0, 2, 1, 3]].reshape(columns.shape)
+        headings = np.column_stack([*self._headings(), self.span << 16 | self.lift])
+        packed = pack_bytes(in_lane_order[part])
+        lines = []
+        for number, column in zip(part, packed, strict=True):
+            lines += [f"/* input {number} */ {words(headings[number])[0]}", *words(column)]
+        return lines
+
+    def _bias(self) -> Integers:
+        return bias_above(self.layer, self.before.low)
+
+    def _limit(self, part: range) -> int:
+        return self.top
+
+
+class SparseM0(_Sparse):
+    file, function, heading_bytes = "hc_mlp_sparse_m0.S", "hc_mlp1_sparse_m0", 12
+
+    def __init__(self, before: Dense, layer: Dense) -> None:
+        super().__init__(before, layer)
+        self.scratch_words = 2 * len(self.parts[0]) + self.most_chunks + 1
+        per_block = 32.5 * self.live_columns + 140 * self.usual_chunks
+        self.cycles = 180 * len(self.parts) + 6 * layer.inputs + 27 * self.live_columns + self.blocks * per_block
+
+    def _headings(self) -> list[Integers]:
+        return [self.before.multiplier, _SHIFT_OFFSET - self.before.shift]
+
+
+class SparseM3(_Sparse):
+    file, function, heading_bytes = "hc_mlp_sparse_m3.S", "hc_mlp1_sparse_m3", 16
+    alignment = 16
+    _LINK_READ_AS_COLUMN = 32  # words
+
+    def __init__(self, before: Dense, layer: Dense) -> None:
+        super().__init__(before, layer)
+        self.scratch_words = 2 * (len(self.parts[0]) + self.most_chunks) + self._LINK_READ_AS_COLUMN
+        per_block = 29.3 * self.live_columns + 85 * self.usual_chunks
+        self.cycles = 120 * len(self.parts) + 7 * layer.inputs + 18 * self.live_columns + self.blocks * per_block
+
+    def _headings(self) -> list[Integers]:
+        before = self.before
+        return [np.zeros_like(before.shift), 2 * before.multiplier, self.top << 8 | -before.shift]
+
+
+def _live_share(known: Input) -> float:
+    return _LIVE_SHARE if known.rectified else 1
+
+
+def _header(layer: Dense, last: bool) -> int:
+    return layer.outputs << 17 | last << 16 | (layer.zero_point - layer.low) << 8 | (layer.high - layer.low)
+
+
+def _shape(layer: Dense) -> str:
+    return f"{layer.inputs} -> {layer.outputs}"
