@@ -1,0 +1,1 @@
+"""Noisy reports as a study keeps them. docs/estimating.md has the format."""
