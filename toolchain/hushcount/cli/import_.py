@@ -37,11 +37,7 @@ def command(
     from hushcount.exports import import_exports
     from hushcount.tables.write import write_table
 
-    if (
-        output
-        and output.exists()
-        and any(path and path.exists() and output.samefile(path) for path in (*exports, people))
-    ):
+    if output and output.is_file() and _is_input(output, exports, people):
         raise HushcountError(f"{output} is one of the inputs; name another file to write")
     imported = import_exports(
         exports, layout, weight_unit=weight_unit, person=person or (), sex=sex, age=age, people=people, per=per
@@ -49,3 +45,11 @@ def command(
     for account in imported.accounts:
         notice(str(account))
     write_table(imported.table, output)
+
+
+def _is_input(output: Path, exports: list[Path], people: Path | None) -> bool:
+    from hushcount.exports.wearer import is_export_file
+
+    if any(path and path.exists() and output.samefile(path) for path in (*exports, people)):
+        return True
+    return any(output.resolve().is_relative_to(export.resolve()) for export in exports) and is_export_file(output)

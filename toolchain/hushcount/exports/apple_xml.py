@@ -22,6 +22,7 @@ SLEEP = "HKCategoryTypeIdentifierSleepAnalysis"
 
 # Every Record but those that plainly begin with another type.
 _CANDIDATE = re.compile(rf'<Record\s(?!type="(?!(?:{STEPS}|{WEIGHT}|{SLEEP})"))[^<]*'.encode())
+_UNUSED = re.compile(rb'device="&lt;[^"]*"')  # Half of a record's length, and slow to parse for its escapes.
 _ASIDE = re.compile(rb"<!--.*?(-->|\Z)|<!\[CDATA\[.*?(\]\]>|\Z)", re.DOTALL)
 _ROOT = re.compile(rb"<HealthData[\s>]")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
@@ -66,7 +67,7 @@ def _split(text: bytes) -> tuple[bytes, bytes]:
 
 
 def _parse(member: Member, tags: list[bytes]) -> list[dict[str, str]]:
-    text = b"".join([b"<Batch>", *tags, b"<End/>"])
+    text = _UNUSED.sub(b"", b"".join([b"<Batch>", *tags, b"<End/>"]))
     try:
         return _attributes(text, len(tags))
     except expat.ExpatError:

@@ -73,7 +73,7 @@ def import_exports(
     table = pl.concat([table for table, _ in parts])
     accounts = [account for _, account in parts]
     if table.is_empty():
-        raise HushcountError("\n".join([*map(str, accounts), "no readings are left, so nothing was written"]))
+        raise HushcountError("\n".join(["no readings were found; export again with more data", *map(str, accounts)]))
     return Imported(_with_traits(_finish(table), sex, age, known, accounts[-1]), accounts)
 
 

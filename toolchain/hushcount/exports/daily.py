@@ -115,29 +115,27 @@ def _forwards(records: pl.DataFrame, account: Account) -> pl.DataFrame:
 class StepTally:
     """Adds up millions of short step records in little memory, counting a repeated record once."""
 
-    _SLICES = 32
+    _RECORDS_AT_ONCE = 150_000
 
     def __init__(self, account: Account) -> None:
         self._account = account
         self._batches: list[pl.DataFrame] = []
+        self._count = 0
 
     def add(self, records: pl.DataFrame, identity: Sequence[str]) -> None:
         """Take `date`, `source` and `steps`. Of records that agree in `identity`, the last counts."""
         self._account.read["step records"] += records.height
-        compact = records.select(
-            "date",
-            source=pl.col("source").cast(pl.Categorical),
-            steps=pl.col("steps").cast(pl.Float32),
-            fingerprint=pl.struct(identity).hash(),
-        )
-        self._batches.append(compact)
+        records = records.with_columns(fingerprint=pl.struct(identity).hash())
+        by_day = records.group_by("date", "source").agg(pl.col("steps").cast(pl.Float32), "fingerprint")
+        self._batches.append(by_day.with_columns(pl.col("source").cast(pl.Categorical)))
+        self._count += records.height
 
     def days(self) -> pl.DataFrame:
         """Each source is added up by itself and the largest counts, since phone and watch see the same walk."""
         if not self._batches:
             return pl.DataFrame(schema={"date": pl.Date, "steps": pl.Float64})
         records = pl.concat(self._batches, rechunk=False)
-        slices = 1 if records.height < 200_000 else self._SLICES
+        slices = 1 + self._count // self._RECORDS_AT_ONCE
         totals = pl.concat(
             self._by_source(records.filter(pl.col("date").to_physical() % slices == at)) for at in range(slices)
         )
@@ -146,5 +144,6 @@ class StepTally:
         return worn(days, "steps", self._account)
 
     def _by_source(self, records: pl.DataFrame) -> pl.DataFrame:
+        records = records.explode("steps", "fingerprint")
         records = self._account.keep(records, pl.col("fingerprint").is_last_distinct(), REPEATS)
         return records.group_by("date", "source").agg(pl.col("steps").cast(pl.Float64).sum())

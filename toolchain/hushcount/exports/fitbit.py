@@ -13,10 +13,11 @@ from hushcount.errors import HushcountError
 from hushcount.exports import daily
 from hushcount.exports.members import Member
 from hushcount.exports.reading import Reading, amounts, clock_times
+from hushcount.tables.asides import tidy
 from hushcount.tables.delimited import decode, read_delimited
-from hushcount.tables.grid import Column, Grid
+from hushcount.tables.grid import Column
 from hushcount.tables.headings import Wanted
-from hushcount.tables.sources import tidy
+from hushcount.tables.layout import Layout
 
 NAME = "Fitbit account export"
 _TITLES = {
@@ -30,7 +31,8 @@ _COLUMNS = {
     "activities": {"date": 0, "steps": 2},
     "sleep": {"start time": 0, "end time": 1, "sleep_min": 2},
 }
-_TITLE_LINE = re.compile(r'^[\ufeff" ]*([^\W\d][^,;\t"\n]{0,80})[",;\t ]*$', re.MULTILINE)
+# One cell of words, alone on its line, with headings and not data below it.
+_TITLE_LINE = re.compile(r'^[\ufeff",;\t ]*([^\W\d][^,;\t"\n]{0,80})[",;\t ]*$(?![\s",;]{0,200}\d)', re.MULTILINE)
 
 Section = tuple[str, list[Column]]
 
@@ -66,19 +68,29 @@ def _sections(member: Member, reading: Reading) -> Iterator[Section]:
     text = re.sub(r"\r\n?", "\n", decode(member.label, member.read(), reading.layout.encoding))
     layout = reading.layout.model_copy(update={"encoding": None})
     before, *parts = _TITLE_LINE.split(text)
-    lines_above = before.count("\n")
-    for line, body in zip(parts[::2], parts[1::2], strict=True):
-        title = line.strip().lower()
-        if (kind := _TITLES.get(title)) and body.strip():
-            grid = tidy(read_delimited(member.label, body.encode(), Wanted(_COLUMNS[kind], layout), lines_above))
-            yield kind, _columns(grid, kind, english=title == kind)
-        elif body.strip():
-            reading.account.dropped["sections other than Body, Activities and Sleep"] += 1
+    lines_above, titles = before.count("\n"), []
+    for title, body in zip(parts[::2], parts[1::2], strict=True):
+        titles.append(title.strip().lower())
+        if body.strip('\n\t",; '):
+            if section := _section(member.label, titles, body, layout, lines_above):
+                yield section
+            else:
+                reading.account.dropped["sections other than Body, Activities and Sleep"] += 1
+            titles = []
         lines_above += body.count("\n")
 
 
-def _columns(grid: Grid, kind: str, english: bool) -> list[Column]:
-    return [grid.need(name) if english else grid.at(position, name) for name, position in _COLUMNS[kind].items()]
+def _section(source: str, titles: list[str], body: str, layout: Layout, lines_above: int) -> Section | None:
+    """`titles` has several where a subtitle follows the title, or an empty section comes before this one."""
+    title = next((title for title in reversed(titles) if title in _TITLES), None)
+    if title is None:
+        return None
+    kind = _TITLES[title]
+    grid = tidy(read_delimited(source, body.encode(), Wanted(_COLUMNS[kind], layout), lines_above))
+    if title != titles[-1] and not all(map(grid.find, _COLUMNS[kind])):
+        return None
+    english = title == kind
+    return kind, [grid.need(name) if english else grid.at(at, name) for name, at in _COLUMNS[kind].items()]
 
 
 def _read_sections(sections: list[Section], reading: Reading) -> dict[str, pl.DataFrame]:

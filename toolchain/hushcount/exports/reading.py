@@ -63,7 +63,7 @@ class Reading:
 
 def amounts(column: Column, whole: bool = False) -> pl.Series:
     """`whole` says that the vendor writes counts here, so that 1,200 has thousands and not decimals."""
-    [numbers] = read_numbers([replace(column, counts=whole or column.counts)])
+    [numbers] = read_numbers([replace(column, counts_up_to=999_999) if whole else column])
     column.refuse((numbers < 0) | (numbers > 1e9), "cannot be a reading; correct it or leave it empty")
     return numbers
 

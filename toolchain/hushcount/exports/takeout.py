@@ -24,6 +24,7 @@ _CSV = re.compile(r"(steps|weight|usersleeps)(_\d{4}-\d\d-\d\d)? ?(\(\d+\))?\.cs
 _OWN_FOLDER = re.compile(
     r"(?i)takeout ?\d?|fitbit|google health|global export data|.*googledata|physical activity|sleep|personal & account"
 )
+_MONTH_FIRST = Layout(date_order="mdy")
 _LARGEST_JSON = 256 * limits.MB  # A month of minutes is 3 MB.
 
 
@@ -55,9 +56,9 @@ def read(members: list[Member], reading: Reading) -> list[pl.DataFrame]:
     return [daily.fill_in(*steps, reading.account), daily.fill_in(*sleeps, reading.account), weights]
 
 
-def _json_grid(member: Member, fields: Sequence[str]) -> Grid:
+def _json_grid(member: Member, fields: Sequence[str], layout: Layout = _MONTH_FIRST) -> Grid:
     try:
-        entries = json.loads(member.read(_LARGEST_JSON), parse_int=str, parse_float=str)
+        entries = json.loads(member.read(_LARGEST_JSON), parse_int=str, parse_float=str, parse_constant=str)
     except (ValueError, RecursionError) as error:
         raise HushcountError(f"{member.label} is not valid JSON ({error}); download the export again") from None
     try:
@@ -66,7 +67,7 @@ def _json_grid(member: Member, fields: Sequence[str]) -> Grid:
         raise HushcountError(
             f"{member.label} is not a list of entries with {', '.join(fields)}; download the export again"
         ) from None
-    return Grid(member.label, list(fields), cells, Layout(date_order="mdy"), lambda row: f"entry {row + 1}")
+    return Grid(member.label, list(fields), cells, layout, lambda row: f"entry {row + 1}")
 
 
 def _json_steps(members: list[Member], reading: Reading) -> pl.DataFrame:
@@ -96,7 +97,7 @@ def _csv_steps(members: list[Member], reading: Reading) -> pl.DataFrame:
 def _json_sleeps(members: list[Member], reading: Reading) -> pl.DataFrame:
     logs = []
     for member in members:
-        grid = _json_grid(member, ("logId", "startTime", "endTime", "minutesAsleep"))
+        grid = _json_grid(member, ("logId", "startTime", "endTime", "minutesAsleep"), reading.layout)
         start, end = clock_times(grid.need("startTime")), clock_times(grid.need("endTime"))
         log = grid.need("logId").cells.fill_null(start.cast(pl.String))
         logs.append(

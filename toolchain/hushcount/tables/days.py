@@ -16,7 +16,7 @@ _MONTH_NAMES = "january february march april may june july august september octo
 _MONTHS = {name[:length]: at for at, name in enumerate(_MONTH_NAMES.split(), 1) for length in range(3, 10)}
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+")
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
-_NOT_A_DATE = "is not a date; write it as 2024-01-31"
+NOT_A_DATE = "is not a date; write it as 2024-01-31"
 
 
 def read_days(values: Distinct) -> pl.Series:
@@ -38,7 +38,7 @@ def read_days(values: Distinct) -> pl.Series:
 
 
 def _refuse(values: Distinct, text: str | None, dates: dict[str, dt.date | None], orders: list[str]) -> None:
-    problem = _NOT_A_DATE
+    problem = NOT_A_DATE
     if any(dates.values()):
         why = "as stated" if values.column.grid.layout.date_order else "as other rows are"
         problem = f"is not a date with the {_ORDER_NAMES[orders[0]]}, {why}; write all dates in one order"

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import csv
-import io
-from collections.abc import Iterator
-from itertools import islice
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import compress, islice
+from pathlib import Path
 
 import polars as pl
 
@@ -17,6 +20,10 @@ from hushcount.tables.layout import how_to_set
 
 SEPARATORS = ",;\t|"
 _HEAD_BYTES = 1 << 18
+_WIDE = 32
+
+Types = Sequence[type[pl.DataType]]
+Parser = Callable[[Types], pl.DataFrame | None]
 
 
 def decode(source: str, data: bytes, encoding: str | None) -> str:
@@ -31,47 +38,50 @@ def decode(source: str, data: bytes, encoding: str | None) -> str:
         ) from None
 
 
-def read_delimited(source: str, data: bytes, wanted: Wanted, lines_above: int = 0) -> Grid:
-    """`lines_above` counts the lines of the file that come before `data`."""
+def read_delimited(source: str, content: bytes | Path, wanted: Wanted, lines_above: int = 0) -> Grid:
+    """`lines_above` counts the lines of the file that come before `content`."""
     if wanted.layout.encoding:
-        data = decode(source, data, wanted.layout.encoding).encode()
-    data = data.removeprefix(b"\xef\xbb\xbf")
-    if b"\r" in data[:_HEAD_BYTES].replace(b"\r\n", b"")[:-1]:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    head = decode(
-        source, data[: data.rfind(b"\n", 0, _HEAD_BYTES) + 1 or None] if len(data) > _HEAD_BYTES else data, None
-    )
+        content = decode(source, _bytes(content), wanted.layout.encoding).encode()
+    if b"\r" in _bytes(content, _HEAD_BYTES).replace(b"\r\n", b"")[:-1]:
+        content = _bytes(content).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    start = _bytes(content, _HEAD_BYTES)
+    is_large = len(start) == _HEAD_BYTES
+    head = decode(source, start[: start.rfind(b"\n") + 1 or None] if is_large else start, None)
     if "\0" in head:
         raise HushcountError(f"{source} is not a table that can be read; save it as CSV UTF-8, Parquet or xlsx")
     separator, headings, skipped = _find_headings(source, head, wanted)
-    limits.check_shape(
-        source, data.count(b"\n") if len(data) * len(headings) > 10 * limits.MOST_CELLS else 0, len(headings)
-    )
+    # A short line is filled out with empty cells, so a small file could make a huge table.
+    limits.check_shape(source, _bytes(content).count(b"\n") if len(headings) > _WIDE else 0, len(headings))
 
-    point_is_decimal = separator == "," and wanted.layout.decimal != ","
-    schemas: list[list[type[pl.DataType]]] = [[pl.String] * len(headings)]
-    if point_is_decimal:
-        schemas.insert(0, _types(source, headings, wanted))
-    if f'{separator} "' in head:
-        schemas = []  # Polars would keep a quote that follows a space.
-    for types in schemas:
-        if (cells := _parse_quickly(data, separator, skipped, types)) is not None:
-            break
-    else:
-        cells = _parse_slowly(source, data, separator, skipped, len(headings), lines_above)
+    cells = None
+    if f'{separator} "' not in head:  # Polars would keep a quote that follows a space.
+        parse = partial(_parse_quickly, content, separator, skipped, f"{separator}NA" in head)
+        if is_large:
+            cells = _parse_typed(parse, _numeric(source, headings, wanted), _plain_mark(head, separator, wanted))
+        if cells is None:
+            cells = parse([pl.String] * len(headings))
+    if cells is None:
+        cells = _parse_slowly(source, _bytes(content), separator, skipped, len(headings), lines_above)
 
     def place(row: int) -> str:
         breaks = cells.head(row).select(pl.col(pl.String).str.count_matches("\n").sum())
         return f"line {lines_above + skipped + row + 1 + sum(column.sum() for column in breaks)}"
 
-    return Grid(source, headings, cells, wanted.layout, place, point_is_decimal, is_csv=True)
+    return Grid(source, headings, cells, wanted.layout, place, point_is_decimal=separator == ",", is_csv=True)
+
+
+def _bytes(content: bytes | Path, most: int | None = None) -> bytes:
+    if isinstance(content, bytes):
+        return content[:most]
+    with content.open("rb") as stream:
+        return stream.read(most)
 
 
 def _find_headings(source: str, head: str, wanted: Wanted) -> tuple[str, list[str], int]:
     """The separator, the headings, and how many lines come before the first row of data."""
     readings = []
-    for separator in SEPARATORS:
-        reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
+    for separator in [separator for separator in SEPARATORS if separator in head] or ",":
+        reader = csv.reader(_lines(head), delimiter=separator, skipinitialspace=True)
         try:
             rows = [(row, reader.line_num) for row in islice(reader, ROWS_SEARCHED)]
         except csv.Error:
@@ -86,27 +96,68 @@ def _find_headings(source: str, head: str, wanted: Wanted) -> tuple[str, list[st
     return separator, formulas.restore(pl.Series(headings)).str.strip_chars().to_list(), skipped
 
 
-def _types(source: str, headings: list[str], wanted: Wanted) -> list[type[pl.DataType]]:
-    types: list[type[pl.DataType]] = [pl.Float64 if wanted.others_are_numbers else pl.String] * len(headings)
+def _lines(text: str) -> Iterator[str]:
+    return (line[0] for line in re.finditer(r"[^\n]*\n|[^\n]+", text))
+
+
+def _numeric(source: str, headings: list[str], wanted: Wanted) -> list[bool]:
+    """Which columns may go straight to numbers. Those with codes need their text."""
     layout = wanted.layout
+    numeric = [wanted.others_are_numbers and not layout.values] * len(headings)
     for name in wanted.names:
         if (position := locate(source, headings, name, layout)) is not None:
-            types[position] = pl.Float64 if name in wanted.numbers else pl.String
-    return [pl.String] * len(headings) if layout.missing or layout.values else types
+            numeric[position] = name in wanted.numbers and name not in layout.values
+    return [False] * len(headings) if layout.missing else numeric
 
 
-def _parse_quickly(data: bytes, separator: str, skipped: int, types: list[type[pl.DataType]]) -> pl.DataFrame | None:
+def _plain_mark(head: str, separator: str, wanted: Wanted) -> str | None:
+    """The decimal mark, if the user or the file's start leaves no doubt."""
+    if wanted.layout.decimal:
+        return wanted.layout.decimal
+    start, end = f'[\\n{separator}"]-?', f'(?=[\\r\\n{separator}"])'
+    marks = "." if separator == "," else ".,"
+    proven = set(re.findall(rf"{start}\d+([{marks}])(?:\d\d?|\d{{4,}}){end}", head[:20_000]))
+    return proven.pop() if len(proven) == 1 else None
+
+
+def _parse_typed(parse: Parser, numeric: list[bool], mark: str | None) -> pl.DataFrame | None:
+    """A short cut for large, clean files. Anything unusual makes it fail, and is then read from text with care."""
+    if not any(numeric):
+        return None
+    number = {".": pl.Float64, ",": pl.String, None: pl.Int64}[mark]
+    cells = parse([number if is_number else pl.String for is_number in numeric])
+    if cells is None or mark != ",":
+        return cells
+    # Polars' own `decimal_comma` would take the point in 9.412 for a decimal mark too.
+    for column in compress(cells.get_columns(), numeric):
+        if not column.str.contains(".", literal=True).any():
+            with suppress(pl.exceptions.InvalidOperationError):
+                cells = cells.with_columns(column.str.replace(",", ".", literal=True).cast(pl.Float64))
+    return cells
+
+
+def _parse_quickly(
+    content: bytes | Path, separator: str, skipped: int, has_na: bool, types: Types
+) -> pl.DataFrame | None:
     schema = {f"column_{at}": dtype for at, dtype in enumerate(types)}
     try:
         # Unused columns are parsed too. Otherwise a row with too many cells, and so shifted values, would pass.
-        return pl.read_csv(data, has_header=False, separator=separator, skip_lines=skipped, schema=schema)
+        return pl.read_csv(
+            content if isinstance(content, bytes) else content.resolve(),
+            has_header=False,
+            separator=separator,
+            skip_lines=skipped,
+            schema=schema,
+            null_values={name: "NA" for name, dtype in schema.items() if has_na and dtype != pl.String} or None,
+            glob=False,
+        )
     except pl.exceptions.PolarsError:
         return None
 
 
 def _parse_slowly(source: str, data: bytes, separator: str, skipped: int, width: int, lines_above: int) -> pl.DataFrame:
     """Read what Polars will not (stray quotes, spare separators), or name the line that is wrong."""
-    lines = io.StringIO(decode(source, data, None))
+    lines = _lines(decode(source, data, None))
     reader = csv.reader(islice(lines, skipped, None), delimiter=separator, skipinitialspace=True, strict=True)
 
     def rows() -> Iterator[list[str]]:

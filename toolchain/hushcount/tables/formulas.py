@@ -13,4 +13,6 @@ def defuse(text: pl.Series) -> pl.Series:
 
 
 def restore(text: pl.Series) -> pl.Series:
+    if not text.str.starts_with("'").any():
+        return text
     return text.str.replace(f"^'{_FORMULA}", "${1}")

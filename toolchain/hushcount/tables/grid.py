@@ -4,16 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import NoReturn
 
 import polars as pl
 
 from hushcount.errors import HushcountError
+from hushcount.notices import notice
 from hushcount.tables import formulas
-from hushcount.tables.headings import how_to_map, locate
+from hushcount.tables.headings import how_to_map, locate, simplify
 from hushcount.tables.layout import Layout
 
-COUNTS = ("steps", "sleep_min")
+# Columns of whole numbers, and the most that they reach. Below that, 9.412 has thousands and not decimals.
+COUNTS = {"steps": 200_000, "sleep_min": 1440}
+
+
+def has_text_form(dtype: pl.DataType) -> bool:
+    return not dtype.is_nested() and dtype not in (pl.Binary, pl.Object, pl.Duration)
 
 
 def shown(value: object) -> str:
@@ -34,7 +41,15 @@ class Grid:
 
     def find(self, name: str) -> Column | None:
         position = locate(self.source, self.headings, name, self.layout)
-        return None if position is None else self.at(position, name)
+        if position is None:
+            return None
+        mapped, heading = self.layout.columns.get(name), self.headings[position]
+        if mapped and simplify(mapped) != simplify(heading):
+            # One layout serves a cohort's own headings and the plain ones of `import`, but must not hide a typo.
+            if get_close_matches(mapped, set(self.headings) - {heading}, cutoff=0.8):
+                self.refuse_missing(name)
+            notice(f"{self.source} has no {shown(mapped)} column, so {shown(heading)} is read as `{name}`")
+        return self.at(position, name)
 
     def need(self, name: str) -> Column:
         return self.find(name) or self.refuse_missing(name)
@@ -42,7 +57,7 @@ class Grid:
     def at(self, position: int, name: str) -> Column:
         if position >= self.cells.width:
             self.refuse_missing(name)
-        return Column(self, position, name, self.cells.to_series(position).alias(name), name in COUNTS)
+        return Column(self, position, name, self.cells.to_series(position).alias(name), COUNTS.get(name, 0))
 
     def without(self, rows: pl.Series) -> Grid:
         """The same table less the rows at these positions."""
@@ -64,7 +79,7 @@ class Column:
     position: int
     name: str
     cells: pl.Series
-    counts: bool = False  # Whole numbers, so that 9.412 has thousands and not decimals.
+    counts_up_to: int = 0
 
     @property
     def heading(self) -> str:
@@ -79,11 +94,14 @@ class Column:
 
     def distinct(self) -> Distinct:
         """Each different cell once, as trimmed text. Most columns have few, so they can be read with care."""
-        if self.cells.dtype.is_nested() or self.cells.dtype in (pl.Binary, pl.Object, pl.Duration):
+        if not has_text_form(self.cells.dtype):
             raise HushcountError(
                 f"{self.grid.source}: column {shown(self.heading)} holds {self.cells.dtype}; store numbers or text"
             )
-        raw = self.cells.unique(maintain_order=True).drop_nulls()
+        cells = self.cells
+        if len(cells) > 100_000 and len(cells.head(1000).rle()) < 100:  # Long runs, as of one person's rows.
+            cells = cells.rle().struct.field("value")
+        raw = cells.unique(maintain_order=True).drop_nulls()
         text = raw.cast(pl.String)
         if raw.dtype.is_float():
             text = text.str.strip_suffix(".0").replace("NaN", "")
@@ -129,4 +147,6 @@ class Distinct:
             return cells
         if self.raw.is_empty():
             return pl.Series(cells.name, dtype=meanings.dtype).extend_constant(None, len(cells))
+        if cells.dtype == pl.String and len(self.raw) < 1 << 16:  # Twice as fast, while the table of values is small.
+            return meanings.gather(cells.cast(pl.Enum(self.raw)).to_physical()).alias(cells.name)
         return cells.replace_strict(self.raw, meanings, default=None, return_dtype=meanings.dtype)

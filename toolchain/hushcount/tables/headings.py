@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from hushcount.errors import HushcountError
 from hushcount.tables.layout import Layout, how_to_set
@@ -27,6 +28,7 @@ SYNONYMS = {
 }
 
 
+@lru_cache(maxsize=1 << 15)
 def simplify(heading: str) -> str:
     """Make `Weight (kg)`, `WeightKg` and `weight_kg` the same."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading).casefold())

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
+from isal import igzip, isal_zlib
+
 from hushcount.errors import HushcountError
 
 MB = 1 << 20
@@ -48,14 +50,14 @@ def unpacking(name: str) -> Iterator[None]:
     """Turn the many ways in which an archive can be broken into one refusal."""
     try:
         yield
-    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
+    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, isal_zlib.IsalError, EOFError) as error:  # type: ignore[misc]
         raise HushcountError(f"{name} is damaged or cut short ({error}); download or copy it again") from None
 
 
 def gunzip(name: str, packed: IO[bytes]) -> Iterator[bytes]:
     """The content of a gzip file in pieces, stopping as soon as it expands too fast."""
     size = 0
-    with unpacking(name), gzip.open(packed) as stream:
+    with unpacking(name), igzip.open(packed) as stream:
         while piece := stream.read(MB):
             size += len(piece)
             check_expansion(name, packed.tell(), size)

@@ -12,6 +12,7 @@ from hushcount.tables.grid import Column, Distinct, shown
 from hushcount.tables.layout import how_to_set
 
 MISSING = ["na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "missing", "\\n", "-", "--", "–", "—", ".", "?"]
+_UNITS = {"steps": "steps", "sleep_min": "min", "weight_kg": "kg", "heart_rate": "bpm", "resting_hr": "bpm"}
 _AGE_BAND = r"^([<>≤≥]=?\s*\d+|\d+\s*(\+|(-|–|to)\s*\d+))$"
 
 
@@ -45,7 +46,8 @@ def holds_numbers(column: Column) -> bool:
     if column.cells.dtype not in (pl.String, pl.Categorical):
         return column.cells.dtype.is_numeric() and column.cells.null_count() < len(column.cells)
     readings = _read_both_ways(column)
-    numeric = readings.values.rows(readings.by_mark["."].is_not_null() | readings.by_mark[","].is_not_null())
+    with_unit = readings.text.str.contains(r"^-?[\d.,]+( \D{1,6}|%)$")
+    numeric = readings.values.rows(with_unit | readings.by_mark["."].fill_null(readings.by_mark[","]).is_not_null())
     return numeric.sum() * 2 > readings.values.rows(readings.text.is_not_null()).sum()
 
 
@@ -55,7 +57,7 @@ def _is_plain(column: Column) -> bool:
 
 def _finite(column: Column) -> pl.Series:
     numbers = column.cells.cast(pl.Float64)
-    if numbers.is_finite().all():
+    if column.cells.dtype.is_integer() or numbers.is_finite().all():
         return numbers
     column.refuse(numbers.is_infinite(), "is not a number; correct it or leave it empty")
     return numbers.fill_nan(None)
@@ -65,6 +67,10 @@ def _read_both_ways(column: Column) -> _Readings:
     values = column.distinct()
     text = values.text.str.normalize("NFKC").str.replace_all("−", "-", literal=True)
     text = text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+    if text.str.contains(r"[^0-9]$").any():
+        text = text.str.replace(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", "-${1}${2}")  # Accountants' negatives.
+        if unit := _UNITS.get(column.name):
+            text = text.str.replace(rf"(?i)(\d)\s*({unit})$", "${1}")
     if column.name == "age":
         text = _without_age_bands(values, text)
     point = _parse(text, ".", ",")
@@ -114,8 +120,9 @@ def _decimal_mark(readings: _Readings, marks_in_table: set[str]) -> str:
     if len(readings.marks_seen) == 1:
         return min(readings.marks_seen)
     if not readings.marks_seen and len(used) == 1:
-        if column.counts and not doubtful.str.ends_with("000").all():
-            return "," if used == {"."} else "."
+        as_thousands = "," if used == {"."} else "."
+        if (readings.by_mark[as_thousands].filter(readings.doubtful).abs() <= column.counts_up_to).all():
+            return as_thousands
         if len(marks_in_table) == 1:
             return min(marks_in_table)
         if used == {"."} and column.grid.point_is_decimal:

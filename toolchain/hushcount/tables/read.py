@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import polars as pl
@@ -39,10 +40,16 @@ def read_table(
     be a bare time of day, or a sample number, which counts as seconds. With no date, both fall on 1970-01-01.
     """
     grid, found = _open(source, _KEYS, columns, layout, text, optional)
-    when = _read_when(grid, curves=columns is None)
-    person = grid.find("person")
-    people = labels.read_person(person) if person else _only_person(grid, when[-1], found)
-    return pl.DataFrame([people, *when, *_read_values(found, text)])
+    # Polars works on one column with one core, and lets go of Python while it does.
+    with ThreadPoolExecutor(1) as other_core:
+        reading_when = other_core.submit(_read_when, grid, curves=columns is None)
+        try:
+            person = grid.find("person")
+            people = labels.read_person(person) if person else None
+            values = _read_values(found, text)
+        finally:
+            when = reading_when.result()  # A fault in the dates is reported first.
+    return pl.DataFrame([_only_person(grid, when[-1], found) if people is None else people, *when, *values])
 
 
 def read_undated(
@@ -112,19 +119,35 @@ def _read_values(found: list[Column], text: Sequence[str]) -> list[pl.Series]:
 def _read_when(grid: Grid, curves: bool) -> list[pl.Series]:
     """`date`, and `time` if there is one."""
     date, time = grid.find("date"), grid.find("time")
-    if time is None or time.cells.null_count() == len(time.cells):
-        moments = stamps.read_stamps(date or grid.refuse_missing("time" if curves else "date")).local()
-        days = moments.cast(pl.Date).alias("date")
-        if moments.dtype == pl.Date or (moments == days.cast(moments.dtype)).all():
-            return [days]
-        return [days, moments.alias("time")]
-    if curves and stamps.is_counter(time):
-        moments = stamps.count_seconds(time, date)
-    elif stamps.is_clock(time):
-        moments = stamps.read_clock(time, date if curves else grid.need("date"))
-    else:
-        moments = stamps.read_stamps(time).local().cast(pl.Datetime("us"))
-    return [moments.dt.date().alias("date"), moments.alias("time")]
+    moments = _read_time(time, date, curves) if time else None
+    if moments is not None:
+        return [moments.dt.date().alias("date"), moments.alias("time")]
+    if time and date:
+        notice(f"{grid.source}: left out column {shown(time.heading)}, which does not give a time on every row's date")
+    moments = stamps.read_stamps(date or grid.refuse_missing("time" if curves else "date")).local()
+    days = moments.cast(pl.Date).alias("date")
+    if moments.dtype == pl.Date or (moments == days.cast(moments.dtype)).all():
+        return [days]
+    return [days, moments.alias("time")]
+
+
+def _read_time(time: Column, date: Column | None, curves: bool) -> pl.Series | None:
+    """None if the column is about something else, such as a walk's length or when a form was sent."""
+    may_be_other = date is not None and not curves
+    if may_be_other and time.cells.has_nulls():
+        return None
+    if stamps.is_clock(time):
+        return stamps.read_clock(time, date if curves else time.grid.need("date"))
+    if stamps.is_counter(time) and (curves or date):
+        return stamps.count_seconds(time, date) if curves else None
+    read = stamps.read_stamps(time)
+    moments = read.local().cast(pl.Datetime("us"))
+    # Beside full stamps, `day` tends to be a weekday or a count of days.
+    if may_be_other and date and simplify(date.heading) != "day":
+        days = stamps.read_stamps(date).written.cast(pl.Date)
+        if not any((days == shown_as.cast(pl.Date)).all() for shown_as in (moments, read.written)):
+            return None
+    return moments
 
 
 def _only_person(grid: Grid, when: pl.Series, found: list[Column]) -> pl.Series:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import datetime as dt
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import polars as pl
 
-from hushcount.tables.days import FIRST_YEAR, LAST_YEAR, read_days
+from hushcount.errors import HushcountError
+from hushcount.tables.days import FIRST_YEAR, LAST_YEAR, NOT_A_DATE, read_days
 from hushcount.tables.grid import Column
 from hushcount.tables.layout import how_to_set
 from hushcount.tables.numbers import read_numbers
@@ -21,6 +23,7 @@ _CLOCK = (
     r"(?<utc>z|utc|gmt)?(?:(?<sign>[+-])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?)?$"
 )
 _CLOCK_AT_END = r"(?i)(?:^|[t\s,]+|\sat\s)\d{1,2}(?::\d\d|\s*[ap]m).*$"
+_NOT_A_COUNT = "is not a time or a sample number; correct it"
 _SPREADSHEET_1970 = 25_569
 _FIRST_UNIX_TIME = 5e8  # In 1985.
 
@@ -66,7 +69,8 @@ def read_stamps(column: Column) -> Stamps:
         stamps = _from_numbers(column)
     else:
         return _from_text(column)
-    _check_years(stamps)
+    if not _all_usual(stamps.written):
+        column.refuse(~_usual_years(stamps.written), NOT_A_DATE)
     return stamps
 
 
@@ -86,11 +90,15 @@ def read_clock(column: Column, date: Column | None) -> pl.Series:
 
 
 def count_seconds(column: Column, date: Column | None) -> pl.Series:
-    """Moments from sample numbers, each counted as a second after the day's start, or from Unix time."""
-    [counts] = read_numbers([column])
-    if (counts >= _FIRST_UNIX_TIME).all():
+    """Moments from sample numbers, each counted as a second after the day's start, unless they are stamps."""
+    _refuse_blanks(column)
+    [counts] = read_numbers([replace(column, grid=replace(column.grid, point_is_decimal=True))])
+    column.refuse(counts.is_null(), _NOT_A_COUNT)
+    near_now = counts.is_between(40_000, 55_000) & ((counts - counts[0]).abs() < 31)
+    is_spreadsheet_time = date is None and near_now.all() and (counts % 1 != 0).any()
+    if is_spreadsheet_time or (counts >= _FIRST_UNIX_TIME).all():
         return read_stamps(column).written
-    column.refuse(~(counts.abs() < _FIRST_UNIX_TIME).fill_null(False), "is not a time or a sample number; correct it")
+    column.refuse(counts.abs() >= _FIRST_UNIX_TIME, _NOT_A_COUNT)
     return _moments(_midnights(_days_or_zero(column, date)) + (counts * SECOND).round().cast(pl.Int64))
 
 
@@ -103,11 +111,7 @@ def _midnights(days: pl.Series) -> pl.Series:
 
 
 def _first(column: Column) -> str:
-    return str(column.cells.drop_nulls().first()).strip()
-
-
-def _with(column: Column, cells: pl.Series) -> Column:
-    return replace(column, cells=cells)
+    return str(column.cells.head(100).drop_nulls().first()).strip()
 
 
 def _refuse_blanks(column: Column) -> None:
@@ -119,10 +123,14 @@ def _moments(microseconds: pl.Series) -> pl.Series:
     return microseconds.cast(pl.Int64).cast(pl.Datetime("us"))
 
 
-def _check_years(stamps: Stamps) -> None:
-    days = stamps.written.cast(pl.Date)
-    usual = days.is_between(dt.date(FIRST_YEAR, 1, 1), dt.date(LAST_YEAR, 12, 31))
-    stamps.column.refuse(~usual.fill_null(False), "is not a date; write it as 2024-01-31")
+def _all_usual(written: pl.Series) -> bool:
+    return (
+        not written.has_nulls() and _usual_years(written.gather([written.arg_min() or 0, written.arg_max() or 0])).all()
+    )
+
+
+def _usual_years(written: pl.Series) -> pl.Series:
+    return written.cast(pl.Date).is_between(dt.date(FIRST_YEAR, 1, 1), dt.date(LAST_YEAR, 12, 31)).fill_null(False)
 
 
 def _from_typed(column: Column) -> Stamps:
@@ -143,20 +151,47 @@ def _from_numbers(column: Column) -> Stamps:
         if numbers.is_between(_FIRST_UNIX_TIME * per_second, 5e9 * per_second).all(ignore_nulls=False):
             written = _moments((numbers * (SECOND / per_second)).round())
             return Stamps(column, written, pl.zeros(len(written), pl.Int64, eager=True))
-    column.refuse(~numbers.is_between(30_000, 80_000).fill_null(False), "is not a date; write it as 2024-01-31")
+    column.refuse(~numbers.is_between(30_000, 80_000).fill_null(False), NOT_A_DATE)
     return Stamps(column, _moments(((numbers - _SPREADSHEET_1970) * 86_400).round() * SECOND))
 
 
 def _from_text(column: Column) -> Stamps:
-    cells = column.cells.cast(pl.String)
-    if ":" not in _first(column):
+    first = _first(column)
+    if ":" not in first:
         values = column.distinct()
         if not values.text.str.contains(_CLOCK_AT_END).any():
             return Stamps(column, values.spread(read_days(values)))
-    day_text = cells.str.replace(_CLOCK_AT_END, "")
-    clock_text = cells.str.slice(day_text.str.len_chars())
-    values = _with(column, day_text).distinct()
-    return _join(column, values.spread(read_days(values)), _with(column, clock_text), blank_is_midnight=True)
+    cells = column.cells.cast(pl.String)
+    # Two short cuts for the usual spellings. Where a row does not fit them, the general rule has the last word.
+    if stamps := _from_iso(column, cells):
+        return stamps
+    if divider := re.match(r"[\d/.-]+([T ])\d+:", first):
+        with suppress(HushcountError):
+            return _from_parts(column, *cells.str.splitn(divider[1], 2).struct.unnest())
+    days = cells.str.replace(_CLOCK_AT_END, "")
+    return _from_parts(column, days, cells.str.slice(days.str.len_chars()))
+
+
+def _from_iso(column: Column, cells: pl.Series) -> Stamps | None:
+    iso = re.fullmatch(r"(\d{4}-\d\d-\d\d([T ])\d\d:\d\d(:\d\d)?(\.\d+)?)(Z| ?[+-][\d:]+)?", _first(column))
+    if not iso:
+        return None
+    moment, divider, seconds, fraction, zone = iso.groups()
+    offset = None
+    if zone:
+        zones = replace(column, cells=cells.str.slice(len(moment))).distinct()
+        read = _read_clocks("00:00" + zones.text)
+        if not (read["valid"] & (read["clock"] == 0)).all(ignore_nulls=False):
+            return None
+        cells, offset = cells.str.head(len(moment)), zones.spread(read["offset"])
+    pattern = f"%Y-%m-%d{divider}%H:%M{':%S' if seconds else ''}{'%.f' if fraction else ''}"
+    written = cells.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
+    return Stamps(column, written, offset) if _all_usual(written) else None
+
+
+def _from_parts(column: Column, days: pl.Series, clocks: pl.Series) -> Stamps:
+    values = replace(column, cells=days).distinct()
+    return _join(column, values.spread(read_days(values)), replace(column, cells=clocks.fill_null("")), True)
 
 
 def _join(column: Column, days: pl.Series, clocks: Column, blank_is_midnight: bool = False) -> Stamps:
@@ -164,6 +199,15 @@ def _join(column: Column, days: pl.Series, clocks: Column, blank_is_midnight: bo
     text = values.text.str.normalize("NFKC").str.replace(r"(?i)^([t\s,]|at\s)+", "")
     if blank_is_midnight:
         text = text.fill_null("0:00")
+    read = _read_clocks(text)
+    if not read["valid"].all():
+        column.refuse(values.rows(~read["valid"]), "has no valid time of day; write it as 13:05 or 13:05:00+01:00")
+    written = _moments(_midnights(days) + values.spread(read["clock"]))
+    return Stamps(column, written, values.spread(read["offset"]) if read["offset"].count() else None)
+
+
+def _read_clocks(text: pl.Series) -> pl.DataFrame:
+    """`clock` and `offset` in microseconds, and whether the text is `valid`."""
     parts = text.str.extract_groups(_CLOCK).struct.unnest()
     hour, minute, second, zone_hour, zone_minute = (
         pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
@@ -173,7 +217,7 @@ def _join(column: Column, days: pl.Series, clocks: Column, blank_is_midnight: bo
     hour_of_day = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "p"))
     seconds = hour_of_day * 3600 + minute * 60 + second
     ahead = (zone_hour * 3600 + zone_minute * 60) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-    read = parts.select(
+    return parts.select(
         clock=(seconds * SECOND).round().cast(pl.Int64),
         offset=pl.when(pl.coalesce("utc", "sign").is_not_null()).then(ahead * SECOND).cast(pl.Int64),
         valid=pl.coalesce("minute", "half").is_not_null()
@@ -183,7 +227,3 @@ def _join(column: Column, days: pl.Series, clocks: Column, blank_is_midnight: bo
         & (zone_hour <= 14)
         & (half.is_null() | (hour <= 12)),
     )
-    if not read["valid"].all():
-        column.refuse(values.rows(~read["valid"]), "has no valid time of day; write it as 13:05 or 13:05:00+01:00")
-    written = _moments(_midnights(days) + values.spread(read["clock"]))
-    return Stamps(column, written, values.spread(read["offset"]) if read["offset"].count() else None)

@@ -66,8 +66,13 @@ def _check_size(source: str, data: bytes) -> None:
         for member in members:
             if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", member.filename):
                 continue
+            rows, columns = 0, 26
             with archive.open(member) as sheet:
-                corner = re.search(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', sheet.read(4096))
-            if corner:
-                columns = sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(corner[1][::-1]))
-                limits.check_shape(source, int(corner[2]), columns, _MOST_CELLS)
+                while piece := sheet.read(16 * limits.MB):
+                    rows = max([rows, *map(int, re.findall(rb'row r="(\d{1,12})"', piece))])
+                    columns = max([columns, *map(_column_number, set(re.findall(rb' r="([A-Z]{2,9})', piece)))])
+            limits.check_shape(source, rows, columns, _MOST_CELLS)
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from pathlib import Path
 
@@ -12,13 +13,16 @@ from hushcount import files
 from hushcount.errors import HushcountError
 from hushcount.tables import formulas
 
+_MOMENT = "%Y-%m-%dT%H:%M:%S%.f"
 _OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".zip", ".json"}
 
 
 def write_table(frame: pl.DataFrame, path: Path | None) -> None:
     """Write Parquet or (gzipped) CSV, as the name says, or CSV to standard output for None."""
     if path is None:
-        sys.stdout.write(_for_csv(frame).write_csv(datetime_format="%Y-%m-%dT%H:%M:%S%.f"))
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.write(_for_csv(frame).write_csv(datetime_format=_MOMENT))
         return
     suffix = path.suffix.lower()
     if suffix in _OTHER_FORMATS:
@@ -31,11 +35,13 @@ def write_table(frame: pl.DataFrame, path: Path | None) -> None:
                 stream,
                 separator="\t" if suffix == ".tsv" else ",",
                 compression="gzip" if suffix == ".gz" else "uncompressed",
-                datetime_format="%Y-%m-%dT%H:%M:%S%.f",
+                datetime_format=_MOMENT,
             )
 
 
 def _for_csv(frame: pl.DataFrame) -> pl.DataFrame:
+    zoned = cs.datetime(time_zone="*").dt.to_string(_MOMENT + "%:z")
+    frame = frame.with_columns(zoned)
     text = frame.select((cs.string() | cs.categorical() | cs.enum()).cast(pl.String))
     safe = frame.with_columns(formulas.defuse(column) for column in text)
     safe.columns = formulas.defuse(pl.Series(frame.columns, dtype=pl.String)).to_list()
