@@ -23,8 +23,16 @@ SECTIONS {
         LONG(0 - (stack_top + (reset_handler | 1) + 5 * (fault_handler | 1)))
     } > BEFORE_CRP
 
-    /* Whatever does not fit here moves on to .text. */
-    .early : { *(.text .text.*) } > BEFORE_CRP
+    /* From the first function that does not fit here, the rest move on to .text. The named ones just about fill
+     * the space on the LPC11U24. */
+    .early : {
+        *(.text.reset_handler .text.fault_handler .text.hc_crc32* .text.board_* .text.run_kernel*)
+        *(.text.iap* .text.eeprom_* .text.memcpy .text.memset)
+        *(.text.frame_send*)
+        *(.text.memmove)
+        *(.text.frame_receive*)
+        *(.text .text.*)
+    } > BEFORE_CRP
 
     .text : {
         LONG(0xFFFFFFFF) /* Code read protection: other values here can lock the chip for good. */

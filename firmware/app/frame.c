@@ -29,7 +29,8 @@ static uint32_t unescape(uint8_t *bytes)
     return size;
 }
 
-uint32_t frame_receive(request_frame *request)
+/* Both stay out of line, as small pieces that image.ld can place before the CRP word. */
+__attribute__((noinline)) uint32_t frame_receive(request_frame *request)
 {
     uint8_t *bytes = (uint8_t *)request + offsetof(request_frame, code);
     for (;;) {
@@ -43,7 +44,7 @@ uint32_t frame_receive(request_frame *request)
     }
 }
 
-void frame_send(reply_frame *reply, uint32_t payload_size)
+__attribute__((noinline)) void frame_send(reply_frame *reply, uint32_t payload_size)
 {
     uint8_t *bytes = (uint8_t *)reply + offsetof(reply_frame, code);
     uint32_t size = FRAME_HEADER + payload_size;

@@ -39,6 +39,7 @@ class Emulator:
         self._memory = memory.resolve() if memory else None
         self._link: Link | None = None
         self._cleanup = ExitStack()
+        self._cleanup.callback(self.release_port)
 
     def __enter__(self) -> Self:
         try:
@@ -55,9 +56,15 @@ class Emulator:
     @property
     def link(self) -> Link:
         if self._link is None:
-            self._link = Link(self._cleanup.enter_context(open_port(self.port)), restart=self.reset)
+            self._link = Link(open_port(self.port), restart=self.reset)
             self._link.patience *= 3  # A busy computer can starve the emulator.
         return self._link
+
+    def release_port(self) -> None:
+        """Close `link`, so that another program can open `port`."""
+        if self._link:
+            self._link.port.close()
+            self._link = None
 
     def reset(self) -> None:
         """Press the reset button. Unlike `link.reset()`, this takes the link by surprise."""

@@ -48,7 +48,7 @@ class Elf:
     def extent(self, name: str) -> range:
         """The addresses of a symbol; empty if it was optimised away."""
         for symbol in self._symbols:
-            if symbol.name.partition(".")[0] == name:
+            if symbol.name.partition(".")[0] == name and symbol["st_info"]["type"] != "STT_FILE":
                 return range(symbol["st_value"], symbol["st_value"] + symbol["st_size"])
         return range(0)
 

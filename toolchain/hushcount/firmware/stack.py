@@ -8,7 +8,6 @@ no function is re-entered through a pointer; direct recursion is refused.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 
 from hushcount.errors import HushcountError
 from hushcount.firmware.elf import Elf, Function
@@ -26,34 +25,42 @@ class Depth:
 
 
 def worst_stack(elf: Elf) -> Depth:
-    kernel_table = elf.extent("image_kernels")
-    pointers = elf.pointers()
-    any_pointer = {function for _, function in pointers}
-    other_pointers = {function for place, function in pointers if place not in kernel_table}
+    graph = CallGraph(elf)
+    main, *handlers = (graph.deepest(elf.function_at(elf.word(vector))) for vector in (_RESET, _HARD_FAULT, _NMI))
+    # Interrupts are masked, but a fault can come at any point, and an NMI on top of that.
+    return Depth(main.size + sum(EXCEPTION_FRAME + handler.size for handler in handlers), main.path)
 
-    @cache
-    def frame(function: Function) -> Frame:
-        return frame_of(function, elf)
 
-    @cache
-    def deepest(function: Function, active: frozenset[Function], callers: frozenset[Function]) -> Depth:
+class CallGraph:
+    def __init__(self, elf: Elf) -> None:
+        self._elf = elf
+        kernel_table, pointers = elf.extent("image_kernels"), elf.pointers()
+        self._address_taken = {function for _, function in pointers}
+        self._taken_elsewhere = {function for place, function in pointers if place not in kernel_table}
+        self._frames: dict[Function, Frame] = {}
+        self._depths: dict[tuple[Function, frozenset[Function]], Depth] = {}
+
+    def deepest(
+        self, function: Function, active: frozenset[Function] = frozenset(), callers: tuple[Function, ...] = ()
+    ) -> Depth:
         """`active` were entered through pointers, and `callers` have made direct calls since the last of them."""
         if function in callers:
             raise HushcountError(f"the stack cannot be proved to fit: {function.name} is recursive; use a loop")
-        own = frame(function)
-        below = [(depth, deepest(callee, active, callers | {function})) for callee, depth in own.calls.items()]
-        if own.pointer_call is not None and function.name == "iap":
-            below.append((own.pointer_call, Depth(IAP_STACK, ("the ROM",))))
-        elif own.pointer_call is not None:
-            targets = (any_pointer if function.name == "run_kernel" else other_pointers) - active
-            below += [(own.pointer_call, deepest(each, active | {each}, frozenset())) for each in targets]
-        worst = max([Depth(own.deepest, ()), *(Depth(depth + rest.size, rest.path) for depth, rest in below)])
-        return Depth(worst.size, (function.name, *worst.path))
+        if known := self._depths.get((function, active)):
+            return known
+        if function not in self._frames:
+            self._frames[function] = frame_of(function, self._elf)
+        frame = self._frames[function]
 
-    def from_vector(offset: int) -> Depth:
-        return deepest(elf.function_at(elf.word(offset)), frozenset(), frozenset())
+        below = [(depth, self.deepest(callee, active, (*callers, function))) for callee, depth in frame.calls.items()]
+        if frame.pointer_call is not None:
+            below += [(frame.pointer_call, rest) for rest in self._through_pointer(function, active)]
+        worst = max([Depth(frame.deepest, ()), *(Depth(depth + rest.size, rest.path) for depth, rest in below)])
+        self._depths[function, active] = Depth(worst.size, (function.name, *worst.path))
+        return self._depths[function, active]
 
-    # Interrupts are masked, but a fault can come at any point, and an NMI on top of that.
-    exceptions = sum(EXCEPTION_FRAME + from_vector(offset).size for offset in (_HARD_FAULT, _NMI))
-    main = from_vector(_RESET)
-    return Depth(main.size + exceptions, main.path)
+    def _through_pointer(self, caller: Function, active: frozenset[Function]) -> list[Depth]:
+        if caller.name == "iap":
+            return [Depth(IAP_STACK, ("the ROM",))]
+        targets = self._address_taken if caller.name == "run_kernel" else self._taken_elsewhere
+        return [self.deepest(target, active | {target}) for target in targets - active]

@@ -1,0 +1,66 @@
+# `make help` lists the targets. Each one sets up what it lacks.
+PYTHON := >=3.11,<3.14
+BIN := .venv/bin
+C_FILES = $(shell find firmware boards tests $(wildcard examples) -name '*.[ch]' -not -path '*/build/*/*')
+
+# PlatformIO would otherwise send telemetry and look for upgrades.
+export PLATFORMIO_SETTING_ENABLE_TELEMETRY := false
+export PLATFORMIO_DISABLE_UPGRADE_CHECK := true
+
+# Paths reach the recipes through the environment, so that spaces and quotes in them stay text.
+# Only make's own arguments count: PORT, for one, often means something else in a shell.
+given = $(if $(filter command line,$(origin $1)),$2 "$$$1")
+
+.DEFAULT_GOAL := help
+.PHONY: help setup demo test lint flash bench limits
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-7s %s\n", $$1, $$2}' Makefile
+
+demo: setup ## Train, build and run on both emulated boards [DATA=readings.csv]
+	$(BIN)/hushcount demo $(call given,DATA,--data) -o build/demo
+
+test: setup ## Run every test, the Renode suites and their regression limits included
+	@sh .ci/require clang ip
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: setup ## Check formatting, style and types
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+
+flash: setup ## Load a board: BOARD=lpc1768 or lpc11u24 [STUDY=study.toml DRIVE=folder PORT=device]
+	$(if $(BOARD),,$(error name the board: make flash BOARD=lpc1768, or BOARD=lpc11u24))
+	$(BIN)/hushcount flash $(call given,STUDY) --board "$$BOARD" $(call given,DRIVE,--drive) $(call given,PORT,--port)
+
+bench: setup .venv/.peers ## Measure again every figure under docs/figures
+	@for benchmark in $(filter-out benchmarks/figures.py,$(wildcard benchmarks/*.py)); do \
+		echo "$$benchmark"; $(BIN)/python "$$benchmark" || exit 1; \
+	done
+
+limits: setup ## Accept today's cycles, flash and RAM as the regression limits
+	PYTHONPATH=tests $(BIN)/python -m support.limits
+
+setup: .venv/.installed ## Install the compilers and .venv; Renode follows when it is first needed
+	@sh .ci/require cc arm-none-eabi-gcc
+
+# uv takes the system's Python if that will do, and fetches one otherwise.
+$(BIN)/uv:
+	@sh .ci/require venv
+	python3 -m venv .tools/uv
+	.tools/uv/bin/python -m pip install --quiet uv
+	.tools/uv/bin/uv venv --quiet --allow-existing --python "$(PYTHON)" .venv
+	.tools/uv/bin/uv pip install --quiet --python .venv uv
+
+.venv/.installed: requirements.txt pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python .venv --requirements requirements.txt
+	$(BIN)/uv pip install --quiet --python .venv --no-deps --editable .
+	@# So that a bare `pio run` stays off the network too.
+	@$(BIN)/pio settings set enable_telemetry no > /dev/null
+	@$(BIN)/pio settings set check_platformio_interval 99999 > /dev/null
+	@touch $@
+
+.venv/.peers: requirements-peers.txt .venv/.installed
+	$(BIN)/uv pip install --quiet --python .venv --requirements requirements-peers.txt
+	@touch $@

@@ -1,0 +1,82 @@
+"""What the firmware takes on each board, what the demo study's kernels cost, and how fast the emulator answers."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+from figures import machine, table, write_figures
+
+from hushcount import boards
+from hushcount.boards import Board
+from hushcount.build import program_for
+from hushcount.device import Link, bench, bench_report, connect, opcode
+from hushcount.firmware import app_overhead, build_image
+from hushcount.firmware.project import compiler_version
+
+ROUNDS, ROUND_SECONDS = 5, 0.5
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def round_trips(link: Link, size: int) -> float:
+    """A second, each with `size` bytes that the board checksums and then ignores."""
+    stack_mark, rates = opcode("OP_STACK_MARK"), []
+    link.hello()
+    for _ in range(ROUNDS):
+        started, count = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - started) < ROUND_SECONDS:
+            link.request(stack_mark, bytes(size))
+            count += 1
+        rates.append(count / elapsed)
+    return median(rates)
+
+
+def board_figures(board: Board, folder: Path) -> tuple[str, list[object], list[object]]:
+    program = program_for(None, board)
+    cold, warm = (seconds(lambda: build_image(program, board, folder)) for _ in range(2))
+    image = build_image(program, board, folder)
+    started = time.perf_counter()
+    with connect(image) as link:
+        link.hello()
+        boot = time.perf_counter() - started
+        figures = bench.measure(image, link)
+        rates = [f"{round_trips(link, size):,.0f}" for size in (0, 64, 800)]
+    kernels = table(bench_report.HEADINGS, bench_report.rows(figures))
+    overhead = app_overhead(board)
+    return (
+        f"### {board.name}\n\n{kernels}\n\n{bench_report.sizes(figures)} {figures.method}",
+        [board.name, f"{overhead.flash_bytes:,}", f"{overhead.ram_bytes:,}"],
+        [board.name, f"{cold:.1f}", f"{warm:.2f}", f"{boot:.1f}", *rates],
+    )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        measured = [board_figures(boards.board(name), Path(folder)) for name in boards.NAMES]
+    studies, overheads, speeds = zip(*measured, strict=True)
+    speed_headings = ["Board", "Build, s", "Unchanged, s", "Boot, s", "Empty requests/s", "64-byte/s", "800-byte/s"]
+    sections = [
+        "# Boards: figures",
+        f"Nothing here was measured on a board. Sizes are those of images linked by {compiler_version()}.",
+        "## The demo study",
+        "Its models are trained on a synthetic cohort, and its inputs are synthetic. `hushcount bench` prints these.",
+        *studies,
+        "## The serial firmware",
+        "Vectors, start-up, drivers, storage, framing and commands, with an empty study. RAM includes their stack.",
+        table(["Board", "Flash, bytes", "RAM, bytes"], overheads),
+        "## Building and emulating",
+        f"Wall time for the demo study's image on {machine()}. Request rates are round trips to Renode, "
+        f"as the median of {ROUNDS} rounds.",
+        table(speed_headings, speeds),
+    ]
+    write_figures("boards", "\n\n".join(sections))
+
+
+if __name__ == "__main__":
+    main()

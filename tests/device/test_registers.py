@@ -1,0 +1,150 @@
+"""What Renode lets through: a trace of the running firmware, checked against NXP's register descriptions."""
+
+import io
+import re
+import struct
+import zipfile
+from collections import namedtuple
+from importlib.resources import files
+from xml.etree import ElementTree
+
+import pytest
+
+from hushcount import boards
+from support.emulated import booted
+from support.probe import Op, probe_image
+
+SVDS = {"lpc11u24": "LPC11Uxx_v7.svd", "lpc1768": "LPC176x5x_v0.2.svd"}
+CRYSTAL_HZ = 12_000_000
+RAM, PERIPHERALS, CORE = 0x1000_0000, 0x4000_0000, 0xE000_0000
+Access = namedtuple("Access", "opcode writes address value")
+
+
+class Chip:
+    """The registers that one boot and some commands wrote, by the names of the SVD."""
+
+    def __init__(self, name, trace):
+        self.board = boards.board(name)
+        archive = zipfile.ZipFile(io.BytesIO((files("pyocd") / "debug/svd/svd_data.zip").read_bytes()))
+        self.svd = ElementTree.fromstring(archive.read(SVDS[name]))
+        self.registers = {
+            f"{peripheral.findtext('name')}.{register.findtext('name')}": (
+                int(peripheral.findtext("baseAddress"), 0) + int(register.findtext("addressOffset"), 0),
+                register,
+            )
+            for peripheral in self.svd.iter("peripheral")
+            for register in peripheral.iter("register")
+        }
+        self.accesses = []
+        for line in trace.splitlines():
+            if line.startswith("0x"):
+                opcode = int(line.split(":")[1], 16)
+            elif found := re.search(r"Memory(?:IO)?(Read|Write) with address (\w+), value (\w+)", line):
+                self.accesses.append(Access(opcode, found[1] == "Write", int(found[2], 16), int(found[3], 16)))
+        self.writes = [access for access in self.accesses if access.writes and access.address >= PERIPHERALS]
+
+    def written(self, register):
+        """The position and value of each write."""
+        return [(at, w.value) for at, w in enumerate(self.writes) if w.address == self.registers[register][0]]
+
+    def when(self, register):
+        return self.written(register)[-1][0]
+
+    def field(self, name, write=-1):
+        register, _, field = name.rpartition(".")
+        bits = self.registers[register][1].findtext(f"fields/field[name='{field}']/bitRange")
+        high, low = map(int, bits.strip("[]").split(":"))
+        return self.written(register)[write][1] >> low & (2 << high - low) - 1
+
+    def interrupt(self, peripheral):
+        return int(self.svd.findtext(f"peripherals/peripheral[name='{peripheral}']/interrupt/value"))
+
+
+@pytest.fixture(scope="module")
+def chips(tmp_path_factory):
+    found = {}
+    for name in boards.NAMES:
+        board, trace = booted(probe_image(name)), tmp_path_factory.mktemp("trace") / "trace"
+        board.link.hello()
+        # After a wide PUSH the tracer misses the accesses of the rest of its block, so blocks are kept short.
+        block_size = board.command("cpu MaximumBlockSize")
+        board.command("pause; cpu MaximumBlockSize 1")
+        board.command(f'cpu CreateExecutionTracing "tracer" "{trace}" PCAndOpcode; tracer TrackMemoryAccesses')
+        board.link.reset()
+        board.link.run(0, bytes(800))
+        board.link.request(Op.WRITE, struct.pack("<Ix", 16) + bytes(32))
+        board.link.request(Op.READ, struct.pack("<II", 17, 19))
+        board.link.stack_mark()
+        board.command(f"pause; cpu DisableExecutionTracing; cpu MaximumBlockSize {block_size}")
+        assert board.complaints() == []
+        found[name] = Chip(name, trace.read_text())
+    return found
+
+
+@pytest.mark.parametrize("name", boards.NAMES)
+def test_every_access_is_to_ram_a_known_register_or_a_read_of_flash(chips, name):
+    chip = chips[name]
+    known = {address for address, _ in chip.registers.values()} | {0xE000_E100, 0xE000_E280}
+    assert len(chip.accesses) > 5000
+    for access in chip.accesses:
+        in_ram = RAM <= access.address < RAM + chip.board.ram_bytes - 32
+        in_flash = access.address < {"lpc11u24": 0x8000, "lpc1768": 0x8_0000}[name]
+        assert in_ram or access.address in known or (in_flash and not access.writes), access
+
+
+def test_the_m0_makes_no_misaligned_access(chips):
+    for access in chips["lpc11u24"].accesses:
+        byte = access.opcode >> 12 == 7 or access.opcode >> 9 in (0x2A, 0x2B, 0x2E)
+        half = access.opcode >> 12 == 8 or access.opcode >> 9 in (0x29, 0x2D, 0x2F)
+        assert access.address % (1 if byte else 2 if half else 4) == 0, access
+
+
+def test_the_lpc11u24_is_clocked_and_wired_as_its_svd_says(chips):
+    chip = chips["lpc11u24"]
+    clock = CRYSTAL_HZ * (chip.field("SYSCON.SYSPLLCTRL.MSEL") + 1)
+    assert clock == chip.board.clock_hz
+    assert 156e6 <= 2 * 2 ** chip.field("SYSCON.SYSPLLCTRL.PSEL") * clock <= 320e6
+    assert (chip.field("SYSCON.SYSPLLCLKSEL.SEL"), chip.field("SYSCON.MAINCLKSEL.SEL")) == (1, 3)
+    assert chip.field("SYSCON.PDRUNCFG.SYSOSC_PD") == chip.field("SYSCON.PDRUNCFG.SYSPLL_PD") == 0
+    assert chip.field("FLASHCTRL.FLASHCFG.FLASHTIM") == chip.board.flash_wait_states == 2
+    assert chip.when("FLASHCTRL.FLASHCFG") < chip.when("SYSCON.MAINCLKSEL") < chip.when("SYSCON.MAINCLKUEN")
+    assert all(chip.field(f"SYSCON.SYSAHBCLKCTRL.{part}") for part in ("CT32B0", "USART", "IOCON", "FLASHARRAY"))
+    assert chip.when("SYSCON.SYSAHBCLKCTRL") < chip.when("IOCON.PIO0_18") < chip.when("SYSCON.UARTCLKDIV")
+    assert chip.field("IOCON.PIO0_18.FUNC") == chip.field("IOCON.PIO0_19.FUNC") == 1
+    assert chip.field("SYSCON.UARTCLKDIV.DIV") == 1
+
+
+def test_the_lpc1768_is_clocked_and_wired_as_its_svd_says(chips):
+    chip = chips["lpc1768"]
+    pll = 2 * CRYSTAL_HZ * (chip.field("SYSCON.PLL0CFG.MSEL0") + 1) / (chip.field("SYSCON.PLL0CFG.NSEL0") + 1)
+    assert 275e6 <= pll <= 550e6 and pll / (chip.field("SYSCON.CCLKCFG.CCLKSEL") + 1) == chip.board.clock_hz
+    assert chip.field("SYSCON.SCS.OSCEN") == chip.field("SYSCON.CLKSRCSEL.CLKSRC") == 1
+    assert chip.field("SYSCON.FLASHCFG.FLASHTIM") == chip.board.flash_wait_states == 4
+    assert chip.written("SYSCON.FLASHCFG")[-1][1] & 0xFFF == 0x03A
+    assert chip.field("SYSCON.PLL0CON.PLLE0") == chip.field("SYSCON.PLL0CON.PLLC0") == 1
+    connected = chip.when("SYSCON.PLL0CON")
+    assert all(chip.when(f"SYSCON.{name}") < connected for name in ("FLASHCFG", "PCLKSEL0", "CCLKCFG", "PLL0CFG"))
+    for at, _ in chip.written("SYSCON.PLL0CON"):
+        assert {(at + 1, 0xAA), (at + 2, 0x55)} <= set(chip.written("SYSCON.PLL0FEED"))
+    assert chip.field("SYSCON.PCLKSEL0.PCLK_UART0") == chip.field("SYSCON.PCLKSEL0.PCLK_TIMER0") == 1
+    assert chip.field("SYSCON.PCONP.PCUART0") == chip.field("SYSCON.PCONP.PCTIM0") == 1
+    assert chip.field("PINCONNECT.PINSEL0.P0_2") == chip.field("PINCONNECT.PINSEL0.P0_3") == 1
+
+
+@pytest.mark.parametrize(("name", "uart", "timer"), [("lpc11u24", "USART", "CT32B0"), ("lpc1768", "UART0", "TIMER0")])
+def test_the_uart_runs_at_115200_8n1_and_wakes_the_sleeping_core(chips, name, uart, timer):
+    chip = chips[name]
+    assert (chip.field(f"{uart}.LCR.DLAB", 0), chip.field(f"{uart}.LCR.DLAB")) == (1, 0)
+    assert chip.board.clock_hz / (16 * chip.field(f"{uart}.DLL.DLLSB", 0)) == pytest.approx(115_200, rel=0.005)
+    assert [chip.field(f"{uart}.LCR.{field}") for field in ("WLS", "PE", "SBS")] == [3, 0, 0]
+    assert chip.field(f"{uart}.FCR.FIFOEN") == 1
+    assert {w.value for w in chip.writes if w.address >= CORE} == {1 << chip.interrupt(uart)}
+    assert (chip.field(f"{timer}.TCR.CEN", 0), chip.field(f"{timer}.TCR.CRST", 1)) == (1, 1)
+
+
+def test_an_idle_board_executes_nothing(board):
+    board.link.hello()
+    board.command('pause; emulation RunFor "0.1"')
+    before = board.command("cpu ExecutedInstructions")
+    board.command('emulation RunFor "0.2"')
+    assert board.command("cpu ExecutedInstructions") == before

@@ -1,0 +1,15 @@
+*** Settings ***
+Resource    board.resource
+
+*** Variables ***
+${BOARD}    lpc1768
+
+*** Test Cases ***
+The Network Is Exact And Within Its Limits
+    Run Within Limits    network
+
+A Study Is Exact And Within Its Limits
+    Run Within Limits    study
+
+Stored State Survives A Reset
+    Keep State Across A Reset
