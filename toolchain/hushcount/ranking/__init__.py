@@ -11,11 +11,31 @@ from typing import TYPE_CHECKING, Any
 from hushcount.ranking.shipped import Ranking, Scenario
 
 if TYPE_CHECKING:
+    from hushcount.ranking.deciles import Ranks, rank_table
     from hushcount.ranking.emitting import Emitted, emit
     from hushcount.ranking.synthetic import synthetic_cohort
+    from hushcount.ranking.training import Training, train_study
 
-__all__ = ["Emitted", "Ranking", "Scenario", "emit", "synthetic_cohort"]
-_HOMES = {"Emitted": "emitting", "emit": "emitting", "synthetic_cohort": "synthetic"}
+__all__ = [
+    "Emitted",
+    "Ranking",
+    "Ranks",
+    "Scenario",
+    "Training",
+    "emit",
+    "rank_table",
+    "synthetic_cohort",
+    "train_study",
+]
+_HOMES = {
+    "Ranks": "deciles",
+    "rank_table": "deciles",
+    "Emitted": "emitting",
+    "emit": "emitting",
+    "synthetic_cohort": "synthetic",
+    "Training": "training",
+    "train_study": "training",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -113,11 +113,12 @@ def _source(rankings: Mapping[str, Ranking], names: Mapping[str, str]) -> str:
 
 
 def _fields(scenario: Scenario, names: Mapping[str, str]) -> str:
+    who = f".sex = {_SEXES[scenario.sex]}, .age_min = {scenario.age_min}, .age_max = {_oldest(scenario)}"
     if scenario.model and scenario.model in names:
-        method = f".infer = {names[scenario.model]}_infer, .origin = {scenario.origin}, .step = {scenario.step}"
+        method = f".infer = {names[scenario.model]}_infer"
     else:
         method = f".cuts = (const int32_t[]){{{', '.join(map(str, scenario.cuts))}}}"
-    return f".sex = {_SEXES[scenario.sex]}, .age_min = {scenario.age_min}, .age_max = {_oldest(scenario)}, {method}"
+    return f"{who}, .origin = {scenario.origin}, .step = {scenario.step},\n     {method}"
 
 
 def _oldest(peers: Peers) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ def store_model(folder: Path, content: bytes) -> str:
     return digest
 
 
-def load_model(folder: Path, digest: str, bins: int) -> Network:
+def read_stored(folder: Path, digest: str) -> bytes:
     path = folder / f"{digest}.tflite"
     if not path.is_file():
         raise HushcountError(f"the model {path} is missing; {_REMEDY}")
@@ -32,11 +33,15 @@ def load_model(folder: Path, digest: str, bins: int) -> Network:
         content = stream.read(_MOST_BYTES)
     if hashlib.sha256(content).hexdigest() != digest:
         raise HushcountError(f"{path} is not the model that the lock names; {_REMEDY}")
-    network = read_model(content)
+    return content
+
+
+def load_model(folder: Path, digest: str, bins: int) -> Network:
+    network = read_model(read_stored(folder, digest))
     if (network.input_size, network.output_size) != (WEEK, bins):
         raise HushcountError(
-            f"{path} maps {network.input_size} values to {network.output_size}, not {WEEK} days to {bins} bins; "
-            f"{_REMEDY}"
+            f"the model {digest} maps {network.input_size} values to {network.output_size}, "
+            f"not {WEEK} days to {bins} bins; {_REMEDY}"
         )
     return network
 
@@ -59,8 +64,13 @@ def equals_cuts(ranking: Ranking, scenario: Scenario, network: Network) -> bool:
     grid = scenario.origin + scenario.step * levels
     if np.ptp(layers[0].weights, axis=1).any() or not np.isin(scenario.cuts, grid[:-1]).all():
         return False
-    values = np.repeat(levels[:, None] - 128, WEEK, axis=1)
+    scores = through(layers, np.repeat(levels[:, None] - 128, WEEK, axis=1))
+    return np.array_equal(scores.argmax(axis=1), true_bins(scenario, grid))
+
+
+def through(layers: Sequence[Dense], values: Integers) -> Integers:
+    """What int8 layers make of each row, to the bit."""
     for layer in layers:
         scaled = rescale(values @ layer.weights.T + layer.bias, layer.multiplier, layer.shift)
         values = np.clip(scaled + layer.zero_point, layer.low, layer.high)
-    return np.array_equal(values.argmax(axis=1), true_bins(scenario, grid))
+    return values

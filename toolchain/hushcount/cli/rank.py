@@ -1,0 +1,45 @@
+"""`hushcount rank`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hushcount.cli._tables import overlay, takes_layout
+from hushcount.notices import notice
+
+if TYPE_CHECKING:
+    from hushcount.tables.layout import Layout
+
+
+@takes_layout
+def command(
+    study: Annotated[Path, typer.Argument(help="The study file.", show_default=False)],
+    table: Annotated[Path, typer.Argument(help="The readings to rank.", show_default=False)],
+    layout: Layout,
+    output: Annotated[Path | None, typer.Option("-o", "--output", help="A CSV or Parquet file to write.")] = None,
+) -> None:
+    """Give the decile that each person's device would show, for every week of a table."""
+    from hushcount import lock
+    from hushcount.errors import HushcountError
+    from hushcount.ranking.deciles import rank_measures, rank_table
+    from hushcount.study.schema import load_study
+    from hushcount.tables.write import write_table
+
+    loaded = load_study(study)
+    measures = rank_measures(loaded)
+    if not table.exists():  # before a missing lock sets off training
+        raise HushcountError(f"there is no table at {table}; check the path")
+    sources = [table, *(loaded.folder / measure.cohort for measure in measures.values())]
+    if output and output.resolve() in [source.resolve() for source in sources]:
+        raise HushcountError(f"{output} holds readings, which the ranks would replace; name another file")
+    rankings = {name: locked.ranking for name, locked in lock.current(loaded).measures.items() if locked.ranking}
+    ranks = rank_table(loaded, rankings, table, overlay(loaded.table, layout))
+    write_table(ranks.table, output)
+    for note in ranks.notes:
+        notice(note)
+    for name, reasons in ranks.unranked.items():
+        for reason, count in reasons.items():
+            notice(f"{name}: no rank for {count:,} {'week' if count == 1 else 'weeks'}: {reason}")

@@ -1,0 +1,23 @@
+/* Loops around hc_rank.c, so that Python makes one call for a whole table. They never run on a device. */
+#include <stdint.h>
+
+enum {
+    HC_HOST_NOT_LAST = 255,              /* the reason in a row that does not end its day */
+    HC_HOST_IMPOSSIBLE = -2147483647 - 1 /* the value of an impossible day */
+};
+
+/* Readings in order of person and day, and what each day's last row gets. */
+typedef struct {
+    const uint32_t *person;
+    const int32_t *day, *value;
+    const uint8_t *sex, *age;
+    int32_t *day_value;
+    uint8_t *reason, *decile;
+} hc_host_rows;
+
+/* One device for each person. */
+void hc_host_wear(const hc_host_rows *rows, int64_t count);
+
+/* These take `count` weeks of seven plausible days. */
+void hc_host_rank(int scenario, const int32_t *weeks, int64_t count, uint8_t *deciles);
+void hc_host_inputs(int scenario, const int32_t *weeks, int64_t count, int8_t *inputs);

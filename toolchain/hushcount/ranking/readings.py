@@ -1,0 +1,80 @@
+"""One column of a readings table, in the order and the integers in which devices would get it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hushcount.study.rank import OLDEST_AGE
+from hushcount.units import to_milli
+
+SEXES = (None, "F", "M")  # in the order of hc_sex
+AGE_UNKNOWN = 255
+_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Readings:
+    names: pl.Series  # of the people; `person` indexes it
+    person: NDArray[np.uint32]
+    day: NDArray[np.int32]
+    value: NDArray[np.int32]
+    sex: NDArray[np.uint8]
+    age: NDArray[np.uint8]
+    repeated: int  # rows left out because they copy another
+
+    @classmethod
+    def of(cls, table: pl.DataFrame, column: str) -> Readings:
+        names = table["person"].unique(maintain_order=True)
+        rows = pl.DataFrame(
+            {
+                "person": table["person"].cast(pl.Enum(names)).to_physical().cast(pl.UInt32),
+                "day": table["date"].to_physical(),
+                **({"time": table["time"]} if "time" in table.columns else {}),
+                "value": _milli(table[column]),
+            }
+        ).with_columns(_sex(table), _age(table))
+        when = "time" if "time" in table.columns else "day"
+        same_person = pl.col("person") == pl.col("person").shift()
+        rises = (pl.col("person") > pl.col("person").shift()) | same_person & (pl.col(when) > pl.col(when).shift())
+        orderly = rows.select(rises.all()).item()
+        if not orderly:
+            rows = rows.sort("person", when, "value")
+        rows = _fill(_fill(rows, "sex", 0), "age", AGE_UNKNOWN).drop_nulls("value")
+        count = len(rows)
+        if not orderly:
+            rows = rows.filter(
+                pl.any_horizontal(pl.col(key).ne_missing(pl.col(key).shift()) for key in ("person", when, "value"))
+            )
+        person, day, value, sex, age = (rows[key].to_numpy() for key in ("person", "day", "value", "sex", "age"))
+        return cls(names, person, day, value, sex, age, count - len(rows))
+
+
+def _milli(values: pl.Series) -> pl.Series:
+    milli = np.empty(len(values), np.int32)
+    for start in range(0, len(values), _CHUNK):  # in pieces, since each step copies its floats
+        milli[start : start + _CHUNK] = to_milli(values.slice(start, _CHUNK).fill_null(0).to_numpy())
+    return pl.select(pl.when(values.is_not_null()).then(pl.Series(milli))).to_series()
+
+
+def _sex(table: pl.DataFrame) -> pl.Series:
+    if "sex" not in table.columns:
+        return pl.repeat(0, len(table), dtype=pl.UInt8, eager=True).alias("sex")
+    return (table["sex"] == "M").cast(pl.UInt8) + 1
+
+
+def _age(table: pl.DataFrame) -> pl.Series:
+    if "age" not in table.columns:
+        return pl.repeat(AGE_UNKNOWN, len(table), dtype=pl.UInt8, eager=True).alias("age")
+    years = pl.col("age").cast(pl.UInt8, strict=False)
+    return table.select(pl.when(pl.col("age") >= 0, years <= OLDEST_AGE).then(years)).to_series()
+
+
+def _fill(rows: pl.DataFrame, key: str, unknown: int) -> pl.DataFrame:
+    """Sheets often give sex and age on a person's first row only."""
+    if not rows[key].has_nulls():
+        return rows
+    return rows.with_columns(pl.col(key).forward_fill().backward_fill().over("person").fill_null(unknown))
