@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 import polars as pl
+import polars.selectors as cs
 
 from hushcount.notices import notice
 from hushcount.tables.grid import Grid, has_text_form
@@ -24,7 +25,8 @@ def tidy(grid: Grid) -> Grid:
     suspects = _suspects(grid, dates or _column_like(grid, r"\d"))
     if suspects.is_empty() or not all(map(has_text_form, grid.cells.dtypes)):
         return grid
-    text = grid.cells[suspects].select(pl.all().cast(pl.String).str.strip_chars().replace("", None))
+    text = grid.cells[suspects].with_columns(cs.temporal().to_physical())
+    text = text.select(pl.all().cast(pl.String).str.strip_chars().replace("", None))
     dropped = text.select(pl.all_horizontal(pl.all().is_null())).to_series()
     if grid.cells.width > 1:
         for kind, test in _kinds(grid, suspects, dated=dates is not None).items():

@@ -20,6 +20,15 @@ MOST_CELLS = 500_000_000
 # Real exports shrink up to about 50 times. Deflate's own ceiling, which bombs reach, is about 1,030.
 LARGEST_EXPANSION = 400
 _ALWAYS_ALLOWED = 32 * MB
+_DAMAGE = (
+    zipfile.BadZipFile,
+    gzip.BadGzipFile,
+    zlib.error,
+    isal_zlib.IsalError,
+    EOFError,
+    NotImplementedError,
+    ValueError,
+)
 
 
 def check_expansion(name: str, packed: int, unpacked: int) -> None:
@@ -50,7 +59,7 @@ def unpacking(name: str) -> Iterator[None]:
     """Turn the many ways in which an archive can be broken into one refusal."""
     try:
         yield
-    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, isal_zlib.IsalError, EOFError) as error:  # type: ignore[misc]
+    except _DAMAGE as error:  # type: ignore[misc]
         raise HushcountError(f"{name} is damaged or cut short ({error}); download or copy it again") from None
 
 

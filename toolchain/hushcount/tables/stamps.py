@@ -70,7 +70,8 @@ def read_stamps(column: Column) -> Stamps:
     else:
         return _from_text(column)
     if not _all_usual(stamps.written):
-        column.refuse(~_usual_years(stamps.written), NOT_A_DATE)
+        # As plain numbers, since Python cannot show a year past 9999.
+        replace(column, cells=column.cells.to_physical()).refuse(~_usual_years(stamps.written), NOT_A_DATE)
     return stamps
 
 
