@@ -8,8 +8,9 @@ export PLATFORMIO_SETTING_ENABLE_TELEMETRY := false
 export PLATFORMIO_DISABLE_UPGRADE_CHECK := true
 
 # Paths reach the recipes through the environment, so that spaces and quotes in them stay text.
-# Only make's own arguments count: PORT, for one, often means something else in a shell.
-given = $(if $(filter command line,$(origin $1)),$2 "$$$1")
+given = $(if $($1),$2 "$$$1")
+# A shell's PORT is usually a web server's, so only make's own argument counts.
+PORT :=
 
 .DEFAULT_GOAL := help
 .PHONY: help setup demo test lint flash bench limits

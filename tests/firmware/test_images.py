@@ -26,7 +26,7 @@ def test_an_image_has_the_words_that_the_boot_rom_wants_and_code_before_the_crp_
     assert vectors[0] == 0x1000_0000 + image.board.ram_bytes - 32
     assert all(vector & 1 and 32 < vector < len(binary) for vector in vectors[1:7])
     assert binary[0x2FC:0x300] == b"\xff" * 4
-    assert len(binary[:0x2FC].rstrip(b"\xff")) > 0x180
+    assert len(binary[:0x2FC].rstrip(b"\0")) > 0x180
     assert len(binary) == image.flash_bytes
 
 
@@ -69,6 +69,11 @@ def test_an_image_that_could_not_run_is_refused_and_not_written(tmp_path, body, 
     with pytest.raises(HushcountError, match=problem):
         build_image(program(f"void k(const uint8_t *in, uint8_t *out) {{ {body} }}"), M0, tmp_path)
     assert list(tmp_path.glob("lpc*")) == []
+
+
+def test_an_image_with_no_initialised_variables_is_no_longer_than_its_code(tmp_path):
+    image = build_image(Program({}), M0, tmp_path)
+    assert image.bin.stat().st_size == image.flash_bytes < 1200
 
 
 def test_a_kernel_too_wide_for_a_frame_is_refused(tmp_path):

@@ -22,7 +22,7 @@ env.Replace(
 env.Append(
     ASPPFLAGS=target,
     CFLAGS=["-std=c99", "-Wall", "-Wextra", "-Wconversion"],
-    CCFLAGS=[*generation, "-ffile-prefix-map=$PROJECT_DIR=."],
+    CCFLAGS=[*generation, '-ffile-prefix-map="$PROJECT_DIR"=.'],
     CPPDEFINES=[("F_CPU", "$BOARD_F_CPU"), ("IMAGE_LIMIT", board.get("upload.maximum_size"))],
     CPPPATH=[
         "$PROJECT_SRC_DIR/app",
@@ -46,6 +46,6 @@ for folder in ("common", chip):
 
 elf = env.BuildProgram()
 env.Depends(elf, script)
-image = env.Command("$BUILD_DIR/firmware.bin", elf, "arm-none-eabi-objcopy -O binary --gap-fill 0xFF $SOURCE $TARGET")
+image = env.Command("$BUILD_DIR/firmware.bin", elf, "arm-none-eabi-objcopy -O binary $SOURCE $TARGET")
 env.Depends(image, "checkprogsize")
 Default(image)

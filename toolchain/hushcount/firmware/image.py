@@ -62,7 +62,7 @@ def app_overhead(board: Board) -> Overhead:
     image = build_image(program, board, resources.CACHE / "images" / "idle")
     # So small an image cannot fill the space before the CRP word, as a real one does.
     before_crp = image.bin.read_bytes()[: checks.CRP_WORD.start]
-    unfilled = len(before_crp) - len(before_crp.rstrip(b"\xff"))
+    unfilled = len(before_crp) - len(before_crp.rstrip(b"\0"))
     return Overhead(image.flash_bytes - unfilled, image.ram_bytes + image.stack_bytes + _IAP_RESERVE)
 
 
@@ -86,6 +86,8 @@ def _build(project: Project, binary: Path, elf_path: Path) -> dict[str, int]:
         if needed > board.ram_bytes:
             users = [(f"the stack through {' > '.join(stack.path)}", stack.size), *elf.largest(in_ram=True)]
             raise _too_big(board, "RAM", needed, board.ram_bytes, users)
+        if not copied.exists() or copied.stat().st_size != elf.flash_bytes:
+            raise HushcountError(f"arm-none-eabi-objcopy did not make a binary of {elf.flash_bytes:,} bytes")
         checks.check_boot_words(copied.read_bytes())
         files.write(elf_path, linked.read_bytes())
         files.write(binary, copied.read_bytes())
