@@ -21,7 +21,11 @@ app.callback()(lambda: None)
 
 for _module in pkgutil.iter_modules(__path__):
     if not _module.name.startswith("_"):
-        app.command(_module.name.rstrip("_"))(importlib.import_module(f"{__name__}.{_module.name}").command)
+        _command = importlib.import_module(f"{__name__}.{_module.name}").command
+        if isinstance(_command, typer.Typer):
+            app.add_typer(_command, name=_module.name)
+        else:
+            app.command(_module.name.rstrip("_"))(_command)
 
 
 def main() -> None:

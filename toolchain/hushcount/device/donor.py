@@ -66,13 +66,13 @@ class Donor:
         """Go back to what is stored, so that a day that was fed in part can be fed again."""
         return self._status(self._link.request(_C.OP_RESUME))
 
-    def enrol(self, key: bytes, mirror: Budget | None, wearer: tuple[int, int], fixed: Sequence[int] = ()) -> Status:
+    def enrol(self, key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int] = ()) -> Status:
         """`wearer` is a sex code and an age. Columns that `fixed` lacks are missing."""
         enrolment = _DECLARED.ffi.new("hc_enrolment *")
         enrolment.key = struct.unpack(f"<{_C.HC_KEY_WORDS}I", key)
         enrolment.has_mirror = mirror is not None
         enrolment.mirror = (mirror.spent, mirror.settled) if mirror else (0, 0)
-        enrolment.wearer = wearer
+        enrolment.wearer = list(wearer)
         enrolment.fixed = [*fixed, *[_C.HC_MISSING] * (_C.HC_MOST_COLUMNS - len(fixed))]
         return self._status(self._link.request(_C.OP_ENROL, bytes(_DECLARED.ffi.buffer(enrolment))))
 

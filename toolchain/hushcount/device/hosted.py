@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from mmap import mmap
 from pathlib import Path
 
 import numpy as np
@@ -31,10 +32,10 @@ class HostedFirmware:
         self._c = load_on_host(lock, models, app | dict(sources or {}), "donor.h")
 
     @contextmanager
-    def boot(self, memory: bytearray) -> Iterator[HostedFirmware]:
+    def boot(self, memory: bytearray | mmap) -> Iterator[HostedFirmware]:
         """Be the device whose non-volatile memory this is."""
-        ram, view = self._c.ffi.new("ram_storage *"), self._c.pointer("uint8_t", memory)
-        with _in_use:
+        ram = self._c.ffi.new("ram_storage *")
+        with _in_use, self._c.pointer("uint8_t", memory) as view:
             self._c.lib.ram_storage_start(ram, view, _BLOCK_SIZE)
             self._c.lib.donor_start(self._c.ffi.addressof(ram, "storage"))
             yield self

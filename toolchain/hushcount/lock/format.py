@@ -25,6 +25,7 @@ from hushcount.study.mistakes import explain
 from hushcount.study.release import Days
 from hushcount.study.schema import MOST_EPSILON, MOST_GROUPS, MOST_MEASURES, Start
 from hushcount.study.section import Label, Section
+from hushcount.units import day_number
 
 MOST_LOCK_BYTES = 8 << 20
 
@@ -101,12 +102,20 @@ class Lock(Section):
         return dict(zip(self.releases, self.schedule.turns, strict=True))
 
     @property
+    def sends_anything(self) -> bool:
+        return bool(self.releases)
+
+    @property
     def model_hashes(self) -> set[str]:
         return {sha for measure in self.measures.values() if measure.ranking for sha in measure.ranking.model_hashes}
 
     def period_start(self, measure: str, period: int) -> dt.date:
         assert self.start is not None  # A lock with a release has one.
         return self.start + dt.timedelta(days=period * self.releases[measure].every_days)
+
+    def period_end(self, measure: str, period: int) -> int:
+        """The number of the day after the period."""
+        return day_number(self.period_start(measure, period + 1))
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=1, exclude_defaults=True) + "\n"

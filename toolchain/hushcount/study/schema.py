@@ -57,6 +57,11 @@ class Study(Section):
         return self._path.with_suffix(".lock")
 
     @property
+    def store(self) -> Path:
+        """The collector's reports. They cannot be made again, so they are kept out of `build`."""
+        return self._path.with_suffix(".sqlite")
+
+    @property
     def build(self) -> Path:
         return self.folder / "build"
 

@@ -1,0 +1,23 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hushcount.cli._store import StoreFile, StudyFile
+from hushcount.errors import HushcountError
+
+
+def command(
+    study: StudyFile,
+    output: Annotated[Path, typer.Option("-o", "--output", help="The Parquet file to write.")],
+    store: StoreFile = None,
+) -> None:
+    """Write the collector's reports to a Parquet file. The collector may be running."""
+    from hushcount.reports.format import write_reports
+    from hushcount.reports.store import batches
+    from hushcount.study.schema import load_study
+
+    source = store or load_study(study).store
+    if output.resolve() == source.resolve():
+        raise HushcountError(f"{output} is the store itself; name another file")
+    write_reports(batches(source), output)

@@ -1,0 +1,1 @@
+"""The donor's side: agreeing to a study, feeding the device, and passing its reports on."""

@@ -1,0 +1,54 @@
+"""What the wearer is shown: their ranks and alerts, what is left of the budget, and what waits to be sent."""
+
+from __future__ import annotations
+
+import datetime as dt
+from dataclasses import dataclass
+
+from hushcount.collect.folder import DonorFolder
+from hushcount.device.donor import Budget, Outcome
+from hushcount.lock import LockedMeasure
+from hushcount.privacy.mechanisms import MICRO
+from hushcount.ranking.deciles import REASONS
+from hushcount.units import date_of
+
+
+@dataclass(frozen=True)
+class Day:
+    measure: str
+    date: dt.date
+    value: int | None  # a decile, or an anomaly score
+    alert: bool
+    text: str
+
+
+@dataclass(frozen=True)
+class Overview:
+    study: str
+    days: list[Day]
+    epsilon_spent: float
+    epsilon_total: float
+    epsilon_left: float
+    sent: int
+    waiting: int
+
+
+def overview(folder: DonorFolder) -> Overview:
+    lock = folder.lock(folder.settings.running)
+    spent, total = (folder.mirror or Budget()).spent, lock.epsilon_total_millionths
+    days = [_day(name, measure, seen) for name, measure in lock.measures.items() for seen in folder.outcomes(name)]
+    sent = [entry.sent for entry in folder.outbox()]
+    return Overview(
+        lock.name, days, spent / MICRO, total / MICRO, max(total - spent, 0) / MICRO, sum(sent), sent.count(False)
+    )
+
+
+def _day(name: str, measure: LockedMeasure, outcome: Outcome) -> Day:
+    assert measure.ranking is not None
+    bins = measure.ranking.bins
+    text = (
+        f"no rank: {REASONS[outcome.reason]}"
+        if outcome.reason
+        else f"{'decile' if bins == 10 else 'bin'} {outcome.value} of {bins}"
+    )
+    return Day(name, date_of(outcome.day), None if outcome.reason else outcome.value, outcome.alert, text)

@@ -1,0 +1,122 @@
+"""Where a donor gets a study from: a collector, or a lock on this computer. Neither is trusted."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import ssl
+import time
+from functools import cache
+from pathlib import Path
+
+import httpx
+
+from hushcount import lock as locks
+from hushcount.errors import HushcountError
+from hushcount.lock.format import MOST_LOCK_BYTES
+from hushcount.ranking.models import read_stored, store_model
+from hushcount.reports import wire
+from hushcount.study.schema import load_study
+
+_PATIENCE_SECONDS = 60
+
+
+class Unreachable(HushcountError):
+    """The study cannot be reached now. Nothing is lost by trying later."""
+
+
+def is_url(source: str) -> bool:
+    return "://" in source
+
+
+@cache
+def _tls(ca_file: Path | None) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=ca_file)
+
+
+class Collector:
+    def __init__(self, url: str, ca_file: Path | None = None) -> None:
+        try:
+            parsed = httpx.URL(url)
+        except httpx.InvalidURL as error:
+            raise HushcountError(f"{url!r} is not a URL: {error}") from None
+        self._secure = parsed.scheme == "https"
+        if not self._secure and not (parsed.scheme == "http" and wire.is_loopback(parsed.host)):
+            raise HushcountError(f"{url} is neither HTTPS nor on this computer; ask the study for an https:// address")
+        self._url, self._ca_file = url.rstrip("/"), ca_file
+
+    def lock(self) -> locks.Lock:
+        return locks.parse_lock(self._ask("GET", wire.LOCK_PATH), self._url + wire.LOCK_PATH)
+
+    def model(self, digest: str) -> bytes:
+        return self._ask("GET", f"{wire.MODELS_PATH}/{digest}")
+
+    def send(self, batch: wire.Batch, token: str) -> None:
+        headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
+        answer = self._ask("POST", wire.REPORTS_PATH, batch.model_dump_json().encode(), headers)
+        try:
+            receipt = wire.Receipt.model_validate_json(answer)
+        except ValueError:
+            receipt = None
+        if receipt is None or receipt.stored + receipt.repeated != len(batch.reports):
+            raise Unreachable(f"{self._url} answered without a receipt for the reports; check the address")
+
+    def _ask(self, method: str, path: str, body: bytes | None = None, headers: dict[str, str] | None = None) -> bytes:
+        headers = {"user-agent": "hushcount", "accept-encoding": "identity", **(headers or {})}
+        content, give_up = bytearray(), time.monotonic() + _PATIENCE_SECONDS
+        try:
+            # Redirects are not followed, and plain HTTP never goes through a proxy: either could leave loopback.
+            with (
+                httpx.Client(verify=_tls(self._ca_file), trust_env=self._secure, timeout=20) as client,
+                client.stream(method, self._url + path, content=body, headers=headers) as response,
+            ):
+                for chunk in response.iter_raw():
+                    content += chunk
+                    if len(content) > MOST_LOCK_BYTES or time.monotonic() > give_up:
+                        raise Unreachable(f"{self._url} sends too much or too slowly for a hushcount collector")
+        except httpx.HTTPError as error:
+            raise Unreachable(f"{self._url} cannot be reached ({error or type(error).__name__})") from None
+        if response.status_code == httpx.codes.OK:
+            return bytes(content)
+        refusal = Unreachable if response.is_server_error else HushcountError
+        raise refusal(f"{self._url} answered {response.status_code}: {_detail(content)!r:.300}")
+
+
+def _detail(content: bytearray) -> object:
+    try:
+        return json.loads(content)["detail"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return content.decode(errors="replace")
+
+
+class LocalStudy:
+    """A lock with `build/models` beside it, or the study file that it is made from."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def lock(self) -> locks.Lock:
+        if not self._path.is_file():
+            raise Unreachable(f"there is no {self._path}; name a collector's URL, a lock or a study file")
+        if self._path.suffix == ".toml":
+            return locks.current(load_study(self._path))
+        return locks.parse_lock(self._path.read_bytes(), self._path)
+
+    def model(self, digest: str) -> bytes:
+        return read_stored(self._path.parent / "build" / "models", digest)
+
+
+def open_source(source: str, ca_file: Path | None) -> Collector | LocalStudy:
+    return Collector(source, ca_file) if is_url(source) else LocalStudy(Path(source))
+
+
+def fetch_models(source: Collector | LocalStudy, lock: locks.Lock, folder: Path) -> None:
+    """Every scenario's, in a fixed order, so that the requests show neither sex nor age."""
+    for digest in sorted(lock.model_hashes):
+        if not (folder / f"{digest}.tflite").exists():
+            content = source.model(digest)
+            if hashlib.sha256(content).hexdigest() != digest:
+                raise HushcountError(
+                    f"the study's model {digest[:16]} is not the one that its lock names; tell the study"
+                )
+            store_model(folder, content)

@@ -1,0 +1,58 @@
+"""SQLite files that say what they are, and whose commits outlive a power cut."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from hushcount.errors import HushcountError
+
+
+@dataclass(frozen=True)
+class Kind:
+    description: str
+    application_id: int
+    version: int
+    schema: str
+
+
+class NotStored(HushcountError):
+    """A transaction failed, and left nothing behind."""
+
+
+def open_database(path: Path, kind: Kind, *, create: bool = True) -> sqlite3.Connection:
+    if create:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            path.touch(0o600)
+    elif not path.is_file():
+        raise HushcountError(f"there is no {path}; name {kind.description}")
+    try:
+        db = sqlite3.connect(path, isolation_level=None, timeout=10)
+        db.execute("PRAGMA synchronous = FULL")
+        if create and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            db.executescript(
+                f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {kind.schema}; "
+                f"PRAGMA application_id = {kind.application_id}; PRAGMA user_version = {kind.version}; COMMIT;"
+            )
+        identity, version = (db.execute(f"PRAGMA {key}").fetchone()[0] for key in ("application_id", "user_version"))
+    except sqlite3.Error as error:
+        raise HushcountError(f"{path} cannot be opened as {kind.description}: {error}") from None
+    if identity != kind.application_id:
+        raise HushcountError(f"{path} is not {kind.description}; name another file")
+    if version > kind.version:
+        raise HushcountError(f"{path} has format {version}, and this release reads {kind.version}; upgrade hushcount")
+    return db
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    try:
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            yield
+    except sqlite3.Error as error:
+        raise NotStored(f"nothing was stored ({error}); check the disk and try again") from None

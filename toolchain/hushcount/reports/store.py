@@ -1,0 +1,130 @@
+"""The collector's SQLite store: hashed tokens, every lock that it has served, and reports.
+
+No table has an address, a time or a row number, so not even the order of arrival is kept.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from hushcount import database
+from hushcount.errors import HushcountError
+from hushcount.lock import Lock, parse_lock
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_KIND = database.Kind(
+    "a store of reports",
+    application_id=0x48435253,  # "HCRS"
+    version=1,
+    schema="""
+        CREATE TABLE donors (donor INTEGER PRIMARY KEY, token_hash BLOB NOT NULL);
+        CREATE TABLE study_tokens (token_hash BLOB PRIMARY KEY) WITHOUT ROWID;
+        CREATE TABLE locks (id TEXT PRIMARY KEY, content BLOB NOT NULL);
+        CREATE TABLE reports (
+            donor INTEGER, measure TEXT, ends INTEGER, digest TEXT NOT NULL, period INTEGER NOT NULL, "group" TEXT,
+            report BLOB NOT NULL, PRIMARY KEY (donor, measure, ends)
+        ) WITHOUT ROWID;
+    """,
+)
+_BATCH_ROWS = 100_000
+
+
+class Row(NamedTuple):
+    donor: int
+    measure: str
+    ends: int  # the day after the period, which names it even if a revision changes `every_days`
+    digest: str
+    period: int
+    group: str | None
+    report: bytes
+
+
+def _hash(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()  # Tokens are 192 random bits, so they need no slow hash.
+
+
+def _pseudonym(token_hash: bytes) -> int:
+    return int.from_bytes(token_hash[:8]) >> 1
+
+
+def _new_token() -> str:
+    return secrets.token_hex(24)
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._db = database.open_database(path, _KIND)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def invite(self, count: int) -> Iterator[list[str]]:
+        """New enrolment tokens, in lots that are each stored before they are given out."""
+        for done in range(0, count, _BATCH_ROWS):
+            tokens = [_new_token() for _ in range(min(_BATCH_ROWS, count - done))]
+            rows = sorted((_pseudonym(hashed), hashed) for hashed in map(_hash, tokens))
+            with database.transaction(self._db):
+                self._db.executemany("INSERT INTO donors VALUES (?, ?)", rows)
+            yield tokens
+
+    def new_study_token(self) -> str:
+        """It replaces any earlier one."""
+        token = _new_token()
+        with database.transaction(self._db):
+            self._db.execute("DELETE FROM study_tokens")
+            self._db.execute("INSERT INTO study_tokens VALUES (?)", (_hash(token),))
+        return token
+
+    def donor_of(self, token: str) -> int | None:
+        hashed = _hash(token)
+        query = "SELECT donor FROM donors WHERE donor = ? AND token_hash = ?"
+        found = self._db.execute(query, (_pseudonym(hashed), hashed)).fetchone()
+        return found[0] if found else None
+
+    def is_study_token(self, token: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM study_tokens WHERE token_hash = ?", (_hash(token),)).fetchone())
+
+    def remember(self, lock: Lock) -> list[Lock]:
+        """Returns every lock served so far, since donors who were offline still hold reports under earlier ones."""
+        earlier = [parse_lock(content, self.path) for (content,) in self._db.execute("SELECT content FROM locks")]
+        if earlier and earlier[0].name != lock.name:
+            raise HushcountError(f"{self.path} belongs to the study {earlier[0].name!r}; name another with --store")
+        with database.transaction(self._db):
+            self._db.execute("INSERT OR IGNORE INTO locks VALUES (?, ?)", (lock.id, lock.to_json().encode()))
+        return [*(each for each in earlier if each.id != lock.id), lock]
+
+    def add(self, batches: Sequence[Sequence[Row]]) -> list[int]:
+        """Store all or none, durably. Returns how many rows of each batch were new."""
+        insert = "INSERT OR IGNORE INTO reports VALUES (?, ?, ?, ?, ?, ?, ?)"
+        with database.transaction(self._db):
+            return [self._db.executemany(insert, rows).rowcount for rows in batches]
+
+
+def is_store(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
+
+
+def batches(path: Path) -> Iterator[pl.DataFrame]:
+    """The reports as they stood when reading began. A server may go on writing meanwhile."""
+    import polars as pl
+
+    from hushcount.reports.format import SCHEMA
+
+    columns = ", ".join(f'"{name}"' for name in SCHEMA)
+    with closing(database.open_database(path, _KIND, create=False)) as db:
+        try:
+            cursor = db.execute(f"SELECT {columns} FROM reports")
+            while rows := cursor.fetchmany(_BATCH_ROWS):
+                yield pl.DataFrame(list(zip(*rows, strict=True)), SCHEMA, orient="col")
+        except sqlite3.Error as error:
+            raise HushcountError(f"{path} cannot be read: {error}") from None
