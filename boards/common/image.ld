@@ -34,8 +34,10 @@ SECTIONS {
         *(.text .text.*)
     } > BEFORE_CRP
 
+    /* Code read protection: other values here can lock the chip for good. */
+    .crp : { LONG(0xFFFFFFFF) } > FLASH
+
     .text : {
-        LONG(0xFFFFFFFF) /* Code read protection: other values here can lock the chip for good. */
         *(.text .text.*)
         *(SORT_BY_ALIGNMENT(.rodata*))
         . = ALIGN(4);

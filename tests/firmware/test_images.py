@@ -71,9 +71,11 @@ def test_an_image_that_could_not_run_is_refused_and_not_written(tmp_path, body, 
     assert list(tmp_path.glob("lpc*")) == []
 
 
-def test_an_image_with_no_initialised_variables_is_no_longer_than_its_code(tmp_path):
-    image = build_image(Program({}), M0, tmp_path)
-    assert image.bin.stat().st_size == image.flash_bytes < 1200
+def test_aligned_constants_and_no_initialised_variables_leave_the_layout_sound(tmp_path):
+    table = "static const uint8_t t[256] __attribute__((aligned(16))) = {1, 2};"
+    image = build_image(program(f"{table} void k(const uint8_t *in, uint8_t *out) {{ *out = t[*in]; }}"), M0, tmp_path)
+    assert image.bin.stat().st_size == image.flash_bytes < 1800
+    assert image.bin.read_bytes()[0x2FC:0x300] == b"\xff" * 4
 
 
 def test_a_kernel_too_wide_for_a_frame_is_refused(tmp_path):
