@@ -36,8 +36,26 @@ def update(study: Study, rankings: Mapping[str, ranking.Ranking] | None = None) 
     if rankings is None:
         ranks = any(isinstance(measure, RankMeasure) for measure in study.measure.values())
         rankings = ranking.train_study(study).rankings if ranks else {}
+    lock = _assemble(study, releases, rankings)
+    _write(study, lock.to_json().encode())
+    return lock
+
+
+def draft(study: Study) -> Lock:
+    """A lock to plan with. Nothing is trained or written, so only its releases, schedule and statement are real."""
+    untrained = {
+        name: ranking.Ranking(
+            low=0, high=1, bins=m.bins, adds_up=False, scenarios=(ranking.Scenario(cuts=tuple(range(1, m.bins))),)
+        )
+        for name, m in study.measure.items()
+        if isinstance(m, RankMeasure)
+    }
+    return _assemble(study, {name: _release(study, name) for name in study.measure}, untrained)
+
+
+def _assemble(study: Study, releases: Mapping[str, Release | None], rankings: Mapping[str, ranking.Ranking]) -> Lock:
     try:
-        lock = Lock(
+        return Lock(
             format=1,
             name=study.name,
             settings=_settings(study),
@@ -49,8 +67,6 @@ def update(study: Study, rankings: Mapping[str, ranking.Ranking] | None = None) 
         )
     except ValidationError as error:
         raise HushcountError(f"{study.path}: {explain(error, Lock)}") from None
-    _write(study, lock.to_json().encode())
-    return lock
 
 
 def _settings(study: Study) -> str:
