@@ -77,7 +77,7 @@ static int32_t mean(const hc_ranker *ranker, const int32_t *days)
     return above(ranker->low, mean_distance(days, ranker->low));
 }
 
-int32_t hc_rank_aggregate(const hc_ranker *ranker, const int32_t *days)
+static int32_t aggregate(const hc_ranker *ranker, const int32_t *days)
 {
     int32_t centre = mean(ranker, days);
     return ranker->aggregate == HC_AGGREGATE_MEAN ? centre : (int32_t)mean_distance(days, centre);
@@ -109,19 +109,28 @@ void hc_rank_inputs(const hc_ranker *ranker, const hc_scenario *scenario, const 
     }
 }
 
+uint8_t hc_rank_best(const hc_ranker *ranker, const int8_t *scores)
+{
+    int best = 0, highest = scores[0];
+    for (int bin = 1; bin < ranker->bins; bin++) {
+        best = scores[bin] > highest ? bin : best;
+        highest = scores[bin] > highest ? scores[bin] : highest;
+    }
+    return (uint8_t)(best + 1);
+}
+
 uint8_t hc_rank_days(const hc_ranker *ranker, const hc_scenario *scenario, const int32_t *days)
 {
-    int best = 0;
     if (scenario->infer) {
         int8_t inputs[HC_WEEK_DAYS], scores[HC_RANK_MOST_BINS];
         hc_rank_inputs(ranker, scenario, days, inputs);
         scenario->infer(inputs, scores);
-        for (int bin = 1; bin < ranker->bins; bin++) best = scores[bin] > scores[best] ? bin : best;
-    } else {
-        int32_t aggregate = hc_rank_aggregate(ranker, days);
-        for (int cut = 0; cut < ranker->bins - 1; cut++) best += scenario->cuts[cut] < aggregate;
+        return hc_rank_best(ranker, scores);
     }
-    return (uint8_t)(best + 1);
+    int32_t figure = aggregate(ranker, days);
+    int below = 0;
+    for (int cut = 0; cut < ranker->bins - 1; cut++) below += scenario->cuts[cut] < figure;
+    return (uint8_t)(below + 1);
 }
 
 const hc_scenario *hc_rank_scenario(const hc_ranker *ranker, uint8_t sex, uint8_t age)
@@ -134,17 +143,22 @@ const hc_scenario *hc_rank_scenario(const hc_ranker *ranker, uint8_t sex, uint8_
     return NULL;
 }
 
-hc_rank_reason hc_rank(const hc_ranker *ranker, const hc_week *week, int32_t day, uint8_t sex, uint8_t age,
-                       uint8_t *decile)
+hc_rank_reason hc_rank_check(const hc_ranker *ranker, const hc_scenario *scenario, const hc_week *week, int32_t day)
 {
-    const hc_scenario *scenario = hc_rank_scenario(ranker, sex, age);
-    *decile = 0;
     if (!scenario) return HC_NO_RANK_NOT_COVERED;
     if (week->last_day != day || week->present != WHOLE_WEEK) return HC_NO_RANK_INCOMPLETE;
     if (week->impossible) return HC_NO_RANK_IMPOSSIBLE;
     for (int i = 0; i < HC_WEEK_DAYS; i++) {
         if (week->days[i] < ranker->low) return HC_NO_RANK_IMPOSSIBLE;
     }
-    *decile = hc_rank_days(ranker, scenario, week->days);
     return HC_RANKED;
+}
+
+hc_rank_reason hc_rank(const hc_ranker *ranker, const hc_week *week, int32_t day, uint8_t sex, uint8_t age,
+                       uint8_t *decile)
+{
+    const hc_scenario *scenario = hc_rank_scenario(ranker, sex, age);
+    hc_rank_reason reason = hc_rank_check(ranker, scenario, week, day);
+    *decile = reason == HC_RANKED ? hc_rank_days(ranker, scenario, week->days) : 0;
+    return reason;
 }

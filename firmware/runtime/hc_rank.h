@@ -77,11 +77,14 @@ hc_status hc_week_add(const hc_ranker *ranker, hc_week *week, int32_t day, int32
 hc_rank_reason hc_rank(const hc_ranker *ranker, const hc_week *week, int32_t day, uint8_t sex, uint8_t age,
                        uint8_t *decile);
 
-/* The steps of hc_rank, for callers that hold whole plausible days already. */
+/* The steps of hc_rank, for callers that rank many weeks. `days` are seven plausible ones. */
 const hc_scenario *hc_rank_scenario(const hc_ranker *ranker, uint8_t sex, uint8_t age); /* or NULL */
-int32_t hc_rank_aggregate(const hc_ranker *ranker, const int32_t *days);                /* rounded up */
-void hc_rank_inputs(const hc_ranker *ranker, const hc_scenario *scenario, const int32_t *days, int8_t *inputs);
+hc_rank_reason hc_rank_check(const hc_ranker *ranker, const hc_scenario *scenario, const hc_week *week, int32_t day);
 uint8_t hc_rank_days(const hc_ranker *ranker, const hc_scenario *scenario, const int32_t *days);
+
+/* What hc_rank_days does before and after a network. Of equal scores, the first wins. */
+void hc_rank_inputs(const hc_ranker *ranker, const hc_scenario *scenario, const int32_t *days, int8_t *inputs);
+uint8_t hc_rank_best(const hc_ranker *ranker, const int8_t *scores);
 
 #ifdef __cplusplus
 }

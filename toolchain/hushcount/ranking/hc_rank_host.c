@@ -1,30 +1,26 @@
+/* host.py puts hc_rank.c, the tables of `host_ranker` and HC_HOST_KERNELS before this text. */
 #include "hc_rank_host.h"
 
-#include "hc_rankers.h"
+#include <string.h>
+
+/* Networks run several times faster on many rows at once, so weeks queue by scenario. */
+enum { BATCH = 128 };
+
+typedef void kernel(const int8_t *in, int8_t *out, uint32_t rows);
+static kernel *const kernels[] = {HC_HOST_KERNELS};
+enum { SCENARIOS = sizeof kernels / sizeof *kernels };
 
 static const hc_ranker *const ranker = &host_ranker;
 
-void hc_host_wear(const hc_host_rows *rows, int64_t count)
-{
-    hc_week week = {0};
-    for (int64_t i = 0; i < count; i++) {
-        int last_of_person = i + 1 == count || rows->person[i + 1] != rows->person[i];
-        hc_week_add(ranker, &week, rows->day[i], rows->value[i]);
-        rows->reason[i] = HC_HOST_NOT_LAST;
-        if (!last_of_person && rows->day[i + 1] == rows->day[i]) continue;
+typedef struct {
+    int32_t weeks[BATCH][HC_WEEK_DAYS];
+    int64_t rows[BATCH];
+    int count;
+} queue;
 
-        int32_t today = week.days[HC_WEEK_DAYS - 1];
-        rows->day_value[i] = week.impossible & 1 || today < ranker->low ? HC_HOST_IMPOSSIBLE : today;
-        rows->reason[i] = (uint8_t)hc_rank(ranker, &week, rows->day[i], rows->sex[i], rows->age[i], &rows->decile[i]);
-        if (last_of_person) week = (hc_week){0};
-    }
-}
-
-void hc_host_rank(int scenario, const int32_t *weeks, int64_t count, uint8_t *deciles)
+static int batch_size(int64_t left)
 {
-    for (int64_t i = 0; i < count; i++) {
-        deciles[i] = hc_rank_days(ranker, &ranker->scenarios[scenario], weeks + i * HC_WEEK_DAYS);
-    }
+    return left < BATCH ? (int)left : BATCH;
 }
 
 void hc_host_inputs(int scenario, const int32_t *weeks, int64_t count, int8_t *inputs)
@@ -32,4 +28,64 @@ void hc_host_inputs(int scenario, const int32_t *weeks, int64_t count, int8_t *i
     for (int64_t i = 0; i < count; i++) {
         hc_rank_inputs(ranker, &ranker->scenarios[scenario], weeks + i * HC_WEEK_DAYS, inputs + i * HC_WEEK_DAYS);
     }
+}
+
+void hc_host_infer(int scenario, const int8_t *inputs, int64_t count, uint8_t *deciles)
+{
+    int8_t scores[BATCH * HC_RANK_MOST_BINS];
+    for (int64_t first = 0; first < count; first += BATCH) {
+        int size = batch_size(count - first);
+        kernels[scenario](inputs + first * HC_WEEK_DAYS, scores, (uint32_t)size);
+        for (int i = 0; i < size; i++) deciles[first + i] = hc_rank_best(ranker, scores + i * ranker->bins);
+    }
+}
+
+void hc_host_rank(int scenario, const int32_t *weeks, int64_t count, uint8_t *deciles)
+{
+    if (!kernels[scenario]) {
+        for (int64_t i = 0; i < count; i++) {
+            deciles[i] = hc_rank_days(ranker, &ranker->scenarios[scenario], weeks + i * HC_WEEK_DAYS);
+        }
+        return;
+    }
+    int8_t inputs[BATCH * HC_WEEK_DAYS];
+    for (int64_t first = 0; first < count; first += BATCH) {
+        hc_host_inputs(scenario, weeks + first * HC_WEEK_DAYS, batch_size(count - first), inputs);
+        hc_host_infer(scenario, inputs, batch_size(count - first), deciles + first);
+    }
+}
+
+static void serve(queue *waiting, int scenario, uint8_t *decile_of_row)
+{
+    uint8_t deciles[BATCH];
+    hc_host_rank(scenario, (const int32_t *)waiting->weeks, waiting->count, deciles);
+    for (int i = 0; i < waiting->count; i++) decile_of_row[waiting->rows[i]] = deciles[i];
+    waiting->count = 0;
+}
+
+void hc_host_wear(const hc_host_rows *rows, int64_t count)
+{
+    queue queues[SCENARIOS] = {0};
+    hc_week week = {0};
+    for (int64_t i = 0; i < count; i++) {
+        int last_of_person = i + 1 == count || rows->person[i + 1] != rows->person[i];
+        hc_week_add(ranker, &week, rows->day[i], rows->value[i]);
+        rows->reason[i] = HC_HOST_NOT_LAST;
+        rows->decile[i] = 0;
+        if (!last_of_person && rows->day[i + 1] == rows->day[i]) continue;
+
+        int32_t today = week.days[HC_WEEK_DAYS - 1];
+        rows->day_value[i] = week.impossible & 1 || today < ranker->low ? HC_HOST_IMPOSSIBLE : today;
+        const hc_scenario *scenario = hc_rank_scenario(ranker, rows->sex[i], rows->age[i]);
+        rows->reason[i] = (uint8_t)hc_rank_check(ranker, scenario, &week, rows->day[i]);
+        if (rows->reason[i] == HC_RANKED) {
+            int index = (int)(scenario - ranker->scenarios);
+            queue *waiting = &queues[index];
+            memcpy(waiting->weeks[waiting->count], week.days, sizeof week.days);
+            waiting->rows[waiting->count] = i;
+            if (++waiting->count == BATCH) serve(waiting, index, rows->decile);
+        }
+        if (last_of_person) week = (hc_week){0};
+    }
+    for (int index = 0; index < SCENARIOS; index++) serve(&queues[index], index, rows->decile);
 }

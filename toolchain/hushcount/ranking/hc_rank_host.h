@@ -21,3 +21,6 @@ void hc_host_wear(const hc_host_rows *rows, int64_t count);
 /* These take `count` weeks of seven plausible days. */
 void hc_host_rank(int scenario, const int32_t *weeks, int64_t count, uint8_t *deciles);
 void hc_host_inputs(int scenario, const int32_t *weeks, int64_t count, int8_t *inputs);
+
+/* From what hc_host_inputs gives, for a scenario with a network. */
+void hc_host_infer(int scenario, const int8_t *inputs, int64_t count, uint8_t *deciles);

@@ -34,10 +34,18 @@ class Days:
 
 class HostRanker:
     def __init__(self, ranking: Ranking, models: Path = Path()) -> None:
-        own = resources.sources(Path(__file__).parent, "hc_rank_host.[ch]")
-        # One unit, so that the compiler can inline the runtime into the loops.
-        own["hc_rank_host.c"] += (resources.RUNTIME / "hc_rank.c").read_text("utf-8")
-        sources = own | emit({"host": ranking}, models, None, None).files
+        emitted = emit({"host": ranking}, models, None, None)
+        sources = emitted.files | resources.sources(Path(__file__).parent, "hc_rank_host.[ch]")
+        kernels = [f"{emitted.networks[one.model]}_infer_rows" if one.model else "0" for one in ranking.scenarios]
+        # One unit, so that the compiler can fit the runtime to this ranker and inline it into the loops.
+        sources["hc_rank_host.c"] = "\n".join(
+            [
+                (resources.RUNTIME / "hc_rank.c").read_text("utf-8"),
+                sources.pop("hc_rankers.c"),
+                f"#define HC_HOST_KERNELS {', '.join(kernels)}",
+                sources["hc_rank_host.c"],
+            ]
+        )
         self._c = native.load(sources, "hc_rank_host.h")
 
     def wear(self, readings: Readings) -> Days:
@@ -77,6 +85,13 @@ class HostRanker:
         given, taken = self._c.pointer("int32_t", weeks), self._c.pointer("int8_t", inputs)
         self._c.lib.hc_host_inputs(scenario, given, len(weeks), taken)
         return inputs
+
+    def infer(self, scenario: int, inputs: NDArray[np.int8]) -> NDArray[np.uint8]:
+        """The deciles that the scenario's network gives for contiguous rows of `inputs`."""
+        deciles = np.empty(len(inputs), np.uint8)
+        given, taken = self._c.pointer("int8_t", inputs), self._c.pointer("uint8_t", deciles)
+        self._c.lib.hc_host_infer(scenario, given, len(inputs), taken)
+        return deciles
 
     @staticmethod
     def _first_row(person: NDArray[np.uint32], row: int) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hushcount.errors import HushcountError
 from hushcount.ranking.host import HostRanker
 from hushcount.ranking.models import equals_cuts, load_model, store_model
 from hushcount.ranking.networks import Models
@@ -43,10 +44,19 @@ def judge(plan: Plan, models: list[Models], folder: Path, key: str) -> Trained:
                 full_model=digests.get("full"),
             )
         )
+    for found in findings:
+        _check_compiled(found)
     ships = next(iter(rankings))
     return Trained(
         key=key, ranking=rankings[ships], ships=ships, findings=findings, counts=plan.counts, notes=plan.notes
     )
+
+
+def _check_compiled(found: Findings) -> None:
+    """A model that is exact on paper and wrong when run has been miscompiled, and `rank` would be wrong too."""
+    for method, scores in found.scores.items():
+        if found.exact[method] and any(score.most_off for score in scores.values()):
+            raise HushcountError("compiled for this computer, a model gives wrong ranks; try another compiler in CC")
 
 
 def _sit(ranker: HostRanker, scenario: int, exam: Exam, bins: int) -> Score:

@@ -72,7 +72,7 @@ def train_networks(jobs: list[Job]) -> list[Models]:
 
 def _as_in_paper(jobs: list[Job]) -> list[Models]:
     models = []
-    with progress(f"Training {len(jobs)} networks by the paper's recipe", len(jobs)) as advance:
+    with progress(f"Training {_some(jobs)} by the paper's recipe", len(jobs)) as advance:
         for job in jobs:
             network = paper.fit_as_in_paper(job.lessons, job.random)
             models.append(Models(convert_plainly(network, job.lessons.features), None))
@@ -102,13 +102,13 @@ def _falls_short(job: Job, models: Models) -> bool:
 def _tuned(jobs: list[Job], recipe: Recipe) -> list[Models]:
     lessons = [job.lessons for job in jobs]
     networks = [initial_network(recipe.bins, recipe.full.days_alike, job.random) for job in jobs]
-    with progress(f"Training {len(jobs)} networks", len(jobs) * recipe.full.steps) as advance:
+    with progress(f"Training {_some(jobs)}", len(jobs) * recipe.full.steps) as advance:
         networks = fit(networks, lessons, recipe.full, advance)
     full = _converted(networks, lessons)
     if recipe.widths is None:
         return [Models(model, None) for model in full]
 
-    with progress(f"Pruning {len(jobs)} networks", len(jobs) * recipe.pruned.steps) as advance:
+    with progress(f"Pruning {_some(jobs)}", len(jobs) * recipe.pruned.steps) as advance:
         pairs = zip(networks, lessons, strict=True)
         networks = [prune(network, one.features[:_PRUNING_WEEKS], recipe.widths) for network, one in pairs]
         networks = fit(networks, lessons, recipe.pruned, advance)
@@ -118,3 +118,7 @@ def _tuned(jobs: list[Job], recipe: Recipe) -> list[Models]:
 def _converted(networks: list[list[Layer]], lessons: list[Lessons]) -> list[bytes]:
     pairs = zip(networks, lessons, strict=True)
     return [convert_tuned(as_scores(network), one) for network, one in pairs]
+
+
+def _some(jobs: list[Job]) -> str:
+    return "1 network" if len(jobs) == 1 else f"{len(jobs)} networks"
