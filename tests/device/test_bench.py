@@ -58,11 +58,16 @@ def test_a_port_with_another_image_is_refused(m0):
         pass
 
 
-def test_the_command_benches_a_port_and_knows_an_emulator_from_a_board(hushcount, tmp_path):
+def test_the_commands_flash_and_bench_a_port_and_know_an_emulator_from_a_board(hushcount, tmp_path):
     study = tmp_path / "my study.toml"
     study.write_text(STUDY)
     board = booted(image_for(study, boards.board("lpc1768")))
     board.release_port()
+    (tmp_path / "MBED.HTM").write_text("<a href='https://mbed.org/device/?code=101000000002F7F0'>")
+    flashed = hushcount("flash", study, "--board", "lpc1768", "--drive", tmp_path, "--port", board.port)
+    assert board.image.build_id in flashed.stdout
+    assert [path.read_bytes() for path in tmp_path.glob("*.bin")] == [board.image.bin.read_bytes()]
+
     (result,) = json.loads(hushcount("bench", study, "--port", board.port, "--json").stdout)["boards"]
     assert (result["board"], result["build_id"]) == ("lpc1768", board.image.build_id)
     assert result["cycles_from"] == "model"

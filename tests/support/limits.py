@@ -31,6 +31,19 @@ column = "heart_rate"
 range = [0, 219]
 every_days = 28
 epsilon = 3
+
+[measure.unary]
+kind = "counts"
+column = "heart_rate"
+range = [0, 219]
+epsilon = 3
+
+[measure.two_stage]
+kind = "counts"
+column = "heart_rate"
+range = [0, 219]
+epsilon = 3
+mechanism = "rappor"
 """
 
 

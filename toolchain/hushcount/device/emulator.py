@@ -104,8 +104,10 @@ class Emulator:
             answer = self._control.readline()
         except OSError:
             answer = ""
+        if not answer:
+            raise HushcountError(f"Renode has stopped; hushcount needs {renode.VERSION}. {self._log()[-2000:]}".strip())
         if not answer.startswith("+"):
-            raise HushcountError(f"Renode failed at `{line}`: {answer[1:].strip() or self._log()[-2000:]}")
+            raise HushcountError(f"Renode failed at `{line}`: {answer[1:].strip()}")
         return answer[1:].strip()
 
     def complaints(self) -> list[str]:
