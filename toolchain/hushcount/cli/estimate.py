@@ -1,0 +1,51 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hushcount.cli._output import print_json, print_table
+from hushcount.errors import HushcountError
+from hushcount.notices import notice
+
+
+def command(
+    study: Annotated[Path, typer.Argument(help="The study file, or a lock.")],
+    reports: Annotated[list[Path], typer.Argument(help="Parquet files, the server's store, or folders of them.")],
+    json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
+    csv: Annotated[Path | None, typer.Option(help="Write every figure as CSV; - prints it in place of tables.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Write a self-contained report with plots.")] = None,
+    candidates: Annotated[
+        list[str] | None, typer.Option(metavar="[MEASURE=]FILE", help="Strings to look for, one a line. Repeatable.")
+    ] = None,
+) -> None:
+    """Turn noisy reports into means, shares and shapes, with 95% intervals."""
+    from hushcount import files
+    from hushcount.estimate import estimate, lock_of
+    from hushcount.estimate.candidates import read_candidates
+    from hushcount.estimate.export import as_frame, as_json
+    from hushcount.estimate.tables import measure_tables
+    from hushcount.tables.write import write_table
+
+    prints_csv = csv == Path("-")
+    if json and prints_csv:
+        raise HushcountError("--json and `--csv -` both print; give --csv a file")
+    for output, endings in ((csv, (".csv", ".tsv", ".gz")), (html, (".html", ".htm"))):
+        if output and output.is_file() and output.suffix.lower() not in endings:
+            raise HushcountError(f"{output} would be overwritten; name a {endings[0]} file")
+    lock = lock_of(study)
+    results = estimate(lock, reports, read_candidates(lock, candidates or ()))
+    if csv:
+        write_table(as_frame(results), None if prints_csv else csv)
+    if html:
+        from hushcount.estimate.page import as_html
+
+        files.write(html, as_html(results))
+        notice(f"Wrote {html}")
+    if json:
+        print_json(as_json(results))
+    elif not prints_csv:
+        for name in results.questions:
+            for table in measure_tables(results, name):
+                print_table(table.headings, table.rows, table.title)
+    for note in results.notes:
+        (notice if json or prints_csv else print)(note)

@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hushcount.cli._output import print_json, print_table
+from hushcount.errors import HushcountError
+
+if TYPE_CHECKING:
+    from hushcount.plan.typical import Typical
+
+
+def command(
+    study: Annotated[Path, typer.Argument(help="The study file, or a lock.")] = Path("study.toml"),
+    donors: Annotated[int, typer.Option(help="How many will enrol.")] = 10_000,
+    margin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[MEASURE=]X", help="Find the donors for a margin: 0.5 for a mean, 2% for a share."),
+    ] = None,
+    with_data: Annotated[float, typer.Option(help="The share of donors who have readings in a period.")] = 1.0,
+    expect: Annotated[
+        list[str] | None, typer.Option(metavar="MEASURE=MEAN,SD", help="What donors' values will look like.")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show the margins, the donors needed, the ε spent and what leaves the device. No lock is made."""
+    from hushcount.lock import parse_lock
+    from hushcount.lock.make import draft
+    from hushcount.plan import plan
+    from hushcount.plan.text import margins_table, paragraphs
+    from hushcount.study.schema import load_study
+
+    lock = parse_lock(study.read_bytes(), study) if study.suffix == ".lock" else draft(load_study(study))
+    means, shares = _margins(margin or [], list(lock.releases))
+    expected = dict(map(_expected, expect or []))
+    result = plan(lock, donors, mean_margins=means, share_margins=shares, with_data=with_data, expected=expected)
+    if json:
+        print_json(asdict(result))
+        return
+    if result.measures:
+        print_table(*margins_table(result, asked=bool(margin)))
+    print("\n\n".join(paragraphs(result)))
+
+
+def _margins(given: list[str], measures: list[str]) -> tuple[dict[str, float], dict[str, float]]:
+    """Of means and of shares. A margin for one measure wins over one for all."""
+    means: dict[str, float] = {}
+    shares: dict[str, float] = {}
+    for item in sorted(given, key=lambda item: "=" in item):
+        name, _, text = item.strip().rpartition("=")
+        try:
+            number = float(text.removesuffix("%"))
+        except ValueError:
+            raise HushcountError(f"--margin {item!r} is not a margin; write 0.5, 2% or MEASURE=0.5") from None
+        margins, number = (shares, number / 100) if text.endswith("%") else (means, number)
+        margins |= dict.fromkeys([name] if name else measures, number)
+    return means, shares
+
+
+def _expected(item: str) -> tuple[str, Typical]:
+    from hushcount.plan.typical import Typical
+
+    name, _, text = item.rpartition("=")
+    try:
+        mean, spread = map(float, text.split(","))
+    except ValueError:
+        raise HushcountError(f"--expect {item!r} is not MEASURE=MEAN,SD; write, for example, pulse=72,10") from None
+    return name, Typical(mean, spread)

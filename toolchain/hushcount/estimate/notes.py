@@ -1,0 +1,62 @@
+"""What a reader must know besides the figures. Every output carries these sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from hushcount.estimate.counting import reports_in
+from hushcount.estimate.linear import ShareDecoder
+from hushcount.estimate.results import Estimate
+from hushcount.estimate.tally import LeftOut, Tally
+
+_ORIGINS = {
+    "synthetic": "come from synthetic people, and describe nobody",
+    "simulated": "were simulated from a table of readings",
+}
+_REASONS = {
+    "other digest": "made under other parameters, with digest {digest!r}; estimate them with the lock of that time",
+    "unknown measure": "the study releases no such measure",
+    "outside the study": "their period is not one of the study's",
+    "damaged": "damaged, so that no device could have sent them",
+    "repeat": "repeats of a donor's report for the same period; the first counts",
+}
+
+
+def about_reports(tally: Tally) -> list[str]:
+    notes = [f"{tally.origins[origin]:,} reports {text}." for origin, text in _ORIGINS.items() if tally.origins[origin]]
+    notes += map(_describe, tally.left_out.values())
+    lock = tally.lock
+    ungrouped = sum(reports_in(lock.releases[name].mechanism, rows[-1]) for (name, _), rows in tally.counts.items())
+    if lock.groups and ungrouped:
+        notes.append(f"{ungrouped:,} reports name none of the study's groups, and count only towards the whole.")
+    return notes
+
+
+def about_measure(periods: Sequence[Estimate]) -> list[str]:
+    question = periods[0].question
+    name, decoder = question.name, question.decoder
+    if question.obstacle:
+        return [f"{name!r} has no figures: {question.obstacle}."]
+    notes = []
+    if isinstance(decoder, ShareDecoder) and any(e.with_data and decoder.misfit(e.counts) > 1 for e in periods):
+        notes.append(f"A common string of {name!r} is missing from the candidates, so the intervals are wider.")
+    drifted = [(estimate.start, estimate.drift) for estimate in periods if estimate.drift and estimate.drift.retrain]
+    if drifted:
+        start, drift = drifted[-1]
+        notes.append(
+            f"The ranks of {name!r} have drifted in {len(drifted)} of {len(periods)} periods. In the one from {start}, "
+            f"{drift.share_below.value:.0%} of donors rank {drift.cut} or lower, where training gave "
+            f"{drift.expected:.0%}. Retrain on a cohort more like the donors."
+        )
+    return notes
+
+
+def _describe(entry: LeftOut) -> str:
+    name = f" of {entry.measure!r}" if entry.measure else ""
+    if entry.reason == "unprotected index":
+        return (
+            f"{entry.reports:,} rows{name} hold an anomaly index, which has no privacy guarantee: treat them as "
+            "health data. No figure here uses them."
+        )
+    reason = _REASONS[entry.reason].format(digest=entry.digest)
+    return f"Left out {entry.reports:,} reports{name}, starting at {entry.first}: {reason}."

@@ -1,0 +1,67 @@
+"""Intervals for the ratio of two unbiased estimates.
+
+"No data" is hidden by the same noise as any answer, so the number of donors with data is itself an estimate, and
+every mean and share is a ratio to it. The interval is Fieller's: all r that a test of top - r × bottom = 0 accepts.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Z = NormalDist().inv_cdf(0.975)
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate and its 95% interval. Being unbiased, either may lie outside what is possible."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def margin(self) -> float:
+        return (self.high - self.low) / 2
+
+    @property
+    def standard_error(self) -> float:
+        return self.margin / Z
+
+    def stretched(self, low: float, high: float) -> Interval:
+        """From a scale of 0 to 1."""
+        return Interval(*(low + (high - low) * point for point in (self.value, self.low, self.high)))
+
+
+@dataclass(frozen=True)
+class Ratios:
+    """Tops over one bottom. If r is the truth, top - r × bottom has variance constant - 2r cross + r² square."""
+
+    tops: NDArray[np.float64]
+    bottom: float
+    constant: ArrayLike
+    cross: ArrayLike
+    square: float
+
+    @classmethod
+    def of_scores(cls, totals: NDArray[np.float64], scores: NDArray[np.float64], weights: ArrayLike) -> Ratios:
+        """From the top and bottom (rows) that each independent donor (columns) adds to `totals`.
+
+        Squares are taken about the r under test, which widens the interval for few donors much as Student's t does.
+        """
+        moments = (scores * np.asarray(weights)) @ scores.T
+        return cls(totals[:1], totals[1], moments[0, 0], moments[0, 1], moments[1, 1])
+
+    def intervals(self, z: float = Z) -> list[Interval] | None:
+        """None if the bottom might be zero, so that any ratio is possible."""
+        curvature = self.bottom**2 - z**2 * self.square
+        if self.bottom <= 0 or curvature <= 0:
+            return None
+        middles = (self.tops * self.bottom - z**2 * np.asarray(self.cross)) / curvature
+        reach = np.sqrt((middles**2 - (self.tops**2 - z**2 * np.asarray(self.constant)) / curvature).clip(0))
+        values = self.tops / self.bottom
+        rows = np.stack([values, np.minimum(middles - reach, values), np.maximum(middles + reach, values)], axis=1)
+        return [Interval(*row) for row in rows.tolist()]

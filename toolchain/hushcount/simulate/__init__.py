@@ -1,0 +1,95 @@
+"""The reports that people's devices would send, made by the devices' own C."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from hushcount import lock as locks
+from hushcount.errors import HushcountError
+from hushcount.lock import Lock
+from hushcount.notices import progress
+from hushcount.reports.format import write_reports
+from hushcount.simulate.fleet import Fleet
+from hushcount.simulate.people import Population, from_table
+from hushcount.simulate.synthetic import invented
+from hushcount.study.schema import Study
+from hushcount.tables.layout import Layout
+
+USUAL_DONORS = 10_000
+MOST_DONORS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Simulated:
+    donors: int
+    reports: int
+    rows_outside: int  # rows of the table that lie outside the study, and were dropped
+    synthetic: bool
+
+
+def simulate(
+    study: Study,
+    table: Path | pl.DataFrame | None,
+    output: Path,
+    *,
+    donors: int | None = None,
+    seed: int | None = None,
+    layout: Layout | None = None,
+) -> Simulated:
+    """Write the reports of the people in `table`, or of as many invented `donors`.
+
+    Whoever knows `seed` can work out every key, so give one only for readings that are not secret.
+    """
+    _check(study, table, output, donors)
+    lock = locks.current(study)
+    entropy = secrets.randbits(256) if seed is None else seed
+    if table is None:
+        population = invented(lock, donors or USUAL_DONORS, np.random.default_rng([entropy, 0]))
+    else:
+        population = from_table(lock, table, layout or study.table)
+    # Other people get other pseudonyms and keys from the same seed, so that their files can be pooled.
+    names = int.from_bytes(hashlib.sha256(population.names.encode()).digest())
+    frames = _frames(lock, study.models, population, np.random.default_rng([entropy, names]), fresh_keys=seed is None)
+    reports = write_reports(frames, output, "synthetic" if table is None else "simulated")
+    return Simulated(population.size, reports, population.rows_outside, synthetic=table is None)
+
+
+def _check(study: Study, table: Path | pl.DataFrame | None, output: Path, donors: int | None) -> None:
+    if all(measure.epsilon is None for measure in study.measure.values()):
+        raise HushcountError(f"no measure in {study.path} has an `epsilon`, so nothing is reported; add one")
+    if table is not None and donors is not None:
+        raise HushcountError("each person in the table is one donor; leave out the table or the number of donors")
+    if donors is not None and not 1 <= donors <= MOST_DONORS:
+        raise HushcountError(f"a synthetic population has from 1 to {MOST_DONORS:,} donors; ask for that many")
+    inputs = (path for path in (table, study.path, study.lock_path) if isinstance(path, Path))
+    if any(output.resolve() == path.resolve() for path in inputs):
+        raise HushcountError(f"{output} is one of the inputs; name another file to write")
+
+
+def _frames(
+    lock: Lock, models: Path, population: Population, random: np.random.Generator, fresh_keys: bool
+) -> Iterator[pl.DataFrame]:
+    """People are shuffled and then given rising pseudonyms, so neither these nor the rows' order tell who is who."""
+    fleet = Fleet(lock, models)
+    order = random.permutation(population.size)
+    pseudonyms = _pseudonyms(population.size, random)
+    at_once = min(fleet.most_donors, population.most_at_once)
+    with progress(f"Running {population.size:,} devices", population.size) as advance:
+        for first in range(0, population.size, at_once):
+            chosen = slice(first, first + at_once)
+            yield from fleet.run(population.take(order[chosen]), pseudonyms[chosen], None if fresh_keys else random)
+            advance(len(order[chosen]))
+
+
+def _pseudonyms(count: int, random: np.random.Generator) -> np.ndarray:
+    drawn = random.integers((1 << 63) - count, size=count, dtype=np.uint64)
+    drawn.sort()
+    drawn += np.arange(count, dtype=np.uint64)  # so that no two are alike
+    return drawn

@@ -1,0 +1,108 @@
+#include "fleet.h"
+
+#include <string.h>
+
+#include "host.h"
+
+/* The device's checksum goes bit by bit to save flash, and would take most of a simulation's time. This file
+ * stands in for hc_crc.c, with tables that the device's own function fills in. */
+#define hc_crc32 bitwise_crc32
+#include "hc_crc.inc"
+#undef hc_crc32
+
+static uint32_t crc_tables[8][256]; /* of one byte followed by 0 to 7 zeros */
+
+void fleet_prepare(void)
+{
+    for (uint32_t zeros = 0; zeros < 8; zeros++)
+        for (uint32_t byte = 0; byte < 256; byte++)
+            crc_tables[zeros][byte] = ~bitwise_crc32(~0u, (const uint8_t[8]){(uint8_t)byte}, zeros + 1);
+}
+
+uint32_t hc_crc32(uint32_t crc, const void *bytes, uint32_t size)
+{
+    const uint8_t *next = bytes;
+    for (; size >= 8; size -= 8, next += 8) {
+        uint64_t before = (uint32_t)~crc;
+        crc = ~0u;
+        for (int i = 0; i < 8; i++) crc ^= crc_tables[7 - i][(uint8_t)(before >> 8 * i) ^ next[i]];
+    }
+    return bitwise_crc32(crc, next, size);
+}
+
+typedef struct {
+    hc_device device;
+    const fleet_outbox *outboxes;
+    size_t donor, count;
+} simulated;
+
+static hc_status send_reports(simulated *one)
+{
+    hc_report report;
+    hc_status status;
+    while ((status = hc_next_report(&one->device, &report)) == HC_OK) {
+        const fleet_outbox *outbox = &one->outboxes[report.measure];
+        size_t place = report.period * one->count + one->donor;
+        outbox->sent[place] = 1;
+        memcpy(outbox->bytes + place * report.size, report.bytes, report.size);
+        status = hc_acknowledge(&one->device, report.measure, report.period);
+        if (status) return status;
+    }
+    return status == HC_ERR_NOTHING_DUE ? HC_OK : status;
+}
+
+/* Reports wait in the queue until it is full. When they are taken changes none of them. */
+static hc_status advance(simulated *one, uint16_t day)
+{
+    hc_status status;
+    while ((status = hc_advance(&one->device, day)) == HC_ERR_QUEUE_FULL)
+        if ((status = send_reports(one))) break;
+    return status;
+}
+
+static hc_status enrol(simulated *one, const fleet_donors *donors)
+{
+    size_t columns = one->device.study->column_count;
+    hc_enrolment enrolment = {.wearer = donors->wearers[one->donor]};
+    memcpy(enrolment.key, donors->keys + one->donor * HC_KEY_WORDS, sizeof enrolment.key);
+    for (size_t column = 0; column < columns; column++) {
+        int32_t reading = HC_MISSING; /* a fixed value is the first that the person has */
+        for (int64_t row = donors->first_rows[one->donor]; row < donors->end_rows[one->donor]; row++)
+            if ((reading = donors->values[(size_t)row * columns + column]) != HC_MISSING) break;
+        enrolment.fixed[column] = reading;
+    }
+    return hc_enrol(&one->device, &enrolment);
+}
+
+static hc_status take_part(simulated *one, const fleet_donors *donors, uint16_t last_day)
+{
+    size_t columns = one->device.study->column_count;
+    hc_status status = enrol(one, donors);
+    for (int64_t at = donors->first_rows[one->donor]; !status && at < donors->end_rows[one->donor]; at++) {
+        const hc_row row = {donors->values + (size_t)at * columns, (uint16_t)donors->days[at], donors->minutes[at]};
+        while ((status = hc_add_readings(&one->device, &row)) == HC_ERR_QUEUE_FULL)
+            if ((status = send_reports(one))) break;
+    }
+    if (!status) status = advance(one, last_day);
+    return status ? status : send_reports(one);
+}
+
+hc_status fleet_run(const fleet_donors *donors, size_t first, size_t end, size_t count, uint16_t last_day,
+                    const fleet_outbox *outboxes)
+{
+    const hc_study *study = this_study();
+    uint32_t block_size = study->state_size + (uint32_t)HC_STORE_OVERHEAD;
+    uint64_t state[study->state_size / 8];
+    uint8_t memory[HC_STORAGE_MIN_BLOCKS * block_size];
+    ram_storage ram;
+    ram_storage_start(&ram, memory, block_size);
+
+    simulated one = {.outboxes = outboxes, .count = count};
+    for (one.donor = first; one.donor < end; one.donor++) {
+        memset(memory, 0xFF, sizeof memory);
+        hc_status status = hc_open(&one.device, study, (hc_state *)state, &ram.storage);
+        if (status == HC_ERR_NO_KEY) status = take_part(&one, donors, last_day);
+        if (status) return status;
+    }
+    return HC_OK;
+}

@@ -1,0 +1,121 @@
+"""The people of a readings table, as their devices know them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hushcount import native
+from hushcount.build.rows import Rows, device_rows, read_readings
+from hushcount.errors import HushcountError
+from hushcount.lock import Lock
+from hushcount.tables.layout import Layout
+from hushcount.units import date_of, day_number
+
+_C = native.declared("hc_rank.h").lib
+SEXES: dict[str | None, int] = {"F": _C.HC_SEX_FEMALE, "M": _C.HC_SEX_MALE, None: _C.HC_SEX_UNKNOWN}
+
+
+@dataclass(frozen=True)
+class People:
+    """Each array but `rows` has one entry for each person."""
+
+    rows: Rows
+    first_rows: NDArray[np.int64]
+    end_rows: NDArray[np.int64]
+    wearers: NDArray[np.uint8]  # people × (sex, age)
+    groups: NDArray[np.uint32]  # positions in the lock's list
+
+
+@dataclass(frozen=True)
+class Population:
+    size: int
+    take: Callable[[NDArray[np.int64]], People]  # the people with these numbers
+    most_at_once: int
+    names: str = ""  # all of them, in order
+    rows_outside: int = 0
+
+
+def study_days(lock: Lock) -> range:
+    assert lock.start is not None and lock.days is not None  # A lock with a release has them.
+    return range(day_number(lock.start), day_number(lock.start) + lock.days)
+
+
+def needs_sex_and_age(lock: Lock) -> bool:
+    rankings = (measure.ranking for measure in lock.measures.values() if measure.ranking and measure.release)
+    return any(scenario.sex for ranking in rankings for scenario in ranking.scenarios)
+
+
+def from_table(lock: Lock, source: Path | pl.DataFrame, layout: Layout) -> Population:
+    """Everyone in the table is a donor, even if none of their rows lies in the study."""
+    name = source if isinstance(source, Path) else "the table"
+    about = [*(["sex", "age"] if needs_sex_and_age(lock) else []), *(["group"] if lock.groups else [])]
+    table = read_readings(lock, source, layout, optional=about, text=["group"] if lock.groups else [])
+    for column in about:
+        if column not in table.columns:
+            reason = "the study has groups" if column == "group" else "a rank compares people of one sex and age"
+            raise HushcountError(f"{name} has no `{column}` column, and {reason}; add one")
+
+    names, table = _by_person_and_time(table)
+    days = study_days(lock)
+    inside = table.filter(pl.col("date").cast(pl.Int32).is_between(days.start, days.stop, closed="left"))
+    if inside.is_empty():
+        raise HushcountError(
+            f"the dates in {name} run from {table['date'].min()!s} to {table['date'].max()!s}, and the study from "
+            f"{lock.start} to {date_of(days[-1])}, so no row lies in it; change the study's `start` or `days`"
+        )
+    rows = device_rows(lock, inside)
+    row_counts = np.bincount(inside["person"].to_numpy(), minlength=len(names))
+    end_rows = row_counts.cumsum()
+    first_rows = end_rows - row_counts
+    wearers = _wearers(table, inside, len(names)) if "sex" in about else np.zeros((len(names), 2), np.uint8)
+    groups = _groups(lock, table, names, name) if lock.groups else np.zeros(len(names), np.uint32)
+
+    def take(chosen: NDArray[np.int64]) -> People:
+        return People(rows, first_rows[chosen], end_rows[chosen], wearers[chosen], groups[chosen])
+
+    return Population(len(names), take, len(names), names.str.join("\n").item(), len(table) - len(inside))
+
+
+def _by_person_and_time(table: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
+    """The sorted names, and the table with each person's position among them in place of the name."""
+    runs = table["person"].rle().struct.unnest()  # A person's rows are usually together.
+    positions = (runs["value"].rank("dense") - 1).to_numpy()
+    names = runs["value"].gather(np.unique(positions, return_index=True)[1])
+    table = table.with_columns(person=np.repeat(positions, runs["len"].to_numpy()))
+    return names, table.sort("person", "time" if "time" in table.columns else "date", maintain_order=True)
+
+
+def _wearers(table: pl.DataFrame, inside: pl.DataFrame, count: int) -> NDArray[np.uint8]:
+    """Sex and age as first given, preferring rows inside the study."""
+    wearers = np.tile(np.array([SEXES[None], _C.HC_AGE_UNKNOWN], np.uint8), (count, 1))
+    sex = pl.col("sex").replace_strict(SEXES)
+    age = pl.col("age").floor()
+    for rows in (table, inside):
+        for place, (given, code) in enumerate([(sex > 0, sex), (age.is_between(0, _C.HC_OLDEST_AGE), age)]):
+            firsts = rows.filter(given).select("person", code=code).unique("person", keep="first")
+            wearers[firsts["person"].to_numpy(), place] = firsts["code"].to_numpy()
+    return wearers
+
+
+def _groups(lock: Lock, table: pl.DataFrame, names: pl.Series, source: object) -> NDArray[np.uint32]:
+    positions = {group.strip().casefold(): position for position, group in enumerate(lock.groups)}
+    pairs = table.select("person", "group").drop_nulls().unique()
+    written = {}
+    for group in pairs["group"].unique().sort():
+        if group.strip().casefold() not in positions:
+            raise HushcountError(
+                f"{source} has the group {group!r:.80}, which the study lacks; correct it, or add it to `groups`"
+            )
+        written[group] = positions[group.strip().casefold()]
+    pairs = pairs.with_columns(pl.col("group").replace_strict(written, return_dtype=pl.UInt32)).unique().sort("person")
+    groups_given = np.bincount(pairs["person"].to_numpy(), minlength=len(names))
+    for person in np.flatnonzero(groups_given != 1)[:1]:
+        problem = "several groups" if groups_given[person] else "no group"
+        raise HushcountError(f"{source} gives {names[int(person)]!r:.80} {problem}; a donor chooses exactly one")
+    return pairs["group"].to_numpy()

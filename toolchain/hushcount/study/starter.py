@@ -1,0 +1,35 @@
+"""The study file that `init` writes."""
+
+from __future__ import annotations
+
+import datetime as dt
+import json
+from pathlib import Path
+from string import Template
+
+from pydantic import TypeAdapter, ValidationError
+
+from hushcount import files
+from hushcount.errors import HushcountError
+from hushcount.study.schema import Start
+from hushcount.study.section import Label
+
+
+def write_starter(path: Path, name: str | None = None, start: dt.date | None = None) -> Path:
+    """Write a commented study to a new .toml file, or to study.toml in a folder. It starts next Monday by default."""
+    if path.suffix.lower() != ".toml":
+        path /= "study.toml"
+    if path.exists():
+        raise HushcountError(f"{path} is there already; edit it, or name another file or folder")
+    if name is None:
+        name = (path.resolve().parent.name or path.stem) if path.stem == "study" else path.stem
+    today = dt.date.today()
+    start = start or today + dt.timedelta(days=7 - today.weekday())
+    try:
+        TypeAdapter(tuple[Label, Start]).validate_python((name, start))
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ").replace("Input", "the start")
+        raise HushcountError(f"{reason}; give another with --name or --start") from None
+    template = Template(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+    files.write(path, template.substitute(name=json.dumps(name, ensure_ascii=False), start=start))
+    return path
