@@ -31,7 +31,7 @@ typedef struct {
 
 void hc_mlp1_compact(const int8_t *in, int8_t *out, const uint32_t *layers, int32_t *scratch);
 void hc_mlp1_dense_m0(const int8_t *in, int32_t *sums, const hc_mlp_part *part, int32_t *scratch);
-void hc_mlp1_dense_m3(const int8_t *in, int32_t *sums, const hc_mlp_part *part, int32_t *scratch);
+void hc_mlp1_dense_m3(const int8_t *in, int32_t *sums, const hc_mlp_part *part);
 void hc_mlp1_sparse_m0(int32_t *sums_before, int32_t *sums, const hc_mlp_part *part, int32_t *scratch);
 void hc_mlp1_sparse_m3(int32_t *sums_before, int32_t *sums, const hc_mlp_part *part, int32_t *scratch);
 void hc_mlp1_finish(const int32_t *sums, int8_t *out, const uint32_t *neurons);

@@ -5,7 +5,7 @@
  *   for each input, a byte for each output: weight + 128, padded at the very end to a whole word,
  *   for each output, two words: bias << 8 | right shift + 14, and the multiplier.
  * The scratch holds each layer's values as words, counted up from the lowest and closed by a negative word.
- * Ten sums stay in registers while the inputs pass, and an input of zero is skipped. */
+ * Ten sums (or the last four) stay in registers while the inputs pass, and an input of zero is skipped. */
 #include "hc_mlp_thumb.h"
 #ifdef HC_MLP_M0
 
@@ -22,6 +22,23 @@
     ldrb r3, [r1, #\index]
     muls r3, r2
     \add \sum, r3
+.endm
+
+.macro FIRST_FOUR
+    MULTIPLY_ADD 0, adds, r4
+    MULTIPLY_ADD 1, adds, r5
+    MULTIPLY_ADD 2, adds, r6
+    MULTIPLY_ADD 3, adds, r7
+.endm
+
+.macro NEXT_VALUE width
+    ldr r3, [sp, #STRIDE]
+1:  adds r1, r3
+.Lvalue_for_\width:
+    ldm r0!, {r2}
+    cmp r2, #0
+    bgt .L\width
+    beq 1b
 .endm
 
 FUNCTION hc_mlp1_compact, FRAME
@@ -67,28 +84,26 @@ FUNCTION hc_mlp1_compact, FRAME
     mov \sum, r4
 .endr
     adds r1, #4
+    adds r2, r3, #4
     ldr r3, [sp, #STRIDE]
-    b .Lnext_value
-.Lcolumn:                       /* r0: values.  r1: weights.  r2: one value */
-    MULTIPLY_ADD 0, adds, r4
-    MULTIPLY_ADD 1, adds, r5
-    MULTIPLY_ADD 2, adds, r6
-    MULTIPLY_ADD 3, adds, r7
+    cmp r2, r3
+    blt .Lvalue_for_ten
+    b .Lvalue_for_four
+.Lfour:                         /* r0: values.  r1: weights.  r2: one value */
+    FIRST_FOUR
+    NEXT_VALUE four
+    b .Lsummed
+.Lten:
+    FIRST_FOUR
     MULTIPLY_ADD 4, add, r8
     MULTIPLY_ADD 5, add, r9
     MULTIPLY_ADD 6, add, r10
     MULTIPLY_ADD 7, add, r11
     MULTIPLY_ADD 8, add, r12
     MULTIPLY_ADD 9, add, lr
-    ldr r3, [sp, #STRIDE]
-.Lnext_column:
-    adds r1, r3
-.Lnext_value:
-    ldm r0!, {r2}
-    cmp r2, #0
-    bgt .Lcolumn
-    beq .Lnext_column
+    NEXT_VALUE ten
 
+.Lsummed:
     ldr r3, [sp, #BLOCK]        /* The sums go behind the values. Any past the last output are never read. */
     lsls r2, r3, #2
     adds r2, r0

@@ -1,86 +1,155 @@
-/* hc_mlp1_dense_m3(in, sums, part, scratch): inputs of any size, with one multiply for two weights.
+/* hc_mlp1_dense_m3(in, sums, part): inputs of any size, with one multiply for two weights.
  *
  * The upper half of (w0 + (w1 << 16)) * (x1 + (x0 << 16)) is w0 * x0 + w1 * x1, less a borrow if the lower half is
- * negative. Adding -2^15 makes that borrow certain, and the bias repays it. The weights come in blocks of four
- * outputs, with a word for each output and pair of inputs, and the inputs are padded to a multiple of eight. */
+ * negative. Adding -2^15 makes that borrow certain, and the excess repays it.
+ *
+ * Eight inputs stay in registers while all the outputs pass. Each such group has a heading of four words, then a word
+ * for each output and pair of inputs. The heading's first word is minus a limit. While the inputs' squares add up to no
+ * more than that, all four products fit in 16 bits together, by the Cauchy-Schwarz inequality. A last group of up to
+ * four inputs has only two words for each output. */
 #include "hc_mlp_thumb.h"
 #ifdef HC_MLP_M3
 
-    .equ VALUES, 0
-    .equ SUMS, 4
-    .equ SUMS_END, 8
-    .equ FRAME, 12
+    .equ IN, 0
+    .equ INPUTS_LEFT, 4
+    .equ SUMS, 8                /* at their excess */
+    .equ LAST_INPUTS, 12        /* eight bytes */
+    .equ FRAME, 20
 
-.macro TWO_WEIGHTS word, sum
-    mla \word, \word, r2, r12
-    add \sum, \sum, \word, asr #16
+/* Leave x1 + (x0 << 16) in `pair`, and add both squares to r7. */
+.macro PACK x0, x1, pair
+    mla r7, \x0, \x0, r7
+    mla r7, \x1, \x1, r7
+    add \pair, \x1, \x0, lsl #16
 .endm
 
-.macro TWO_COLUMNS pair
-    ldr r2, [r0, #4 * \pair]
-    ldr r3, [r1, #16 * \pair]
-    ldr r4, [r1, #16 * \pair + 4]
-    ldr r5, [r1, #16 * \pair + 8]
-    ldr r6, [r1, #16 * \pair + 12]
-    TWO_WEIGHTS r3, r8
-    TWO_WEIGHTS r4, r9
-    TWO_WEIGHTS r5, r10
-    TWO_WEIGHTS r6, r11
+.macro ADD_PAIR word, pair
+    mla \word, \word, \pair, r12
+    add r7, r7, \word, asr #16
+.endm
+
+.macro LOAD_OUTPUT output
+    ldr r7, [r0, #4 * \output]
+    ldr r3, [r1, #16 * \output]
+    ldr r4, [r1, #16 * \output + 4]
+    ldr r5, [r1, #16 * \output + 8]
+    ldr r6, [r1, #16 * \output + 12]
+.endm
+
+.macro EIGHT_TOGETHER output
+    LOAD_OUTPUT \output
+    mla r3, r3, r8, r12
+    mla r3, r4, r9, r3
+    mla r3, r5, r10, r3
+    mla r3, r6, r11, r3
+    add r7, r7, r3, asr #16
+.endm
+
+.macro EIGHT_APART output
+    LOAD_OUTPUT \output
+    ADD_PAIR r3, r8
+    ADD_PAIR r4, r9
+    ADD_PAIR r5, r10
+    ADD_PAIR r6, r11
+.endm
+
+.macro FOUR_APART output
+    ldr r7, [r0, #4 * \output]
+    ldr r3, [r1, #8 * \output]
+    ldr r4, [r1, #8 * \output + 4]
+    ADD_PAIR r3, r8
+    ADD_PAIR r4, r9
+.endm
+
+/* r0: the sums to start from.  r1: weights.  r2: sums.  lr: their end.  r4: the excess so far */
+.macro EVERY_OUTPUT kind, bytes, borrows
+    subs r4, #\borrows
+    str r4, [r2], #4
+1:
+.irp output, 0, 1, 2, 3
+    \kind \output
+    str r7, [r2, #4 * \output]
+.endr
+    adds r0, #16
+    adds r1, #4 * \bytes
+    adds r2, #16
+    cmp r2, lr
+    bne 1b
 .endm
 
 FUNCTION hc_mlp1_dense_m3, FRAME
-    str r3, [sp, #VALUES]
-    ldr r4, [r2, #PART_INPUTS]
-    adds r5, r4, #7
-    lsrs r5, #3
-    add lr, r3, r5, lsl #4      /* The padding is left as it is, since its weights are zero. */
-    b .Lmore_inputs
-.Lpack:
-    ldrsb r5, [r0]
-    ldrsb r6, [r0, #1]
-    adds r0, #2
-    add r6, r6, r5, lsl #16
-    str r6, [r3], #4
-.Lmore_inputs:
-    subs r4, #2
-    bge .Lpack
-    adds r4, #1
-    bne .Lpacked
-    ldrsb r5, [r0]
-    lsls r5, #16
-    str r5, [r3]
-.Lpacked:
-
-    ldr r7, [r2, #PART_BIAS]
-    ldr r4, [r2, #PART_OUTPUTS]
-    ldr r0, [r7], #4
-    str r0, [r1], #4
-    add r4, r1, r4, lsl #2
-    str r1, [sp, #SUMS]
-    str r4, [sp, #SUMS_END]
+    mov r3, r0
+    mov r4, r1
+    ldr r0, [r2, #PART_BIAS]
     ldr r1, [r2, #PART_WEIGHTS]
-    ldr r0, [sp, #VALUES]
+    ldr r5, [r2, #PART_OUTPUTS]
+    ldr r6, [r2, #PART_INPUTS]
+    str r4, [sp, #SUMS]
+    adds r2, r4, #4
+    add lr, r2, r5, lsl #2
+    mov r2, r4
     movw r12, #0x7fff
     mvn r12, r12
-.Lblock:                        /* r0: pairs of inputs.  lr: their end.  r1: weights.  r7: biases */
-    ldm r7!, {r8-r11}
-.Lcolumns:
-    TWO_COLUMNS 0
-    TWO_COLUMNS 1
-    TWO_COLUMNS 2
-    TWO_COLUMNS 3
-    adds r0, #16
-    adds r1, #64
-    cmp r0, lr
-    bne .Lcolumns
 
+.Lgroup:                        /* r3: inputs.  r6: how many are left */
+    subs r7, r6, #8
+    str r7, [sp, #INPUTS_LEFT]
+    blt .Lfewer
+.Leight:
+    ldrsb r4, [r3]
+    ldrsb r8, [r3, #1]
+    ldrsb r5, [r3, #2]
+    ldrsb r9, [r3, #3]
+    ldrsb r6, [r3, #4]
+    ldrsb r10, [r3, #5]
+    ldr r7, [r1]
+    PACK r4, r8, r8
+    PACK r5, r9, r9
+    PACK r6, r10, r10
+    ldrsb r5, [r3, #6]
+    ldrsb r11, [r3, #7]
+    ldr r4, [r0], #4
+    adds r3, #8
+    str r3, [sp, #IN]
+    adds r1, #16
+    PACK r5, r11, r11
+    cmp r7, #0
+    bgt .Lapart
+    EVERY_OUTPUT EIGHT_TOGETHER, 16, 1
+.Lnext_group:
+    ldr r6, [sp, #INPUTS_LEFT]
+    ldr r3, [sp, #IN]
     ldr r2, [sp, #SUMS]
-    ldr r3, [sp, #SUMS_END]
-    ldr r0, [sp, #VALUES]
-    stm r2!, {r8-r11}
-    str r2, [sp, #SUMS]
-    cmp r2, r3
-    bne .Lblock
+    mov r0, r2
+    cmp r6, #0
+    bgt .Lgroup
+    RETURN FRAME
+.Lapart:
+    EVERY_OUTPUT EIGHT_APART, 16, 4
+    b .Lnext_group
+
+.Lfewer:                        /* Copy them, so as not to read past their end. */
+    movs r4, #0
+    str r4, [sp, #LAST_INPUTS]
+    str r4, [sp, #LAST_INPUTS + 4]
+    add r5, sp, #LAST_INPUTS
+.Lcopy:
+    ldrb r4, [r3], #1
+    strb r4, [r5], #1
+    subs r6, #1
+    bne .Lcopy
+    add r3, sp, #LAST_INPUTS
+    cmn r7, #4
+    bgt .Leight
+    ldrsb r5, [r3]
+    ldrsb r8, [r3, #1]
+    ldrsb r6, [r3, #2]
+    ldrsb r9, [r3, #3]
+    ldr r4, [r0], #4
+    add r8, r8, r5, lsl #16
+    add r9, r9, r6, lsl #16
+    adds r1, #16
+    EVERY_OUTPUT FOUR_APART, 8, 2
     RETURN FRAME
     .size hc_mlp1_dense_m3, . - hc_mlp1_dense_m3
 

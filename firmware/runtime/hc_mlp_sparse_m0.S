@@ -37,8 +37,13 @@
     \combine \swapped, r5
 .endm
 
-/* `combine` is mov for a chunk's first column and add for the rest. Sets the carry at the chunk's end. */
-.macro COLUMN combine
+.macro NEXT_ENTRY                /* Sets the carry at the chunk's end. */
+    ldm r0!, {r1, r2}
+    adds r1, r3
+.endm
+
+/* `combine` is mov for a chunk's first column and add for the rest. */
+.macro SIXTEEN_OUTPUTS combine
     ldr r4, [r1, #12]
     FOUR_WEIGHTS r4, \combine, r12, lr
     ldr r4, [r1, #8]
@@ -46,8 +51,47 @@
     ldm r1, {r1, r4}
     FOUR_WEIGHTS r4, \combine, r8, r9
     FOUR_WEIGHTS r1, \combine, r6, r7
-    ldm r0!, {r1, r2}
-    adds r1, r3
+    NEXT_ENTRY
+.endm
+
+/* A layer's last block may be narrower. It takes the last accumulators, and joins the stores part of the way in. */
+.macro TWELVE_OUTPUTS combine
+    ldr r4, [r1, #8]
+    FOUR_WEIGHTS r4, \combine, r12, lr
+    ldm r1, {r1, r4}
+    FOUR_WEIGHTS r4, \combine, r10, r11
+    FOUR_WEIGHTS r1, \combine, r8, r9
+    NEXT_ENTRY
+.endm
+
+.macro EIGHT_OUTPUTS combine
+    ldm r1, {r1, r4}
+    FOUR_WEIGHTS r4, \combine, r12, lr
+    FOUR_WEIGHTS r1, \combine, r10, r11
+    NEXT_ENTRY
+.endm
+
+.macro FOUR_OUTPUTS combine
+    ldr r4, [r1]
+    FOUR_WEIGHTS r4, \combine, r12, lr
+    NEXT_ENTRY
+.endm
+
+/* r0: the list.  r1: weights.  r2: one value. It ends with r0 and r1 at the sums, and r3 kept in r5. */
+.macro SUM_CHUNK outputs, unroll
+    \outputs mov
+    bcs 2f
+1:
+.rept \unroll - 1
+    \outputs add
+    bcs 2f
+.endr
+    \outputs add
+    bcc 1b
+2:  str r0, [sp, #NEXT_CHUNK]
+    movs r5, r3
+    ldr r0, [sp, #START]
+    ldr r1, [sp, #SUMS]
 .endm
 
 .macro STORE_TWO lanes
@@ -183,45 +227,53 @@ FUNCTION hc_mlp1_sparse_m0, FRAME
     adds r4, r7
     stm r1!, {r4}
     str r1, [sp, #FIRST_SUM]
+    b .Lchunk
+
+.Lnarrow:
+    cmp r4, #8
+    bhi .Ltwelve
+    beq .Leight
+    SUM_CHUNK FOUR_OUTPUTS, 1
+    b .Lstore_four
+.Leight:
+    SUM_CHUNK EIGHT_OUTPUTS, 1
+    b .Lstore_eight
+.Ltwelve:
+    SUM_CHUNK TWELVE_OUTPUTS, 2
+    b .Lstore_twelve
+.Lto_narrow:
+    b .Lnarrow
 
 .Lchunk:                        /* r0: the sums to start from.  r1: sums */
     movs r3, #HEADING
-.Lblock:                        /* r3: where its 16 outputs lie in each column */
+    ldr r4, [sp, #STRIDE]
+    subs r4, r3
+.Lblock:                        /* r3: where its outputs lie in each column.  r4: how many are left */
     str r0, [sp, #START]
     str r1, [sp, #SUMS]
     ldr r0, [sp, #CHUNK]
-    ldm r0!, {r1, r2}
-    adds r1, r3
-    COLUMN mov
-    bcs .Lstore
-.Lcolumns:                      /* r0: the list.  r1: weights.  r2: one value */
-.rept 3
-    COLUMN add
-    bcs .Lstore
-.endr
-    COLUMN add
-    bcc .Lcolumns
-
-.Lstore:
-    str r0, [sp, #NEXT_CHUNK]
-    movs r5, r3
-    ldr r0, [sp, #START]
-    ldr r1, [sp, #SUMS]
+    NEXT_ENTRY
+    cmp r4, #16
+    blo .Lto_narrow
+    SUM_CHUNK SIXTEEN_OUTPUTS, 4
     STORE_FOUR
+.Lstore_twelve:
     mov r6, r8
     mov r7, r9
     STORE_FOUR
+.Lstore_eight:
     mov r6, r10
     mov r7, r11
     STORE_FOUR
+.Lstore_four:
     mov r6, r12
     mov r7, lr
     STORE_FOUR
     movs r3, #16
     adds r3, r5
     ldr r4, [sp, #STRIDE]
-    cmp r3, r4
-    beq .Lchunk_done
+    subs r4, r3
+    ble .Lchunk_done
     b .Lblock
 
 .Lchunk_done:

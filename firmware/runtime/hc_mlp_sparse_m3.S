@@ -4,7 +4,7 @@
  *   a spare word, which keeps each block of weights within one line of flash,
  *   twice the multiplier, and the largest value << 8 | the right shift, that turn its sum into its value,
  *   span << 16 | lift, where lift makes the column's weights positive and span is the largest after that,
- *   a byte for each output: weight + lift, in the order 0 2 1 3 within each word.
+ *   a byte for each output: weight + lift, in the order 0 2 1 3 within each word, padded to whole lines.
  * Inputs above zero go on a list of (column, value). Summing value * w and value * rev16(w) over the list gives
  * four 16-bit sums for each word w. So that none can overflow, the list is cut into chunks in which value * span adds
  * up to less than 2^16. Before, between and after them stand links: (the next link, 0). The last points to itself.
@@ -73,38 +73,54 @@
     b .Lappend_\value
 .endm
 
-/* One unbroken run of loads, which the processor overlaps. */
-.macro LOAD_COLUMN entry, block
+/* One unbroken run of loads, which the processor overlaps. A narrow block has its offsets in lr, r12 and r2. */
+.macro LOAD_COLUMN entry, outputs, block
     ldr r3, [r5, #8 * \entry]
     ldr r4, [r5, #8 * \entry + 4]
+.if \outputs == 16
     ldr r0, [r3, #16 * \block]
     ldr r1, [r3, #16 * \block + 4]
-    ldr r2, [r3, #16 * \block + 8]
-    ldr r3, [r3, #16 * \block + 12]
+    ldr r2, [r3, #16 * \block + 12]
+    ldr r3, [r3, #16 * \block + 8]
+.else
+    ldr r0, [r3, lr]
+.if \outputs > 4
+    ldr r1, [r3, r12]
+.endif
+.if \outputs > 8
+    ldr r3, [r3, r2]
+.endif
+.endif
 .endm
 
-.macro SET_FOUR word, plain, swapped
+.macro SET_FOUR word, plain, swapped, offset
     mul \plain, \word, r4
     rev16 \word, \word
     mul \swapped, \word, r4
 .endm
 
-.macro ADD_FOUR word, plain, swapped
+.macro ADD_FOUR word, plain, swapped, offset
     mla \plain, \word, r4, \plain
     rev16 \word, \word
     mla \swapped, \word, r4, \swapped
 .endm
 
-.macro COLUMN combine
-    \combine r0, r6, r7
-    \combine r1, r8, r9
-    \combine r2, r10, r11
-    \combine r3, r12, lr
+.macro EACH_FOUR action, outputs, block
+    \action r0, r6, r7, (64*\block)
+.if \outputs > 4
+    \action r1, r8, r9, (64*\block+16)
+.endif
+.if \outputs > 8
+    \action r3, r10, r11, (64*\block+32)
+.endif
+.if \outputs > 12
+    \action r2, r12, lr, (64*\block+48)
+.endif
 .endm
 
 /* With E and O the lanes of even and odd bytes, `plain` is E + (O << 8) and `swapped` is O + (E << 8).
  * So plain - (swapped << 8) is E * (1 - 2^16), and 1 + 2^16 is the inverse of that factor. */
-.macro STORE_FOUR offset, plain, swapped
+.macro STORE_FOUR word, plain, swapped, offset
     ldr r0, [r4, #\offset]
     ldr r1, [r4, #\offset + 4]
     ldr r2, [r4, #\offset + 8]
@@ -124,35 +140,28 @@
     str r3, [r5, #\offset + 12]
 .endm
 
-/* r5: the chunk's link.  Branches to .Lchunk_done if these are the last outputs. */
-.macro BLOCK block
-    LOAD_COLUMN 1, \block
-    COLUMN SET_FOUR
-    LOAD_COLUMN 2, \block
+/* r5: the chunk's link, before and after. */
+.macro BLOCK outputs, block
+    LOAD_COLUMN 1, \outputs, \block
+    EACH_FOUR SET_FOUR, \outputs, \block
+    LOAD_COLUMN 2, \outputs, \block
     cmp r4, #0
-    beq .Lstore_\block
-.Lcolumns_\block:
+    beq 2f
+1:
 .irp entry, 3, 4
-    COLUMN ADD_FOUR
-    LOAD_COLUMN \entry, \block
-    cbz r4, .Lstore_\block
+    EACH_FOUR ADD_FOUR, \outputs, \block
+    LOAD_COLUMN \entry, \outputs, \block
+    cbz r4, 2f
 .endr
     adds r5, #24
-    COLUMN ADD_FOUR
-    LOAD_COLUMN 2, \block
+    EACH_FOUR ADD_FOUR, \outputs, \block
+    LOAD_COLUMN 2, \outputs, \block
     cmp r4, #0
-    bne .Lcolumns_\block
-.Lstore_\block:
-    ldr r4, [sp, #START]
+    bne 1b
+2:  ldr r4, [sp, #START]
     ldr r5, [sp, #SUMS]
-    STORE_FOUR (64*\block), r6, r7
-    STORE_FOUR (64*\block+16), r8, r9
-    STORE_FOUR (64*\block+32), r10, r11
-    STORE_FOUR (64*\block+48), r12, lr
+    EACH_FOUR STORE_FOUR, \outputs, \block
     ldr r5, [sp, #CHUNK]
-    ldr r0, [sp, #OUTPUTS_LEFT]
-    subs r0, #16 * (\block + 1)
-    beq .Lchunk_done
 .endm
 
 FUNCTION hc_mlp1_sparse_m3, FRAME
@@ -167,6 +176,8 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
     ldr r12, [r2, #PART_OUTPUTS]
     add r0, r0, r4, lsl #2
     add lr, r0, r5, lsl #2
+    add r12, #15
+    bic r12, #15
     sub r1, r12
     add r12, #HEADING
     add r2, r3, #8
@@ -204,6 +215,9 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
     INPUT_RARE \value
 .endr
 
+.Lnarrow:                       /* r0: the outputs that are left, less 16 */
+    adds r0, #16
+    bne .Llast_block
 .Lchunk_done:
     ldr r5, [r5]
     ldr r6, [sp, #PART]
@@ -221,11 +235,16 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
     str r0, [sp, #START]
     str r1, [sp, #SUMS]
     str r2, [sp, #OUTPUTS_LEFT]
+    subs r0, r2, #16
+    blt .Lnarrow
 .irp block, 0, 1, 2, 3, 4, 5, 6, 7
-    BLOCK \block
+    BLOCK 16, \block
+    ldr r0, [sp, #OUTPUTS_LEFT]
+    subs r0, #16 * (\block + 2)
+    blt .Lnarrow
 .endr
 
-    mov r2, r0                  /* Move the chunk's columns and the sums on to the next 128 outputs. */
+    add r2, r0, #16             /* Move the chunk's columns and the sums on to the next 128 outputs. */
     ldr r4, [r5]
     add r3, r5, #8
 .Lmove_on:
@@ -239,6 +258,29 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
     add r0, #4 * PANEL
     add r1, #4 * PANEL
     b .Lpanel
+
+.Llast_block:
+    ldr r1, [sp, #OUTPUTS_LEFT]
+    ldr r3, [sp, #START]
+    ldr r4, [sp, #SUMS]
+    sub lr, r1, r0
+    add r12, lr, #4
+    add r2, lr, #8
+    add r3, r3, lr, lsl #2
+    add r4, r4, lr, lsl #2
+    str r3, [sp, #START]
+    str r4, [sp, #SUMS]
+    cmp r0, #8
+    beq .Leight
+    blo .Lfour
+    BLOCK 12, 0
+    b .Lchunk_done
+.Leight:
+    BLOCK 8, 0
+    b .Lchunk_done
+.Lfour:
+    BLOCK 4, 0
+    b .Lchunk_done
     .size hc_mlp1_sparse_m3, . - hc_mlp1_sparse_m3
 
 #endif

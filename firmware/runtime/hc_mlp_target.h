@@ -1,4 +1,4 @@
-/* Which processors get the assembly kernels. Define HC_MLP_PORTABLE to use plain C everywhere. */
+/* Which processors get tuned kernels. Define HC_MLP_PORTABLE to use plain C everywhere. */
 #ifndef HC_MLP_TARGET_H
 #define HC_MLP_TARGET_H
 
@@ -10,6 +10,10 @@
 #define HC_MLP_M3 1
 #endif
 #endif
+#endif
+
+#if defined(__GNUC__) && defined(__AVX2__) && !defined(HC_MLP_PORTABLE)
+#define HC_MLP_VECTOR 1
 #endif
 
 /* Weak, so that folders compiled apart link together. */

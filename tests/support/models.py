@@ -6,7 +6,7 @@ Chain(...).dense(...).tflite()     any chain, with every number chosen by the ca
 
 import flatbuffers
 import numpy as np
-from tflite_micro.tensorflow.lite.python import schema_py_generated as schema
+from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
 
 
 class Chain:

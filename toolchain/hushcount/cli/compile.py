@@ -49,7 +49,8 @@ def command(
     folder = _generate(networks, board, flash_budget)
     disk.write_folder(folder, output)
 
-    flash_bytes, stack_bytes, costs = folder.flash_bytes, folder.stack_bytes, {}
+    flash_bytes, stack_bytes = folder.flash_bytes, folder.stack_bytes
+    costs: dict[str, Cost] = {}
     try:
         flash_bytes, costs = cost.measure(folder, board, rows)
         stack_bytes = max(each.stack_bytes for each in costs.values())

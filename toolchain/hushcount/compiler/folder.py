@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from hushcount import resources
 from hushcount.boards import Board
-from hushcount.compiler import source
+from hushcount.compiler import host, source
 from hushcount.compiler.analysis import simplify
 from hushcount.compiler.network import Network
 from hushcount.compiler.plan import Program, choose, is_m3, total_flash
@@ -40,17 +40,24 @@ def generate(networks: Mapping[str, Network], board: Board | None, flash_budget:
     _check_names(networks)
     simplified = [simplify(network) for network in networks.values()]
     portable = [Program(tuple(portable_stage(step) for step, _ in steps)) for steps in simplified]
-    files = {f"{name}.h": source.header(name, network) for name, network in networks.items()}
-    if board is None:
-        files |= {f"{name}.c": source.body(name, each) for name, each in zip(networks, portable, strict=True)}
-        return Folder(files | _runtime_files(portable))
+    tuned = choose(simplified, board, flash_budget) if board else [host.program(steps) for steps in simplified]
+    files = {f"{name}.h": source.header(name, network, host=board is None) for name, network in networks.items()}
+    files |= _runtime_files(tuned + portable)
 
-    tuned = choose(simplified, board, flash_budget)
+    define = source.definition if board else host.definition
+    tuned_text, portable_text = (
+        {name: define(name, program) for name, program in zip(networks, programs, strict=True)}
+        for programs in (tuned, portable)
+    )
+    if board is None:
+        # One file, since the C compiler takes longer over the vector header than over a network.
+        for name in list(networks)[:1]:
+            files[f"{name}.c"] = source.body("HC_MLP_VECTOR", tuned_text, portable_text)
+        return Folder(files)
     condition = "HC_MLP_M3" if is_m3(board) else "HC_MLP_M0"
-    for name, fallback, program in zip(networks, portable, tuned, strict=True):
-        files[f"{name}.c"] = source.body(name, fallback, (condition, program))
-    stack_bytes = max((program.stack_bytes for program in tuned), default=0)
-    return Folder(files | _runtime_files(portable + tuned), total_flash(tuned, board), stack_bytes)
+    for name in networks:
+        files[f"{name}.c"] = source.body(condition, {name: tuned_text[name]}, {name: portable_text[name]})
+    return Folder(files, total_flash(tuned, board), max((program.stack_bytes for program in tuned), default=0))
 
 
 def _check_names(names: Iterable[str]) -> None:

@@ -17,22 +17,23 @@ from hushcount.errors import HushcountError
 
 # The code of each kernel on the M0 and on the M3. That of the C kernels is an upper bound, with libgcc's part.
 KERNEL_BYTES = {
-    "hc_mlp_compact.S": (408, 308),
+    "hc_mlp_compact.S": (452, 352),
     "hc_mlp_finish.S": (180, 96),
     "hc_mlp_dense_m0.S": (600, 584),
-    "hc_mlp_dense_m3.S": (0, 288),
-    "hc_mlp_sparse_m0.S": (780, 736),
-    "hc_mlp_sparse_m3.S": (0, 4436),
+    "hc_mlp_dense_m3.S": (0, 680),
+    "hc_mlp_sparse_m0.S": (1040, 996),
+    "hc_mlp_sparse_m3.S": (0, 5256),
     "hc_mlp_plain.h": (120, 0),
     "hc_mlp_lookup.c": (140, 140),
     "hc_mlp_softmax.c": (700, 500),
 }
-_FUNCTION_BYTES = 8
+_FUNCTION_BYTES = (8, 20)
 _LARGE_FRAME_WORDS = 120  # Past this, Thumb needs more instructions to reach into the frame.
 _LARGE_FRAME_BYTES = 24
 _FRAME_OVERHEAD = 160  # saved registers and the kernel's own locals
 _RAM_SHARE = 5 / 8
-_LEAST_GAIN = 0.15  # A network stays in its smallest form unless another saves this share of its cycles.
+_LEAST_GAIN = 0.15  # Where flash is scarce, a larger form must save this share of the smallest form's cycles.
+_SCARCE_FLASH = 64 << 10
 _MOST_CANDIDATES = 12
 
 
@@ -73,7 +74,7 @@ class Program:
     @cached_property
     def flash_bytes(self) -> int:
         large_frame = sum(self.buffer_words.values()) > _LARGE_FRAME_WORDS
-        return _FUNCTION_BYTES + large_frame * _LARGE_FRAME_BYTES + sum(stage.flash_bytes for stage in self.stages)
+        return large_frame * _LARGE_FRAME_BYTES + sum(stage.flash_bytes for stage in self.stages)
 
     @property
     def stack_bytes(self) -> int:
@@ -89,7 +90,8 @@ class Program:
 
 def total_flash(programs: Sequence[Program], board: Board) -> int:
     files = {file for program in programs for file in program.files}
-    return sum(program.flash_bytes for program in programs) + sum(KERNEL_BYTES[file][is_m3(board)] for file in files)
+    kernels = sum(KERNEL_BYTES[file][is_m3(board)] for file in files)
+    return kernels + sum(program.flash_bytes + _FUNCTION_BYTES[is_m3(board)] for program in programs)
 
 
 def is_m3(board: Board) -> bool:
@@ -138,7 +140,8 @@ def _candidates(steps: Sequence[tuple[Step, Input]], board: Board) -> list[Progr
         programs = _undominated(_extend(programs, before, step, known, board))
     finished = [program for program in programs if not program.gives_sums]
     smallest = min(finished, key=lambda program: total_flash([program], board))
-    return [smallest, *(each for each in finished if each.cycles < (1 - _LEAST_GAIN) * smallest.cycles)]
+    worth_having = smallest.cycles * (1 - _LEAST_GAIN if board.flash_bytes <= _SCARCE_FLASH else 1)
+    return [smallest, *(each for each in finished if each.cycles < worth_having)]
 
 
 def _extend(programs: list[Program], before: Step | None, step: Step, known: Input, board: Board) -> list[Program]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from hushcount.compiler.network import Network
@@ -33,39 +35,44 @@ extern "C" {{
 /* Reentrant, and uses only the stack. `in` and `out` need no alignment and must not overlap.
  * The time taken depends on the input. */
 void {name}_infer(const int8_t *in, int8_t *out);
-
+{more}
 #ifdef __cplusplus
 }}
 #endif
 #endif
 """
 
+_MANY_ROWS = """
+/* The same for many rows, one after another in memory. It is faster than a loop. */
+void {name}_infer_rows(const int8_t *in, int8_t *out, uint32_t rows);
+"""
 
-def header(name: str, network: Network) -> str:
+
+def header(name: str, network: Network, host: bool) -> str:
     return _HEADER.format(
         banner=BANNER,
         name=name,
         macro=name.upper(),
         network=network,
+        more=_MANY_ROWS.format(name=name) if host else "",
         shape=" -> ".join(map(str, network.widths)),
         input_scale=np.format_float_scientific(np.float32(network.input_scale), trim="0"),
         output_scale=np.format_float_scientific(np.float32(network.output_scale), trim="0"),
     )
 
 
-def body(name: str, portable: Program, tuned: tuple[str, Program] | None = None) -> str:
-    """The C file. `tuned` is a macro, and the program to use where that macro is defined."""
-    text = f'{BANNER} */\n#include "{name}.h"\n\n#include "hc_mlp.h"\n#include "hc_mlp_target.h"\n\n'
-    if tuned is None:
-        return text + _definition(name, portable)
-    condition, program = tuned
-    return text + (
-        f"#ifdef {condition}\n\n{_definition(name, program)}\n"
-        f"#else /* The same network for any other processor. */\n\n{_definition(name, portable)}\n#endif\n"
+def body(condition: str, tuned: Mapping[str, str], portable: Mapping[str, str]) -> str:
+    """A C file with each name's tuned definition wherever the macro `condition` is defined, or else its portable one."""
+    includes = "".join(f'#include "{name}.h"\n' for name in tuned)
+    either, other = ("\n".join(definitions.values()) for definitions in (tuned, portable))
+    return (
+        f'{BANNER} */\n{includes}\n#include "hc_mlp.h"\n#include "hc_mlp_target.h"\n\n'
+        f"#ifdef {condition}\n\n{either}\n#else /* The same for any other processor. */\n\n{other}\n#endif\n"
     )
 
 
-def _definition(name: str, program: Program) -> str:
+def definition(name: str, program: Program) -> str:
+    """The tables and the function of `NAME_infer`."""
     sections = [f'#include "{file}"\n' for file in sorted(program.files) if file.endswith(".h")]
     buffers = ", ".join(f"{buffer}[{size}]" for buffer, size in program.buffer_words.items() if size)
     statements = [f"int32_t {buffers};"] if buffers else []
@@ -76,9 +83,13 @@ def _definition(name: str, program: Program) -> str:
             result = "out"
         elif not stage.gives_sums:
             result = f"(int8_t *){result}"
-        code = stage.code(f"{name}_stage{number}", source, result)
+        code = stage.code(stage_name(name, number), source, result)
         sections += code.tables
         statements += code.calls
         source = result
     function = "".join(f"    {statement}\n" for statement in statements)
     return "\n".join([*sections, f"void {name}_infer(const int8_t *in, int8_t *out)\n{{\n{function}}}\n"])
+
+
+def stage_name(name: str, number: int) -> str:
+    return f"{name}_stage{number}"

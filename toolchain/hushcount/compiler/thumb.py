@@ -32,8 +32,9 @@ class Compact(Stage):
         self.cycles = 60 + 11 * inputs + 10 * outputs
         for layer, known in layers:
             self.flash_bytes += 4 + round_up(layer.weights.size, 4) + 8 * layer.outputs
-            blocks = round_up(layer.outputs, self._BLOCK) // self._BLOCK
-            self.cycles += 50 + blocks * (55 + layer.inputs * (8 + 41 * _live_share(known))) + 28 * layer.outputs
+            self.cycles += 50 + 28 * layer.outputs
+            for left in range(layer.outputs, 0, -self._BLOCK):
+                self.cycles += 55 + layer.inputs * (8 + (41 if left > 4 else 17) * _live_share(known))
 
     @staticmethod
     def suits(layer: Dense, known: Input) -> bool:
@@ -80,7 +81,7 @@ class _Sums(Stage):
 
     gives_sums = True
     function: str
-    block: int  # outputs in hand at once
+    block: int  # the outputs are padded to a multiple of this
     part_inputs: int
     alignment = 4
 
@@ -106,6 +107,7 @@ class _Sums(Stage):
         bias = ["0,", *decimals(padded(self._bias(), self.block))]
         tables = [table(f"int32_t {name}_bias[]", f"{_shape(self.layer)}: no excess, then the biases", bias)]
         aligned = f" __attribute__((aligned({self.alignment})))" if self.alignment > 4 else ""
+        scratch = ", scratch" if self.scratch_words else ""
         parts, calls = [], []
         for index, part in enumerate(self.parts):
             weights = f"{name}_weights{index}"
@@ -113,7 +115,7 @@ class _Sums(Stage):
             tables.append(table(f"uint32_t {weights}[]{aligned}", comment, self._weights(part)))
             start = "0" if index else f"{name}_bias"
             parts.append(f"{{{weights}, {start}, {part[0]}, {len(part)}, {self.outputs}, {self._limit(part)}}},")
-            calls.append(f"{self.function}({source}, {result}, &{name}_parts[{index}], scratch);")
+            calls.append(f"{self.function}({source}, {result}, &{name}_parts[{index}]{scratch});")
         tables.append(table(f"hc_mlp_part {name}_parts[]", "weights, bias, first input, inputs, outputs, limit", parts))
         return Code(tables, calls)
 
@@ -145,27 +147,34 @@ class DenseM0(_Sums):
 class DenseM3(_Sums):
     file, function, block, part_inputs = "hc_mlp_dense_m3.S", "hc_mlp1_dense_m3", 4, 1 << 16
     alignment = 16
+    _GROUP = 8
 
     def __init__(self, layer: Dense, known: Input) -> None:
         super().__init__(layer)
-        self.pairs = self.scratch_words = round_up(layer.inputs, 8) // 2
-        self.flash_bytes += 4 * self.pairs * self.outputs
-        self.cycles = 70 + 11 * self.pairs + self.blocks * (20 + 19.5 * self.pairs)
+        self.columns = round_up(layer.inputs, self._GROUP // 2)
+        groups = round_up(layer.inputs, self._GROUP) // self._GROUP
+        self.flash_bytes += 16 * groups + 2 * self.columns * self.outputs
+        self.cycles = 80 + 55 * groups + 2.5 * self.columns * self.outputs
 
     def _weights(self, part: range) -> list[str]:
-        weights = padded(self.layer.weights, self.block, 8)
-        pairs = weights[:, 0::2] + (weights[:, 1::2] << 16)
-        return words(pairs.reshape(self.blocks, self.block, -1).transpose(0, 2, 1))
+        weights = padded(self.layer.weights, self.block, self._GROUP // 2)
+        lines = []
+        for first in range(0, self.columns, self._GROUP):
+            group = weights[:, first : first + self._GROUP]
+            safe_squares = 32767**2 // max(int((group**2).sum(axis=1).max()), 1)
+            lines += [f"/* from input {first} */ {words([-safe_squares, 0, 0, 0])[0]}"]
+            lines += words(group[:, 0::2] + (group[:, 1::2] << 16))
+        return lines
 
     def _bias(self) -> Integers:
-        return self.layer.bias + self.pairs
+        return self.layer.bias
 
 
 class _Sparse(_Sums):
     """The ReLU of the layer `before`, and then this layer's sums."""
 
     takes_sums = True
-    block, part_inputs = 16, 128
+    block, part_inputs = 4, 128
     heading_bytes: int
 
     def __init__(self, before: Dense, layer: Dense) -> None:
@@ -174,7 +183,8 @@ class _Sparse(_Sums):
         self.top = before.high - before.low
         self.lift = -layer.weights.min(axis=0).clip(max=0)
         self.span = layer.weights.max(axis=0).clip(min=0) + self.lift
-        self.flash_bytes += layer.inputs * (self.heading_bytes + self.outputs)
+        self.flash_bytes += layer.inputs * (self.heading_bytes + round_up(self.outputs, self.alignment))
+        self.passes = round_up(self.outputs, 16) // 16
         self.most_chunks = max(self._chunks_at_worst(part) for part in self.parts)
         self.live_columns = layer.inputs * _LIVE_SHARE
         self.usual_chunks = len(self.parts) + self.live_columns / 12
@@ -191,7 +201,7 @@ class _Sparse(_Sums):
         return chunks
 
     def _weights(self, part: range) -> list[str]:
-        columns = padded(self.layer.weights + self.lift, self.block, 1).T
+        columns = padded(self.layer.weights + self.lift, self.alignment, 1).T
         in_lane_order = columns.reshape(len(columns), -1, 4)[:, :, [0, 2, 1, 3]].reshape(columns.shape)
         headings = np.column_stack([*self._headings(), self.span << 16 | self.lift])
         packed = pack_bytes(in_lane_order[part])
@@ -213,8 +223,9 @@ class SparseM0(_Sparse):
     def __init__(self, before: Dense, layer: Dense) -> None:
         super().__init__(before, layer)
         self.scratch_words = 2 * len(self.parts[0]) + self.most_chunks + 1
-        per_block = 32.5 * self.live_columns + 140 * self.usual_chunks
-        self.cycles = 180 * len(self.parts) + 6 * layer.inputs + 27 * self.live_columns + self.blocks * per_block
+        self.cycles = 180 * len(self.parts) + 6 * layer.inputs
+        self.cycles += self.live_columns * (27 + 5.5 * self.passes + 6.75 * self.blocks)
+        self.cycles += self.usual_chunks * (20 + 30 * self.passes + 28 * self.blocks)
 
     def _headings(self) -> list[Integers]:
         return [self.before.multiplier, _SHIFT_OFFSET - self.before.shift]
@@ -223,13 +234,14 @@ class SparseM0(_Sparse):
 class SparseM3(_Sparse):
     file, function, heading_bytes = "hc_mlp_sparse_m3.S", "hc_mlp1_sparse_m3", 16
     alignment = 16
-    _LINK_READ_AS_COLUMN = 32  # words
+    _LINK_READ_AS_COLUMN = 36  # words
 
     def __init__(self, before: Dense, layer: Dense) -> None:
         super().__init__(before, layer)
         self.scratch_words = 2 * (len(self.parts[0]) + self.most_chunks) + self._LINK_READ_AS_COLUMN
-        per_block = 29.3 * self.live_columns + 85 * self.usual_chunks
-        self.cycles = 120 * len(self.parts) + 7 * layer.inputs + 18 * self.live_columns + self.blocks * per_block
+        self.cycles = 130 * len(self.parts) + 7 * layer.inputs
+        self.cycles += self.live_columns * (18 + 5.3 * self.passes + 6 * self.blocks)
+        self.cycles += self.usual_chunks * (40 + 20 * self.passes + 16 * self.blocks)
 
     def _headings(self) -> list[Integers]:
         before = self.before

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from hushcount import boards, compiler, cortex, native
+from support.tflite_micro_oracle import tflite_micro_outputs
+
+
+@pytest.fixture(params=boards.NAMES)
+def board(request):
+    return boards.board(request.param)
+
+
+@pytest.fixture(scope="session")
+def paper(shared):
+    """The reference model's bytes and its inputs."""
+    folder = shared / "reference"
+    return (folder / "paper_mlp.tflite").read_bytes(), np.load(folder / "paper_mlp_inputs.npy")
+
+
+@pytest.fixture(scope="session")
+def smallest_budget():
+    def find(networks, board):
+        with pytest.raises(compiler.OverBudget) as refusal:
+            compiler.generate(networks, board, 0)
+        return refusal.value.smallest_bytes
+
+    return find
+
+
+class Suite:
+    """Models that are compiled together, with inputs and what TensorFlow Lite Micro makes of them."""
+
+    def __init__(self, cases):
+        self.networks = {f"m{index}": compiler.read_model(model) for index, (model, _) in enumerate(cases)}
+        self.inputs = {f"m{index}": np.asarray(rows, np.int8) for index, (_, rows) in enumerate(cases)}
+        self.expected = {f"m{index}": tflite_micro_outputs(*case) for index, case in enumerate(cases)}
+
+    def check_on_board(self, board, budget=None, flags=("-Os",), rows=slice(None)):
+        """Return the machine and every call's result."""
+        folder = compiler.generate(self.networks, board, budget)
+        elf = cortex.link(folder.files, board, [f"{name}_infer" for name in self.networks], flags)
+        machine, results = cortex.Machine(elf, board), []
+        for name, inputs in self.inputs.items():
+            for row, expected in zip(inputs[rows], self.expected[name][rows], strict=True):
+                results.append(machine.call(f"{name}_infer", row.tobytes(), len(expected) + 4))
+                assert results[-1].output == expected.tobytes() + b"\xa5" * 4, (name, row)
+        assert machine.flash_bytes <= folder.flash_bytes <= (budget or folder.flash_bytes)
+        assert max(result.stack_bytes for result in results) <= folder.stack_bytes
+        return machine, results
+
+    def check_on_host(self, board=None):
+        loaded = native.load(compiler.generate(self.networks, board).files, *(f"{name}.h" for name in self.networks))
+        for name, inputs in self.inputs.items():
+            outputs = np.zeros_like(self.expected[name])
+            for row, output in zip(inputs, outputs, strict=True):
+                getattr(loaded.lib, f"{name}_infer")(loaded.pointer("int8_t", row), loaded.pointer("int8_t", output))
+            np.testing.assert_array_equal(outputs, self.expected[name], name)
+            if board is None:
+                outputs[:] = 0
+                infer_rows = getattr(loaded.lib, f"{name}_infer_rows")
+                infer_rows(loaded.pointer("int8_t", inputs), loaded.pointer("int8_t", outputs), len(inputs))
+                np.testing.assert_array_equal(outputs, self.expected[name], name)
+
+
+@pytest.fixture(scope="session")
+def suite():
+    return Suite

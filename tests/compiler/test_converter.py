@@ -1,0 +1,56 @@
+"""Models as the real TensorFlow converter writes them."""
+
+import numpy as np
+import pytest
+
+from hushcount import compiler
+from hushcount.compiler.network import Lookup
+from support.models import random_inputs
+from support.tflite_micro_oracle import tflite_micro_outputs
+
+
+@pytest.fixture(scope="module")
+def tf():
+    return pytest.importorskip("tensorflow")
+
+
+def convert(tf, shape, layers, int8_ends=True, per_channel=True):
+    tf.keras.utils.set_random_seed(0)
+    random = np.random.default_rng(0)
+    model = tf.keras.Sequential([tf.keras.Input(shape), *layers])
+    for layer in layers:
+        if isinstance(layer, tf.keras.layers.BatchNormalization):
+            layer.set_weights([random.uniform(0.3, 1.5, weights.shape) for weights in layer.get_weights()])
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([row] for row in random.normal(size=(30, 1, *shape)).astype("f4"))
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+    converter._experimental_disable_per_channel_quantization_for_dense_layers = not per_channel
+    if int8_ends:
+        converter.inference_input_type = converter.inference_output_type = tf.int8
+    return converter.convert()
+
+
+def test_flatten_batch_norm_and_softmax_equal_tflite_micro(tf, suite, board):
+    layers = tf.keras.layers
+    stack = [layers.Flatten(), layers.BatchNormalization(), layers.Dense(20), layers.BatchNormalization()]
+    stack += [layers.ReLU(6), layers.Dense(9, "relu", use_bias=False), layers.BatchNormalization(), layers.ReLU()]
+    model = convert(tf, (3, 4), [*stack, layers.Dense(5, "softmax")], per_channel=board.name == "lpc1768")
+    models = suite([(model, random_inputs(12, 30))])
+    assert any(isinstance(step, Lookup) for step in models.networks["m0"].steps)
+    models.check_on_board(board)
+
+
+def test_float_ends_and_a_sigmoid_give_the_network_of_int8_ends(tf, suite):
+    def model(int8_ends):
+        seeded = tf.keras.initializers.GlorotUniform(seed=1)
+        widths = [(8, "relu"), (1, "sigmoid")]
+        return convert(
+            tf, (6,), [tf.keras.layers.Dense(*each, kernel_initializer=seeded) for each in widths], int8_ends
+        )
+
+    rows, int8_model = random_inputs(6, 100), model(int8_ends=True)
+    models = suite([(int8_model, rows)])
+    models.networks["m0"] = compiler.read_model(model(int8_ends=False))
+    models.check_on_host()
+    assert len(np.unique(tflite_micro_outputs(int8_model, rows))) > 20

@@ -1,0 +1,127 @@
+"""What an engineer gets: the command, and a folder that builds anywhere."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from hushcount import compiler, cortex
+from hushcount.errors import HushcountError
+from support.models import random_chain, random_inputs, random_mlp
+from support.tflite_micro_oracle import tflite_micro_outputs
+
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror", "-O2"]
+
+
+def every_kernel():
+    """Two networks that between them need every file of the runtime."""
+    large = random_chain([20, 48, 48, 12]).with_constant("MUL", np.arange(12), (0.1, 0), 0.1, 0)
+    large.dense(np.eye(12), 0.9, None, 0.1, 0).softmax()
+    return {"large": compiler.read_model(large.tflite()), "small": compiler.read_model(random_mlp([2, 3, 2]))}
+
+
+def write(folder, files):
+    folder.mkdir(exist_ok=True)
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return [str(folder / name) for name in files if name.endswith((".c", ".S"))]
+
+
+def build(*command, cwd):
+    if not shutil.which(command[0]):
+        pytest.skip(f"{command[0]} is not installed")
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "arm-none-eabi-gcc -mthumb -mcpu=cortex-m0 -pedantic",
+        "arm-none-eabi-gcc -mthumb -mcpu=cortex-m4 -pedantic",
+        "clang --target=thumbv6m-none-eabi -ffreestanding",
+        "clang --target=thumbv7m-none-eabi -ffreestanding",
+    ],
+)
+def test_folder_is_warning_free_for_arm(tmp_path, board, command):
+    sources = write(tmp_path, compiler.generate(every_kernel(), board).files)
+    build(*command.split(), *STRICT, "-c", *sources, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("cc", ["cc", "clang"])
+def test_host_code_is_warning_free(tmp_path, cc):
+    networks = every_kernel()
+    build(cc, "-march=native", *STRICT, "-c", *write(tmp_path, compiler.generate(networks, None).files), cwd=tmp_path)
+
+
+def test_a_boards_folder_runs_on_the_host_from_cpp_without_undefined_behaviour(tmp_path, board):
+    model, row = random_chain([7, 40, 40, 4]).softmax().tflite(), random_inputs(7, 1)
+    sources = write(tmp_path, compiler.generate({"net": compiler.read_model(model)}, board).files)
+    (tmp_path / "main.cpp").write_text(f"""
+        #include "net.h"
+        #include <stdio.h>
+        int main() {{
+            int8_t in[NET_INPUT_SIZE] = {{{", ".join(map(str, row[0]))}}}, out[NET_OUTPUT_SIZE];
+            net_infer(in, out);
+            fwrite(out, 1, sizeof out, stdout);
+            return NET_OUTPUT_SCALE != 1.0f / 256 || NET_OUTPUT_ZERO_POINT != -128;
+        }}""")
+    build("c++", "-Wall", "-c", "main.cpp", cwd=tmp_path)
+    build("cc", *STRICT, "-fsanitize=undefined", "-fno-sanitize-recover", *sources, "main.o", cwd=tmp_path)
+    assert subprocess.check_output([tmp_path / "a.out"]) == tflite_micro_outputs(model, row).tobytes()
+
+
+def test_folders_compiled_apart_link_together_and_share_kernels(board):
+    models = {name: random_chain([7, 40, 40, 4], seed).softmax().tflite() for seed, name in enumerate(["one", "two"])}
+    folders = {name: compiler.generate({name: compiler.read_model(model)}, board) for name, model in models.items()}
+    copies = {f"copy_{file}": text for file, text in folders["two"].files.items() if file.endswith((".S", "max.c"))}
+    elf = cortex.link(folders["one"].files | folders["two"].files | copies, board, ["one_infer", "two_infer"])
+    machine, row = cortex.Machine(elf, board), random_inputs(7, 1)
+    for name, model in models.items():
+        assert machine.call(f"{name}_infer", row.tobytes(), 4).output == tflite_micro_outputs(model, row).tobytes()
+    assert machine.flash_bytes < sum(folder.flash_bytes for folder in folders.values()) - 1500
+
+
+@pytest.mark.parametrize("name", ["", "1st", "a-b", "a*/b", "../a", "é", "a\n", "stdint", "hc_mlp", "x" * 65])
+def test_a_name_that_would_break_the_c_is_refused(name):
+    with pytest.raises(HushcountError, match="name"):
+        compiler.generate({name: compiler.read_model(random_mlp([2, 2]))}, None)
+
+
+@pytest.fixture
+def compile_model(hushcount, tmp_path):
+    (tmp_path / "my-net.tflite").write_bytes(random_mlp([7, 24, 24, 10]))
+
+    def run(*arguments, **options):
+        return hushcount("compile", "my-net.tflite", "--board", "lpc11u24", *arguments, cwd=tmp_path, **options)
+
+    return run
+
+
+def test_command_prints_its_costs_and_writes_the_same_bytes_without_the_arm_compiler(compile_model, tmp_path):
+    np.save(tmp_path / "rows.npy", random_inputs(7, 3))
+    counted = json.loads(compile_model("-o", "a", "--inputs", "rows.npy", "--json").stdout)
+    assert counted["models"]["my_net"]["inputs"] == 3
+    assert 1000 < counted["models"]["my_net"]["mean_cycles"] < counted["models"]["my_net"]["mean_cycles_with_waits"]
+
+    bare = compile_model("-o", "b", env=os.environ | {"PATH": "", "PYTHONHASHSEED": "7"})
+    assert "gcc-arm-" in bare.stderr
+    assert "Flash: " in bare.stdout
+    for name in counted["files"]:
+        assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
+
+
+def test_a_refusal_writes_nothing(compile_model, tmp_path):
+    assert "smallest form takes" in compile_model("-o", "a", "--flash-budget", 100, refused=True).stderr
+    np.save(tmp_path / "rows.npy", np.zeros((3, 7), np.float32))
+    assert "rows of 7 int8" in compile_model("-o", "a", "--inputs", "rows.npy", refused=True).stderr
+    assert not (tmp_path / "a").exists()
+
+
+def test_the_users_own_source_is_never_overwritten(compile_model, tmp_path):
+    write(tmp_path / "src", {"main.c": "int main(void) { return 0; }"})
+    assert "not written by hushcount" in compile_model("-o", "src", "--name", "main", refused=True).stderr
+    assert [path.name for path in (tmp_path / "src").iterdir()] == ["main.c"]

@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hushcount import boards, compiler
+from hushcount.compiler import ModelError, read_model
+from support.models import Chain, random_chain, random_mlp, schema
+
+WEIGHTS = np.arange(12).reshape(3, 4)
+
+
+def layer(activation="NONE"):
+    return Chain([1, 4]).dense(WEIGHTS, [0.01] * 3, [1, 2, 3], 0.1, 0, activation)
+
+
+def with_tensor(index, **fields):
+    """Tensors 0 to 3 are the input, the weights, the biases and the output."""
+    chain = layer()
+    tensor = chain.graph.tensors[index]
+    for name, value in fields.items():
+        setattr(tensor.quantization if name in ("scale", "zeroPoint") else tensor, name, value)
+    return chain
+
+
+def with_skip_connection():
+    chain = random_chain([4, 4])
+    return chain.apply("ADD", 0.1, 0, operands=[chain.last, 0])
+
+
+def with_two_inputs():
+    chain = layer()
+    chain.graph.inputs.append(chain.tensor([1, 2], 0.1))
+    return chain
+
+
+@pytest.mark.parametrize(
+    ("chain", "cause"),
+    [
+        (layer().apply("TANH", 1 / 128, 0), "unsupported operator TANH"),
+        (Chain([1, 4]).apply("CONV_2D", 0.1, 0), "unsupported operator CONV_2D"),
+        (layer("TANH"), "activation TANH"),
+        (layer().softmax().dense(WEIGHTS.T, 0.01, None, 0.1, 0), "SOFTMAX is supported only at the end"),
+        (layer().apply("SOFTMAX", 0.1, 0), "scale 1/256"),
+        (with_skip_connection(), "ADD has operands that are not constants"),
+        (with_two_inputs(), "2 inputs"),
+        (Chain([1, 4]).softmax(), "no FULLY_CONNECTED"),
+        (with_tensor(0, type=schema.TensorType.FLOAT32), "float32, so the model is not int8"),
+        (with_tensor(0, type=schema.TensorType.INT16), "int16"),
+        (with_tensor(1, type=schema.TensorType.INT4), "int4 weights"),
+        (with_tensor(1, zeroPoint=[0, 5, 0]), "zero point is not 0"),
+        (with_tensor(0, shape=[5, 4]), "5 rows at once"),
+        (with_tensor(0, shape=[1, 20_000]), "the limit is 16,384"),
+        (with_tensor(3, scale=[1e-30]), "too large"),
+        (with_tensor(1, shape=[4, 4]), "damaged: weights of shape"),
+        (with_tensor(1, scale=[0.1, 0.1]), "damaged: .* 2 weight scales"),
+        (with_tensor(1, buffer=99), "damaged: tensor 1 has no buffer"),
+        (with_tensor(3, scale=[float("nan")]), "damaged: .* scale nan"),
+        (with_tensor(3, zeroPoint=[200]), "damaged: .* zero point 200"),
+    ],
+)
+def test_what_cannot_be_compiled_is_refused_by_name(chain, cause):
+    with pytest.raises(ModelError, match=cause):
+        read_model(chain.tflite())
+
+
+@pytest.mark.parametrize("data", [b"", b"person,steps\n", b"PK\x03\x04 a Keras file"])
+def test_other_files_are_refused(data):
+    with pytest.raises(ModelError, match=r"not a \.tflite"):
+        read_model(data)
+
+
+def test_a_cut_file_is_refused():
+    model = random_mlp([7, 8, 3])
+    for length in range(8, len(model) - 4, 7):
+        with pytest.raises(ModelError):
+            read_model(model[:length])
+
+
+MODEL = layer("RELU6").with_constant("ADD", [1, 2, 3], (0.1, 0), 0.2, 0).softmax().tflite()
+
+
+@settings(max_examples=600)
+@given(st.integers(0, len(MODEL) - 1), st.sampled_from([0, 1, 2, 4, 9, 0x40, 0x7F, 0x80, 0xFF]))
+@pytest.mark.filterwarnings("error")
+def test_a_changed_byte_compiles_or_is_refused_but_never_crashes(position, value):
+    try:
+        network = read_model(MODEL[:position] + bytes([value]) + MODEL[position + 1 :])
+    except ModelError:
+        return
+    assert "void m_infer" in compiler.generate({"m": network}, boards.board("lpc1768")).files["m.c"]
+
+
+def test_float_ends_give_the_scales_of_the_int8_inside():
+    chain = Chain([1, 4], dtype="float32").apply("QUANTIZE", 0.25, -3).dense(WEIGHTS, 0.01, None, 0.5, 7)
+    network = read_model(chain.apply("DEQUANTIZE", 0, 0, dtype="float32").tflite())
+    assert (network.input_size, network.input_scale, network.input_zero_point) == (4, 0.25, -3)
+    assert (network.output_size, network.output_scale, network.output_zero_point) == (3, 0.5, 7)

@@ -1,0 +1,62 @@
+"""Cycles and bytes. Both are deterministic, so the limits sit just above today's figures."""
+
+import numpy as np
+import pytest
+
+from hushcount import boards, compiler
+from support.models import random_inputs, random_mlp
+
+PAPER_SHAPE = [7, 64, 128, 64, 10]
+M0 = boards.board("lpc11u24")
+
+
+def mean_cycles(results):
+    return np.mean([result.cycles for result in results])
+
+
+def test_reference_model_is_exact_fast_and_small(suite, paper, board):
+    machine, results = suite([paper]).check_on_board(board)
+    assert mean_cycles(results) <= {"lpc11u24": 25_900, "lpc1768": 21_200}[board.name]
+    assert machine.ram_bytes + max(result.stack_bytes for result in results) < 3000
+    assert board != M0 or machine.flash_bytes <= 24_500
+
+
+def test_smallest_form_of_the_reference_model_is_2_5_times_tuned_cmsis_nn(suite, paper, smallest_budget):
+    models = suite([paper])
+    machine, results = models.check_on_board(M0, smallest_budget(models.networks, M0), rows=slice(0, None, 4))
+    assert machine.flash_bytes <= 20_200
+    assert mean_cycles(results) <= 165_634 / 2.5
+
+
+def test_other_weights_of_that_shape_keep_their_speed(suite, board):
+    _, results = suite([(random_mlp(PAPER_SHAPE), random_inputs(7, 16))]).check_on_board(board)
+    assert mean_cycles(results) <= {"lpc11u24": 37_000, "lpc1768": 28_500}[board.name]
+
+
+def test_more_flash_buys_more_speed(suite, smallest_budget):
+    models = suite([(random_mlp(PAPER_SHAPE), random_inputs(7, 4))])
+    smallest = smallest_budget(models.networks, M0)
+    cycles = [mean_cycles(models.check_on_board(M0, smallest + extra)[1]) for extra in (0, 2200, 3400, 6000)]
+    assert cycles == sorted(set(cycles), reverse=True)
+    with pytest.raises(compiler.OverBudget, match=f"{smallest:,} bytes"):
+        compiler.generate(models.networks, M0, smallest - 1)
+
+
+def test_thirty_pruned_models_share_one_small_kernel(suite):
+    random = np.random.default_rng(0)
+    shapes = [[7, random.integers(3, 9), *random.integers(4, 11, 2), 10] for _ in range(30)]
+    machine, results = suite([(random_mlp(shape, random), random_inputs(7, 3)) for shape in shapes]).check_on_board(M0)
+    assert machine.flash_bytes <= 15_000
+    assert max(result.cycles for result in results) <= 3100
+
+
+def test_speed_does_not_depend_on_the_users_flags(suite, board):
+    models = suite([(random_mlp([7, 32, 32, 10]), random_inputs(7, 2))])
+    flag_sets = [["-Os", "-flto"], ["-O2", "-Wl,--no-gc-sections"], ["-O3"]]
+    cycles = [mean_cycles(models.check_on_board(board, flags=flags)[1]) for flags in flag_sets]
+    assert max(cycles) - min(cycles) < 40
+
+
+def test_a_wide_layer_leaves_room_in_ram(suite):
+    _, results = suite([(random_mlp([2, 2000, 2]), random_inputs(2, 1))]).check_on_board(M0)
+    assert results[0].stack_bytes < M0.ram_bytes * 5 / 8

@@ -1,0 +1,86 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from hushcount import boards, compiler, cortex
+from hushcount.errors import HushcountError
+from support.models import random_inputs, random_mlp
+
+M0, M3 = boards.board("lpc11u24"), boards.board("lpc1768")
+
+
+def run(instructions, board, built_for=None):
+    source = f".syntax unified\n.thumb\n.balign 16\n.global f\n.type f, %function\nf: {instructions}\n"
+    return cortex.Machine(cortex.link({"f.S": source}, built_for or board, ["f"]), board).call("f", b"\1\2\3\4\5\6", 1)
+
+
+@pytest.mark.parametrize(
+    ("instructions", "m0_cycles", "m3_cycles"),
+    [
+        ("bx lr", 3, 3),
+        ("muls r2, r3; bx lr", 4, 4),
+        ("ldr r2, [r0]; ldr r3, [r0, #4]; str r3, [r1]; bx lr", 9, 7),
+        ("push {r4, r5, lr}; pop {r4, r5, pc}", 10, 10),
+        ("movs r2, #3; 1: subs r2, #1; bne 1b; bx lr", 14, 14),
+    ],
+)
+def test_cycles_follow_arms_tables(instructions, m0_cycles, m3_cycles):
+    assert (run(instructions, M0).cycles, run(instructions, M3).cycles) == (m0_cycles, m3_cycles)
+
+
+def test_each_line_of_flash_pays_the_wait_states():
+    program = "adr r2, 1f; ldm r2, {r2, r3}; nop; bx lr; .balign 16; 1: .word 0, 0"
+    m0, m3 = run(program, M0), run(program, M3)
+    assert m0.cycles_with_waits - m0.cycles == 4 * M0.flash_wait_states
+    assert m3.cycles_with_waits - m3.cycles == 2 * M3.flash_wait_states
+
+
+def test_output_result_and_stack_are_reported():
+    result = run("sub sp, #40; ldrb r0, [r0, #2]; strb r0, [r1]; str r0, [sp]; add sp, #40; bx lr", M0)
+    assert (result.output, result.r0, result.stack_bytes, result.instructions) == (b"\3", 3, 40, 6)
+
+
+@pytest.mark.parametrize(
+    ("instructions", "cause"),
+    [
+        ("udiv r0, r0, r1; bx lr", "faulted|not a Cortex-M0"),
+        ("cbz r0, 1f; nop; 1: bx lr", "faulted|not a Cortex-M0"),
+        ("adds r0, #1; ldr r0, [r0]; bx lr", "faulted"),
+        ("movs r0, #1; lsls r0, #30; ldr r0, [r0]; bx lr", "UNMAPPED"),
+        ("movs r0, #0; str r0, [r0]; bx lr", "WRITE_PROT"),
+        ("movs r4, #0; bx lr", "did not preserve"),
+    ],
+)
+def test_what_a_real_m0_would_not_survive_is_refused(instructions, cause):
+    with pytest.raises(cortex.EmulationError, match=cause):
+        run(instructions, M0, built_for=M3)
+
+
+def test_data_and_bss_are_counted_and_persist():
+    elf = cortex.link({"f.c": "int a = 5, b[10]; int f(void) { return a++ + b[3]; }"}, M3, ["f"])
+    machine = cortex.Machine(elf, M3)
+    assert [machine.call("f").r0, machine.call("f").r0, machine.ram_bytes] == [5, 6, 44]
+
+
+def test_a_missing_compiler_or_a_bad_source_is_explained(monkeypatch):
+    with pytest.raises(HushcountError, match=r"f\.c:1"):
+        cortex.link({"f.c": "not C"}, M0, ["f"])
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(cortex.MissingCompiler, match="install"):
+        cortex.find_gcc()
+
+
+@pytest.mark.parametrize(("board", "core"), [(M0, "m0"), (M3, "m3")])
+def test_counts_equal_those_of_the_reference_counter(shared, tmp_path, board, core):
+    folder = compiler.generate({"m": compiler.read_model(random_mlp([7, 40, 40, 10]))}, board)
+    elf, rows = tmp_path / "m.elf", random_inputs(7, 3)
+    elf.write_bytes(cortex.link(folder.files, board, ["m_infer"]))
+    np.save(tmp_path / "rows.npy", rows)
+    command = [shared / "tools" / "cycles.py", elf, "m_infer", "--core", core, "--input-file", tmp_path / "rows.npy"]
+    reference = json.loads(subprocess.check_output([sys.executable, *command]))
+    machine = cortex.Machine(elf, board)
+    assert np.mean([machine.call("m_infer", row.tobytes()).cycles for row in rows]) == reference["cycles"]["mean"]
+    assert machine.flash_bytes == reference["flash_bytes"]
