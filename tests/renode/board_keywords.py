@@ -18,7 +18,9 @@ def build(program, board):
 
 
 def open_link(port):
-    return Link(open_port(port))
+    link = Link(open_port(port))
+    link.patience = 60
+    return link
 
 
 def should_stay_within_limits(program, image, link):

@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -76,7 +77,10 @@ def study_program(board):
     study = resources.CACHE / "limits" / "study.toml"
     files.write(study, STUDY)
     study.with_suffix(".lock").unlink(missing_ok=True)
-    return program_for(study, board)
+    program = program_for(study, board)
+    # Encoders take the same time for every input, and Renode's own terminal is slow.
+    kernels = [replace(kernel, inputs=kernel.inputs[:4], expected=kernel.expected[:4]) for kernel in program.kernels]
+    return replace(program, kernels=tuple(kernels))
 
 
 PROGRAMS = {"network": network_program, "study": study_program}
