@@ -38,6 +38,16 @@ static void ask(hc_question *question, const hc_device *device, const hc_queued 
     question->answer = queued->answer;
 }
 
+/* The checksum is no proof against a record that other code wrote. */
+static bool queue_is_sound(const hc_state *state, const hc_study *study)
+{
+    for (uint32_t i = 0; i < state->queued; i++) {
+        if (i == HC_QUEUE_LENGTH || state->queue[i].measure >= study->measure_count) return false;
+        if (!study->measures[state->queue[i].measure].release) return false;
+    }
+    return true;
+}
+
 /* Work out what the state in RAM allows. */
 static hc_status assess(hc_device *device)
 {
@@ -48,7 +58,9 @@ static hc_status assess(hc_device *device)
 
     uint32_t difference = device->store.size ^ device->study->state_size;
     for (int i = 0; i < HC_LOCK_WORDS; i++) difference |= state->lock[i] ^ device->study->lock[i];
-    return device->status = !state->enrolled ? HC_ERR_NO_KEY : difference ? HC_ERR_OTHER_STUDY : HC_OK;
+    if (!state->enrolled) return device->status = HC_ERR_NO_KEY;
+    if (difference) return device->status = HC_ERR_OTHER_STUDY;
+    return device->status = queue_is_sound(state, device->study) ? HC_OK : HC_ERR_DAMAGED;
 }
 
 hc_status hc_open(hc_device *device, const hc_study *study, hc_state *state, const hc_storage *storage)

@@ -22,7 +22,7 @@ static void end_minute(const hc_resting_settings *settings, hc_progress *progres
         else if (day < state->first_day + settings->baseline_days)
             hc_mean_add(&state->baseline, rate);
         else
-            hc_mean_add(&progress->period, rate - hc_mean_value(&state->baseline));
+            hc_mean_add(&progress->period, rate - limited(hc_mean_value(&state->baseline)));
     }
     hc_mean_set(&state->rate, HC_MISSING);
     state->steps = 0;

@@ -10,6 +10,7 @@ import numpy as np
 from hushcount import lock as locks
 from hushcount.device.donor import Donor
 from hushcount.device.hosted import HostedFirmware, blank_memory
+from hushcount.ranking import synthetic_cohort
 from hushcount.study.schema import load_study
 from hushcount.units import day_number, to_milli
 
@@ -63,3 +64,51 @@ def drain(donor, day):
             return reports
         reports.append(report)
         donor.acknowledge(report)
+
+
+EVERY_KIND = """
+[measure.activity]
+kind = "rank"
+column = "steps"
+cohort = "cohort.parquet"
+method = "cuts"
+age_bands = [18]
+epsilon = 1
+
+[measure.weight]
+kind = "rank"
+column = "weight_kg"
+cohort = "cohort.parquet"
+method = "cuts"
+aggregate = "variability"
+pooled = true
+
+[measure.pulse]
+kind = "distribution"
+column = "heart_rate"
+epsilon = 2
+
+[measure.sleep]
+kind = "counts"
+column = "sleep_min"
+bins = 48
+epsilon = 1
+
+[measure.watch]
+kind = "counts"
+column = "watch"
+text = true
+fixed = true
+epsilon = 3
+
+[measure.resting]
+kind = "resting_rate"
+baseline_days = 3
+epsilon = 1
+"""
+
+
+def every_kind(folder):
+    """A study with each kind and mechanism, which needs no training."""
+    synthetic_cohort(200, 8).write_parquet(folder / "cohort.parquet")
+    return make_lock(folder, EVERY_KIND, days=56, total=30, extra='groups = ["north", "south"]')

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.encoders import jsonable_encoder
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from pydantic import ValidationError
@@ -77,8 +78,9 @@ def make_app(lock: Lock, models: Path, store: Store) -> FastAPI:
     def get_estimates() -> Response:
         """What `hushcount estimate --json` prints."""
         from hushcount.estimate import estimate
+        from hushcount.estimate.export import as_json
 
-        return JSONResponse(estimate(lock, store.path).to_json())
+        return JSONResponse(jsonable_encoder(as_json(estimate(lock, store.path))))
 
     @app.get("/v1/reports.parquet", dependencies=[Depends(require_study_token)], response_class=FileResponse)
     def get_reports() -> Response:
