@@ -82,6 +82,9 @@ def table_rows(folder: Path) -> Iterator[list[str]]:
         frame.write_csv(path, **options)
         dialect = {key: options[key] for key in ("separator", "decimal_comma") if key in options}
         yield compare(name, path, frame, lambda dialect=dialect: pl.read_csv(path, **dialect))
+    curves = pulse.drop("heart_rate").with_columns(**{axis: random.normal(0, 9, ROWS).round(3) for axis in "xyz"})
+    curves.write_csv(path, datetime_format="%Y-%m-%d %H:%M:%S", float_precision=3)
+    yield compare("Three sensors, ISO times", path, curves, lambda: pl.read_csv(path))
     days.write_parquet(path)
     yield compare("Days, Parquet", path, days, lambda: pl.read_parquet(path))
 

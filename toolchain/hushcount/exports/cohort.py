@@ -169,4 +169,6 @@ def _with_traits(
         if value is not None:
             filled = pl.col(name).fill_null(value) if name in table.columns else pl.lit(value)
             table = table.with_columns(filled.alias(name))
+    if "age" in table.columns and (table["age"] % 1 == 0).all():
+        table = table.with_columns(pl.col("age").cast(pl.Int64, strict=False))
     return table

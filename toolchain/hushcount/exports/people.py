@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +23,7 @@ class People:
 
     def __init__(self, source: Path | pl.DataFrame, layout: Layout) -> None:
         self.name = "the people table" if isinstance(source, pl.DataFrame) else str(source)
-        self._folder = Path() if isinstance(source, pl.DataFrame) else Path(source).parent
+        self._folder = Path.cwd() if isinstance(source, pl.DataFrame) else Path(source).absolute().parent
         self.rows = read_undated(source, ["person"], layout, text=_TEXT, optional=["sex", "age", *_TEXT])
         self.traits = self.rows.drop("export", strict=False).unique(maintain_order=True)
         twice = self.traits.filter(pl.col("person").is_duplicated())["person"]
@@ -32,7 +33,7 @@ class People:
         self._by_export: dict[str | Path, set[str]] = {}
         for row in self.rows.iter_rows(named=True):
             if export := row.get("export"):
-                for key in (export, (self._folder / export).resolve()):
+                for key in (export, Path(os.path.normpath(self._folder / export))):
                     self._by_export.setdefault(key, set()).add(row["person"])
 
     def about(self, person: str) -> dict[str, Any]:
@@ -40,7 +41,7 @@ class People:
 
     def owner(self, export: Path) -> str:
         """By the `export` column, or else the person whose id is the name of the export or of its folder."""
-        path = export.resolve()
+        path = Path(os.path.normpath(export.absolute()))
         for key in (path, str(export), path.name, path.stem):
             if owners := self._by_export.get(key):
                 if len(owners) > 1:

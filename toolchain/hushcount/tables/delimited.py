@@ -14,7 +14,7 @@ import polars as pl
 
 from hushcount.errors import HushcountError
 from hushcount.tables import formulas, limits
-from hushcount.tables.grid import Grid
+from hushcount.tables.grid import COUNTS, Grid
 from hushcount.tables.headings import ROWS_SEARCHED, Wanted, locate
 from hushcount.tables.layout import how_to_set
 
@@ -57,7 +57,7 @@ def read_delimited(source: str, content: bytes | Path, wanted: Wanted, lines_abo
     if f'{separator} "' not in head:  # Polars would keep a quote that follows a space.
         parse = partial(_parse_quickly, content, separator, skipped, f"{separator}NA" in head)
         if is_large:
-            cells = _parse_typed(parse, _numeric(source, headings, wanted), _plain_mark(head, separator, wanted))
+            cells = _parse_typed(parse, _names_of_numbers(source, headings, wanted), head, separator, wanted)
         if cells is None:
             cells = parse([pl.String] * len(headings))
     if cells is None:
@@ -100,14 +100,14 @@ def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r"[^\n]*\n|[^\n]+", text))
 
 
-def _numeric(source: str, headings: list[str], wanted: Wanted) -> list[bool]:
-    """Which columns may go straight to numbers. Those with codes need their text."""
+def _names_of_numbers(source: str, headings: list[str], wanted: Wanted) -> list[str | None]:
+    """For each column that may go straight to numbers, its name. Those with codes need their text."""
     layout = wanted.layout
-    numeric = [wanted.others_are_numbers and not layout.values] * len(headings)
+    names = [heading if wanted.others_are_numbers and not layout.values else None for heading in headings]
     for name in wanted.names:
         if (position := locate(source, headings, name, layout)) is not None:
-            numeric[position] = name in wanted.numbers and name not in layout.values
-    return [False] * len(headings) if layout.missing else numeric
+            names[position] = name if name in wanted.numbers and name not in layout.values else None
+    return [None] * len(headings) if layout.missing else names
 
 
 def _plain_mark(head: str, separator: str, wanted: Wanted) -> str | None:
@@ -120,17 +120,29 @@ def _plain_mark(head: str, separator: str, wanted: Wanted) -> str | None:
     return proven.pop() if len(proven) == 1 else None
 
 
-def _parse_typed(parse: Parser, numeric: list[bool], mark: str | None) -> pl.DataFrame | None:
+def _parse_typed(
+    parse: Parser, names: list[str | None], head: str, separator: str, wanted: Wanted
+) -> pl.DataFrame | None:
     """A short cut for large, clean files. Anything unusual makes it fail, and is then read from text with care."""
-    if not any(numeric):
-        return None
-    number = {".": pl.Float64, ",": pl.String, None: pl.Int64}[mark]
-    cells = parse([number if is_number else pl.String for is_number in numeric])
+    mark = _plain_mark(head, separator, wanted)
+
+    def dtype(name: str | None) -> type[pl.DataType]:
+        if name is None:
+            return pl.String
+        if mark == ".":
+            return pl.Float64
+        if name in (*COUNTS, "age"):
+            return pl.Int64
+        if mark == ",":
+            return pl.String
+        return pl.Float64 if separator == "," else pl.Int64
+
+    cells = parse(list(map(dtype, names))) if any(names) else None
     if cells is None or mark != ",":
         return cells
     # Polars' own `decimal_comma` would take the point in 9.412 for a decimal mark too.
-    for column in compress(cells.get_columns(), numeric):
-        if not column.str.contains(".", literal=True).any():
+    for column in compress(cells.get_columns(), names):
+        if column.dtype == pl.String and not column.str.contains(".", literal=True).any():
             with suppress(pl.exceptions.InvalidOperationError):
                 cells = cells.with_columns(column.str.replace(",", ".", literal=True).cast(pl.Float64))
     return cells

@@ -147,6 +147,6 @@ class Distinct:
             return cells
         if self.raw.is_empty():
             return pl.Series(cells.name, dtype=meanings.dtype).extend_constant(None, len(cells))
-        if cells.dtype == pl.String and len(self.raw) < 1 << 16:  # Twice as fast, while the table of values is small.
+        if cells.dtype == pl.String and len(self.raw) < 1 << 17:  # Twice as fast, while the table of values is small.
             return meanings.gather(cells.cast(pl.Enum(self.raw)).to_physical()).alias(cells.name)
         return cells.replace_strict(self.raw, meanings, default=None, return_dtype=meanings.dtype)

@@ -19,7 +19,7 @@ from hushcount.units import EPOCH
 SECOND = 1_000_000  # Times are counted in microseconds.
 DAY = 86_400 * SECOND
 _CLOCK = (
-    r"(?i)^(?<hour>\d{1,2})(?::(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?)?\s*(?:(?<half>[ap])\.?m\.?)?\s*"
+    r"(?i)^(?:[t\s,]|at\s)*(?<hour>\d{1,2})(?::(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?)?\s*(?:(?<half>[ap])\.?m\.?)?\s*"
     r"(?<utc>z|utc|gmt)?(?:(?<sign>[+-])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?)?$"
 )
 _CLOCK_AT_END = r"(?i)(?:^|[t\s,]+|\sat\s)\d{1,2}(?::\d\d|\s*[ap]m).*$"
@@ -197,7 +197,7 @@ def _from_parts(column: Column, days: pl.Series, clocks: pl.Series) -> Stamps:
 
 def _join(column: Column, days: pl.Series, clocks: Column, blank_is_midnight: bool = False) -> Stamps:
     values = clocks.distinct()
-    text = values.text.str.normalize("NFKC").str.replace(r"(?i)^([t\s,]|at\s)+", "")
+    text = values.text
     if blank_is_midnight:
         text = text.fill_null("0:00")
     read = _read_clocks(text)
@@ -209,9 +209,9 @@ def _join(column: Column, days: pl.Series, clocks: Column, blank_is_midnight: bo
 
 def _read_clocks(text: pl.Series) -> pl.DataFrame:
     """`clock` and `offset` in microseconds, and whether the text is `valid`."""
-    parts = text.str.extract_groups(_CLOCK).struct.unnest()
+    parts = text.str.normalize("NFKC").str.extract_groups(_CLOCK).struct.unnest()
     hour, minute, second, zone_hour, zone_minute = (
-        pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
+        pl.col(name).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).fill_null(0)
         for name in ("hour", "minute", "second", "zone_hour", "zone_minute")
     )
     half = pl.col("half").str.to_lowercase()
