@@ -52,7 +52,7 @@ def board_figures(board: Board, folder: Path) -> tuple[str, list[object], list[o
     return (
         f"### {board.name}\n\n{kernels}\n\n{bench_report.sizes(figures)} {figures.method}",
         [board.name, f"{overhead.flash_bytes:,}", f"{overhead.ram_bytes:,}"],
-        [board.name, f"{cold:.1f}", f"{warm:.2f}", f"{boot:.1f}", *rates],
+        [board.name, f"{cold:.1f}", f"{1000 * warm:.0f}", f"{boot:.1f}", *rates],
     )
 
 
@@ -60,12 +60,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         measured = [board_figures(boards.board(name), Path(folder)) for name in boards.NAMES]
     studies, overheads, speeds = zip(*measured, strict=True)
-    speed_headings = ["Board", "Build, s", "Unchanged, s", "Boot, s", "Empty requests/s", "64-byte/s", "800-byte/s"]
+    speed_headings = ["Board", "Build, s", "Unchanged, ms", "Boot, s", "Empty requests/s", "64-byte/s", "800-byte/s"]
     sections = [
         "# Boards: figures",
         f"Nothing here was measured on a board. Sizes are those of images linked by {compiler_version()}.",
         "## The demo study",
-        "Its models are trained on a synthetic cohort, and its inputs are synthetic. `hushcount bench` prints these.",
+        "Its data is synthetic. `hushcount bench` prints these.",
         *studies,
         "## The serial firmware",
         "Vectors, start-up, drivers, storage, framing and commands, with an empty study. RAM includes their stack.",
