@@ -1,8 +1,7 @@
 /* hc_mlp1_dense_m0(in, sums, part, scratch): up to 256 inputs of any size, with three multiplies for four weights.
  *
- * A word w holds four bytes, each a weight + 128. Summing x * w, x * rev16(w) and x * (rev16(w) >> 16) gives
- * 96 bits, from which four sums of 24 bits can be recovered. The weights come in blocks of eight outputs, with two
- * words for each input, and the inputs are padded to a multiple of four. */
+ * It uses the wide lanes of hc_mlp_thumb.h on bytes of weight + 128. The weights come in blocks of eight outputs, with
+ * two words for each input, and the inputs are padded to a multiple of four. */
 #include "hc_mlp_thumb.h"
 #ifdef HC_MLP_M0
 
@@ -11,29 +10,13 @@
     .equ START, 8
     .equ SUMS, 12
     .equ SUMS_END, 16
-    .equ SPARE, 20              /* negative if enough values may be zero to be worth testing */
+    .equ MARGIN, 20             /* negative if enough values may be zero to be worth testing */
     .equ WEIGHTS, 24
     .equ FRAME, 28
 
-.macro FOUR_WEIGHTS word, value, plain, swapped, upper
-    rev16 r7, \word
-    muls \word, \value
-    add \plain, \word
-    lsrs \word, r7, #16
-    muls r7, \value
-    add \swapped, r7
-    muls \word, \value
-    add \upper, \word
-.endm
-
-.macro EIGHT_WEIGHTS value
-    FOUR_WEIGHTS r5, \value, r8, r9, r10
-    FOUR_WEIGHTS r6, \value, r11, r12, lr
-.endm
-
 .macro COLUMN value
     ldm r1!, {r5, r6}
-    EIGHT_WEIGHTS \value
+    WIDE_EIGHT \value, add
 .endm
 
 .macro COLUMN_UNLESS_ZERO value, offset
@@ -41,44 +24,8 @@
     beq 1f
     ldr r5, [r1, #\offset]
     ldr r6, [r1, #\offset + 4]
-    EIGHT_WEIGHTS \value
+    WIDE_EIGHT \value, add
 1:
-.endm
-
-/* Given `pair` = b + (a << 8) and the low half of a + (b << 8) in `low`, leave b in `low` and a in `pair`. */
-.macro SEPARATE low, pair
-    lsls r7, \pair, #8
-    subs \low, r7               /* a, to 16 bits */
-    lsls \low, #16
-    subs \low, r7, \low
-    lsrs \low, #8
-    subs \pair, \low
-    lsrs \pair, #8
-.endm
-
-/* Add two sums to those at r0, and store them at r1. */
-.macro STORE_TWO a, b
-    ldm r0!, {r6, r7}
-    adds r6, \a
-    adds r7, \b
-    stm r1!, {r6, r7}
-.endm
-
-.macro STORE_FOUR plain, swapped, upper
-    mov r2, \plain
-    mov r3, \swapped
-    mov r5, \upper
-    lsls r7, r5, #16
-    subs r3, r7
-    movs r4, r2
-    SEPARATE r2, r3
-    STORE_TWO r3, r2
-    subs r4, r3
-    lsls r2, #8
-    subs r4, r2
-    lsrs r4, #16
-    SEPARATE r4, r5
-    STORE_TWO r5, r4
 .endm
 
 FUNCTION hc_mlp1_dense_m0, FRAME
@@ -113,7 +60,7 @@ FUNCTION hc_mlp1_dense_m0, FRAME
 
     ldr r4, [r2, #PART_LIMIT]
     subs r4, r7, r4
-    str r4, [sp, #SPARE]
+    str r4, [sp, #MARGIN]
     LOAD_START r0, r4, r2, r1
     lsls r7, #7
     adds r4, r7
@@ -134,7 +81,7 @@ FUNCTION hc_mlp1_dense_m0, FRAME
 .endr
     ldr r0, [sp, #VALUES]
     ldr r2, [sp, #VALUES_END]
-    ldr r4, [sp, #SPARE]
+    ldr r4, [sp, #MARGIN]
     cmp r4, #0
     bge .Levery_column
 .Lsome_columns:                 /* r0: values.  r1: weights.  r2: the end of the values */
@@ -161,8 +108,8 @@ FUNCTION hc_mlp1_dense_m0, FRAME
     str r1, [sp, #WEIGHTS]
     ldr r0, [sp, #START]
     ldr r1, [sp, #SUMS]
-    STORE_FOUR r8, r9, r10
-    STORE_FOUR r11, r12, lr
+    WIDE_STORE r8, r9, r10
+    WIDE_STORE r11, r12, lr
     ldr r4, [sp, #SUMS_END]
     cmp r1, r4
     beq .Ldone

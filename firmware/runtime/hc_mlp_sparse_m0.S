@@ -3,25 +3,28 @@
  * Each input has three words and then its column of weights:
  *   the multiplier and the right shift + 14 that turn its sum into its value,
  *   span << 16 | lift, where lift makes the column's weights positive and span is the largest after that,
- *   a byte for each output: weight + lift, in the order 0 2 1 3 within each word.
- * Inputs above zero go on a list of (column, value). Summing value * w and value * rev16(w) over the list gives
- * four 16-bit sums for each word w. So that none can overflow, a word of -1 cuts the list into chunks in which
- * value * span adds up to less than 2^16. */
+ *   a byte for each output: weight + lift.
+ * Inputs above zero go on a list of (column, value). So that narrow lanes (see hc_mlp_thumb.h) cannot overflow, the
+ * list is cut into chunks in which value * span adds up to less than 2^16. If that leaves the chunks too short to pay,
+ * wide lanes take the whole list instead. The scratch holds the list and one more entry, then where each chunk ends.
+ * A spare word follows the last column. */
 #include "hc_mlp_thumb.h"
 #ifdef HC_MLP_M0
 
     .equ HEADING, 12            /* bytes before each column */
+    .equ ENTRIES_FOR_A_CUT, 9   /* A cut costs what wide lanes add to this many entries. */
 
     .equ PART, 0
     .equ FIRST_SUM, 4
     .equ CHUNK, 8
-    .equ NEXT_CHUNK, 12
-    .equ LIST_END, 16
-    .equ START, 20
-    .equ SUMS, 24
-    .equ BLOCK, 28
-    .equ STRIDE, 32
-    .equ FRAME, 36
+    .equ CUT, 12                /* where the chunk's end is noted */
+    .equ LAST_CUT, 16
+    .equ COVERED, 20            /* the word that an end mark hides */
+    .equ START, 24
+    .equ SUMS, 28
+    .equ BLOCK, 32
+    .equ STRIDE, 36
+    .equ FRAME, 40
 
 .macro NEXT_INPUT
     add r2, r8
@@ -37,7 +40,7 @@
     \combine \swapped, r5
 .endm
 
-.macro NEXT_ENTRY                /* Sets the carry at the chunk's end. */
+.macro NEXT_ENTRY               /* The end mark is -1, which sets the carry. */
     ldm r0!, {r1, r2}
     adds r1, r3
 .endm
@@ -77,7 +80,29 @@
     NEXT_ENTRY
 .endm
 
-/* r0: the list.  r1: weights.  r2: one value. It ends with r0 and r1 at the sums, and r3 kept in r5. */
+.macro EIGHT_IN_WIDE_LANES combine
+    ldm r1!, {r5, r6}
+    WIDE_EIGHT r2, \combine
+    NEXT_ENTRY
+.endm
+
+/* r0: the sums to start from.  r1: sums.  r3: where the block's outputs lie in each column */
+.macro START_BLOCK
+    str r0, [sp, #START]
+    str r1, [sp, #SUMS]
+    ldr r0, [sp, #CHUNK]
+    NEXT_ENTRY
+.endm
+
+/* Move r3 past `done` outputs of the block, and count those that are left in r4 and the flags. */
+.macro OUTPUTS_LEFT done
+    ldr r3, [sp, #BLOCK]
+    adds r3, #\done
+    ldr r4, [sp, #STRIDE]
+    subs r4, r3
+.endm
+
+/* r0: the list.  r1: weights.  r2: one value. It ends with r0 and r1 at the sums. */
 .macro SUM_CHUNK outputs, unroll
     \outputs mov
     bcs 2f
@@ -88,8 +113,7 @@
 .endr
     \outputs add
     bcc 1b
-2:  str r0, [sp, #NEXT_CHUNK]
-    movs r5, r3
+2:  str r3, [sp, #BLOCK]
     ldr r0, [sp, #START]
     ldr r1, [sp, #SUMS]
 .endm
@@ -125,11 +149,16 @@ FUNCTION hc_mlp1_sparse_m0, FRAME
     lsls r4, #2
     adds r0, r4
     ldr r4, [r2, #PART_INPUTS]
+    lsls r5, r4, #3
+    adds r5, #8
+    adds r5, r3
+    str r5, [sp, #CUT]
+    mov lr, r5
     lsls r4, #2
     adds r4, r0
     mov r12, r4
     ldr r5, [r4]                /* A huge sum ends the inputs, so that only the rare path looks for the end. */
-    mov lr, r5
+    str r5, [sp, #COVERED]
     movs r7, #0
     mvns r5, r7
     lsrs r5, #1
@@ -149,7 +178,8 @@ FUNCTION hc_mlp1_sparse_m0, FRAME
     b .Lnext_input
 
 /* r0: sums before.  r1: their excess.  r2: the input's heading.  r3: the list.  r4: its sum, then its value
- * r7: the chunk's total of value * (span << 16 | lift).  r11: the total of value * lift in earlier chunks */
+ * r7: the chunk's total of value * (span << 16 | lift).  r11: the total of value * lift in earlier chunks
+ * r12: the end of the sums before.  lr: the cuts */
 .Lpositive:
     lsrs r5, r4, #16
     bne .Llarge
@@ -183,9 +213,9 @@ FUNCTION hc_mlp1_sparse_m0, FRAME
     uxth r7, r7
     add r11, r7
     movs r7, r5
-    movs r5, #0
-    mvns r5, r5
-    stm r3!, {r5}
+    mov r5, lr
+    stm r5!, {r3}
+    mov lr, r5
     b .Lappend
 .Llarge:
     cmp r0, r12
@@ -206,7 +236,7 @@ FUNCTION hc_mlp1_sparse_m0, FRAME
 
 .Llisted:
     mov r4, r12
-    mov r5, lr
+    ldr r5, [sp, #COVERED]
     str r5, [r4]
     ldr r2, [sp, #PART]
     ldr r4, [sp, #CHUNK]
@@ -216,18 +246,43 @@ FUNCTION hc_mlp1_sparse_m0, FRAME
     ldr r5, [r2, #PART_WEIGHTS] /* An empty list gets an entry that adds nothing. */
     stm r3!, {r5, r6}
 .Lclose:
-    mvns r6, r6
-    stm r3!, {r6}
-    adds r3, #4
-    str r3, [sp, #LIST_END]
+    mov r5, lr
+    str r3, [r5]
+    str r5, [sp, #LAST_CUT]
     ldr r1, [sp, #FIRST_SUM]
-    LOAD_START r0, r4, r2, r1
+    LOAD_START r0, r6, r2, r1
     uxth r7, r7
     add r7, r11
-    adds r4, r7
-    stm r1!, {r4}
+    adds r6, r7
+    stm r1!, {r6}
     str r1, [sp, #FIRST_SUM]
+    ldr r2, [sp, #CUT]
+    subs r5, r2
+    movs r6, #2 * ENTRIES_FOR_A_CUT
+    muls r5, r6
+    subs r4, r3, r4
+    adds r4, #4 * ENTRIES_FOR_A_CUT
+    cmp r5, r4
+    bhi .Lwide
     b .Lchunk
+
+.Lwide:
+    movs r4, #0
+    mvns r4, r4
+    str r4, [r3]
+    movs r3, #HEADING
+.Lwide_block:
+    START_BLOCK
+    SUM_CHUNK EIGHT_IN_WIDE_LANES, 4
+    WIDE_STORE r8, r9, r10
+    OUTPUTS_LEFT 4
+    beq .Lwide_done
+    WIDE_STORE r11, r12, lr
+    OUTPUTS_LEFT 8
+    beq .Lwide_done
+    b .Lwide_block
+.Lwide_done:
+    b .Ldone
 
 .Lnarrow:
     cmp r4, #8
@@ -244,15 +299,18 @@ FUNCTION hc_mlp1_sparse_m0, FRAME
 .Lto_narrow:
     b .Lnarrow
 
-.Lchunk:                        /* r0: the sums to start from.  r1: sums */
+.Lchunk:                        /* r0: the sums to start from.  r1: sums.  r2: CUT */
+    ldr r3, [r2]
+    ldr r4, [r3]
+    str r4, [sp, #COVERED]
+    movs r4, #0
+    mvns r4, r4
+    str r4, [r3]
     movs r3, #HEADING
     ldr r4, [sp, #STRIDE]
     subs r4, r3
-.Lblock:                        /* r3: where its outputs lie in each column.  r4: how many are left */
-    str r0, [sp, #START]
-    str r1, [sp, #SUMS]
-    ldr r0, [sp, #CHUNK]
-    NEXT_ENTRY
+.Lblock:
+    START_BLOCK
     cmp r4, #16
     blo .Lto_narrow
     SUM_CHUNK SIXTEEN_OUTPUTS, 4
@@ -269,20 +327,20 @@ FUNCTION hc_mlp1_sparse_m0, FRAME
     mov r6, r12
     mov r7, lr
     STORE_FOUR
-    movs r3, #16
-    adds r3, r5
-    ldr r4, [sp, #STRIDE]
-    subs r4, r3
+    OUTPUTS_LEFT 16
     ble .Lchunk_done
     b .Lblock
 
 .Lchunk_done:
-    ldr r0, [sp, #NEXT_CHUNK]
-    ldr r4, [sp, #LIST_END]
-    cmp r0, r4
+    ldr r2, [sp, #CUT]
+    ldr r4, [sp, #LAST_CUT]
+    cmp r2, r4
     beq .Ldone
-    subs r0, #4                 /* The loop read one word past the cut. */
-    str r0, [sp, #CHUNK]
+    ldm r2!, {r3}
+    str r2, [sp, #CUT]
+    str r3, [sp, #CHUNK]
+    ldr r4, [sp, #COVERED]
+    str r4, [r3]
     ldr r0, [sp, #FIRST_SUM]
     movs r1, r0
     b .Lchunk

@@ -4,10 +4,10 @@
  *   a spare word, which keeps each block of weights within one line of flash,
  *   twice the multiplier, and the largest value << 8 | the right shift, that turn its sum into its value,
  *   span << 16 | lift, where lift makes the column's weights positive and span is the largest after that,
- *   a byte for each output: weight + lift, in the order 0 2 1 3 within each word, padded to whole lines.
- * Inputs above zero go on a list of (column, value). Summing value * w and value * rev16(w) over the list gives
- * four 16-bit sums for each word w. So that none can overflow, the list is cut into chunks in which value * span adds
- * up to less than 2^16. Before, between and after them stand links: (the next link, 0). The last points to itself.
+ *   a byte for each output: weight + lift, padded to whole lines.
+ * Inputs above zero go on a list of (column, value). So that narrow lanes (see hc_mlp_thumb.h) cannot overflow, the
+ * list is cut into chunks in which value * span adds up to less than 2^16. If that leaves the chunks too short to pay,
+ * wide lanes take the whole list instead. The scratch holds the list and one more entry, then where each chunk ends.
  *
  * No register is left to say which 16 outputs are in hand, so the loop is repeated for 128 outputs. */
 #include "hc_mlp_thumb.h"
@@ -15,16 +15,19 @@
 
     .equ HEADING, 16            /* bytes before each column */
     .equ PANEL, 128
+    .equ ENTRIES_FOR_A_CUT, 5   /* A cut costs what wide lanes add to this many entries. */
 
     .equ START, 0
     .equ SUMS, 4
-    .equ CHUNK, 8               /* the link before it */
+    .equ CHUNK, 8
     .equ OUTPUTS_LEFT, 12
     .equ PART, 16
     .equ FIRST_SUM, 20
-    .equ LAST_LINK, 24
-    .equ LIFTED, 28             /* the total of value * lift in earlier chunks */
-    .equ FRAME, 36
+    .equ CUT, 24                /* where the chunk's end is noted */
+    .equ LAST_CUT, 28
+    .equ COVERED, 32            /* the value that the end mark, a value of 0, hides */
+    .equ LIFTED, 36             /* the total of value * lift in earlier chunks */
+    .equ FRAME, 44
 
 .macro INPUT value
     add r1, r12
@@ -48,27 +51,19 @@
 .Lskip_\value:
 .endm
 
-/* Close the chunk whose total is r3 with a link. */
-.macro LINK
-    ldr r9, [sp, #LAST_LINK]
-    ldr r10, [sp, #LIFTED]
-    uxth r3, r3
-    add r10, r3
-    str r10, [sp, #LIFTED]
-    str r2, [r9]
-    str r2, [sp, #LAST_LINK]
-    movs r3, #0
-    str r3, [r2, #4]
-.endm
-
 .macro INPUT_RARE value
 .Lclamp_\value:
     lsr \value, r10, #8
     b .Lclamped_\value
 .Lcut_\value:
+    ldr r9, [sp, #LAST_CUT]
+    ldr r10, [sp, #LIFTED]
+    str r2, [r9], #4
     sub r3, r11
-    LINK
-    adds r2, #8
+    uxth r3, r3
+    add r10, r3
+    str r9, [sp, #LAST_CUT]
+    str r10, [sp, #LIFTED]
     mov r3, r11
     b .Lappend_\value
 .endm
@@ -140,22 +135,61 @@
     str r3, [r5, #\offset + 12]
 .endm
 
-/* r5: the chunk's link, before and after. */
+.macro ADD_FOUR_WIDE word, plain, swapped, upper
+    ADD_FOUR \word, \plain, \swapped
+    lsrs \word, #16
+    mla \upper, \word, r4, \upper
+.endm
+
+/* r2 and lr: where the two words lie in each column.  r5: the list */
+.macro ADD_EIGHT_WIDE entry
+    ldr r1, [r5, #8 * \entry]
+    ldr r4, [r5, #8 * \entry + 4]
+    ldr r0, [r1, r2]
+    ldr r1, [r1, lr]
+    ADD_FOUR_WIDE r0, r6, r7, r8
+    ADD_FOUR_WIDE r1, r9, r10, r11
+.endm
+
+/* Add four sums to those at r4, and store them at r5. This is WIDE_STORE, with the M3's free shifts. */
+.macro STORE_FOUR_WIDE plain, swapped, upper
+    sub \swapped, \swapped, \upper, lsl #16
+    sub r0, \plain, \swapped, lsl #8
+    sub r0, \swapped, r0, lsl #8
+    bic r0, #0xff000000         /* output 2 */
+    sub \swapped, r0            /* output 0, << 8 */
+    sub \plain, \plain, \swapped, lsr #8
+    sub \plain, \plain, r0, lsl #8
+    sub \plain, \upper, \plain, lsr #8
+    add \plain, \plain, \upper, lsl #16
+    bic \plain, #0xff000000     /* output 3 */
+    sub \upper, \plain          /* output 1, << 8 */
+    ldm r4!, {r1, r3}
+    add r1, r1, \swapped, lsr #8
+    add r3, r3, \upper, lsr #8
+    stm r5!, {r1, r3}
+    ldm r4!, {r1, r3}
+    add r1, r0
+    add r3, \plain
+    stm r5!, {r1, r3}
+.endm
+
+/* r5: the chunk, before and after. */
 .macro BLOCK outputs, block
-    LOAD_COLUMN 1, \outputs, \block
+    LOAD_COLUMN 0, \outputs, \block
     EACH_FOUR SET_FOUR, \outputs, \block
-    LOAD_COLUMN 2, \outputs, \block
+    LOAD_COLUMN 1, \outputs, \block
     cmp r4, #0
     beq 2f
 1:
-.irp entry, 3, 4
+.irp entry, 2, 3
     EACH_FOUR ADD_FOUR, \outputs, \block
     LOAD_COLUMN \entry, \outputs, \block
     cbz r4, 2f
 .endr
     adds r5, #24
     EACH_FOUR ADD_FOUR, \outputs, \block
-    LOAD_COLUMN 2, \outputs, \block
+    LOAD_COLUMN 1, \outputs, \block
     cmp r4, #0
     bne 1b
 2:  ldr r4, [sp, #START]
@@ -168,7 +202,6 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
     str r1, [sp, #FIRST_SUM]
     str r2, [sp, #PART]
     str r3, [sp, #CHUNK]
-    str r3, [sp, #LAST_LINK]
     ldr r8, [r0], #4
     ldr r1, [r2, #PART_WEIGHTS]
     ldr r4, [r2, #PART_FIRST_INPUT]
@@ -180,7 +213,11 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
     bic r12, #15
     sub r1, r12
     add r12, #HEADING
-    add r2, r3, #8
+    mov r2, r3
+    add r3, r3, r5, lsl #3
+    adds r3, #8
+    str r3, [sp, #CUT]
+    str r3, [sp, #LAST_CUT]
     movs r3, #0
     str r3, [sp, #LIFTED]
 
@@ -198,19 +235,73 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
     ldr r5, [sp, #CHUNK]
     ldr r6, [sp, #PART]
     ldr r1, [sp, #FIRST_SUM]
-    subs r0, r2, r5
-    cmp r0, #8
+    ldr r7, [sp, #CUT]
+    ldr r9, [sp, #LAST_CUT]
+    ldr r10, [sp, #LIFTED]
+    ldr r11, [r6, #PART_WEIGHTS]
+    str r11, [r2]               /* The end mark's column is loaded, so it must be a real one. */
+    cmp r2, r5
     bne .Lclose
     str r3, [r2, #4]            /* An empty list gets an entry that adds nothing. */
-    str r5, [r2], #8
+    str r11, [r2, #8]!
 .Lclose:
-    LINK
-    str r2, [r2]
+    str r2, [r9]
     LOAD_START r0, r4, r6, r1
+    uxth r3, r3
     add r4, r10
+    add r4, r3
     stm r1!, {r4}
     str r1, [sp, #FIRST_SUM]
-    b .Lchunk
+    sub r9, r7
+    movs r3, #2 * ENTRIES_FOR_A_CUT
+    mul r9, r9, r3
+    subs r4, r2, r5
+    adds r4, #4 * ENTRIES_FOR_A_CUT
+    cmp r9, r4
+    bls .Lchunk
+
+    str r0, [sp, #START]        /* Wide lanes take the list four entries at a time, then the rest. */
+    str r1, [sp, #SUMS]
+    mov r12, r2
+    movs r2, #0
+.Lwide_block:
+    ldr r5, [sp, #CHUNK]
+    add lr, r2, #4
+    sub r3, r12, #3 * 8
+.irp sum, r6, r7, r8, r9, r10, r11
+    mov \sum, #0
+.endr
+    b .Lfour_more
+.Lfour_entries:
+.irp entry, 0, 1, 2, 3
+    ADD_EIGHT_WIDE \entry
+.endr
+    adds r5, #4 * 8
+.Lfour_more:
+    cmp r5, r3
+    blo .Lfour_entries
+    cmp r5, r12
+    beq .Lwide_store
+.Lone_entry:
+    ADD_EIGHT_WIDE 0
+    adds r5, #8
+    cmp r5, r12
+    bne .Lone_entry
+.Lwide_store:
+    ldr r3, [sp, #PART]
+    ldr r4, [sp, #START]
+    ldr r5, [sp, #SUMS]
+    ldr r3, [r3, #PART_OUTPUTS]
+    adds r2, #8
+    cmp r2, r3                  /* Nothing below changes the flags. */
+    STORE_FOUR_WIDE r6, r7, r8
+    bhi .Ldone
+    STORE_FOUR_WIDE r9, r10, r11
+    str r4, [sp, #START]
+    str r5, [sp, #SUMS]
+    blo .Lwide_block
+.Ldone:
+    RETURN FRAME
 .irp value, r4, r5, r6, r7
     INPUT_RARE \value
 .endr
@@ -219,18 +310,25 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
     adds r0, #16
     bne .Llast_block
 .Lchunk_done:
-    ldr r5, [r5]
+    ldr r7, [sp, #CUT]
+    ldr r2, [sp, #LAST_CUT]
+    cmp r7, r2
+    beq .Ldone
+    ldr r5, [r7], #4
     ldr r6, [sp, #PART]
-    ldr r0, [r5]
-    ldr r1, [sp, #FIRST_SUM]
-    cmp r0, r5
-    bne .Lnext_chunk
-    RETURN FRAME
-.Lnext_chunk:
+    ldr r0, [sp, #FIRST_SUM]
+    ldr r3, [sp, #COVERED]
+    str r3, [r5, #4]
     str r5, [sp, #CHUNK]
-    mov r0, r1
-.Lchunk:                        /* r0: the sums to start from.  r1: sums.  r5: the chunk's link.  r6: the part */
+    str r7, [sp, #CUT]
+    mov r1, r0
+.Lchunk:                        /* r0: the sums to start from.  r1: sums.  r5: the chunk.  r6: the part.  r7: CUT */
+    ldr r7, [r7]
     ldr r2, [r6, #PART_OUTPUTS]
+    ldr r3, [r7, #4]
+    str r3, [sp, #COVERED]
+    movs r3, #0
+    str r3, [r7, #4]
 .Lpanel:
     str r0, [sp, #START]
     str r1, [sp, #SUMS]
@@ -245,8 +343,9 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
 .endr
 
     add r2, r0, #16             /* Move the chunk's columns and the sums on to the next 128 outputs. */
-    ldr r4, [r5]
-    add r3, r5, #8
+    ldr r4, [sp, #CUT]
+    ldr r4, [r4]
+    mov r3, r5
 .Lmove_on:
     ldr r0, [r3]
     adds r0, #PANEL

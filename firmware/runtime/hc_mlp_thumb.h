@@ -168,6 +168,62 @@
 #endif
 .endm
 
+/* A word w holds the unsigned weights of four outputs, in the order 0 2 1 3.
+ * Narrow lanes: the sums of value * w and value * rev16(w) hold four sums of 16 bits.
+ * Wide lanes: with the sum of value * (rev16(w) >> 16) as well, they hold four sums of 24 bits.
+ * These macros are the M0's wide lanes. `combine` is add, or mov to begin. They use r7. */
+.macro WIDE_FOUR word, value, combine, plain, swapped, upper
+    rev16 r7, \word
+    muls \word, \value
+    \combine \plain, \word
+    lsrs \word, r7, #16
+    muls r7, \value
+    \combine \swapped, r7
+    muls \word, \value
+    \combine \upper, \word
+.endm
+
+.macro WIDE_EIGHT value, combine
+    WIDE_FOUR r5, \value, \combine, r8, r9, r10
+    WIDE_FOUR r6, \value, \combine, r11, r12, lr
+.endm
+
+/* Given `pair` = b + (a << 8) and the low half of a + (b << 8) in `low`, leave b in `low` and a in `pair`. */
+.macro SEPARATE low, pair
+    lsls r7, \pair, #8
+    subs \low, r7               /* a, to 16 bits */
+    lsls \low, #16
+    subs \low, r7, \low
+    lsrs \low, #8
+    subs \pair, \low
+    lsrs \pair, #8
+.endm
+
+.macro ADD_AND_STORE a, b
+    ldm r0!, {r6, r7}
+    adds r6, \a
+    adds r7, \b
+    stm r1!, {r6, r7}
+.endm
+
+/* Add four sums to those at r0, and store them at r1. Uses r2-r7. */
+.macro WIDE_STORE plain, swapped, upper
+    mov r2, \plain
+    mov r3, \swapped
+    mov r5, \upper
+    lsls r7, r5, #16
+    subs r3, r7
+    movs r4, r2
+    SEPARATE r2, r3
+    subs r4, r3
+    lsls r7, r2, #8
+    subs r4, r7
+    lsrs r4, #16
+    SEPARATE r4, r5
+    ADD_AND_STORE r3, r5
+    ADD_AND_STORE r2, r4
+.endm
+
 /* Point `start` at the sums to begin from, past their excess, which is left in `excess`. */
 .macro LOAD_START start, excess, part, sums
     ldr \start, [\part, #PART_BIAS]

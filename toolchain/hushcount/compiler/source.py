@@ -62,7 +62,7 @@ def header(name: str, network: Network, host: bool) -> str:
 
 
 def body(condition: str, tuned: Mapping[str, str], portable: Mapping[str, str]) -> str:
-    """A C file with each name's tuned definition wherever the macro `condition` is defined, or else its portable one."""
+    """A C file with the tuned definitions wherever the macro `condition` is defined, or else the portable ones."""
     includes = "".join(f'#include "{name}.h"\n' for name in tuned)
     either, other = ("\n".join(definitions.values()) for definitions in (tuned, portable))
     return (

@@ -135,7 +135,7 @@ class DenseM0(_Sums):
 
     def _weights(self, part: range) -> list[str]:
         weights = padded(self.layer.weights[:, part] + 128, self.block, 4)
-        return words(pack_bytes(weights.reshape(self.blocks, self.block, -1).transpose(0, 2, 1)))
+        return words(_lanes(weights.reshape(self.blocks, self.block, -1).transpose(0, 2, 1)))
 
     def _bias(self) -> Integers:
         return bias_above(self.layer, -128)
@@ -185,7 +185,7 @@ class _Sparse(_Sums):
         self.span = layer.weights.max(axis=0).clip(min=0) + self.lift
         self.flash_bytes += layer.inputs * (self.heading_bytes + round_up(self.outputs, self.alignment))
         self.passes = round_up(self.outputs, 16) // 16
-        self.most_chunks = max(self._chunks_at_worst(part) for part in self.parts)
+        self.scratch_words = 2 * (len(self.parts[0]) + 1) + max(map(self._chunks_at_worst, self.parts))
         self.live_columns = layer.inputs * _LIVE_SHARE
         self.usual_chunks = len(self.parts) + self.live_columns / 12
 
@@ -202,9 +202,8 @@ class _Sparse(_Sums):
 
     def _weights(self, part: range) -> list[str]:
         columns = padded(self.layer.weights + self.lift, self.alignment, 1).T
-        in_lane_order = columns.reshape(len(columns), -1, 4)[:, :, [0, 2, 1, 3]].reshape(columns.shape)
         headings = np.column_stack([*self._headings(), self.span << 16 | self.lift])
-        packed = pack_bytes(in_lane_order[part])
+        packed = _lanes(columns[part])
         lines = []
         for number, column in zip(part, packed, strict=True):
             lines += [f"/* input {number} */ {words(headings[number])[0]}", *words(column)]
@@ -222,7 +221,7 @@ class SparseM0(_Sparse):
 
     def __init__(self, before: Dense, layer: Dense) -> None:
         super().__init__(before, layer)
-        self.scratch_words = 2 * len(self.parts[0]) + self.most_chunks + 1
+        self.flash_bytes += 4 * len(self.parts)
         self.cycles = 180 * len(self.parts) + 6 * layer.inputs
         self.cycles += self.live_columns * (27 + 5.5 * self.passes + 6.75 * self.blocks)
         self.cycles += self.usual_chunks * (20 + 30 * self.passes + 28 * self.blocks)
@@ -230,15 +229,16 @@ class SparseM0(_Sparse):
     def _headings(self) -> list[Integers]:
         return [self.before.multiplier, _SHIFT_OFFSET - self.before.shift]
 
+    def _weights(self, part: range) -> list[str]:
+        return [*super()._weights(part), "/* spare */ 0,"]
+
 
 class SparseM3(_Sparse):
     file, function, heading_bytes = "hc_mlp_sparse_m3.S", "hc_mlp1_sparse_m3", 16
     alignment = 16
-    _LINK_READ_AS_COLUMN = 36  # words
 
     def __init__(self, before: Dense, layer: Dense) -> None:
         super().__init__(before, layer)
-        self.scratch_words = 2 * (len(self.parts[0]) + self.most_chunks) + self._LINK_READ_AS_COLUMN
         self.cycles = 130 * len(self.parts) + 7 * layer.inputs
         self.cycles += self.live_columns * (18 + 5.3 * self.passes + 6 * self.blocks)
         self.cycles += self.usual_chunks * (40 + 20 * self.passes + 16 * self.blocks)
@@ -246,6 +246,11 @@ class SparseM3(_Sparse):
     def _headings(self) -> list[Integers]:
         before = self.before
         return [np.zeros_like(before.shift), 2 * before.multiplier, self.top << 8 | -before.shift]
+
+
+def _lanes(weights: Integers) -> Integers:
+    """Words of unsigned weights, whose last axis is the outputs, in the order that the lanes give them back."""
+    return pack_bytes(weights.reshape(-1, 4)[:, [0, 2, 1, 3]].reshape(weights.shape))
 
 
 def _live_share(known: Input) -> float:
