@@ -28,34 +28,55 @@
 1:
 .endm
 
+.macro WIDEN_TWO offset
+    ldrb r4, [r0, #\offset]
+    ldrb r5, [r0, #\offset + 1]
+    eors r4, r6
+    eors r5, r6
+    adds r7, r4
+    adds r7, r5
+    stm r3!, {r4, r5}
+.endm
+
 FUNCTION hc_mlp1_dense_m0, FRAME
     str r3, [sp, #VALUES]
     ldr r4, [r2, #PART_FIRST_INPUT]
     ldr r5, [r2, #PART_INPUTS]
     adds r0, r4
-    adds r0, r5
-    negs r4, r5
+    lsrs r4, r5, #2
+    lsls r4, #2
+    adds r4, r0
+    mov r8, r4
+    adds r5, r0
+    mov r9, r5
     movs r7, #0
-.Lwiden:
-    ldrsb r6, [r0, r4]
-    adds r6, #128
-    stm r3!, {r6}
-    adds r7, r6
-    adds r4, #1
-    beq .Lpadded
-    ldrsb r6, [r0, r4]
-    adds r6, #128
-    stm r3!, {r6}
-    adds r7, r6
-    adds r4, #1
-    bne .Lwiden
-    b .Lpadded
-.Lpad:
+    movs r6, #128
+    b .Lmore_fours
+.Lwiden_four:                   /* r0: inputs.  r8: the end of their whole fours.  r9: their end.  r7: the total */
+    WIDEN_TWO 0
+    WIDEN_TWO 2
+    adds r0, #4
+.Lmore_fours:
+    cmp r0, r8
+    bne .Lwiden_four
+    b .Lmore_inputs
+.Lwiden_one:
+    ldrb r4, [r0]
+    adds r0, #1
+    eors r4, r6
+    adds r7, r4
+.Lkeep:
     stm r3!, {r4}
-    adds r5, #1
+.Lmore_inputs:
+    cmp r0, r9
+    bne .Lwiden_one
+    ldr r4, [sp, #VALUES]
+    subs r4, r3, r4
+    lsls r4, #28
+    beq .Lpadded
+    movs r4, #0
+    b .Lkeep
 .Lpadded:
-    lsls r6, r5, #30
-    bne .Lpad
     str r3, [sp, #VALUES_END]
 
     ldr r4, [r2, #PART_LIMIT]

@@ -61,18 +61,29 @@
     ADD_PAIR r4, r9
 .endm
 
+.macro FOUR_OUTPUTS kind, first
+.irp output, \first, (\first+1), (\first+2), (\first+3)
+    \kind \output
+    str r7, [r2, #4 * \output]
+.endr
+.endm
+
 /* r0: the sums to start from.  r1: weights.  r2: sums.  lr: their end.  r4: the excess so far */
 .macro EVERY_OUTPUT kind, bytes, borrows
     subs r4, #\borrows
     str r4, [r2], #4
-1:
-.irp output, 0, 1, 2, 3
-    \kind \output
-    str r7, [r2, #4 * \output]
-.endr
-    adds r0, #16
-    adds r1, #4 * \bytes
-    adds r2, #16
+    subs r3, lr, r2
+    lsls r3, #27
+    beq 1f
+    subs r0, #16                /* With four outputs over, begin half way through the loop. */
+    subs r1, #4 * \bytes
+    subs r2, #16
+    b 2f
+1:  FOUR_OUTPUTS \kind, 0
+2:  FOUR_OUTPUTS \kind, 4
+    adds r0, #32
+    adds r1, #8 * \bytes
+    adds r2, #32
     cmp r2, lr
     bne 1b
 .endm

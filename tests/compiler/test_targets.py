@@ -36,7 +36,7 @@ def test_other_weights_of_that_shape_keep_their_speed(suite, board):
 def test_more_flash_buys_more_speed(suite, smallest_budget):
     models = suite([(random_mlp(PAPER_SHAPE), random_inputs(7, 4))])
     smallest = smallest_budget(models.networks, M0)
-    cycles = [mean_cycles(models.check_on_board(M0, smallest + extra)[1]) for extra in (0, 2200, 3400, 6000)]
+    cycles = [mean_cycles(models.check_on_board(M0, smallest + extra)[1]) for extra in (0, 2400, 3900, 6000)]
     assert cycles == sorted(set(cycles), reverse=True)
     with pytest.raises(compiler.OverBudget, match=f"{smallest:,} bytes"):
         compiler.generate(models.networks, M0, smallest - 1)

@@ -19,8 +19,8 @@ from hushcount.errors import HushcountError
 KERNEL_BYTES = {
     "hc_mlp_compact.S": (452, 352),
     "hc_mlp_finish.S": (180, 96),
-    "hc_mlp_dense_m0.S": (600, 584),
-    "hc_mlp_dense_m3.S": (0, 680),
+    "hc_mlp_dense_m0.S": (640, 624),
+    "hc_mlp_dense_m3.S": (0, 1132),
     "hc_mlp_sparse_m0.S": (1448, 1408),
     "hc_mlp_sparse_m3.S": (0, 5716),
     "hc_mlp_plain.h": (120, 0),
@@ -149,10 +149,11 @@ def _extend(programs: list[Program], before: Step | None, step: Step, known: Inp
     with_bytes = [program for program in programs if not program.gives_sums]
     longer: list[Program] = []
     if isinstance(step, Dense) and is_tame(step):
-        dense, sparse = (DenseM3, SparseM3) if is_m3(board) else (DenseM0, SparseM0)
-        stages: list[Stage] = [dense(step, known)]
+        stages: list[Stage] = [DenseM0(step, known)]
+        if is_m3(board):
+            stages.append(DenseM3(step))
         if isinstance(before, Dense) and known.rectified:
-            stages.append(sparse(before, step))
+            stages.append((SparseM3 if is_m3(board) else SparseM0)(before, step))
         sums = [each.then(stage) for stage in stages for each in programs if each.gives_sums == stage.takes_sums]
         finish = Finish(step)
         for program in sums:

@@ -149,7 +149,7 @@ class DenseM3(_Sums):
     alignment = 16
     _GROUP = 8
 
-    def __init__(self, layer: Dense, known: Input) -> None:
+    def __init__(self, layer: Dense) -> None:
         super().__init__(layer)
         self.columns = round_up(layer.inputs, self._GROUP // 2)
         groups = round_up(layer.inputs, self._GROUP) // self._GROUP
