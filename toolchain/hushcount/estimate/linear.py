@@ -94,7 +94,7 @@ class ShareDecoder(Decoder):
 
     def __init__(self, mechanism: Mechanism, weights: Floats, own: float, noise: Floats) -> None:
         self.mechanism = mechanism
-        self._weights, self._own, self._noise = weights[:-1], own, noise[:-1, :-1]
+        self._weights, self._own, self._all_noise, self._noise = weights[:-1], own, noise, noise[:-1, :-1]
         self.levels = len(self._weights)
         self._values = np.linspace(0, 1, self.levels)
         self.mean_weights = np.stack([self._values @ self._weights, self._weights.sum(axis=0)])
@@ -114,11 +114,14 @@ class ShareDecoder(Decoder):
         if self.levels <= 2:
             shares = self.shares(counts)
             return shares[-1] if shares else None
+        return only(self._mean_ratio(counts))
+
+    def _mean_ratio(self, counts: Floats) -> Ratios:
         reports, totals = reports_in(self.mechanism, counts), self.mean_weights @ counts
         scores = np.stack([self._values, np.ones(self.levels)])
         donors = onto_simplex(self._weights @ counts / totals[1]) * min(totals[1], reports)
         moments = self._own * (scores * donors) @ scores.T + reports * scores @ self._noise @ scores.T
-        return only(Ratios(totals[:1], totals[1], moments[0, 0], moments[0, 1], moments[1, 1]))
+        return Ratios(totals[:1], totals[1], moments[0, 0], moments[0, 1], moments[1, 1])
 
     def shape(self, counts: Floats) -> Floats:
         reports, donors = reports_in(self.mechanism, counts), self._weights @ counts
@@ -140,8 +143,8 @@ class ShareDecoder(Decoder):
         return (mixed * sets).sum(axis=1), mixed.sum(axis=1)
 
     def _variance_of_having_data(self, counts: Floats, share: float) -> float:
-        # The shares sum to 1, so t may be 1 - share on the levels and -share on "no data", at no change in noise.
-        return self._own * share * (1 - share) + self._noise_of_levels[1].sum()
+        test = np.append(np.ones(self.levels), 0) - share
+        return self._own * share * (1 - share) + test @ self._all_noise @ test
 
 
 class DirectDecoder(ShareDecoder):
@@ -153,10 +156,13 @@ class DirectDecoder(ShareDecoder):
         symbols, keep = mechanism.outputs, mechanism.keep / COIN_SIDES
         if_other = (1 - keep) / symbols
         weights = (np.eye(symbols) - if_other) / keep
-        super().__init__(mechanism, weights, 1 / keep, if_other / keep**2 * (np.eye(symbols) - 1 / symbols))
+        super().__init__(mechanism, weights, 1 / keep, if_other / keep**2 * (np.eye(symbols) - if_other))
 
     def expected(self, shares: Floats) -> Floats:
         return shares @ self.mechanism.channel()
+
+    def _mean_ratio(self, counts: Floats) -> Ratios:
+        return Ratios.of_scores(self.mean_weights @ counts, self.mean_weights, counts)
 
 
 class BitsDecoder(ShareDecoder):
@@ -175,9 +181,10 @@ class BitsDecoder(ShareDecoder):
         on_bits = (spread @ flat.T).reshape(symbols, cohorts, bits) / self._gap
         on_reports = towards_one[:, None, None] - self._if_clear * on_bits.sum(axis=2, keepdims=True)
         weights = np.concatenate([on_bits, on_reports], axis=2).reshape(symbols, -1)
-        hashes = design[0, :, 0].sum()
-        own = 1 + (1 - if_set - self._if_clear) / self._gap / hashes
-        super().__init__(mechanism, weights, own, spread * self._if_clear * (1 - self._if_clear) / self._gap**2)
+        # A set bit has more noise than a clear one, or less. With hashes that is averaged over a symbol's bits.
+        extra = (1 - if_set - self._if_clear) / self._gap / design[0, :, 0].sum()
+        noise = spread * self._if_clear * (1 - self._if_clear) / self._gap**2
+        super().__init__(mechanism, weights, 1 + extra, noise + extra * np.outer(towards_one, towards_one))
 
     def expected(self, shares: Floats) -> Floats:
         chances = self._if_clear + self._gap * self._design @ shares

@@ -42,9 +42,11 @@ def simulate(
     donors: int | None = None,
     seed: int | None = None,
     layout: Layout | None = None,
+    synthetic: bool = False,
 ) -> Simulated:
     """Write the reports of the people in `table`, or of as many invented `donors`.
 
+    `synthetic` says that the table's people are invented too, which the estimates will then say.
     Whoever knows `seed` can work out every key, so give one only for readings that are not secret.
     """
     _check(study, table, output, donors)
@@ -57,8 +59,9 @@ def simulate(
     # Other people get other pseudonyms and keys from the same seed, so that their files can be pooled.
     names = int.from_bytes(hashlib.sha256(population.names.encode()).digest())
     frames = _frames(lock, study.models, population, np.random.default_rng([entropy, names]), fresh_keys=seed is None)
-    reports = write_reports(frames, output, "synthetic" if table is None else "simulated")
-    return Simulated(population.size, reports, population.rows_outside, synthetic=table is None)
+    synthetic = synthetic or table is None
+    reports = write_reports(frames, output, "synthetic" if synthetic else "simulated")
+    return Simulated(population.size, reports, population.rows_outside, synthetic)
 
 
 def _check(study: Study, table: Path | pl.DataFrame | None, output: Path, donors: int | None) -> None:
