@@ -1,0 +1,104 @@
+"""An outbreak in one region among synthetic donors, and whether their private reports show it.
+
+python examples/fever_monitor/run.py OUTPUT_FOLDER [--donors N] [--ill SHARE]
+"""
+
+import argparse
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from hushcount import files, pages
+from hushcount.estimate import Estimates, estimate
+from hushcount.estimate.page import as_html, draw_means
+from hushcount.plan import plan
+from hushcount.simulate import simulate
+from hushcount.study.schema import Study, load_study
+
+REGION, PEAK_DAY, SPREAD_DAYS = "east", 52, 7
+FEVER_BPM, FEVER_DAYS = 9.0, 7
+WORN = 0.85  # of days
+# Every region is looked at in every week, so an alarm needs more than one 95% interval that misses zero.
+ALARM_MARGINS = 1.6
+
+
+def invent_donors(study: Study, donors: int, ill: float, random: np.random.Generator) -> tuple[pl.DataFrame, dict]:
+    """Daily resting rates, and by region the rise that fever causes in each week."""
+    days = np.arange(study.days)
+    regions = random.integers(len(study.groups), size=donors)
+    falls_ill = (regions == study.groups.index(REGION)) & (random.random(donors) < ill)
+    since_onset = days - random.normal(PEAK_DAY - FEVER_DAYS / 2, SPREAD_DAYS, (donors, 1))
+    fever = FEVER_BPM * (falls_ill[:, None] & (since_onset >= 0) & (since_onset < FEVER_DAYS))
+    rates = random.normal(66, 8, (donors, 1)) + random.normal(0, 2, fever.shape) + fever
+    person, day = np.nonzero(random.random(fever.shape) < WORN)
+    table = pl.DataFrame(
+        {
+            "person": person,
+            "date": np.datetime64(study.start) + day,
+            "group": pl.Series(study.groups).gather(regions[person]),
+            "resting_hr": rates[person, day].round(1),
+        }
+    )
+    weekly = fever.reshape(donors, -1, 7).mean(axis=2)
+    return table, {group: weekly[regions == at].mean(axis=0) for at, group in enumerate(study.groups)}
+
+
+def forecast(study: Study, donors: int, peak: float) -> str:
+    """An outbreak is likely to be seen if it passes the alarm by half a margin more."""
+    wanted = peak / (ALARM_MARGINS + 0.5)
+    measure = plan(study, donors, mean_margins={"fever": wanted}).measures[0]
+    needed = measure.donors_needed * len(study.groups)
+    margin = f"±{measure.group_margins.mean:.2f} bpm" if measure.group_margins.mean else "unbounded"
+    verdict = "can" if donors >= needed else "cannot be counted on to"
+    return (
+        f"The outbreak raises the {REGION}'s mean by {peak:.2f} bpm at its peak. With {donors:,} synthetic donors, a "
+        f"region's weekly margin is {margin}.\nThe plan says that the study {verdict} show it: "
+        f"that takes {needed:,} donors."
+    )
+
+
+def draw(results: Estimates, rises: dict, path: Path) -> None:
+    figure = pages.figure(10, 3.2)
+    for axes, (group, rise) in zip(figure.subplots(1, len(rises), sharey=True), rises.items(), strict=True):
+        weeks = results.of_group("fever", group)
+        draw_means(axes, weeks)
+        axes.plot([week.start for week in weeks], rise, "k--", linewidth=1)
+        axes.set_title(group)
+    figure.suptitle("Synthetic donors: the private estimate with its 95% band, and the true rise (dashed)")
+    figure.supylabel("change in resting rate, bpm", fontsize=10)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--donors", type=int, default=100_000)
+    parser.add_argument("--ill", type=float, default=0.25, help="the share of the region that falls ill")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if options.donors < 100 or not 0.01 <= options.ill <= 1:
+        parser.error("give at least 100 donors, and a share from 0.01 to 1")
+
+    options.output.mkdir(parents=True, exist_ok=True)
+    study = load_study(shutil.copy(Path(__file__).with_name("study.toml"), options.output / "fever.toml"))
+    table, rises = invent_donors(study, options.donors, options.ill, np.random.default_rng(options.seed))
+    print(forecast(study, options.donors, max(rises[REGION].max(), 0.01)))
+
+    reports = options.output / "reports.parquet"
+    simulate(study, table, reports, seed=options.seed, synthetic=True)
+    results = estimate(study, reports)
+    alarms = [e for e in results.by_group if e.mean and e.mean.value > ALARM_MARGINS * e.mean.margin]
+    for alarm in alarms:
+        mean = alarm.mean
+        print(f"Alarm: {alarm.group}, week of {alarm.start}, {mean.value:+.2f} bpm ({mean.low:.2f} to {mean.high:.2f})")
+    if not alarms:
+        print("No alarm.")
+    draw(results, rises, options.output / "outbreak.png")
+    files.write(options.output / "report.html", as_html(results))
+    print(f"See outbreak.png and report.html in {options.output}")
+
+
+if __name__ == "__main__":
+    main()
