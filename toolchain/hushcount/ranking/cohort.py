@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushcount.ranking.host import HostRanker, Weeks
-from hushcount.ranking.readings import Readings
+from hushcount.ranking.readings import Readings, compact
 from hushcount.ranking.shipped import WEEK, Ranking, Scenario
 from hushcount.study.rank import Aggregate, RankOptions
 from hushcount.study.schema import Study
@@ -64,7 +64,7 @@ def blank_ranking(options: RankOptions) -> Ranking:
 
 def read_cohort(study: Study, options: RankOptions) -> Cohort:
     columns = [options.column] if options.pooled else ["sex", "age", options.column]
-    readings = Readings.of(read_table(study.folder / options.cohort, columns, study.table), options.column)
+    readings = Readings.of(*compact(read_table(study.folder / options.cohort, columns, study.table), options.column))
     days = HostRanker(blank_ranking(options)).wear(readings)
     rows = np.flatnonzero(days.row).astype(np.int32)[days.plausible]
     values = days.value[days.plausible]

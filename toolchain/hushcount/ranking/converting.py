@@ -14,31 +14,32 @@ from hushcount.ranking.layers import CEILING, INPUT_SCALE, Floats, Layer, Lesson
 from hushcount.ranking.models import through
 from hushcount.ranking.shipped import WEEK
 
-_SPARE = 0.15  # of the best scores' range, on either side
+# Room on either side of the best scores' range: little if the lessons hold every case, or else much.
+TIGHT, ROOMY = 0.15, 1.0
 _LEAST_RANGE = 0.1
 
 
 def convert_plainly(network: list[Layer], features: Floats) -> bytes:
     """Post-training quantization, with each layer's range taken from what `features` cause in it."""
     *hidden, scores = activations(network, features, np.inf)
-    last, top = _framed(network[-1], scores)
+    last, top = _framed(network[-1], scores, ROOMY)
     return _convert([*network[:-1], last], [*(max(float(layer.max()), _LEAST_RANGE) for layer in hidden), top])
 
 
-def convert_tuned(network: list[Layer], lessons: Lessons) -> bytes:
+def convert_tuned(network: list[Layer], lessons: Lessons, spare: float) -> bytes:
     """Convert, see how far rounding the weights has moved each boundary, correct the biases, and convert again."""
     ceilings = [CEILING] * len(network)
     scores = _unrounded_scores(read_model(_convert(network, ceilings)), lessons.inputs)
     drift = _drift(scores, lessons)
-    last, top = _framed(Layer(network[-1].weights, network[-1].bias - drift), scores - drift)
+    last, top = _framed(Layer(network[-1].weights, network[-1].bias - drift), scores - drift, spare)
     return _convert([*network[:-1], last], [*ceilings[:-1], top])
 
 
-def _framed(last: Layer, scores: Floats) -> tuple[Layer, float]:
+def _framed(last: Layer, scores: Floats, spare: float) -> tuple[Layer, float]:
     """Only the best score matters, so the output's range, from 0 to a top, covers winners and lets losers saturate."""
     best = scores.max(axis=1)
     reach = max(float(np.ptp(best)), _LEAST_RANGE)
-    return Layer(last.weights, last.bias - np.float32(best.min() - _SPARE * reach)), reach * (1 + 2 * _SPARE)
+    return Layer(last.weights, last.bias - np.float32(best.min() - spare * reach)), reach * (1 + 2 * spare)
 
 
 def _unrounded_scores(model: Network, inputs: NDArray[np.int8]) -> Floats:

@@ -11,7 +11,7 @@ import polars as pl
 
 from hushcount.errors import HushcountError
 from hushcount.ranking.host import HostRanker
-from hushcount.ranking.readings import Readings
+from hushcount.ranking.readings import Readings, compact
 from hushcount.ranking.shipped import Ranking
 from hushcount.study.rank import RankOptions
 from hushcount.study.schema import Study
@@ -53,7 +53,7 @@ def rank_table(
         if column not in table.columns:
             notes.append(f"{name}: not ranked, because the table has no column {column!r}")
             continue
-        readings = Readings.of(table, column)
+        readings = Readings.of(*compact(table, column))
         days = HostRanker(rankings[name], study.models).wear(readings)
         ranked = days.reason == 0
         rows = np.flatnonzero(days.row)[ranked]

@@ -16,6 +16,7 @@ import numpy as np
 from hushcount.ranking.framework import tensorflow
 from hushcount.ranking.layers import BATCH, CEILING, HIDDEN, Layer, Lessons, he_layers
 from hushcount.ranking.shipped import TOP_LEVEL, WEEK
+from hushcount.study.rank import Aggregate
 
 _SOFTNESS = 3.0  # Labels pass from 0 to 1 over a few levels around a cut point.
 _GAIN = 8.0  # Sharp answers then need no large weights.
@@ -33,13 +34,15 @@ class Schedule:
     days_alike: bool  # draw each first-layer neuron's seven weights together, since a mean ignores the days' order
 
 
-def initial_network(bins: int, days_alike: bool, random: np.random.Generator) -> list[Layer]:
+def initial_network(bins: int, aggregate: Aggregate, random: np.random.Generator) -> list[Layer]:
     first, *middle, last = he_layers([WEEK, *HIDDEN, bins], random)
-    if days_alike:  # Start from ramps that are spread over the range of weekly means.
-        slope = random.choice([-1, 1], HIDDEN[0]) * random.uniform(0.7, 2, HIDDEN[0])
-        bias = CEILING / 2 - slope * random.uniform(-2, 2, HIDDEN[0])
-        first = Layer((slope / WEEK + first.weights / 10).astype(np.float32), bias.astype(np.float32))
-    return [first, *middle, Layer(last.weights / 10, last.bias)]
+    sign, slope = random.choice([-1, 1], HIDDEN[0]), random.uniform(0.7, 2, HIDDEN[0])
+    if aggregate == "mean":  # Start from ramps that are spread over the range of weekly means,
+        weights, bias = sign * slope / WEEK, CEILING / 2 - sign * slope * random.uniform(-2, 2, HIDDEN[0])
+    else:  # or from each day's distance above or below the mean.
+        weights, bias = np.resize(np.eye(WEEK), (HIDDEN[0], WEEK)).T * sign * slope, np.zeros(HIDDEN[0])
+    first = Layer((weights + first.weights / 10).astype(np.float32), bias.astype(np.float32))
+    return [first, *middle, Layer(last.weights / np.float32(10), last.bias)]
 
 
 def as_scores(network: list[Layer]) -> list[Layer]:

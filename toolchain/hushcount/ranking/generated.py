@@ -33,11 +33,13 @@ def _weeks(
     """Weeks shaped like the rows of `swings`, each of which sums to zero."""
     cuts = scenario.cuts
     span = max(cuts[-1] - cuts[0], 64 * scenario.step)
-    edges = [cuts[0] - span / 4, *cuts, cuts[-1] + span / 2]
-    target = np.interp(random.uniform(0, ranking.bins, (len(swings), 1)), np.arange(len(edges)), edges)
+    # The top bin has a long tail.
+    places = [*range(ranking.bins), ranking.bins - 0.4, ranking.bins - 0.15, ranking.bins]
+    figures = [cuts[0] - span / 4, *cuts, *(cuts[-1] + spans * span for spans in (0.25, 2, 10))]
+    target = np.interp(random.uniform(0, ranking.bins, (len(swings), 1)), places, figures)
     if ranking.aggregate == "mean":
         mean = target.clip(ranking.low, ranking.high)
-        size = span * np.exp(random.uniform(*np.log(sizes), target.shape))
+        size = span * sizes[0] * (sizes[1] / sizes[0]) ** random.random(target.shape)
     else:
         size = np.abs(target) / np.abs(swings).mean(axis=1, keepdims=True)
         depth = -(size * swings).min(axis=1, keepdims=True)

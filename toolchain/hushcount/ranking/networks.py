@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hushcount.compiler import read_model
-from hushcount.notices import progress
+from hushcount.notices import notice, progress
 from hushcount.ranking import paper
-from hushcount.ranking.converting import convert_plainly, convert_tuned
+from hushcount.ranking.converting import ROOMY, TIGHT, convert_plainly, convert_tuned
 from hushcount.ranking.fitting import Schedule, as_scores, fit, initial_network
 from hushcount.ranking.framework import tensorflow
 from hushcount.ranking.layers import Layer, Lessons
 from hushcount.ranking.models import equals_cuts
 from hushcount.ranking.pruning import prune
-from hushcount.ranking.shipped import Ranking, Scenario
+from hushcount.ranking.shipped import WEEK, Ranking, Scenario
 from hushcount.study.rank import RankOptions
 
 _PRUNING_WEEKS = 1024
@@ -28,6 +28,7 @@ class Recipe:
     """Scenarios with equal recipes train in one batch."""
 
     bins: int
+    horizon_days: int
     full: Schedule
     pruned: Schedule
     widths: tuple[int, ...] | None  # of the hidden layers after pruning
@@ -41,6 +42,10 @@ class Job:
     lessons: Lessons
     random: np.random.Generator
 
+    @property
+    def can_be_exact(self) -> bool:
+        return (self.options.aggregate, self.options.horizon_days) == ("mean", WEEK)
+
 
 @dataclass(frozen=True)
 class Models:
@@ -50,11 +55,11 @@ class Models:
 
 def recipe_for(options: RankOptions) -> Recipe:
     is_mean = options.aggregate == "mean"
-    full = Schedule(600 if is_mean else 3000, 0.005, rounding=False, days_alike=is_mean)
-    pruned = Schedule(3000 if is_mean else 10_000, 0.02, rounding=True, days_alike=is_mean)
+    full = Schedule(600 if is_mean else 2000, 0.005, rounding=False, days_alike=is_mean)
+    pruned = Schedule(3000 if is_mean else 6000, 0.02, rounding=True, days_alike=is_mean)
     # Variability needs a first-layer neuron or more for each day, and more bins need more bends.
     widths = (4 if is_mean else 14, 4, 6 if options.bins <= 10 else 10)
-    return Recipe(options.bins, full, pruned, widths if options.prunes else None)
+    return Recipe(options.bins, options.horizon_days, full, pruned, widths if options.prunes else None)
 
 
 def train_networks(jobs: list[Job]) -> list[Models]:
@@ -89,11 +94,13 @@ def _until_exact(jobs: list[Job], recipe: Recipe, attempt: int = 1) -> list[Mode
         retried = _until_exact([jobs[index] for index in again], replace(recipe, full=full, pruned=pruned), attempt + 1)
         for index, model in zip(again, retried, strict=True):
             models[index] = model
+    elif again:
+        notice(f"{_some([jobs[index] for index in again])} did not become exact; the report gives their accuracy")
     return models
 
 
 def _falls_short(job: Job, models: Models) -> bool:
-    if (job.options.aggregate, job.options.horizon_days) != ("mean", 7):
+    if not job.can_be_exact:
         return False
     networks = [read_model(model) for model in (models.full, models.pruned) if model]
     return not all(equals_cuts(job.ranking, job.scenario, network) for network in networks)
@@ -101,10 +108,10 @@ def _falls_short(job: Job, models: Models) -> bool:
 
 def _tuned(jobs: list[Job], recipe: Recipe) -> list[Models]:
     lessons = [job.lessons for job in jobs]
-    networks = [initial_network(recipe.bins, recipe.full.days_alike, job.random) for job in jobs]
+    networks = [initial_network(recipe.bins, job.options.aggregate, job.random) for job in jobs]
     with progress(f"Training {_some(jobs)}", len(jobs) * recipe.full.steps) as advance:
         networks = fit(networks, lessons, recipe.full, advance)
-    full = _converted(networks, lessons)
+    full = _converted(networks, jobs)
     if recipe.widths is None:
         return [Models(model, None) for model in full]
 
@@ -112,12 +119,14 @@ def _tuned(jobs: list[Job], recipe: Recipe) -> list[Models]:
         pairs = zip(networks, lessons, strict=True)
         networks = [prune(network, one.features[:_PRUNING_WEEKS], recipe.widths) for network, one in pairs]
         networks = fit(networks, lessons, recipe.pruned, advance)
-    return [Models(*pair) for pair in zip(full, _converted(networks, lessons), strict=True)]
+    return [Models(*pair) for pair in zip(full, _converted(networks, jobs), strict=True)]
 
 
-def _converted(networks: list[list[Layer]], lessons: list[Lessons]) -> list[bytes]:
-    pairs = zip(networks, lessons, strict=True)
-    return [convert_tuned(as_scores(network), one) for network, one in pairs]
+def _converted(networks: list[list[Layer]], jobs: list[Job]) -> list[bytes]:
+    return [
+        convert_tuned(as_scores(network), job.lessons, TIGHT if job.can_be_exact else ROOMY)
+        for network, job in zip(networks, jobs, strict=True)
+    ]
 
 
 def _some(jobs: list[Job]) -> str:

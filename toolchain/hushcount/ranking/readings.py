@@ -27,30 +27,39 @@ class Readings:
     repeated: int  # rows left out because they copy another
 
     @classmethod
-    def of(cls, table: pl.DataFrame, column: str) -> Readings:
-        names = table["person"].unique(maintain_order=True)
-        rows = pl.DataFrame(
-            {
-                "person": table["person"].cast(pl.Enum(names)).to_physical().cast(pl.UInt32),
-                "day": table["date"].to_physical(),
-                **({"time": table["time"]} if "time" in table.columns else {}),
-                "value": _milli(table[column]),
-            }
-        ).with_columns(_sex(table), _age(table))
-        when = "time" if "time" in table.columns else "day"
-        same_person = pl.col("person") == pl.col("person").shift()
-        rises = (pl.col("person") > pl.col("person").shift()) | same_person & (pl.col(when) > pl.col(when).shift())
-        orderly = rows.select(rises.all()).item()
-        if not orderly:
-            rows = rows.sort("person", when, "value")
+    def of(cls, names: pl.Series, rows: pl.DataFrame) -> Readings:
+        """Put in order what `compact` gives."""
+        when = "time" if "time" in rows.columns else "day"
+        if not (orderly := _rises(rows, when)):
+            rows = rows[rows["person"].arg_sort()]  # enough for a table in order of date, and much the cheaper sort
+            if not (orderly := _rises(rows, when)):
+                rows = rows.sort("person", when, "value")
         rows = _fill(_fill(rows, "sex", 0), "age", AGE_UNKNOWN).drop_nulls("value")
         count = len(rows)
         if not orderly:
-            rows = rows.filter(
-                pl.any_horizontal(pl.col(key).ne_missing(pl.col(key).shift()) for key in ("person", when, "value"))
-            )
+            differs = (pl.col(key).ne_missing(pl.col(key).shift()) for key in ("person", when, "value"))
+            rows = rows.filter(pl.any_horizontal(differs))
         person, day, value, sex, age = (rows[key].to_numpy() for key in ("person", "day", "value", "sex", "age"))
         return cls(names, person, day, value, sex, age, count - len(rows))
+
+
+def compact(table: pl.DataFrame, column: str) -> tuple[pl.Series, pl.DataFrame]:
+    """People's names, and the rows as small integers. A large table can be let go before these are sorted."""
+    names = table["person"].unique(maintain_order=True)
+    columns = {
+        "person": table["person"].cast(pl.Enum(names)).to_physical().cast(pl.UInt32),
+        "day": table["date"].to_physical(),
+        "value": _milli(table[column]),
+        "sex": _sex(table),
+        "age": _age(table),
+    }
+    return names, pl.DataFrame(columns | ({"time": table["time"]} if "time" in table.columns else {}))
+
+
+def _rises(rows: pl.DataFrame, when: str) -> bool:
+    person, moment = pl.col("person"), pl.col(when)
+    later = (person > person.shift()) | (person == person.shift()) & (moment > moment.shift())
+    return bool(rows.select(later.all()).item())
 
 
 def _milli(values: pl.Series) -> pl.Series:
@@ -62,13 +71,13 @@ def _milli(values: pl.Series) -> pl.Series:
 
 def _sex(table: pl.DataFrame) -> pl.Series:
     if "sex" not in table.columns:
-        return pl.repeat(0, len(table), dtype=pl.UInt8, eager=True).alias("sex")
+        return pl.repeat(0, len(table), dtype=pl.UInt8, eager=True)
     return (table["sex"] == "M").cast(pl.UInt8) + 1
 
 
 def _age(table: pl.DataFrame) -> pl.Series:
     if "age" not in table.columns:
-        return pl.repeat(AGE_UNKNOWN, len(table), dtype=pl.UInt8, eager=True).alias("age")
+        return pl.repeat(AGE_UNKNOWN, len(table), dtype=pl.UInt8, eager=True)
     years = pl.col("age").cast(pl.UInt8, strict=False)
     return table.select(pl.when(pl.col("age") >= 0, years <= OLDEST_AGE).then(years)).to_series()
 

@@ -26,7 +26,7 @@ class Score(Section):
 
     @property
     def most_off(self) -> int:
-        true, given = np.nonzero(self.confusion)
+        true, given = np.array(self.confusion).nonzero()
         return int(np.abs(true - given).max())
 
 
@@ -97,7 +97,7 @@ def summary(counts: dict[str, int], notes: list[str]) -> list[str]:
 
 
 def _describe(found: Findings, method: Method) -> dict[str, Any]:
-    tests = {
+    tests: dict[str, Any] = {
         test: {"weeks": score.weeks, "accuracy": score.accuracy, "most_off": score.most_off}
         for test, score in found.scores[method].items()
     }

@@ -125,7 +125,9 @@ def _key(study: Study, options: RankOptions) -> str:
     with cohort.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256")
     settings = options.model_dump(mode="json", include=set(RankOptions.model_fields))
-    code = resources.sources(Path(__file__).parent, "*.py") | resources.sources(resources.RUNTIME, "hc_rank.c")
+    code = resources.sources(Path(__file__).parent, "*.py", "*.html") | resources.sources(
+        resources.RUNTIME, "hc_rank.c"
+    )
     digest.update(json.dumps([settings, study.name, study.seed, study.table.model_dump(mode="json"), code]).encode())
     return digest.hexdigest()
 
