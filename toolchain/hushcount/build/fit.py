@@ -8,17 +8,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from hushcount import native
+from hushcount.anomaly.emitting import table_bytes
 from hushcount.boards import Board
 from hushcount.build.tables import state_size
 from hushcount.errors import HushcountError
 from hushcount.lock import Lock
 from hushcount.privacy.encoding import encoder_name
 
-_SERIAL_FIRMWARE = 2900
+_SERIAL_FIRMWARE = 1400
 _LEDGER = 3400  # with the schedule and ChaCha20
 _EACH_MEASURE, _EACH_RELEASE = 48, 96
 _ENCODERS = {"hc_encode_window": 160, "hc_encode_unary": 340, "hc_encode_rappor": 620}
-_KINDS = {"rank": 900, "resting_rate": 300, "distribution": 24, "counts": 0}
+_KINDS = {"rank": 900, "resting_rate": 300, "distribution": 24, "counts": 0, "anomaly": 1300}
+_EACH_DETECTOR, _INDEX = 160, 480  # its kernel for `bench`; the index's code and kernel
 _SMALLEST_BLOCK = 1008  # a quarter of the LPC11U24's EEPROM
 
 
@@ -40,6 +42,9 @@ class Room:
         taken["encoders"] = sum(_ENCODERS[encoder] for encoder in encoders)
         taken |= {f"{kind} code": _KINDS[kind] for kind in dict.fromkeys(m.kind for m in lock.measures.values())}
         taken["tables"] = _EACH_MEASURE * len(lock.measures) + _EACH_RELEASE * len(lock.releases)
+        detectors = [measure.detector for measure in lock.measures.values() if measure.detector]
+        taken["anomaly tables"] = sum(table_bytes(detector) + _EACH_DETECTOR for detector in detectors)
+        taken["anomaly index"] = _INDEX * len(lock.indexes)
         room = cls(board, flash_budget or board.flash_bytes, {part: size for part, size in taken.items() if size})
 
         most_state = _SMALLEST_BLOCK - native.declared("hc_store.h").lib.HC_STORE_OVERHEAD

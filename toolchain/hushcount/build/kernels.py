@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushcount import native
+from hushcount.anomaly import timing
 from hushcount.build.tables import render, symbols
 from hushcount.lock import Lock
 from hushcount.privacy.encoding import LEVEL, NO_DATA, new_keys, questions
@@ -34,6 +35,10 @@ def wrappers(lock: Lock) -> list[Wrapper]:
         measure, rng = lock.measures[name], np.random.default_rng(index)
         if measure.ranking:
             found.append(Wrapper(f"{name}: rank", f"{symbol}_rank", _RANK, index, 1, _weeks(measure.ranking, rng)))
+        if detector := measure.detector:
+            days = timing.days(detector, [lock.columns.index(c) for c in measure.columns], len(lock.columns), rng)
+            for part, (body, size) in timing.bodies(detector, len(lock.columns)).items():
+                found.append(Wrapper(f"{name}: a day's {part}", f"{symbol}_{part}", body, index, size, days))
         if release := measure.release:
             title, size = f"{name}: {release.mechanism.name} encoder", release.mechanism.report_size
             found.append(Wrapper(title, symbol + ENCODER_SUFFIX, _ENCODE, index, size, _questions(release, rng)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from hushcount.anomaly import emitting
 from hushcount.lock import LockedMeasure
 from hushcount.units import MILLI
 
@@ -51,5 +52,15 @@ def wiring(measure: LockedMeasure, symbol: str) -> Wiring:
                 f".baseline_days = {measure.resting.baseline_days or 0}, .joined = {len(measure.columns) - 1}}};"
             ),
             state="hc_resting_state",
+        )
+    if detector := measure.detector:
+        return Wiring(
+            ("hc_anomaly_index", "hc_anomaly") if detector.index else ("hc_anomaly",),
+            add_row="hc_anomaly_add_row",
+            end_day="hc_index_end_day" if detector.index else "hc_anomaly_end_day",
+            settings=f"&{symbol}_detector",
+            definition=emitting.definition(detector, f"{symbol}_detector"),
+            state=f"struct {{ uint32_t words[{emitting.state_words(detector)}]; }}",
+            shown_size=emitting.shown_bytes(detector),
         )
     return Wiring(("hc_summary",), add_row="hc_keep_last" if measure.kind == "counts" else "hc_add_to_mean")

@@ -15,6 +15,7 @@ from typing import Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from hushcount import native
+from hushcount.anomaly import Detector
 from hushcount.errors import HushcountError
 from hushcount.privacy.mechanisms import MICRO
 from hushcount.privacy.release import Release
@@ -47,6 +48,8 @@ class LockedMeasure(Section):
     release: Release | None = None
     ranking: Ranking | None = None
     resting: Resting | None = None
+    detector: Detector | None = None
+    index_every_days: Days | None = None  # set if the anomaly index leaves the device
 
     @property
     def reads_text(self) -> bool:
@@ -54,11 +57,17 @@ class LockedMeasure(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        parts = {"rank": self.ranking, "resting_rate": self.resting}
+        parts = {"rank": self.ranking, "resting_rate": self.resting, "anomaly": self.detector}
         if any((part is not None) != (self.kind == kind) for kind, part in parts.items()):
             raise ValueError(f"its parts are not those of the kind {self.kind}")
-        if len(self.columns) > (2 if self.resting else 1):
+        if self.detector and len(self.columns) != len(self.detector.sensors):
+            raise ValueError("it does not have one column for each sensor")
+        if not self.detector and len(self.columns) > (2 if self.resting else 1):
             raise ValueError("it has too many columns")
+        if (self.index_every_days is None) != (self.detector is None or self.detector.index is None):
+            raise ValueError("an index and its period go together")
+        if self.release and self.index_every_days not in (None, self.release.every_days):
+            raise ValueError("its index and its reports have different periods")
         if self.kind != "counts" and self.release and (self.release.memoised or self.reads_text):
             raise ValueError("only counts can be memoised or hold strings")
         return self
@@ -89,6 +98,16 @@ class Lock(Section):
         return {name: measure.release for name, measure in self.measures.items() if measure.release}
 
     @cached_property
+    def indexes(self) -> dict[str, int]:
+        """The measures whose anomaly index leaves the device, with no privacy guarantee, and their `every_days`."""
+        return {name: measure.index_every_days for name, measure in self.measures.items() if measure.index_every_days}
+
+    @cached_property
+    def every_days(self) -> dict[str, int]:
+        """The length of a period, for each measure that sends anything."""
+        return {name: release.every_days for name, release in self.releases.items()} | self.indexes
+
+    @cached_property
     def digests(self) -> dict[str, str]:
         """By measure, 16 hex digits. Reports can be pooled only if theirs are equal."""
         return {name: fingerprint(self.name, self.start, name, measure)[:16] for name, measure in self.measures.items()}
@@ -103,15 +122,15 @@ class Lock(Section):
 
     @property
     def sends_anything(self) -> bool:
-        return bool(self.releases)
+        return bool(self.every_days)
 
     @property
     def model_hashes(self) -> set[str]:
         return {sha for measure in self.measures.values() if measure.ranking for sha in measure.ranking.model_hashes}
 
     def period_start(self, measure: str, period: int) -> dt.date:
-        assert self.start is not None  # A lock with a release has one.
-        return self.start + dt.timedelta(days=period * self.releases[measure].every_days)
+        assert self.start is not None  # A lock that sends anything has one.
+        return self.start + dt.timedelta(days=period * self.every_days[measure])
 
     def period_end(self, measure: str, period: int) -> int:
         """The number of the day after the period."""
@@ -128,9 +147,11 @@ class Lock(Section):
         readers = {(column, m.reads_text) for m in self.measures.values() for column in m.columns}
         if len(readers) > len(self.columns):
             raise ValueError("one column is read both as strings and as numbers; give it two names")
-        if not self.releases:
+        if any(f"{name}.index" in self.measures for name in self.indexes):
+            raise ValueError("a measure has the name that another's index is sent under; rename it")
+        if not self.sends_anything:
             return self
-        if self.start is None or self.days is None or any(r.every_days > self.days for r in self.releases.values()):
+        if self.start is None or self.days is None or max(self.every_days.values()) > self.days:
             raise ValueError("reports need a `start`, and `days` enough for one period")
         once = sum(release.mechanism.charge for release in self.releases.values() if release.memoised)
         costliest = max((r.mechanism.charge for r in self.releases.values() if not r.memoised), default=0)

@@ -19,26 +19,50 @@ _ACTIVITY = {"none": "at rest", "low": "in light activity", "medium": "in brisk 
 
 def statement(lock: Lock) -> list[str]:
     """One paragraph for each point."""
-    paragraphs = [
-        f'Study "{lock.name}"{_dates(lock)}.',
-        "Your readings, your key, your sex and your age are never sent.",
-    ]
+    never_sent = "Your readings, your key, your sex and your age are never sent."
+    if lock.indexes:
+        never_sent = (
+            "Your key, your sex and your age are never sent. Much of your readings can be worked out from what is."
+        )
+    paragraphs = [f'Study "{lock.name}"{_dates(lock)}.', never_sent]
     paragraphs += [_describe(lock, name) for name in lock.measures]
-    if not lock.releases:
+    paragraphs += [_describe_index(lock, name) for name in lock.indexes]
+    if not lock.sends_anything:
         return [*paragraphs, "No report leaves your device."]
+    if lock.releases:
+        paragraphs.append(_describe_budget(lock))
 
-    total = lock.epsilon_total_millionths
     groups = f", the group that you choose ({', '.join(lock.groups)})" if lock.groups else ""
+    independent = (
+        'None of these depends on your readings: a period without any is reported too, as "no data", with the same '
+        "noise."
+    )
+    if lock.indexes:
+        independent = "The index itself depends on your readings, and shows when you had none."
     return [
         *paragraphs,
-        f"Under this version of the study you spend at most ε = {format_epsilon(lock.schedule.most_spent)}. Your "
-        f"device refuses to go past ε = {format_epsilon(total)} in all, whatever the study later changes, unless you "
-        f"agree to more. At that limit, {_meaning(total)}.",
         f"With each report the study gets a pseudonym, which links your reports, the period{groups} and nothing else. "
-        "The network sees your address and when you connect. None of these depends on your readings: a period "
-        'without any is reported too, as "no data", with the same noise.',
+        f"The network sees your address and when you connect. {independent}",
         "You can leave at any time, which erases the key and the readings. Reports that were sent stay sent.",
     ]
+
+
+def _describe_budget(lock: Lock) -> str:
+    total = lock.epsilon_total_millionths
+    return (
+        f"Under this version of the study you spend at most ε = {format_epsilon(lock.schedule.most_spent)}. Your "
+        f"device refuses to go past ε = {format_epsilon(total)} in all, whatever the study later changes, unless you "
+        f"agree to more. At that limit, {_meaning(total)}."
+        + (" That holds for the noisy reports alone, and not once the index is seen with them." if lock.indexes else "")
+    )
+
+
+def _describe_index(lock: Lock, name: str) -> str:
+    return (
+        f'"{name}" also sends an index of one of your days every {lock.indexes[name]} days, without noise. The index '
+        "has no privacy guarantee, and is outside any ε stated here. It can give away much of that day's curve of "
+        f"{' and '.join(lock.measures[name].columns)}, and whether the day was unusual, and can help to recognise you."
+    )
 
 
 def _dates(lock: Lock) -> str:
@@ -73,7 +97,7 @@ def _describe(lock: Lock, name: str) -> str:
     subject = f'"{name}" is {_subject(measure)}.'
     release = measure.release
     if release is None:
-        return f"{subject} It is shown only to you."
+        return subject if name in lock.indexes else f"{subject} It is shown only to you."
     turns = lock.turns[name]
     which = "each" if turns.share == 1 else f"at most {turns.most_reports}, drawn at random,"
     cost = "for all of them together" if release.memoised else "each"

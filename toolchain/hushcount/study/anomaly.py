@@ -3,9 +3,28 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Annotated
 
-from hushcount.study.section import Section
+from pydantic import AfterValidator, Field
+
+from hushcount.study.section import Label, Section
+
+MOST_SENSORS = 32
+FALSE_ALARMS = 0.01
+FEWEST_FALSE_ALARMS, MOST_FALSE_ALARMS = 0.0001, 0.5
+
+
+def _each_once(columns: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(columns)) < len(columns):
+        raise ValueError("a column is listed twice; remove one")
+    return columns
+
+
+Columns = Annotated[tuple[Label, ...], Field(min_length=1, max_length=MOST_SENSORS), AfterValidator(_each_once)]
 
 
 class AnomalyOptions(Section):
-    reference: Path  # relative to the study file
+    reference: Path  # a table of normal people's curves, relative to the study file
+    columns: Columns | None = None  # by default, every sensor of the reference
+    false_alarms: float = Field(FALSE_ALARMS, ge=FEWEST_FALSE_ALARMS, le=MOST_FALSE_ALARMS)  # of normal days
+    release_index: bool = Field(False, strict=True)  # The index has no privacy guarantee.

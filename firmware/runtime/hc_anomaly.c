@@ -1,0 +1,186 @@
+#include "hc_anomaly.h"
+
+#include <string.h>
+
+#include "hc_summary.h"
+
+/* In 256ths, and straight between powers of two. The M0 cannot count leading zeros. */
+static uint32_t logarithm(uint32_t number)
+{
+    uint32_t whole = 31;
+    if (!(number >> 16)) number <<= 16, whole -= 16;
+    if (!(number >> 24)) number <<= 8, whole -= 8;
+    if (!(number >> 28)) number <<= 4, whole -= 4;
+    if (!(number >> 30)) number <<= 2, whole -= 2;
+    if (!(number >> 31)) number <<= 1, whole -= 1;
+    return whole << 8 | number << 1 >> 24;
+}
+
+static uint32_t level_of(const hc_anomaly_sensor *sensor, int32_t reading)
+{
+    uint32_t above = reading > sensor->origin ? (uint32_t)reading - (uint32_t)sensor->origin : 0;
+    if (sensor->shift == HC_ANOMALY_ROOT) {
+        uint32_t quarter = logarithm(above) >> 2;
+        return (256 + (quarter & 255)) << (quarter >> 8) >> 1;
+    }
+    above >>= sensor->shift;
+    return above > HC_ANOMALY_TOP_LEVEL ? HC_ANOMALY_TOP_LEVEL : above;
+}
+
+/* Rounded down, and under 2^15. The compiler's own division would cost the M0 some 270 bytes. */
+static uint32_t mean_of(uint32_t sum, uint32_t count)
+{
+    uint32_t divisor = count << 15;
+    for (int bit = 0; bit < 15; bit++) {
+        sum <<= 1;
+        if (sum >= divisor) sum -= divisor - 1; /* the quotient gathers in the low bits */
+    }
+    return sum & 0x7FFF;
+}
+
+static uint16_t *features_of(const hc_detector *detector, hc_anomaly_track *tracks)
+{
+    return (uint16_t *)(tracks + detector->sensor_count);
+}
+
+static hc_anomaly_track *tracks_of(const hc_measure *measure, hc_progress *progress)
+{
+    return (void *)((uint8_t *)(progress + 1) + measure->shown_size);
+}
+
+static void end_block(const hc_detector *detector, hc_anomaly_track *tracks, uint32_t sensor)
+{
+    hc_anomaly_track *track = &tracks[sensor];
+    if (!track->count) return;
+    uint32_t block = (track->next_sample - 1u) * detector->block_rate >> HC_ANOMALY_RATE_BITS;
+    uint16_t *features = features_of(detector, tracks) + sensor * (detector->blocks + 1u);
+    features[block] = (uint16_t)(mean_of(track->sum, track->count) + 1);
+    track->sum = track->count = 0;
+}
+
+void hc_anomaly_add_row(const hc_measure *measure, hc_progress *progress, const hc_row *row)
+{
+    const hc_detector *detector = measure->settings;
+    if (row->minute < detector->first_minute) return;
+    uint32_t sample = (uint32_t)(row->minute - detector->first_minute) * detector->sample_rate >> HC_ANOMALY_RATE_BITS;
+    if (sample >= detector->samples) return;
+    uint32_t block = sample * detector->block_rate >> HC_ANOMALY_RATE_BITS;
+
+    hc_anomaly_track *tracks = tracks_of(measure, progress), *track = tracks;
+    const hc_anomaly_sensor *sensor = detector->sensors;
+    for (uint32_t i = 0; i < detector->sensor_count; i++, sensor++, track++) {
+        int32_t reading = row->values[measure->columns[i]];
+        uint32_t next = track->next_sample;
+        if (reading < sensor->least || reading > sensor->most || sample < next) continue;
+        uint32_t level = level_of(sensor, reading);
+        if (next && sample - next < sensor->reach) {
+            track->rough_sum += level > track->level ? level - track->level : track->level - level;
+            track->rough_count++;
+        }
+        if ((next - 1) * detector->block_rate >> HC_ANOMALY_RATE_BITS != block) end_block(detector, tracks, i);
+        track->sum += level;
+        track->count++;
+        track->level = (uint16_t)level;
+        track->next_sample = (uint16_t)(sample + 1);
+    }
+}
+
+const uint16_t *hc_anomaly_features(const hc_detector *detector, hc_anomaly_track *tracks)
+{
+    uint16_t *features = features_of(detector, tracks);
+    for (uint32_t i = 0; i < detector->sensor_count; i++) {
+        end_block(detector, tracks, i);
+        if (!tracks[i].rough_count) continue;
+        uint32_t roughness = mean_of(tracks[i].rough_sum, tracks[i].rough_count) + detector->sensors[i].calm;
+        features[i * (detector->blocks + 1u) + detector->blocks] = (uint16_t)(logarithm(roughness) + 1);
+    }
+    return features;
+}
+
+/* Returns how many features are missing. Each stands at its sensor's mean, so that a gap does not look like a dip. */
+static uint32_t standardise(const hc_detector *detector, const uint16_t *features, int16_t *point)
+{
+    const uint32_t blocks = detector->blocks;
+    const hc_anomaly_scale *scale = detector->scales;
+    uint32_t gaps = 0;
+    for (uint32_t sensor = 0; sensor < detector->sensor_count; sensor++) {
+        uint32_t sum = 0, count = 0;
+        for (uint32_t i = 0; i <= blocks; i++, scale++) {
+            int32_t value = (features[i] - scale->middle) * scale->gain >> 8;
+            if (value > HC_ANOMALY_FARTHEST) value = HC_ANOMALY_FARTHEST;
+            if (value < -HC_ANOMALY_FARTHEST) value = -HC_ANOMALY_FARTHEST;
+            if (!features[i]) {
+                value = 0;
+                gaps++;
+            } else if (i < blocks) {
+                sum += (uint32_t)(value + HC_ANOMALY_FARTHEST);
+                count++;
+            }
+            point[i] = (int16_t)value;
+        }
+        for (uint32_t i = 0; count && i < blocks; i++)
+            if (!features[i]) point[i] = (int16_t)((int32_t)mean_of(sum, count) - HC_ANOMALY_FARTHEST);
+        features += blocks + 1;
+        point += blocks + 1;
+    }
+    return gaps;
+}
+
+/* Shrink the point along each direction in turn. That never lengthens it, so nothing here or later overflows. */
+static void whiten(const hc_detector *detector, int16_t *point)
+{
+    const int32_t size = detector->features, half = 1 << (HC_ANOMALY_DIRECTION_BITS - 1);
+    const int8_t *direction = detector->directions;
+    for (uint32_t left = detector->direction_count; left; left--, direction += size) {
+        int32_t along = half;
+        for (int32_t i = size - 1; i >= 0; i--) along += direction[i] * point[i];
+        along >>= HC_ANOMALY_DIRECTION_BITS;
+        for (int32_t i = size - 1; i >= 0; i--)
+            point[i] = (int16_t)(point[i] - ((along * direction[i] + half) >> HC_ANOMALY_DIRECTION_BITS));
+    }
+}
+
+int32_t hc_anomaly_score(const hc_detector *detector, const uint16_t *features, int16_t *point)
+{
+    const uint32_t size = detector->features, gaps = standardise(detector, features, point);
+    if (size - gaps < detector->fewest_features) return -1;
+    whiten(detector, point);
+
+    const int8_t *centre = detector->centres, *nearest = centre;
+    uint32_t least = UINT32_MAX;
+    for (uint32_t c = 0; c < detector->centre_count; c++, centre += size) {
+        uint32_t distance = detector->handicaps[c];
+        for (uint32_t i = 0; i < size; i++) {
+            int32_t apart = point[i] - centre[i] * HC_ANOMALY_CENTRE_STEP;
+            if (features[i]) distance += (uint32_t)(apart * apart);
+        }
+        if (distance < least) least = distance, nearest = centre;
+    }
+    for (uint32_t i = 0; i < size; i++)
+        if (!features[i]) point[i] = (int16_t)(nearest[i] * HC_ANOMALY_CENTRE_STEP);
+    least += gaps * detector->gap;
+    return (int32_t)((least >> 16) * detector->gain + ((least & 0xFFFF) * detector->gain >> 16));
+}
+
+void hc_anomaly_judge(const hc_measure *measure, hc_progress *progress, uint16_t day, int16_t *point)
+{
+    const hc_detector *detector = measure->settings;
+    hc_anomaly_track *tracks = tracks_of(measure, progress);
+    int32_t score = hc_anomaly_score(detector, hc_anomaly_features(detector, tracks), point);
+    memset(tracks, 0, detector->sensor_count * sizeof *tracks + detector->features * sizeof(uint16_t));
+
+    hc_outcome *outcome = &progress->outcome;
+    outcome->day = day;
+    outcome->value = score < 0 ? 0 : score;
+    outcome->reason = (uint8_t)(score < 0 ? HC_ANOMALY_TOO_MANY_GAPS : HC_ANOMALY_SCORED);
+    outcome->alert = score > detector->threshold;
+    if (score >= 0 && (outcome->alert || !progress->period.count))
+        hc_mean_set(&progress->period, outcome->alert * HC_UNIT);
+}
+
+void hc_anomaly_end_day(const hc_measure *measure, hc_progress *progress, uint16_t day, hc_wearer wearer)
+{
+    int16_t point[HC_ANOMALY_MOST_FEATURES];
+    (void)wearer;
+    hc_anomaly_judge(measure, progress, day, point);
+}

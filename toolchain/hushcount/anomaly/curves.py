@@ -1,0 +1,197 @@
+"""A table of readings as curves: one for each person and day, on a common grid of times."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hushcount.anomaly.detector import MINUTES_A_DAY, Summary, constants
+from hushcount.errors import HushcountError
+from hushcount.notices import notice
+from hushcount.study.anomaly import MOST_SENSORS
+from hushcount.tables.headings import simplify
+from hushcount.tables.layout import Layout
+from hushcount.tables.read import read_table
+from hushcount.units import MILLI, PLAUSIBLE, to_milli
+
+MISSING: int = constants().HC_MISSING
+MINUTE = 60_000_000  # Times are in microseconds.
+DAY = MINUTES_A_DAY * MINUTE
+_KEYS = ("person", "date", "time")
+_ADDED_UP = ("steps", "sleep_min")  # Their built-in ranges are those of a whole day; a part of one may be 0.
+_MOST_CELLS_A_READING = 50
+_ENOUGH_ROWS = 200_000
+
+Table = Path | pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Sample i covers `step` from `first + i × step`, in microseconds since midnight."""
+
+    first: int
+    step: int
+    samples: int
+
+    @classmethod
+    def of(cls, summary: Summary) -> Grid:
+        return cls(summary.first_minute * MINUTE, summary.step_minutes * MINUTE, summary.samples)
+
+
+@dataclass(frozen=True)
+class Curves:
+    days: pl.DataFrame  # `person` and `date`, in the order in which the table first names them
+    sensors: tuple[str, ...]
+    grid: Grid
+    readings: NDArray[np.int32]  # days × samples × sensors, with MISSING for a gap
+    per_unit: tuple[float, ...]  # by sensor, the reading that stands for 1
+    ranges: tuple[tuple[float, float], ...]  # by sensor, the plausible values
+
+
+class Readings:
+    """A table's rows, each given to a day. Without `calendar`, a recording of under 24 hours may cross midnight."""
+
+    def __init__(self, source: Table, layout: Layout, sensors: Sequence[str] | None, calendar: bool = False) -> None:
+        self.name = "the table" if isinstance(source, pl.DataFrame) else str(source)
+        table = read_table(source, None, layout)
+        if "time" not in table.columns:
+            raise HushcountError(f"{self.name} has only days; curves need a `time` column and several rows a day")
+        self.sensors = self._choose(table, sensors)
+        self._values = table.select(self.sensors)
+
+        person = _numbered(table["person"])
+        moments = table["time"].dt.epoch("us").to_numpy()
+        dates, self._times = np.divmod(moments, DAY)
+        self._day = person
+        if dates.min() < dates.max():
+            spans = pl.DataFrame({"person": person, "at": moments}).select(
+                (pl.col("at").max() - pl.col("at").min()).over("person")
+            )
+            dates = np.where(calendar | (spans["at"].to_numpy() >= DAY), dates - dates.min(), 0)
+            self._day = _numbered(pl.Series(person * (dates.max() + 1) + dates))
+        # Days are numbered as they first appear, so a day's first row is where the highest number so far rises.
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(self._day), prepend=-1))
+        self.days = table.select("person", "date")[firsts]
+
+    def _choose(self, table: pl.DataFrame, wanted: Sequence[str] | None) -> tuple[str, ...]:
+        self.offered = [name for name in table.columns if name not in _KEYS and table[name].count()]
+        by_spelling = {simplify(name): name for name in self.offered}
+        chosen = []
+        for name in wanted or self.offered:
+            found = name if name in self.offered else by_spelling.get(simplify(name))
+            if found is None:
+                raise HushcountError(
+                    f"{self.name} has no readings of {name!r}; it has {', '.join(self.offered) or 'none'}. "
+                    "Rename the column, or name the sensors to use"
+                )
+            chosen.append(found)
+        if not 0 < len(chosen) <= MOST_SENSORS:
+            raise HushcountError(
+                f"{self.name} has readings of {len(chosen)} sensors; give 1 to {MOST_SENSORS}, or name those to use"
+            )
+        return tuple(dict.fromkeys(chosen))
+
+    def grid(self) -> Grid:
+        """The usual step between a day's rows, with each usual time in the middle of its sample."""
+        first, last = int(self._times.min()), int(self._times.max())
+        step = max(self._usual_step(), math.ceil((last - first) / (MINUTES_A_DAY - 1)), 1)
+        return Grid(first - step // 2, step, (last - first + step // 2) // step + 1)
+
+    def device_grid(self) -> Grid:
+        """As `grid`, in the whole minutes that a device counts."""
+        first, last = int(self._times.min()) // MINUTE, int(self._times.max()) // MINUTE
+        if last - first < 60:
+            raise HushcountError(
+                f"the times of {self.name} span under an hour, and a device scores days; give times of day, like 13:05"
+            )
+        step = max(round(self._usual_step() / MINUTE), 1)
+        return Grid(first * MINUTE, step * MINUTE, (last - first) // step + 1)
+
+    def _usual_step(self) -> int:
+        some = self._day <= len(self.days) * _ENOUGH_ROWS // len(self._day)
+        moments = np.unique(self._day[some] * 2 * DAY + self._times[some])
+        steps = np.diff(moments)[np.diff(moments // (2 * DAY)) == 0]
+        if not len(steps):
+            raise HushcountError(f"{self.name} has one row for each person and day; a curve needs several")
+        # The lower quartile is still one step when most samples are missing; the median near it evens out jitter.
+        short = np.quantile(steps, 0.25, method="lower")
+        return int(np.quantile(steps[steps <= 1.5 * short], 0.5, method="lower"))
+
+    def curves(self, grid: Grid, like: Curves | None = None, as_device: bool = False) -> Curves:
+        """Readings that share a sample are averaged, or `as_device` the first counts and units stay thousandths."""
+        cells = len(self.days) * grid.samples
+        if cells > max(_MOST_CELLS_A_READING * len(self._day), 1 << 22):
+            raise HushcountError(
+                f"the curves of {self.name} cover different times of day, so they cannot be compared; "
+                "give `time` as the time since each recording began"
+            )
+        sample = (self._times - grid.first) // grid.step
+        inside = (sample >= 0) & (sample < grid.samples)
+        if outside := len(inside) - np.count_nonzero(inside):
+            notice(f"{self.name}: left out {outside:,} rows at times of day that the reference does not cover")
+        cell = np.where(inside, self._day * grid.samples + sample, cells)  # One spare cell takes what is left out.
+        shared = np.bincount(cell)[:cells].max(initial=0) > 1
+
+        readings = np.full((cells + 1, len(self.sensors)), MISSING, np.int32)
+        per_unit, ranges = [], []
+        for position, name in enumerate(self.sensors):
+            values = self._values[name].to_numpy()
+            ranges.append(like.ranges[position] if like else _plausible(name, values))
+            per_unit.append(MILLI if as_device else like.per_unit[position] if like else _per_unit(values))
+            good = (values >= ranges[-1][0]) & (values <= ranges[-1][1])
+            if dropped := self._values[name].count() - np.count_nonzero(good):
+                notice(f"{self.name}: {dropped:,} implausible readings of {name!r} count as gaps")
+            where, values = (cell, values) if good.all() else (cell[good], values[good])
+            if shared:
+                where, values = _first(where, values, self._times[good]) if as_device else _mean(where, values)
+            readings[where, position] = to_milli(values * (per_unit[-1] / MILLI))
+        shaped = readings[:cells].reshape(len(self.days), grid.samples, -1)
+        return Curves(self.days, self.sensors, grid, shaped, tuple(per_unit), tuple(ranges))
+
+
+def _numbered(column: pl.Series) -> NDArray[np.int64]:
+    """Each value's place among the distinct ones. Rows usually come in runs, which are looked up once each."""
+    runs = column.rle().struct.unnest()
+    distinct = runs["value"].unique(maintain_order=True)
+    numbers = runs["value"].replace_strict(distinct, pl.int_range(len(distinct), eager=True))
+    return np.repeat(numbers.to_numpy(), runs["len"].to_numpy())
+
+
+def _some(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    present = values[np.isfinite(values)]
+    return present[:: len(present) // _ENOUGH_ROWS + 1]
+
+
+def _plausible(name: str, values: NDArray[np.float64]) -> tuple[float, float]:
+    """The built-in range, unless the column is evidently in another unit."""
+    low, high = (0, math.inf) if name in _ADDED_UP else PLAUSIBLE.get(name, (-math.inf, math.inf))
+    some = _some(values)
+    fits = np.mean((some >= low) & (some <= high) | (some == 0)) > (0.99 if name in _ADDED_UP else 0.5)
+    return (low, high) if fits else (-math.inf, math.inf)
+
+
+def _per_unit(values: NDArray[np.float64]) -> float:
+    """Thousandths, as on a device, unless they would be too coarse or too fine for 32 bits."""
+    sizes = np.abs(_some(values))
+    large = float(np.quantile(sizes[sizes > 0], 0.9)) if sizes.any() else 1.0
+    return MILLI if 1 <= large <= 1e5 else 10.0 ** min(6 - math.floor(math.log10(large)), 300)
+
+
+def _mean(cells: NDArray[np.int64], values: NDArray[np.float64]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    counts = np.bincount(cells)
+    filled = np.flatnonzero(counts)
+    return filled, np.bincount(cells, values)[filled] / counts[filled]
+
+
+def _first(
+    cells: NDArray[np.int64], values: NDArray[np.float64], times: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    order = np.argsort(times, kind="stable")
+    filled, firsts = np.unique(cells[order], return_index=True)
+    return filled, values[order[firsts]]

@@ -1,0 +1,184 @@
+"""From reference curves to a detector, with thresholds for a stated rate of false alarms."""
+
+from __future__ import annotations
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushcount.anomaly import host
+from hushcount.anomaly.curves import Curves
+from hushcount.anomaly.detector import (
+    LARGEST_GAIN,
+    LARGEST_HANDICAP,
+    LARGEST_INDEX_GAIN,
+    Detector,
+    Index,
+    Summary,
+    constants,
+)
+from hushcount.anomaly.groups import Floats, Groups, find_groups
+from hushcount.anomaly.summarising import summary_for
+from hushcount.errors import HushcountError
+from hushcount.notices import notice
+from hushcount.units import MILLI
+
+Features = NDArray[np.uint16]
+
+FEWEST_DAYS = 3
+_ENOUGH_TO_FIT = 4000
+_ENOUGH_TO_CALIBRATE = 200_000
+_FOLDS = 5
+_INDEX_STEP = 1.0  # in standard deviations of a rotated coordinate
+_SCALE_FLOOR = 0.5
+_COMMON_SHARE = 0.15
+
+
+def fit(curves: Curves, *, clean: bool, false_alarms: float, seed: int = 0, on_device: bool = False) -> Detector:
+    """`clean` says that every curve is normal. Otherwise most must be, and the rate of false alarms is an estimate."""
+    summary = summary_for(curves, on_device)
+    random = np.random.default_rng(seed)
+    # In order of name, so that the order of a table's rows changes nothing.
+    order = curves.days.with_row_index().sort("person", "date")["index"].to_numpy()
+    chosen = order[random.permutation(len(order))[:_ENOUGH_TO_CALIBRATE]]
+    features = host.features(summary, curves.readings[chosen])
+    people = curves.days["person"].rank("dense").to_numpy()[chosen].astype(np.int64)
+
+    present = np.count_nonzero(features, axis=1)
+    fewest = max(math.ceil(np.median(present) / 3), 1)
+    features, people = features[present >= fewest], people[present >= fewest]
+    if len(features) < FEWEST_DAYS:
+        raise HushcountError(
+            f"{len(features)} curves are too few to tell what is usual; give at least {FEWEST_DAYS}, and better "
+            "hundreds, in the table or in a reference"
+        )
+    index_seed = int(random.integers(2**32))
+
+    def trained(rows: NDArray[np.bool_] | slice) -> Detector:
+        some = slice(_ENOUGH_TO_FIT)
+        return _detector(summary, features[rows][some], people[rows][some], fewest, clean, index_seed)
+
+    detector = trained(slice(None))
+    if not clean:
+        limits = [_limit_among_strangers(each, false_alarms) for each in _both_scores(detector, features)]
+    else:
+        if len(features) >= 3 * _ENOUGH_TO_FIT:
+            unseen = _both_scores(detector, features[_ENOUGH_TO_FIT:])
+        else:  # A day that helped to shape a detector scores too low on it.
+            folds = (people if len(np.unique(people)) >= _FOLDS else np.arange(len(people))) % _FOLDS
+            unseen = np.hstack([_both_scores(trained(folds != f), features[folds == f]) for f in np.unique(folds)])
+        limits = [_limit_among_normal(each, false_alarms) for each in unseen]
+        if (len(features) + 1) * false_alarms < 1:
+            notice(
+                f"The reference has {len(features):,} curves, and a false-alarm rate of {false_alarms:g} needs "
+                f"{math.ceil(1 / false_alarms) - 1:,} to be measured, so the threshold is extrapolated"
+            )
+    assert detector.index
+    index = detector.index.model_copy(update={"threshold": limits[1]})
+    return detector.model_copy(update={"threshold": limits[0], "index": index})
+
+
+def _both_scores(detector: Detector, features: Features) -> NDArray[np.int32]:
+    scores, points = host.scores(detector, features)
+    return np.stack([scores, host.index_scores(detector, host.indexes(detector, points))])
+
+
+def _limit_among_normal(scores: NDArray[np.int32], rate: float) -> int:
+    """The order statistic that a fresh normal day passes with a chance of at most `rate`, if there is one."""
+    rank = math.ceil((len(scores) + 1) * (1 - rate) - 1e-9)
+    if rank <= len(scores):
+        return int(np.partition(scores, rank - 1)[rank - 1])
+    logarithms = np.log(scores + 1.0)
+    spread = logarithms.std(ddof=1) * (1 + 3 / len(scores))  # wider for few, as Student's t is
+    return max(int(scores.max()), _log_normal_limit(logarithms.mean(), spread, rate))
+
+
+def _limit_among_strangers(scores: NDArray[np.int32], rate: float) -> int:
+    """The tail that the middle of the scores implies, which anomalies do not move."""
+    low, middle, high = np.quantile(np.log(scores + 1.0), [0.25, 0.5, 0.75])
+    return _log_normal_limit(middle, (high - low) / 1.349 * (1 + 3 / len(scores)), rate)
+
+
+def _log_normal_limit(middle: float, spread: float, rate: float) -> int:
+    return int(min(math.exp(middle + NormalDist().inv_cdf(1 - rate) * spread), 2**31 - 1))
+
+
+def _detector(
+    summary: Summary, features: Features, people: NDArray[np.int64], fewest: int, clean: bool, seed: int
+) -> Detector:
+    """Each stage is fitted to what the device's own arithmetic makes of the stages before it."""
+    c = constants()
+    middles, gains = _scales(features, summary.blocks)
+    zeros = ((0,) * summary.features,)
+    detector = Detector(
+        **dict(summary),
+        middles=middles,
+        gains=gains,
+        directions=(),
+        centres=zeros,
+        handicaps=(0,),
+        fewest_features=fewest,
+        gap=0,
+        gain=1,
+        threshold=0,
+    )
+    standardised = _filled(host.scores(detector, features)[1] / c.HC_ANOMALY_DEVIATION, features > 0)
+    groups = find_groups(standardised, people, clean, np.random.default_rng(seed))
+
+    directions = np.trunc(groups.directions * 2**c.HC_ANOMALY_DIRECTION_BITS * 1.0 + 0.3 * np.sign(groups.directions))
+    centres = groups.centres * c.HC_ANOMALY_DEVIATION / c.HC_ANOMALY_CENTRE_STEP
+    for direction in directions / 2**c.HC_ANOMALY_DIRECTION_BITS:
+        centres = centres - np.outer(centres @ direction, direction)
+    fields: dict[str, object] = {"directions": _rows(directions), "centres": _rows(centres)}
+    detector = detector.model_copy(update=fields | {"handicaps": (0,) * len(centres), "gain": 2**16 - 1})
+
+    distances, points = host.scores(detector, features)
+    usual = float(np.median(distances * summary.features / np.count_nonzero(features, axis=1)))
+    usual = max(usual, MILLI + 1)
+    spread = math.sqrt(max(np.quantile((points.astype(np.float64) ** 2).sum(axis=1), 0.6), usual))
+    fields |= {
+        "handicaps": (0,) * len(centres) if clean else _handicaps(groups, distances),
+        "gap": min(round(usual / summary.features), 2**16 - 1),
+        "gain": max(round(MILLI * 2**16 / usual), 1),
+        "index": Index(seed=seed, gain=min(round(2**16 / (_INDEX_STEP * spread)), LARGEST_INDEX_GAIN), threshold=0),
+    }
+    return Detector(**dict(detector) | fields)
+
+
+def _filled(points: Floats, present: NDArray[np.bool_]) -> Floats:
+    """Gaps take their likeliest value given the rest of the day, so that they do not pass for a way to differ."""
+    if present.all():
+        return points
+    for _ in range(4):
+        axes = np.linalg.eigh(points.T @ points)[1][:, -max(points.shape[1] // 4, 1) :]
+        points = np.where(present, points, points @ axes @ axes.T)
+    return points
+
+
+def _scales(features: Features, blocks: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    middles, spreads = np.zeros((2, features.shape[1]))
+    for position, column in enumerate(features.T):
+        if len(values := column[column > 0]):
+            middles[position] = np.median(values)
+            spreads[position] = np.quantile(np.abs(values - middles[position]), 0.8 if len(values) > 40 else 0.68) / (
+                1.28 if len(values) > 40 else 1
+            )
+    by_sensor = spreads.reshape(-1, blocks + 1)
+    # An hour in which nearly everyone is still must not turn a few steps into an emergency.
+    pooled = np.sqrt((by_sensor[:, :-1] ** 2).mean(axis=1, keepdims=True))
+    by_sensor[:, :-1] = np.maximum(by_sensor[:, :-1], np.where(pooled > 0, _SCALE_FLOOR * pooled, 256))
+    by_sensor[:, -1] = np.where(by_sensor[:, -1] > 0, by_sensor[:, -1].clip(8), 256)
+    gains = np.rint(256 * constants().HC_ANOMALY_DEVIATION / spreads).clip(1, LARGEST_GAIN) * (middles > 0)
+    return tuple(map(int, middles)), tuple(map(int, gains))
+
+
+def _handicaps(groups: Groups, distances: NDArray[np.int32]) -> tuple[int, ...]:
+    """Without a clean reference a small group may be people with one illness. It ranks above the common groups."""
+    rare = (groups.shares < _COMMON_SHARE) * 1.0
+    return tuple(int(min(each * 2 * np.median(distances), LARGEST_HANDICAP)) for each in rare)
+
+
+def _rows(values: Floats) -> tuple[tuple[int, ...], ...]:
+    return tuple(map(tuple, np.rint(values).clip(-127, 127).astype(int).tolist()))
