@@ -90,6 +90,20 @@ def rounding(random):
     yield Chain([1, 2], 1, 0).dense([[1, 1]] * 3, [0.5, 0.75, 1.5], None, 1, 0).tflite(), rows
 
 
+def lane_limits(random):
+    """Equal inputs on extreme weights, which take every packed sum up to its bound and past it."""
+    levels = [*range(-36, -28), *range(29, 37), *range(-128, -94), -64, -63, -43, -42, 0, 1, 126, 127]
+    extremes = np.array([[127], [-128], [0], [127], [-128]])
+    for inputs in [8, 300]:
+        rows = np.repeat(levels, inputs).reshape(-1, inputs)
+        chain = Chain([1, inputs], 1, -128).dense(extremes.repeat(inputs, 1), 1 / (300 * inputs), None, 1, 0)
+        yield chain.tflite(), rows
+    for hidden in [1, 8, 129]:
+        copies = Chain([1, 1], 1, -128).dense([[4]] * hidden, 1 / 4, None, 1, -128, "RELU")
+        weights = np.tile(extremes, (4, hidden))
+        yield copies.dense(weights, 1 / (300 * hidden), None, 1, 0).tflite(), np.array(levels)[:, None]
+
+
 def other_operators(random):
     def start(outputs):
         return random_chain([5, outputs], random, last_activation=random.choice(ACTIVATIONS))
@@ -116,15 +130,14 @@ def other_operators(random):
     yield flatten.dense(wild_weights(random, 4, 6), 1e-3, None, 0.1, 0).tflite(), trying_inputs(6, random)
 
 
-FAMILIES = [
-    calibrated, ordinary_factors, large_factors, tiny_factors_and_huge_biases, overflowing, rounding, other_operators
-]  # fmt: skip
+FAMILIES = [calibrated, ordinary_factors, large_factors, tiny_factors_and_huge_biases, overflowing]
+FAMILIES += [rounding, lane_limits, other_operators]
 
 
 @pytest.fixture(scope="module", params=FAMILIES, ids=lambda family: family.__name__)
 def family(request, suite):
     models = suite(list(request.param(np.random.default_rng(SEED))))
-    models.rows_to_emulate = slice(None if request.param is rounding else 11)
+    models.rows_to_emulate = slice(None if request.param in (rounding, lane_limits) else 11)
     return models
 
 

@@ -28,6 +28,13 @@ def with_skip_connection():
     return chain.apply("ADD", 0.1, 0, operands=[chain.last, 0])
 
 
+def with_float16_weights():
+    chain = Chain([1, 4], dtype="float32")
+    source = chain.last
+    chain.apply("DEQUANTIZE", 0, 0, operands=[chain.tensor([3, 4], 1, 0, "float16", WEIGHTS)], dtype="float32")
+    return chain.apply("FULLY_CONNECTED", 0, 0, operands=[source, chain.last, -1], dtype="float32")
+
+
 def with_two_inputs():
     chain = layer()
     chain.graph.inputs.append(chain.tensor([1, 2], 0.1))
@@ -43,6 +50,7 @@ def with_two_inputs():
         (layer().softmax().dense(WEIGHTS.T, 0.01, None, 0.1, 0), "SOFTMAX is supported only at the end"),
         (layer().apply("SOFTMAX", 0.1, 0), "scale 1/256"),
         (with_skip_connection(), "ADD has operands that are not constants"),
+        (with_float16_weights(), "float32, so the model is not int8"),
         (with_two_inputs(), "2 inputs"),
         (Chain([1, 4]).softmax(), "no FULLY_CONNECTED"),
         (with_tensor(0, type=schema.TensorType.FLOAT32), "float32, so the model is not int8"),

@@ -12,7 +12,6 @@ MOST_VALUES = 4_000_000  # weights, and entries of lookup tables
 _RESHAPES = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
 # With a free batch size, the converter works out a Flatten's new shape from these.
 _SHAPE_ARITHMETIC = {"SHAPE", "STRIDED_SLICE", "PACK"}
-_CONVERT_TO_INT8 = "convert it with a representative dataset and the target TFLITE_BUILTINS_INT8"
 
 
 def read_model(data: bytes) -> Network:
@@ -56,6 +55,9 @@ def _chain(graph: Graph) -> list[Operator]:
             f"the model has {len(graph.inputs)} inputs, {len(graph.outputs)} outputs and {graph.subgraphs} graphs; "
             "it must have one of each"
         )
+    for operator in chain:  # First, since a float16 model is not a chain either.
+        if operator.name == "FULLY_CONNECTED" and operator.outputs:
+            _require_int8(operator, operator.outputs[0])
     current = graph.inputs[0]
     for operator in chain:
         if current not in operator.inputs or len(operator.outputs) != 1 or current.data:
@@ -70,10 +72,19 @@ def _works_out_a_shape(operator: Operator) -> bool:
     return operator.name in _SHAPE_ARITHMETIC and all(tensor.type == "int32" for tensor in operator.outputs)
 
 
+def _require_int8(operator: Operator, tensor: Tensor) -> None:
+    if tensor.type != "int8":
+        raise ModelError(
+            f"{operator.name} works on {tensor.type}, so the model is not int8; convert it with a representative "
+            "dataset, the target TFLITE_BUILTINS_INT8, and int8 or float ends"
+        )
+
+
 def _check_operands(operator: Operator, source: Tensor, result: Tensor) -> None:
+    if operator.name == "DEQUANTIZE":
+        raise ModelError("DEQUANTIZE is supported only at the end; the operators after it must be converted to int8")
     for tensor in (source, result):
-        if tensor.type != "int8" or operator.name == "DEQUANTIZE":
-            raise ModelError(f"{operator.name} works on {tensor.type}, so the model is not int8; {_CONVERT_TO_INT8}")
+        _require_int8(operator, tensor)
         if min(tensor.shape, default=1) < 1:
             raise damaged(f"{operator.name} has a tensor of shape {tensor.shape}")
         if tensor.size > MOST_WIDTH:
