@@ -1,4 +1,4 @@
-"""What the firmware takes on each board, what the demo study's kernels cost, and how fast the emulator answers."""
+"""What the firmware takes on each board, what the built-in study's kernels cost, and how fast the emulator answers."""
 
 import tempfile
 import time
@@ -8,9 +8,10 @@ from statistics import median
 
 from figures import machine, table, write_figures
 
-from hushcount import boards
+from hushcount import boards, lock
 from hushcount.boards import Board
-from hushcount.build import program_for
+from hushcount.build import study_program
+from hushcount.build.builtin import benchmark_study
 from hushcount.device import Link, bench, bench_report, connect, opcode
 from hushcount.firmware import app_overhead, build_image
 from hushcount.firmware.project import compiler_version
@@ -38,7 +39,8 @@ def round_trips(link: Link, size: int) -> float:
 
 
 def board_figures(board: Board, folder: Path) -> tuple[str, list[object], list[object]]:
-    program = program_for(None, board)
+    study = benchmark_study()
+    program = study_program(lock.current(study), study.models, board)
     cold, warm = (seconds(lambda: build_image(program, board, folder)) for _ in range(2))
     image = build_image(program, board, folder)
     started = time.perf_counter()
@@ -64,14 +66,14 @@ def main() -> None:
     sections = [
         "# Boards: figures",
         f"Nothing here was measured on a board. Sizes are those of images linked by {compiler_version()}.",
-        "## The demo study",
+        "## The built-in study",
         "Its data is synthetic. `hushcount bench` prints these.",
         *studies,
         "## The serial firmware",
         "Vectors, start-up, drivers, storage, framing and commands, with an empty study. RAM includes their stack.",
         table(["Board", "Flash, bytes", "RAM, bytes"], overheads),
         "## Building and emulating",
-        f"Wall time for the demo study's image on {machine()}. Request rates are round trips to Renode, "
+        f"Wall time for the built-in study's image on {machine()}. Request rates are round trips to Renode, "
         f"as the median of {ROUNDS} rounds.",
         table(speed_headings, speeds),
     ]

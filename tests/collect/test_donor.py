@@ -10,6 +10,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from hushcount.anomaly.synthetic import synthetic_curves
 from hushcount.collect import devices, steps
 from hushcount.collect.consent import asks_more
 from hushcount.collect.folder import DonorFolder, Settings, joined_folder
@@ -251,3 +252,25 @@ def test_https_checks_the_certificate(truthful, tmp_path, monkeypatch):
         assert Client(collector.url, tmp_path / "cert.pem").lock().name == "spring"
         with pytest.raises(HushcountError, match="CERTIFICATE_VERIFY_FAILED"):
             Client(collector.url).lock()
+
+
+def test_an_index_leaves_only_after_agreement_and_never_for_earlier_periods(tmp_path):
+    synthetic_curves(300, samples=24)[0].write_parquet(tmp_path / "reference.parquet")
+    measure = '[measure.unwell]\nkind = "anomaly"\nreference = "reference.parquet"\n'
+    days = pl.concat(
+        synthetic_curves(1, samples=24, date=START + dt.timedelta(day), seed=day)[0] for day in (3, 10, 17)
+    )
+    home = tmp_path / "home"
+    make_lock(tmp_path, measure)
+    with Collector(tmp_path / "study.toml") as collector:
+        join(home, collector.url, token=collector.invite(1)[0])
+        collector.kill()
+        make_lock(tmp_path, measure + "release_index = true")
+        collector.start()
+        assert sync(home, 14, days)[1] == []
+        join(home, collector.url)
+        sync(home, 28, days)
+        sync(home, 29, days)
+        reports = collector.reports()
+    assert reports.select("measure", "period").rows() == [("unwell.index", 2), ("unwell.index", 3)]
+    assert [any(index) for index in reports["report"]] == [True, False]

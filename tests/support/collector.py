@@ -2,47 +2,20 @@
 
 import socket
 import socketserver
-import subprocess
-import sys
 import threading
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
 
 import polars as pl
 
 from hushcount.reports.format import SCHEMA
 from hushcount.reports.store import Store, batches
+from hushcount.serve.background import BackgroundCollector
 
 
-class Collector:
-    def __init__(self, study, *options):
-        self.study, self.options, self.port = study, options, 0
-        self.store = study.with_suffix(".sqlite")
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.kill()
-
-    def start(self):
-        """On the same port as before, if it has run."""
-        command = [Path(sys.executable).with_name("hushcount"), "serve", self.study, "--port", self.port, *self.options]
-        self.process = subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True)
-        said = []
-        for line in self.process.stderr:
-            said.append(line)
-            if line.startswith("Listening on"):
-                self.url = line.split()[-1]
-                self.port = int(self.url.rpartition(":")[2])
-                return
-        raise AssertionError("".join(said))
-
-    def kill(self):
-        """Returns what it logged."""
-        self.process.kill()
-        return self.process.communicate()[1]
+class Collector(BackgroundCollector):
+    @property
+    def store(self):
+        return self.study.with_suffix(".sqlite")
 
     def invite(self, count):
         with closing(Store(self.store)) as store:

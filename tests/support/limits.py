@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from hushcount import boards, compiler, files, native, resources
-from hushcount.build import Kernel, Program, program_for
+from hushcount import boards, build, compiler, files, lock, native, resources
+from hushcount.build import Kernel, Program
 from hushcount.compiler.network import Dense, Network
 from hushcount.device import bench, connect
 from hushcount.firmware import build_image
 from hushcount.firmware.project import compiler_version
+from hushcount.study.schema import load_study
 
 LIMITS = Path(__file__).parents[1] / "renode" / "limits.json"
 SLACK = 0.005
@@ -77,7 +78,7 @@ def study_program(board):
     study = resources.CACHE / "limits" / "study.toml"
     files.write(study, STUDY)
     study.with_suffix(".lock").unlink(missing_ok=True)
-    program = program_for(study, board)
+    program = build.study_program(lock.current(load_study(study)), None, board)
     # Encoders take the same time for every input, and Renode's own terminal is slow.
     kernels = [replace(kernel, inputs=kernel.inputs[:4], expected=kernel.expected[:4]) for kernel in program.kernels]
     return replace(program, kernels=tuple(kernels))

@@ -31,13 +31,15 @@ def study_program(lock: Lock, models: Path, board: Board, flash_budget: int | No
     return Program(sources, kernels, has_study=True)
 
 
-def model_program(path: Path, board: Board) -> Program:
+def model_program(path: Path, board: Board, name: str | None = None) -> Program:
     """One `.tflite`, with seeded random inputs."""
     networks = {"model": compiler.read_model(path.read_bytes())}
     network = networks["model"]
     inputs = np.random.default_rng(0).integers(-128, 128, (_MODEL_SAMPLES, network.input_size), np.int8)
     host = native.load(compiler.generate(networks, None).files, "model.h")
-    kernel = _kernel(host, path.name, "model_infer", tuple(row.tobytes() for row in inputs), network.output_size)
+    kernel = _kernel(
+        host, name or path.name, "model_infer", tuple(row.tobytes() for row in inputs), network.output_size
+    )
     return Program(compiler.generate(networks, board, fit.beside_the_firmware(board)).files, (kernel,))
 
 

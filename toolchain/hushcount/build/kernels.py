@@ -6,6 +6,7 @@ import struct
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hushcount import native
 from hushcount.anomaly import timing
@@ -72,6 +73,10 @@ def _weeks(ranking: Ranking, rng: np.random.Generator) -> tuple[bytes, ...]:
         scenario = ranking.scenarios[sample % len(ranking.scenarios)]
         least, most = scenario.cuts[0], scenario.cuts[-1]
         days = rng.uniform(least, most) + (most - least) * rng.uniform(-0.3, 0.3, c.HC_WEEK_DAYS)
-        plausible = days.clip(ranking.low, ranking.high).astype("<i4")
-        weeks.append(struct.pack("<BBxx", sexes[scenario.sex], scenario.age_min) + plausible.tobytes())
+        weeks.append(week_input(sexes[scenario.sex], scenario.age_min, days.clip(ranking.low, ranking.high)))
     return tuple(weeks)
+
+
+def week_input(sex: int, age: int, days: ArrayLike) -> bytes:
+    """What a rank's kernel takes. The days are plausible, and in thousandths."""
+    return struct.pack("<BBxx", sex, age) + np.asarray(days).astype("<i4").tobytes()

@@ -69,7 +69,7 @@ def device_rows(lock: Lock, table: pl.DataFrame) -> Rows:
 
 def wearers(table: pl.DataFrame) -> NDArray[np.uint8]:
     """For each row of a table in order of time, the sex code and the age that the device is given."""
-    people = table.select("person").with_columns(_sex(table), _age(table))
+    people = table.select("person").with_columns(sex=_sex(table), age=_age(table))
     return _fill(_fill(people, "sex", 0), "age", AGE_UNKNOWN).select("sex", "age").to_numpy()
 
 

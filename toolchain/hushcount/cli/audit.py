@@ -28,7 +28,7 @@ def command(
     lock = locks.current(loaded)
     if not lock.releases:
         notice("No measure has an epsilon, so no noisy report leaves the device and there is nothing to measure.")
-    images = images_of(lock, loaded.models, loaded.build / "images") if boards and lock.releases else []
+    images = images_of(lock, loaded.models, loaded.images) if boards and lock.releases else []
     findings = audit(lock, loaded.models, images, samples=samples, seed=seed)
     if json:
         print_json({"findings": [asdict(finding) for finding in findings]})

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import typer
 
-from hushcount.cli._output import print_json, print_table
 from hushcount.errors import HushcountError
 from hushcount.notices import notice
+from hushcount.printing import print_json
 
 
 def command(
-    study: Path | None = typer.Argument(None, help="A study file or a .tflite model. Without one, the demo study."),
+    study: Path | None = typer.Argument(None, help="A study file or a .tflite model. Without one, a built-in study."),
     board: str | None = typer.Option(None, help="lpc11u24 or lpc1768. Without it, both, or the one on --port."),
     port: str | None = typer.Option(None, help="The serial port of a flashed board. Without it, Renode is used."),
     milliwatts: float | None = typer.Option(None, help="Your meter's reading, in place of the assumed power."),
@@ -21,7 +21,7 @@ def command(
     """Check each kernel's outputs over the serial line, and report its latency and energy."""
     from hushcount import boards
     from hushcount.device import bench, bench_report, board_on, connect
-    from hushcount.firmware.source import image_for
+    from hushcount.firmware.source import image_for, unpruned_image
 
     for option, value in (("--milliwatts", milliwatts), ("--seconds", seconds)):
         if value is not None and not 0 < value <= 100_000:
@@ -40,12 +40,12 @@ def command(
                 notice(f"It ran {bench.loop(image, link, loop, seconds):,} times.")
                 return
             results.append(bench.measure(image, link, milliwatts))
+        if not port and (unpruned := unpruned_image(study, chosen)):
+            with connect(unpruned) as link:
+                results.append(bench.measure(unpruned, link, milliwatts))
 
     if json:
         print_json({"boards": [bench_report.as_json(figures) for figures in results]})
         return
     for figures in results:
-        target = figures.image.board
-        title = f"{target.name} at {target.clock_hz / 1e6:g} MHz: every output equals this computer's"
-        print_table(bench_report.HEADINGS, bench_report.rows(figures), title)
-        print(f"{bench_report.sizes(figures)}\n{figures.method}\n")
+        bench_report.show(figures)

@@ -26,7 +26,7 @@ def command(
     if image:
         from hushcount.firmware import build_image
 
-        built = build_image(program, target, loaded.build / "images")
+        built = build_image(program, target, loaded.images)
         print(
             f"Image: {built.bin} (build {built.build_id}): {built.flash_bytes:,} bytes of flash, "
             f"{built.ram_bytes:,} of RAM and at most {built.stack_bytes:,} of stack"

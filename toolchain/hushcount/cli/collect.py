@@ -2,16 +2,15 @@ from __future__ import annotations
 
 import datetime as dt
 import sys
-import textwrap
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hushcount.cli._output import print_json, print_table
 from hushcount.cli._tables import takes_layout
 from hushcount.errors import HushcountError
+from hushcount.printing import print_json, print_paragraphs, print_table
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
@@ -57,7 +56,7 @@ def join(
 
     def agrees(lock: Lock, asks: list[str]) -> bool:
         more = [f"Since you last agreed, the study asks for {'; '.join(asks)}."] if asks else []
-        print(*(textwrap.fill(paragraph, 100) for paragraph in statement(lock) + more), sep="\n\n", end="\n\n")
+        print_paragraphs(statement(lock) + more)
         if not yes and not sys.stdin.isatty():
             raise HushcountError("there is no terminal to ask on; read the statement, and agree with --yes")
         return yes or typer.confirm("Do you agree?")

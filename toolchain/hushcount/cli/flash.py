@@ -6,7 +6,7 @@ import typer
 
 
 def command(
-    study: Path | None = typer.Argument(None, help="A study file or a .tflite model. Without one, the demo study."),
+    study: Path | None = typer.Argument(None, help="A study file or a .tflite model. Without one, a built-in study."),
     board: str = typer.Option(..., help="lpc11u24 or lpc1768."),
     drive: Path | None = typer.Option(None, help="The board's MBED drive, if it is not found by itself."),
     port: str | None = typer.Option(None, help="The board's serial port, if it is not found by itself."),

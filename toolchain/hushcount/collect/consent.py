@@ -18,10 +18,20 @@ def asks_more(agreed: Lock, revised: Lock, group: str | None) -> list[str]:
             asks.append(f"a new measure, {name!r}")
         elif measure.release and not before.release:
             asks.append(f"reports of {name!r}, which stayed on the device")
+    # No budget limits an index, so sending it more often or for longer asks for more too.
+    asks += [
+        f"an index of {name!r}, which has no privacy guarantee"
+        for name in revised.indexes
+        if name not in agreed.indexes or _index_terms(revised, name) != _index_terms(agreed, name)
+    ]
     asks += [f"a new group, {name!r}" for name in revised.groups if name not in agreed.groups]
     if revised.groups and group and group not in revised.groups:
         asks.append(f"another group than yours, {group!r}")
     return asks
+
+
+def _index_terms(lock: Lock, name: str) -> tuple[object, ...]:
+    return lock.start, lock.days, lock.indexes[name], lock.measures[name].detector
 
 
 def _subject(measure: LockedMeasure) -> tuple[object, ...]:

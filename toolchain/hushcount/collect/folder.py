@@ -15,7 +15,7 @@ from hushcount import database
 from hushcount.build.names import identifiers
 from hushcount.device.donor import Budget, Outcome
 from hushcount.errors import HushcountError
-from hushcount.firmware.folders import locked
+from hushcount.files import locked
 from hushcount.lock import Lock, parse_lock
 from hushcount.lock.format import fingerprint
 from hushcount.reports.wire import SentReport
@@ -63,6 +63,7 @@ class Settings(BaseModel):
     agreed: str = ""  # the id of the lock that the donor last agreed to
     running: str = ""  # the id of the lock on the device
     enrolment: int | None = None  # what the device last called its enrolment
+    enrolled_from: int = 0  # periods that were over by this day belong to an earlier enrolment
     device_emptied: bool = True  # the last sync finished, so a new image would lose no report
     left: bool = False
 
@@ -147,15 +148,16 @@ class DonorFolder:
         found = self._db.execute("SELECT spent, settled FROM mirror").fetchone()
         return Budget(*found) if found else None
 
-    def raise_mirror(self, budget: Budget) -> None:
+    def raise_mirror(self, budget: Budget) -> Budget:
         with database.transaction(self._db):
-            self._raise_mirror(budget)
+            return self._raise_mirror(budget)
 
-    def _raise_mirror(self, budget: Budget) -> None:
+    def _raise_mirror(self, budget: Budget) -> Budget:
         old = self.mirror or Budget()
         self._db.execute("DELETE FROM mirror")
         higher = (max(old.spent, budget.spent, self._taken()), max(old.settled, budget.settled))
         self._db.execute("INSERT INTO mirror VALUES (?, ?)", higher)
+        return Budget(*higher)
 
     def _taken(self) -> int:
         return self._db.execute("SELECT coalesce(sum(charge), 0) FROM outbox").fetchone()[0]
@@ -207,10 +209,14 @@ class DonorFolder:
             for day, value, reason, alert, shown in self._db.execute(query, (measure,))
         ]
 
+    def forget_outcomes(self) -> None:
+        with database.transaction(self._db):
+            self._db.execute("DELETE FROM outcomes")
+
     def forget_the_wearer(self) -> None:
         """Keep only the mirror, and the record of what was or may have been sent."""
         self.change(wearer=Wearer(), token=None, left=True)
+        self.forget_outcomes()
         with database.transaction(self._db):
-            self._db.execute("DELETE FROM outcomes")
             self._db.execute("UPDATE outbox SET report = NULL WHERE state = 'waiting'")
         self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")

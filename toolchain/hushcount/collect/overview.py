@@ -10,14 +10,14 @@ from hushcount.device.donor import Budget, Outcome
 from hushcount.lock import LockedMeasure
 from hushcount.privacy.mechanisms import MICRO
 from hushcount.ranking.deciles import REASONS
-from hushcount.units import date_of
+from hushcount.units import MILLI, date_of
 
 
 @dataclass(frozen=True)
 class Day:
     measure: str
     date: dt.date
-    value: int | None  # a decile, or an anomaly score
+    value: int | None  # a decile, or an anomaly score in thousandths
     alert: bool
     text: str
 
@@ -44,11 +44,12 @@ def overview(folder: DonorFolder) -> Overview:
 
 
 def _day(name: str, measure: LockedMeasure, outcome: Outcome) -> Day:
-    assert measure.ranking is not None
-    bins = measure.ranking.bins
-    text = (
-        f"no rank: {REASONS[outcome.reason]}"
-        if outcome.reason
-        else f"{'decile' if bins == 10 else 'bin'} {outcome.value} of {bins}"
-    )
+    if measure.ranking and outcome.reason:
+        text = f"no rank: {REASONS[outcome.reason]}"
+    elif measure.ranking:
+        text = f"{'decile' if measure.ranking.bins == 10 else 'bin'} {outcome.value} of {measure.ranking.bins}"
+    elif outcome.reason:
+        text = "no score: too many gaps"
+    else:
+        text = f"{'ALERT, an unusual' if outcome.alert else 'a usual'} day (score {outcome.value / MILLI:.1f}; typically 1)"
     return Day(name, date_of(outcome.day), None if outcome.reason else outcome.value, outcome.alert, text)

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hushcount.anomaly import INDEX_BYTES
 from hushcount.build.rows import MISSING, device_rows, wearers
 from hushcount.collect.folder import DonorFolder, Entry
 from hushcount.device import BoardReset
-from hushcount.device.donor import KEY_BYTES, Budget, Donor, Outcome, Status
+from hushcount.device.donor import KEY_BYTES, Budget, Donor, Outcome, Report, Status, new_key
 from hushcount.errors import HushcountError
 from hushcount.lock import Lock
 from hushcount.notices import notice, progress
 from hushcount.privacy.encoding import text_reading
+from hushcount.reports.format import INDEX_SUFFIX
 from hushcount.reports.wire import SentReport
 from hushcount.units import to_milli
 
@@ -89,18 +90,21 @@ class Session:
         if status.code == "HC_ERR_DAMAGED" and self._folder.mirror is None:
             notice("The device's budget is damaged and this computer has no mirror of it, so it counts as spent.")
             self._folder.raise_mirror(Budget(spent=self._lock.epsilon_total_millionths))
-        self._folder.raise_mirror(status.budget or Budget())
+        mirror = self._folder.raise_mirror(status.budget or Budget())
         if not status.ok:
-            self._folder.change(enrolment=None)  # The new key's is unknown until the device answers.
-            self._settings = self._folder.settings
+            self._folder.forget_outcomes()
+            self._change(enrolment=None, enrolled_from=mirror.settled)  # The device has yet to name the new one.
         own = self._settings.wearer
         self._wearer = wearer or self._wearers(pl.DataFrame({"person": [""]}))[0].tolist()
-        key = bytes(KEY_BYTES) if status.ok else os.urandom(KEY_BYTES)
-        status = _sound(self._donor.enrol(key, self._folder.mirror, self._wearer, fixed_row(self._lock, own.fixed)))
+        key = bytes(KEY_BYTES) if status.ok else new_key()
+        status = _sound(self._donor.enrol(key, mirror, self._wearer, fixed_row(self._lock, own.fixed)))
         if status.enrolment != self._settings.enrolment:
-            self._folder.change(enrolment=status.enrolment)
-            self._settings = self._folder.settings
+            self._change(enrolment=status.enrolment)
         return status
+
+    def _change(self, **changes: object) -> None:
+        self._folder.change(**changes)
+        self._settings = self._folder.settings
 
     def _sync(self, table: pl.DataFrame | None) -> None:
         status = self._donor.resume()
@@ -110,16 +114,23 @@ class Session:
         status = self._enrol(status)
         self._note(self._look())
         if table is not None:
-            status = self._feed(
-                table.filter(pl.col("date").cast(pl.Int32).is_between(status.day, self._today - 1)), status
-            )
+            unfed = pl.col("date").cast(pl.Int32).is_between(status.day, self._today - 1)
+            status = self._feed(table.filter(unfed), status)
         # The clock goes no further than reports need, so that readings which reach this computer late still count.
+        ends = [end for name in self._lock.every_days for end in self._ended(name)]
+        self._empty(self._advance(max([status.day, *ends])))
+        for name in self._lock.indexes:
+            self._take_indexes(name)
+        # Which periods a revised study skips must follow from the calendar, and not from how far the readings went.
+        self._folder.raise_mirror(Budget(settled=self._today))
+
+    def _ended(self, measure: str) -> list[int]:
+        """The day after each period that is over."""
         ends = (
-            self._lock.period_end(name, period)
-            for name, turns in self._lock.turns.items()
-            for period in range(turns.periods)
+            self._lock.period_end(measure, period)
+            for period in range((self._lock.days or 0) // self._lock.every_days[measure])
         )
-        self._empty(self._advance(max([status.day, *(end for end in ends if end <= self._today)])))
+        return [end for end in ends if end <= self._today]
 
     def _feed(self, table: pl.DataFrame, status: Status) -> Status:
         """A day is stored only once it is whole, so after any interruption it is fed again from its start."""
@@ -158,19 +169,34 @@ class Session:
     def _empty(self, status: Status) -> None:
         """The mirror and the outbox are on the disk before the device is told to let a report go."""
         assert status.budget is not None
-        lock, group = self._lock, self._settings.group if self._lock.groups else None
         self._folder.raise_mirror(status.budget)
         while report := self._donor.next_report():
-            name, release = report.measure, lock.releases[report.measure]
-            sent = SentReport(
-                measure=name, digest=lock.digests[name], period=report.period, group=group, report=report.payload.hex()
-            )
-            entry = Entry(lock.period_end(name, report.period), self._today, release.mechanism.charge, False, sent)
+            name, release = report.measure, self._lock.releases[report.measure]
+            entry = self._entry(report, release.mechanism.charge)
             paid_once_by = status.enrolment if release.memoised else None
-            if not self._folder.take(entry, lock.epsilon_total_millionths, paid_once_by):
+            if not self._folder.take(entry, self._lock.epsilon_total_millionths, paid_once_by):
                 notice(f"Dropped a report of {name!r}: with those of your other device, it would pass your budget.")
             self._donor.acknowledge(report)
         self._donor.advance(status.day)  # to store the acknowledgements
+
+    def _take_indexes(self, name: str) -> None:
+        """For each period, the index of its last scored day. They are outside the budget."""
+        scored = {outcome.day: outcome.shown for outcome in self._folder.outcomes(name) if not outcome.reason}
+        for period, end in enumerate(self._ended(name)):
+            if end > self._settings.enrolled_from:
+                days = reversed(range(end - self._lock.indexes[name], end))
+                index = next((scored[day] for day in days if day in scored), bytes(INDEX_BYTES))
+                self._folder.take(self._entry(Report(name, period, index), 0, INDEX_SUFFIX), 0)
+
+    def _entry(self, report: Report, charge: int, suffix: str = "") -> Entry:
+        sent = SentReport(
+            measure=report.measure + suffix,
+            digest=self._lock.digests[report.measure],
+            period=report.period,
+            group=self._settings.group if self._lock.groups else None,
+            report=report.payload.hex(),
+        )
+        return Entry(self._lock.period_end(report.measure, report.period), self._today, charge, False, sent)
 
 
 def _sound(status: Status) -> Status:

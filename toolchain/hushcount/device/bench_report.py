@@ -5,8 +5,16 @@ from __future__ import annotations
 from dataclasses import asdict
 
 from hushcount.device.bench import Figures, Span
+from hushcount.printing import print_table
 
 HEADINGS = ("Kernel", "Inputs", "Mean cycles", "Worst cycles", "Mean ms", "Worst ms", "Mean µJ")
+
+
+def show(figures: Figures) -> None:
+    board = figures.image.board
+    title = f"{board.name} at {board.clock_hz / 1e6:g} MHz: every output equals this computer's"
+    print_table(HEADINGS, rows(figures), title)
+    print(f"{sizes(figures)}\n{figures.method}\n", flush=True)
 
 
 def rows(figures: Figures) -> list[list[str]]:

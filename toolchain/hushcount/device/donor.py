@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,10 @@ from hushcount.lock import Lock
 _DECLARED = native.declared("donor.h")
 _C = _DECLARED.lib
 KEY_BYTES: int = 4 * _C.HC_KEY_WORDS
+
+
+def new_key() -> bytes:
+    return os.urandom(KEY_BYTES)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hushcount import files, resources
 from hushcount.errors import HushcountError
-from hushcount.firmware.folders import locked
+from hushcount.files import locked
 from hushcount.notices import notice
 
 VERSION = "1.16.1"

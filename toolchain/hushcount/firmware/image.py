@@ -12,9 +12,9 @@ from hushcount import files, resources
 from hushcount.boards import Board
 from hushcount.build.program import Kernel, Program
 from hushcount.errors import HushcountError
+from hushcount.files import locked
 from hushcount.firmware import checks
 from hushcount.firmware.elf import RAM_START, Elf
-from hushcount.firmware.folders import locked
 from hushcount.firmware.project import Project
 from hushcount.firmware.stack import worst_stack
 

@@ -16,6 +16,8 @@ from hushcount.reports.store import Store
 from hushcount.reports.wire import is_loopback
 from hushcount.serve.app import make_app
 
+LISTENING = "Listening on"
+
 
 def serve(
     lock: Lock,
@@ -68,5 +70,5 @@ def run(app: FastAPI, host: str, port: int, certificate: Path | None = None, key
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
         scheme, shown = "https" if certificate else "http", f"[{host}]" if ipv6 else host
-        notice(f"Listening on {scheme}://{shown}:{listener.getsockname()[1]}")
+        notice(f"{LISTENING} {scheme}://{shown}:{listener.getsockname()[1]}")
         uvicorn.Server(config).run([listener])

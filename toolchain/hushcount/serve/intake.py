@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from fastapi import HTTPException
 
+from hushcount.anomaly import INDEX_BYTES
 from hushcount.lock import Lock
-from hushcount.reports.format import well_formed
+from hushcount.reports.format import INDEX_SUFFIX, well_formed
 from hushcount.reports.store import Row, Store
 from hushcount.reports.wire import Batch, SentReport
 
@@ -21,6 +22,8 @@ class Intake:
         for lock in reversed(locks):
             for measure in lock.releases:
                 self._locks[measure, lock.digests[measure]].append(lock)
+            for measure in lock.indexes:
+                self._locks[measure + INDEX_SUFFIX, lock.digests[measure]].append(lock)
         self._waiting: list[tuple[list[Row], asyncio.Future[int]]] = []
 
     async def take(self, donor: int, batch: Batch) -> int:
@@ -60,7 +63,16 @@ class Intake:
             raise HTTPException(422, f"report {position}: {report.group!r} is not one of the study's groups")
         payload = bytes.fromhex(report.report)
         for lock in locks:
-            if well_formed(lock, report.measure, report.period, payload):
-                ends = lock.period_end(report.measure, report.period)
+            if ends := _period_end(lock, report, payload):
                 return Row(donor, report.measure, ends, report.digest, report.period, report.group, payload)
         raise HTTPException(422, f"report {position}: no device sends these bytes for period {report.period}")
+
+
+def _period_end(lock: Lock, report: SentReport, payload: bytes) -> int | None:
+    """None unless a donor could have sent this under that lock."""
+    if report.measure in lock.releases:
+        measure, sound = report.measure, well_formed(lock, report.measure, report.period, payload)
+    else:
+        measure = report.measure.removesuffix(INDEX_SUFFIX)
+        sound = len(payload) == INDEX_BYTES and report.period < (lock.days or 0) // lock.indexes[measure]
+    return lock.period_end(measure, report.period) if sound else None

@@ -69,6 +69,10 @@ class Study(Section):
     def models(self) -> Path:
         return self.build / "models"
 
+    @property
+    def images(self) -> Path:
+        return self.build / "images" / self._path.stem
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if len({group.strip().casefold() for group in self.groups}) < len(self.groups):

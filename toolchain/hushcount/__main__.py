@@ -1,0 +1,3 @@
+from hushcount.cli import main
+
+main()
