@@ -58,10 +58,11 @@ def test_the_share_with_data_has_the_standard_error_that_repeated_runs_show(meas
     assert found[0].standard_error == pytest.approx(np.std([share.value for share in found]), rel=0.12)
 
 
-def test_strings_have_the_standard_errors_that_repeated_runs_show():
+@pytest.mark.parametrize("epsilon", [4, 12])  # With little noise, collisions in the Bloom filter count for more.
+def test_strings_have_the_standard_errors_that_repeated_runs_show(epsilon):
     random, chances = np.random.default_rng(2), {"flu": 0.6, "cold": 0.3, "none": 0.1, "absent": 0}
     values = random.choice(list(chances), (600, 1000), p=list(chances.values()))
-    estimates = repeated(lock_for(WORDS), values, random, list(chances))
+    estimates = repeated(lock_for(WORDS | {"epsilon": epsilon}), values, random, list(chances))
     for position, truth in enumerate([*chances.values(), 0]):
         shares = [e.unbiased_shares[position] for e in estimates]
         spread = np.std([share.value for share in shares])

@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,6 +9,7 @@ from hushcount.estimate.counting import count
 from hushcount.estimate.export import as_json
 from hushcount.reports import sources
 from hushcount.reports.format import write_reports
+from hushcount.reports.store import Row, Store
 from support.donating import BLOOM, COUNTS, PULSE, encoded, lock_for, reports_of
 
 
@@ -95,6 +98,23 @@ def test_a_folder_is_read_whole_and_a_copy_in_it_counts_once(tmp_path):
     results = estimate(lock, tmp_path)
     assert results.estimates[0].reports == 100
     assert [(entry.reason, entry.reports) for entry in results.left_out] == [("repeat", 40)]
+
+
+@pytest.mark.parametrize("report", [b"", b"\xff\xff", b"\0\0"])
+def test_a_file_of_one_row_over_and_over_counts_at_most_once(report, monkeypatch):
+    monkeypatch.setattr(panel, "MOST_PANEL_REPORTS", 10)
+    lock = lock_for(PULSE, 2, groups=["a"])
+    rows = reports_of(lock, [70] * 50, np.random.default_rng(0), donor=0, group="a").with_columns(report=pl.lit(report))
+    results = estimate(lock, rows)
+    assert results.overall["x"].reports == (report == b"\0\0") == 50 - results.left_out[0].reports
+
+
+def test_the_servers_store_is_read_like_a_file(tmp_path):
+    lock = lock_for(PULSE, 3)
+    reports = study_reports(lock, 50, np.random.default_rng(8))
+    with closing(Store(tmp_path / "reports.db")) as store:
+        store.add([[Row(ends=row["period"], **row) for row in reports.iter_rows(named=True)]])
+    assert as_json(estimate(lock, tmp_path)) == as_json(estimate(lock, reports))
 
 
 def test_a_flood_of_names_is_counted_without_being_listed():

@@ -102,6 +102,8 @@ def test_the_donors_needed_are_the_fewest_that_reach_the_margin():
     lock = lock_for(PULSE)
     needed = plan(lock, mean_margins={"x": 1.0}).measures[0].donors_needed
     assert plan(lock, needed).measures[0].margins.mean <= 1 < plan(lock, needed - 1).measures[0].margins.mean
+    hopeless = plan(lock, mean_margins={"x": 1e-6}).measures[0]
+    assert hopeless.out_of_reach and hopeless.donors_needed is None
 
 
 def test_shuffling_is_shown_only_where_its_bound_holds():
@@ -116,7 +118,6 @@ def test_shuffling_is_shown_only_where_its_bound_holds():
         ({"donors": 0}, "1 to 10,000,000,000 donors"),
         ({"with_data": 50}, "write half as 0.5"),
         ({"mean_margins": {"x": float("nan")}}, "above 0"),
-        ({"mean_margins": {"x": 1e-9}}, "would need over"),
         ({"mean_margins": {"y": 1}}, "no measure 'y'"),
     ],
 )

@@ -108,7 +108,9 @@ class ShareDecoder(Decoder):
         sampling = self._own * min(donors.sum(), reports)
         tops = donors if sets is None else sets @ donors
         square = noisy * self._noise_of_levels[1].sum() - sampling
-        return Ratios(tops, donors.sum(), noisy * constant, noisy * cross - sampling / 2, square).intervals(z)
+        collisions = self._collisions_of_levels if sets is None else self._collisions(sets)
+        constant = noisy * constant + collisions @ donors.clip(0)
+        return Ratios(tops, donors.sum(), constant, noisy * cross - sampling / 2, square).intervals(z)
 
     def mean(self, counts: Floats) -> Interval | None:
         if self.levels <= 2:
@@ -121,7 +123,8 @@ class ShareDecoder(Decoder):
         scores = np.stack([self._values, np.ones(self.levels)])
         donors = onto_simplex(self._weights @ counts / totals[1]) * min(totals[1], reports)
         moments = self._own * (scores * donors) @ scores.T + reports * scores @ self._noise @ scores.T
-        return Ratios(totals[:1], totals[1], moments[0, 0], moments[0, 1], moments[1, 1])
+        collisions = self._collisions(scores[:1] - totals[0] / totals[1]) @ donors
+        return Ratios(totals[:1], totals[1], moments[0, 0] + collisions, moments[0, 1], moments[1, 1])
 
     def shape(self, counts: Floats) -> Floats:
         reports, donors = reports_in(self.mechanism, counts), self._weights @ counts
@@ -137,6 +140,14 @@ class ShareDecoder(Decoder):
     @cached_property
     def _noise_of_levels(self) -> tuple[Floats, Floats]:
         return self._noise.diagonal(), self._noise.sum(axis=1)
+
+    @cached_property
+    def _collisions_of_levels(self) -> Floats:
+        return self._collisions(np.eye(self.levels))
+
+    def _collisions(self, targets: Floats) -> Floats:
+        """The variance that the draw of a cohort adds to each target (rows), for a donor at each level."""
+        return np.zeros_like(targets)
 
     def _noise_of(self, sets: Floats) -> tuple[Floats, Floats]:
         mixed = sets @ self._noise
@@ -190,6 +201,16 @@ class BitsDecoder(ShareDecoder):
         chances = self._if_clear + self._gap * self._design @ shares
         return np.pad(chances, [(0, 0), (0, 1)], constant_values=1).ravel() / len(chances)
 
+    def _collisions(self, targets: Floats) -> Floats:
+        cohorts, squares = len(self._design), np.zeros_like(targets)
+        if cohorts > 1:
+            weights = (targets @ self._weights).reshape(len(targets), cohorts, -1)
+            for cohort, design in enumerate(self._design):
+                own = weights[:, cohort]
+                expected = own[:, :-1] @ (self._if_clear + self._gap * design[:, :-1]) + own[:, -1:]
+                squares += (expected - targets) ** 2
+        return squares / cohorts
+
 
 class StringDecoder(BitsDecoder):
     """Candidates, and then one level for all other strings, which is taken to set every bit alike."""
@@ -211,10 +232,10 @@ class StringDecoder(BitsDecoder):
         shares = self._weights @ counts / reports.sum()
         chances = self._if_clear + self._gap * self._design @ np.append(shares, 1 - shares.sum())
         squares = ((by_cohort[:, :-1] - reports * chances) ** 2).sum()
-        freedom = max(1, chances.size - self.levels)
-        least = self._if_clear * (1 - self._if_clear)
-        ratio = squares / (reports * (chances * (1 - chances)).clip(least)).sum() * chances.size / freedom
-        return float(ratio) if ratio > 1 + 5 * np.sqrt(2 / freedom) else 1.0
+        variances = reports * (chances * (1 - chances)).clip(self._if_clear * (1 - self._if_clear))
+        expected = variances.sum() * max(1, chances.size - self.levels) / chances.size
+        spread = np.sqrt((2 * variances**2 + variances).sum())
+        return float(squares / expected) if squares > expected + 5 * spread else 1.0
 
 
 def decoder_for(release: Release, candidates: Sequence[str] = ()) -> Decoder:

@@ -38,11 +38,12 @@ class Panel:
 
     def _take(self, keys: NDArray[np.uint64], reports: Reports) -> None:
         chosen = np.flatnonzero(keys <= self.highest)
-        self.parts.append((keys[chosen], reports.take(chosen, axis=0)))
+        if len(chosen) or not self.parts:
+            self.parts.append((keys[chosen], reports.take(chosen, axis=0)))
         self.size += len(chosen)
         if self.size > MOST_PANEL_REPORTS:
             keys, reports = self.whole()
-            while np.count_nonzero(keys <= self.highest) > MOST_PANEL_REPORTS:
+            while self.highest and np.count_nonzero(keys <= self.highest) > MOST_PANEL_REPORTS:
                 self.highest >>= 1
-            self.parts, self.size = [], 0
-            self._take(keys, reports)
+            chosen = np.flatnonzero(keys <= self.highest)[:MOST_PANEL_REPORTS]  # Only repeats can be more than that.
+            self.parts, self.size = [(keys[chosen], reports.take(chosen, axis=0))], len(chosen)

@@ -127,7 +127,7 @@ class _Reading:
 
     def _read_batch(self, batch: pl.DataFrame) -> None:
         for name in self._lock.releases:
-            ours = (batch["measure"].eq_missing(name)) & batch["digest"].eq_missing(self._lock.digests[name])
+            ours = batch["measure"].eq_missing(name) & batch["digest"].eq_missing(self._lock.digests[name])
             if ours.any():
                 self._read_measure(name, batch.drop("measure", "digest").filter(ours))
                 batch = batch.filter(~ours)
@@ -158,9 +158,11 @@ class _Reading:
             whole = rows["donor"].is_not_null() & rows["period"].is_not_null() & rows["report"].is_not_null()
             rows = self._keep(rows, whole.to_numpy(), "damaged", name)
         rows = self._keep(rows, rows["period"].to_numpy() < self._lock.turns[name].periods, "outside the study", name)
-        rows = self._keep(rows, possible(mechanism, rows["report"].to_numpy()), "damaged", name)
+        all_reports = rows["report"].to_numpy()
+        if not (sound := possible(mechanism, all_reports)).all():
+            rows, all_reports = self._keep(rows, sound, "damaged", name), all_reports[sound]
 
-        all_donors, all_reports, all_groups = rows["donor"].to_numpy(), rows["report"].to_numpy(), self._groups(rows)
+        all_donors, all_groups = rows["donor"].to_numpy(), self._groups(rows)
         for period, chosen in partition(rows["period"].to_numpy()):
             slot = (name, period)
             repeats = self._find_repeats(slot, all_donors[chosen])

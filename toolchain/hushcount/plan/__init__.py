@@ -50,6 +50,7 @@ class MeasurePlan:
     margins: Margins
     group_margins: Margins | None  # if the groups are of equal size
     donors_needed: int | None  # for the margin that was asked for
+    out_of_reach: bool  # no number of donors on earth would give that margin
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,7 @@ class _Forecast:
             needed.append(self._donors_for(lambda margins: margins.mean, mean_margin))
         if share_margin and question.counts_bins:
             needed.append(self._donors_for(lambda margins: margins.share, share_margin))
+        out_of_reach = any(count > MOST_DONORS for count in needed)
         margins, epsilon = self.margins(donors), _stated(mechanism.charge)
         # A group is sent in the clear and a memoised response is reused, so the crowd would not hide those.
         in_one_crowd = not groups and not question.release.memoised
@@ -152,7 +154,8 @@ class _Forecast:
             assumed=self._assumed,
             margins=margins,
             group_margins=self.margins(donors / groups) if groups else None,
-            donors_needed=max(needed, default=None),
+            donors_needed=None if out_of_reach else max(needed, default=None),
+            out_of_reach=out_of_reach,
         )
 
     def _donors_for(self, figure: Callable[[Margins], float | None], wanted: float) -> int:
@@ -160,9 +163,4 @@ class _Forecast:
             margin = figure(self.margins(donors))
             return margin is not None and margin <= wanted
 
-        if not enough(MOST_DONORS):
-            raise HushcountError(
-                f"{self._question.name!r} would need over {MOST_DONORS:,} donors for that margin; "
-                "widen it, raise its epsilon or narrow its range"
-            )
-        return bisect.bisect_left(range(MOST_DONORS), True, key=enough)
+        return bisect.bisect_left(range(MOST_DONORS + 1), True, key=enough)

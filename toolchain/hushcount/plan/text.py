@@ -17,7 +17,7 @@ def margins_table(plan: Plan, asked: bool) -> tuple[list[str], list[list[str]], 
     for measure in plan.measures:
         row = [measure.measure, f"{measure.epsilon:g}", f"{measure.periods:,}", *_cells(measure, measure.margins)]
         needed = f"{measure.donors_needed:,}" if measure.donors_needed else ""
-        rows.append([*row, needed] if asked else row)
+        rows.append([*row, "out of reach" if measure.out_of_reach else needed] if asked else row)
         if measure.group_margins:
             rows.append(["  in one group", "", "", *_cells(measure, measure.group_margins)])
     return [*headings, "Donors needed"] if asked else headings, rows, f"95% margins with {plan.donors:,} donors"

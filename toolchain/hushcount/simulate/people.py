@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -103,16 +104,20 @@ def _wearers(table: pl.DataFrame, inside: pl.DataFrame, count: int) -> NDArray[n
     return wearers
 
 
+def _plain(group: str) -> str:
+    return unicodedata.normalize("NFC", group.strip().casefold())
+
+
 def _groups(lock: Lock, table: pl.DataFrame, names: pl.Series, source: object) -> NDArray[np.uint32]:
-    positions = {group.strip().casefold(): position for position, group in enumerate(lock.groups)}
+    positions = {_plain(group): position for position, group in enumerate(lock.groups)}
     pairs = table.select("person", "group").drop_nulls().unique()
     written = {}
     for group in pairs["group"].unique().sort():
-        if group.strip().casefold() not in positions:
+        if _plain(group) not in positions:
             raise HushcountError(
                 f"{source} has the group {group!r:.80}, which the study lacks; correct it, or add it to `groups`"
             )
-        written[group] = positions[group.strip().casefold()]
+        written[group] = positions[_plain(group)]
     pairs = pairs.with_columns(pl.col("group").replace_strict(written, return_dtype=pl.UInt32)).unique().sort("person")
     groups_given = np.bincount(pairs["person"].to_numpy(), minlength=len(names))
     for person in np.flatnonzero(groups_given != 1)[:1]:
