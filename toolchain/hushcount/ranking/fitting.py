@@ -30,6 +30,7 @@ _STEPS_PER_CALL = 100
 class Schedule:
     steps: int
     rate: float  # Adam's, at its peak; it falls to zero
+    sparsity: float  # the cost of activations; silent neurons are skipped on the chip, and easier to prune
     rounding: bool  # add noise to the activations, as int8 will
     days_alike: bool  # draw each first-layer neuron's seven weights together, since a mean ignores the days' order
 
@@ -97,11 +98,13 @@ def _loss(values: Any, data: Any, step: Any, schedule: Schedule) -> Any:
     scenarios, weeks = aggregates.shape
     start = step * BATCH % weeks
     signal = tf.slice(features, [0, start, 0], [scenarios, BATCH, WEEK])
+    penalty = 0.0
     for index, (weights, bias) in enumerate(zip(values[:-2:2], values[1:-2:2], strict=True)):
         signal = signal @ weights + bias[:, None]
         if schedule.rounding:
             signal += tf.random.stateless_uniform(signal.shape[1:], [step, index], -1, 1) * (CEILING / TOP_LEVEL)
         signal = tf.nn.relu6(signal * (6 / CEILING)) * (CEILING / 6)
+        penalty += schedule.sparsity * tf.reduce_sum(signal)
     outputs = signal @ values[-2] + values[-1][:, None]
 
     answers = outputs[..., 1:]
@@ -109,7 +112,8 @@ def _loss(values: Any, data: Any, step: Any, schedule: Schedule) -> Any:
     errors = tf.nn.sigmoid_cross_entropy_with_logits(tf.sigmoid(distances / _SOFTNESS), _GAIN * answers)
     # If the best score is always near zero, int8 can spend its 256 steps on telling it from the second best.
     best_score = outputs[..., 0] + tf.reduce_sum(tf.abs(answers), axis=-1) / 2
-    return (tf.reduce_sum(errors) + _STEADYING * tf.reduce_sum(tf.square(best_score))) / BATCH
+    penalty += _STEADYING * tf.reduce_sum(tf.square(best_score))
+    return (tf.reduce_sum(errors) + penalty) / BATCH
 
 
 def _adam(state: Any, gradients: Any, step: Any, schedule: Schedule) -> Any:

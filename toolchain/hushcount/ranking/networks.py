@@ -55,8 +55,8 @@ class Models:
 
 def recipe_for(options: RankOptions) -> Recipe:
     is_mean = options.aggregate == "mean"
-    full = Schedule(600 if is_mean else 2000, 0.005, rounding=False, days_alike=is_mean)
-    pruned = Schedule(3000 if is_mean else 6000, 0.02, rounding=True, days_alike=is_mean)
+    full = Schedule(600 if is_mean else 2000, 0.005, sparsity=0.005, rounding=False, days_alike=is_mean)
+    pruned = Schedule(3000 if is_mean else 6000, 0.02, sparsity=0, rounding=True, days_alike=is_mean)
     # Variability needs a first-layer neuron or more for each day, and more bins need more bends.
     widths = (4 if is_mean else 14, 4, 6 if options.bins <= 10 else 10)
     return Recipe(options.bins, options.horizon_days, full, pruned, widths if options.prunes else None)
