@@ -99,7 +99,10 @@ class _Repeats:
         if slot not in self._known:
             return None
         repeated, counted = self._known[slot]
-        distinct, firsts = np.unique(donors, return_index=True)
+        order = donors.argsort()  # several times quicker than the stable sort of `np.unique`
+        rising = donors[order]
+        starts = np.flatnonzero(np.append(True, rising[1:] != rising[:-1]))
+        distinct, firsts = rising[starts], np.minimum.reduceat(order, starts)
         places = repeated.searchsorted(distinct).clip(max=len(repeated) - 1)
         known = repeated[places] == distinct
         repeats = np.ones(len(donors), bool)

@@ -36,11 +36,11 @@ def grr(levels: int, epsilon: float) -> Window:
 
 def square_wave(levels: int, epsilon: float) -> Window:
     """The window of Li et al. (2020) suits a shape. Above ε = 2 it is too narrow for a good mean, so by ε = 3 it has
-    moved halfway, in ratio, to the window of the piecewise mechanism (Wang et al., 2019)."""
+    moved most of the way, in ratio, to the window of the piecewise mechanism (Wang et al., 2019)."""
     odds = math.exp(epsilon)
     for_shape = (epsilon * odds - odds + 1) / (2 * odds * (odds - 1 - epsilon))
     for_mean = 1 / (2 * (math.sqrt(odds) - 1))
-    reach = int(levels * for_shape * (for_mean / for_shape) ** (min(max(epsilon - 2, 0), 1) / 2))
+    reach = int(levels * for_shape * (for_mean / for_shape) ** (0.75 * min(max(epsilon - 2, 0), 1)))
     return _window(levels, epsilon, "square_wave", min(2 * reach + 1, levels))
 
 

@@ -86,8 +86,9 @@ def from_table(lock: Lock, source: Path | pl.DataFrame, layout: Layout) -> Popul
 def _by_person_and_time(table: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
     """The sorted names, and the table with each person's position among them in place of the name."""
     runs = table["person"].rle().struct.unnest()  # A person's rows are usually together.
-    positions = (runs["value"].rank("dense") - 1).to_numpy()
-    names = runs["value"].gather(np.unique(positions, return_index=True)[1])
+    names = runs["value"].unique().sort()
+    numbered = runs.join(names.to_frame().with_row_index(), on="value", how="left", maintain_order="left")
+    positions = numbered["index"].to_numpy()
     table = table.with_columns(person=np.repeat(positions, runs["len"].to_numpy()))
     return names, table.sort("person", "time" if "time" in table.columns else "date", maintain_order=True)
 
