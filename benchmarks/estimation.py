@@ -1,0 +1,174 @@
+"""How close estimates come to the truth, beside pure-ldp and multi-freq-ldpy at equal ε."""
+
+import os
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The matrices are small.
+
+import gzip
+from collections import defaultdict
+from itertools import product
+
+import numpy as np
+import polars as pl
+from estimation_peers import coarse_estimates, peer_estimates, square_wave_with_ems
+from figures import SHARED, table, write_figures
+
+from hushcount.estimate.counting import count
+from hushcount.estimate.results import Estimate, Question
+from hushcount.lock.make import draft
+from hushcount.privacy import encoding
+from hushcount.study.schema import Study
+
+BINS = 220
+SETTINGS = list(product((3, 1), (10_000, 100_000)))
+REAL = ("Fitabase", "LifeSnaps")
+FEW_BINS = {
+    "deciles, even": [10] * 10,
+    "deciles, skewed": [2, 3, 5, 7, 9, 11, 13, 15, 17, 18],
+    "ten ragged bins": [18, 2] * 5,
+    "five bins": [10, 20, 40, 20, 10],
+    "two bins": [30, 70],
+}
+RUNS, FEW_RUNS, SLOW_RUNS = 200, 30, 12
+
+
+def shapes():
+    """The share of people at each heart rate from 0 to 219."""
+    rates = np.arange(BINS)
+    normals = [np.exp(-(((rates - mean) / sd) ** 2) / 2) for mean, sd in ((68, 9), (86, 12), (108, 15), (140, 18))]
+    smooth = np.array([0.62, 0.24, 0.10, 0.04]) @ [normal / normal.sum() for normal in normals]
+    tens = np.bincount(rates.round(-1).clip(max=210), smooth, BINS)
+    found = real_shapes() | {
+        "smooth": smooth,
+        "spiky": 0.45 * smooth + 0.5 * tens + 0.05 * (rates == 0),
+        "rough": smooth * np.exp(0.3 * np.random.default_rng(0).standard_normal(BINS)),
+        "sparse": np.bincount([0, 60, 72, 100, 180], [0.1, 0.3, 0.35, 0.2, 0.05], BINS),
+    }
+    return {name: shape / shape.sum() for name, shape in found.items()}
+
+
+def real_shapes():
+    if SHARED is None:
+        return {}
+    columns = {
+        "Fitabase": ("fitabase_2016_04/heartrate_seconds_part.csv.gz", "Value"),
+        "LifeSnaps": ("lifesnaps/daily_fitbit_sema_df_unprocessed.csv.gz", "resting_hr"),
+    }
+    found = {}
+    for name, (path, column) in columns.items():
+        text = pl.read_csv(gzip.decompress((SHARED / "data" / path).read_bytes()), infer_schema=False)[column]
+        found[name] = np.bincount(text.cast(pl.Float64).drop_nulls().round().cast(pl.Int64), minlength=BINS)
+    return found
+
+
+def question_for(kind, bins, epsilon):
+    measure = {"kind": kind, "column": "x", "range": [0, bins - 1], "epsilon": epsilon}
+    study = {"format": 1, "name": "b", "start": "2027-01-04", "days": 7, "epsilon_total": 8, "measure": {"x": measure}}
+    return Question(draft(Study.model_validate(study)), "x")
+
+
+def ours(question, people, random):
+    """Through the device's encoder, with "no data" as a symbol although nobody needs it."""
+    mechanism = question.release.mechanism
+    answers = np.arange(len(people)).repeat(people) * encoding.LEVEL
+    reports = encoding.encode(mechanism, encoding.questions(answers, encoding.new_keys(len(answers), random)))
+    return Estimate(question, 0, None, count(mechanism, reports)[0].astype(float))
+
+
+def errors(methods, shape, donors, runs):
+    """By method: the mean squared error of a bin, the Wasserstein distance, and the RMS error of the mean."""
+    random, values = np.random.default_rng(donors), np.arange(len(shape))
+    found = defaultdict(list)
+    for run in range(runs):
+        people = random.multinomial(donors, shape)
+        truth = people / donors
+        for name, result in methods(people, random, run < SLOW_RUNS).items():
+            shares = result.shares if isinstance(result, Estimate) else result
+            whole = shares / shares.sum() if shares.sum() > 0 else shares
+            mean = result.mean.value if isinstance(result, Estimate) else whole @ values
+            distance = np.abs((whole - truth).cumsum()).sum()
+            found[name].append([((shares - truth) ** 2).mean(), distance, (mean - truth @ values) ** 2])
+    return {name: np.mean(rows, axis=0) ** [1, 1, 0.5] for name, rows in found.items()}
+
+
+def our_errors(kind, shape, epsilon, donors, runs):
+    question = question_for(kind, len(shape), epsilon)
+    return errors(lambda people, random, _: {kind: ours(question, people, random)}, shape, donors, runs)[kind]
+
+
+def best_errors(estimates, shape, epsilon, donors, runs, always_iterate=False):
+    """The least of each error over all of a peer's methods."""
+
+    def methods(people, random, slow):
+        return estimates(people, epsilon, random, slow or always_iterate)
+
+    return np.min(list(errors(methods, shape, donors, runs).values()), axis=0)
+
+
+def ems(people, epsilon, random, _):
+    return {"EMS": square_wave_with_ems(people, epsilon, random)}
+
+
+def main():
+    ordered, fairness, counted = [], [], []
+    for (name, shape), (epsilon, donors) in product(shapes().items(), SETTINGS):
+        case, runs = [name if name in REAL else f"{name} (synthetic)", epsilon, f"{donors:,}"], FEW_RUNS
+        peer = best_errors(peer_estimates, shape, epsilon, donors, RUNS if name in REAL else runs)
+        wave = our_errors("distribution", shape, epsilon, donors, RUNS if name in REAL else runs)
+        ordered.append(case + [f"{peer[at]:.2f} | {wave[at]:.2f} | {peer[at] / wave[at]:.1f}×" for at in (1, 2)])
+        bins = our_errors("counts", shape, epsilon, donors, runs)[0]
+        counted.append([*case, f"{peer[0]:.1e}", f"{bins:.1e}", f"{bins / peer[0]:.2f}"])
+        if name in REAL:
+            others = [best_errors(method, shape, epsilon, donors, runs) for method in (coarse_estimates, ems)]
+            fairness.append(case + [f"{found[1]:.2f} / {found[2]:.2f}" for found in (*others, wave)])
+    for (name, shape), (epsilon, donors) in product(FEW_BINS.items(), SETTINGS):
+        shape = np.array(shape) / 100
+        peer = best_errors(peer_estimates, shape, epsilon, donors, RUNS, always_iterate=True)[0]
+        bins = our_errors("counts", shape, epsilon, donors, RUNS)[0]
+        case = [f"{name} (synthetic)", epsilon, f"{donors:,}"]
+        counted.append([*case, f"{peer:.1e}", f"{bins:.1e}", f"{bins / peer:.2f}"])
+    write_figures("estimation", page(ordered, fairness, counted))
+
+
+def page(ordered, fairness, counted):
+    case = ["Data", "ε", "Donors"]
+    missing = "" if SHARED else "\n**The rows for real data are missing, as HUSHCOUNT_SHARED was not set.**\n"
+    return f"""
+# Accuracy of the estimates
+
+Measured in simulation on a computer. Each run draws donors with replacement, each sends one report on the range 0 to
+219, and errors are against the drawn sample. Fitabase is 17,666 heart rates of one wearer (Furberg et al., 2016), and
+LifeSnaps 4,422 daily resting rates of 71 people (Yfantidou et al., 2022). There are {RUNS} runs for `distribution` on
+real data and for few bins, and otherwise {FEW_RUNS}, at which an error of the mean is good to about 13%.
+
+Our reports come from the device's C. "Peer" is the best **for each cell** of pure-ldp 1.2.0 (unary and direct
+encoding, four normalisations) and multi-freq-ldpy 0.2.5 (those and subset selection, by inversion and by iterative
+update, the last in {SLOW_RUNS} runs). Their counts are drawn from their clients' distributions. They have no symbol for
+"no data", which costs us a little.
+{missing}
+## `distribution`
+
+The Wasserstein distance (W1) of the smoothed shape and the root mean squared error of the unbiased mean, in beats a
+minute. Square wave blurs spikes, so use `counts` for data like `spiky` and `sparse`.
+
+{table([*case, "Peer W1", "Our W1", "Gain", "Peer mean", "Our mean", "Gain"], ordered)}
+
+## With the peers tuned by hand
+
+Most of that gain comes from using the order of the values, which the peers can do with coarser bins (the best of 5, 10
+and 20 wide). Square wave with its authors' decoder, EMS, is written here from their paper. Cells are W1 / error of the
+mean. Those two take the mean of a biased shape, which has less noise than an unbiased mean but no interval.
+
+{table([*case, "Peer on coarse bins", "Square wave with EMS", "Ours"], fairness)}
+
+## `counts` and deciles
+
+The mean squared error of a bin's smoothed share. Under 1 is better than the peer. With few bins and no trend there is
+nothing to smooth, and what shows is the price of hiding who has no data.
+
+{table([*case, "Peer", "Ours", "Ours / peer"], counted)}
+"""
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""How often 95% intervals hold the truth, and whether simulation bears out the plan's margins."""
+
+import os
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The matrices are small.
+
+from itertools import product
+
+import numpy as np
+from figures import table, write_figures
+
+from hushcount.estimate.counting import count
+from hushcount.estimate.panel import Panel
+from hushcount.estimate.ratio import Z
+from hushcount.estimate.results import Estimate, Question, by_period, overall
+from hushcount.estimate.tally import Tally
+from hushcount.lock.make import draft
+from hushcount.plan import plan
+from hushcount.plan.typical import typical_shares
+from hushcount.privacy import encoding
+from hushcount.study.schema import Study
+
+RUNS = 2000
+MEASURES = {
+    "distribution": {"kind": "distribution", "column": "heart_rate", "range": [0, 219]},
+    "counts, 220 bins": {"kind": "counts", "column": "heart_rate", "range": [0, 219]},
+    "deciles": {"kind": "rank", "column": "steps", "cohort": "unused.csv"},
+    "resting rate": {"kind": "resting_rate"},
+    "a flag": {"kind": "counts", "column": "flag", "range": [0, 1]},
+}
+CROWDS = [(33, 1.0), (300, 0.5), (2000, 1.0), (2000, 0.2)]  # donors, and the share with data
+
+
+def question_for(measure, epsilon, periods=1):
+    study = {"format": 1, "name": "b", "start": "2027-01-04", "days": 7 * periods, "epsilon_total": 4000}
+    return Question(draft(Study.model_validate(study | {"measure": {"x": measure | {"epsilon": epsilon}}})), "x")
+
+
+def send(question, levels, random):
+    answers = np.where(levels < 0, encoding.NO_DATA, levels * encoding.LEVEL)
+    asked = encoding.questions(answers, encoding.new_keys(len(answers), random))
+    return encoding.encode(question.release.mechanism, asked)
+
+
+def covered(intervals, truth):
+    answered = [interval for interval in intervals if interval]
+    return f"{np.mean([i.low <= truth <= i.high for i in answered]):.1%}" if len(answered) >= RUNS / 4 else "too few"
+
+
+def one_period(name, epsilon, donors, with_data, random):
+    question = question_for(MEASURES[name], epsilon)
+    _, shares = typical_shares(question.lock.measures["x"])
+    chances = np.append(1 - with_data, shares * with_data)
+    estimates = []
+    for _ in range(RUNS):
+        reports = send(question, random.choice(len(chances), donors, p=chances) - 1, random)
+        estimates.append(Estimate(question, 0, None, count(question.release.mechanism, reports)[0].astype(float)))
+    means, truth = [estimate.mean for estimate in estimates], shares @ question.scale.level_values()
+    row = [name, epsilon, f"{donors:,}", f"{with_data:.0%}", f"{np.mean([m is not None for m in means]):.0%}"]
+    row += [covered(means, truth), "", ""]
+    if question.counts_bins:
+        top = shares.argmax()
+        row[-2] = covered([e.unbiased_shares and e.unbiased_shares[top] for e in estimates], shares[top])
+    if all(means) and donors >= 1000:
+        planned = plan(question.lock, donors, with_data=with_data).measures[0].margins.mean
+        row[-1] = f"{planned / (Z * np.std([mean.value for mean in means])):.2f}"
+    return row
+
+
+def many_periods(name, epsilon, donors, periods, random):
+    """Each donor keeps one value throughout, so their reports are as alike as can be."""
+    question = question_for(MEASURES[name], epsilon, periods)
+    _, shares = typical_shares(question.lock.measures["x"])
+    honest, naive = [], []
+    for _ in range(RUNS):
+        reports = send(question, random.choice(len(shares), donors, p=shares).repeat(periods), random)
+        counts, panel = count(question.release.mechanism, reports), Panel()
+        panel.add(np.arange(donors, dtype=np.uint64).repeat(periods), reports)
+        tally = Tally(question.lock, {("x", 0): counts}, {"x": panel})
+        pooled = by_period(question, tally)
+        honest.append(overall(pooled, tally).mean)
+        naive.append(pooled[0].mean)
+    truth = shares @ question.scale.level_values()
+    return [name, epsilon, donors, periods, covered(honest, truth), covered(naive, truth)]
+
+
+def main():
+    random = np.random.default_rng(0)
+    single = [one_period(name, epsilon, *crowd, random) for name, epsilon, crowd in product(MEASURES, (1, 3), CROWDS)]
+    repeated = [many_periods(name, 3, 33, 100, random) for name in ("distribution", "deciles")]
+    single_headings = ["Measure", "ε", "Donors", "With data", "Answered", "Mean", "Share", "Planned / seen"]
+    write_figures(
+        "estimation_coverage",
+        f"""
+# Coverage of the 95% intervals
+
+Measured in simulation on a computer, with synthetic donors and the device's encoders. Each row is {RUNS:,} runs, so a
+coverage is good to about one point. Every run draws new donors, and the truth is that of the population.
+
+## One period
+
+"Answered" is the share of runs that did not say "too few", and coverage is over those. "Share" is that of the
+commonest bin. The last column is the margin that `plan` gives for the mean, over 1.96 times the spread of the runs.
+
+{table(single_headings, single)}
+
+## Over all periods
+
+Each donor has the same value in every period. The last column shows what treating reports as independent would give.
+
+{table(["Measure", "ε", "Donors", "Reports each", "Mean", "If taken as independent"], repeated)}
+""",
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+"""How fast reports are made and added up on a computer, beside pure-ldp and multi-freq-ldpy."""
+
+import os
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from estimation import BINS, question_for
+from figures import machine, table, write_figures
+from multi_freq_ldpy.pure_frequency_oracles import GRR, SS, UE
+from pure_ldp.frequency_oracles.direct_encoding import DEClient, DEServer
+from pure_ldp.frequency_oracles.unary_encoding import UEClient, UEServer
+
+from hushcount.estimate import tally
+from hushcount.estimate.counting import count
+from hushcount.lock import update
+from hushcount.privacy import encoding
+from hushcount.reports.format import as_binary, write_reports
+from hushcount.study.schema import load_study
+from hushcount.study.starter import write_starter
+
+EPSILON, OURS, THEIRS, ROUNDS = 3.0, 1_000_000, 20_000, 5
+HUSHCOUNT = Path(sys.executable).with_name("hushcount")
+# A child starts with its parent's peak memory, so commands are run from a small process.
+METER = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1e6 * 1024)"""
+
+
+def frame_of(lock, reports, random):
+    (name,) = lock.releases
+    donors = random.integers(1 << 63, size=len(reports), dtype=np.uint64)
+    about = {"measure": name, "digest": lock.digests[name], "period": 0, "group": None}
+    return pl.DataFrame({"donor": donors, **about, "report": as_binary(reports)}).cast({"period": pl.UInt16})
+
+
+def our_jobs(kind, bins, random):
+    """Encoding, adding up, and adding up with every check."""
+    question = question_for(kind, bins, EPSILON)
+    mechanism, answers = question.release.mechanism, random.integers(bins, size=OURS) * encoding.LEVEL
+    weights, keys = question.decoder.mean_weights, encoding.new_keys(OURS)
+
+    def encode():
+        return encoding.encode(mechanism, encoding.questions(answers, keys))
+
+    reports = encode()
+    frame = frame_of(question.lock, reports, random)
+    return encode, lambda: weights @ count(mechanism, reports)[0], lambda: tally(question.lock, frame)
+
+
+def peer_jobs(bins, random):
+    """By method, encoding and adding up. On 220 bins randomised response is too noisy to be a rival."""
+    values = random.integers(bins, size=THEIRS).tolist()
+    unary, direct = UEClient(EPSILON, bins, use_oue=True), DEClient(EPSILON, bins)
+    methods = {
+        "pure-ldp OUE": (lambda x: unary.privatise(x + 1), UEServer(EPSILON, bins, use_oue=True).aggregate_all),
+        "multi-freq OUE": (lambda x: UE.UE_Client(x, bins, EPSILON), lambda r: UE.UE_Aggregator_MI(r, EPSILON)),
+        "multi-freq SS": (lambda x: SS.SS_Client(x, bins, EPSILON), lambda r: SS.SS_Aggregator_MI(r, bins, EPSILON)),
+    }
+    if bins < BINS:
+        methods["pure-ldp GRR"] = (lambda x: direct.privatise(x + 1), DEServer(EPSILON, bins).aggregate_all)
+        methods["multi-freq GRR"] = (
+            lambda x: GRR.GRR_Client(x, bins, EPSILON),
+            lambda r: GRR.GRR_Aggregator_MI(r, bins, EPSILON),
+        )
+
+    def jobs(client, server):
+        reports = [client(value) for value in values]
+        return lambda: [client(value) for value in values], lambda: server(reports)
+
+    return {name: jobs(*pair) for name, pair in methods.items()}
+
+
+def seconds(job):
+    began = time.process_time()
+    job()
+    return time.process_time() - began
+
+
+def compare(kind, bins, random):
+    jobs = {"ours": our_jobs(kind, bins, random)} | peer_jobs(bins, random)
+    rounds = [{name: list(map(seconds, its)) for name, its in jobs.items()} for _ in range(ROUNDS)]
+    rates = {n: (OURS if n == "ours" else THEIRS) / np.min([r[n] for r in rounds], axis=0) / 1e6 for n in jobs}
+    own = rates.pop("ours")
+    for step, rate, theirs in zip(("Encode", "Add up", "Check and add up"), own, (0, 1, 1), strict=True):
+        best, peer = max((found[theirs], name) for name, found in rates.items())
+        yield [f"`{kind}`, {bins} bins", step, f"{rate:.1f}", f"{best:.2f} ({peer})", f"{rate / best:.1f}×"]
+
+
+def command(what, *arguments):
+    measured = subprocess.run([sys.executable, "-c", METER, HUSHCOUNT, *arguments], capture_output=True, check=True)
+    cpu, megabytes = map(float, measured.stdout.split())
+    return [what, f"{cpu:.1f}", f"{megabytes:,.0f}"]
+
+
+def commands(folder, random):
+    study, reports = write_starter(folder), folder / "reports.parquet"
+    lock = update(load_study(study))
+    simulate = ("simulate", study, "-o", reports, "--donors")
+    command("to compile the C", *simulate, "1")
+    yield command("`plan`", "plan", study)
+    for donors in (1000, 1_000_000):
+        yield command(f"`simulate`, {donors:,} donors, 3 periods", *simulate, str(donors))
+        yield command(f"`estimate`, their {3 * donors:,} reports", "estimate", study, reports)
+    sent = encoding.encode(lock.releases["pulse"].mechanism, encoding.questions([0] * OURS, encoding.new_keys(OURS)))
+    write_reports((frame_of(lock, sent, random) for _ in range(100)), reports)
+    yield command("`estimate`, 100,000,000 reports of as many donors, in no order", "estimate", study, reports)
+
+
+def main():
+    random = np.random.default_rng(0)
+    cases = (("distribution", BINS), ("counts", BINS), ("counts", 10))
+    rows = [row for case in cases for row in compare(*case, random)]
+    with tempfile.TemporaryDirectory() as folder:
+        whole = list(commands(Path(folder), random))
+    write_figures(
+        "estimation_speed",
+        f"""
+# Speed of simulating and estimating
+
+Measured on {machine()}, as processor time over all threads, on synthetic reports.
+
+## Beside the peers
+
+Millions of reports a second at ε = {EPSILON:g}, in memory: the best of {ROUNDS} interleaved rounds, against the fastest
+method of pure-ldp 1.2.0 or multi-freq-ldpy 0.2.5. We encode with the device's C and ChaCha20, and they with a generator
+that is not cryptographic. "Add up" is what the peers do. "Check and add up" starts from a table, and also checks
+digests and bytes and looks for repeats, which they do not.
+
+{table(["Measure", "Step", "Ours", "Best peer", "Ratio"], rows)}
+
+## Whole commands
+
+On the study that `init` writes, with start-up included.
+
+{table(["Command", "Seconds", "Peak MB"], whole)}
+""",
+    )
+
+
+if __name__ == "__main__":
+    main()
