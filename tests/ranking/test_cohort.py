@@ -44,6 +44,7 @@ def test_weight_is_averaged_by_day_and_jumps_are_dropped(tmp_path):
     evening = table.with_columns(pl.col("weight_kg") + 1)
     cohort, *_ = prepare(tmp_path, pl.concat([table, evening]), "weight_kg")
     assert (cohort.counts["jumps"], cohort.counts["weeks"]) == (2, 50)
+    assert "358 rows give another value" in cohort.notes[0]
     assert set(cohort.days(np.arange(50)).ravel()) == {80_500}
 
 

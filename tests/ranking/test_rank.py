@@ -63,6 +63,12 @@ def test_order_repeats_and_blank_sex_cells_change_no_rank(trained):
     assert any("40 rows that repeat" in note for note in found.notes)
 
 
+def test_two_values_for_one_date_add_up_with_a_notice(trained):
+    found = ranks(trained, pl.concat([days_table([("F", 30, [steps] * 7)]) for steps in (4000, 5600)]))
+    assert found.table.equals(ranks(trained, days_table([("F", 30, [9600] * 7)])).table)
+    assert "7 rows give another value for the same person and date, and were added" in found.notes[0]
+
+
 def test_equal_hours_of_steps_add_up_to_their_day(trained):
     start = dt.datetime.combine(FIRST, dt.time())
     times = [start + dt.timedelta(hours=hour) for hour in range(7 * 24)]

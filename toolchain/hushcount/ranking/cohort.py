@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushcount.ranking.host import HostRanker, Weeks
-from hushcount.ranking.readings import Readings, compact
+from hushcount.ranking.readings import Readings, combined_rows, compact
 from hushcount.ranking.shipped import WEEK, Ranking, Scenario
 from hushcount.study.rank import Aggregate, RankOptions
 from hushcount.study.schema import Study
@@ -28,6 +28,7 @@ class Cohort:
     values: NDArray[np.int32]  # of all days that were kept
     horizon: int
     counts: dict[str, int]  # what was read, and what was dropped
+    notes: list[str]
     # For each week:
     start: NDArray[np.int32]  # in `values`
     last_day: NDArray[np.int32]
@@ -83,8 +84,10 @@ def read_cohort(study: Study, options: RankOptions) -> Cohort:
         "jumps": int(jumps.sum()),
         "weeks": len(start),
     }
+    shared = 0 if readings.timed else len(readings.day) - len(days.value)
+    notes = [combined_rows(shared, options.adds_up)] if shared else []
     about = readings.day[last], readings.person[last], readings.sex[last], readings.age[last]
-    return Cohort(readings.names, values, options.horizon_days, counts, start, *about)
+    return Cohort(readings.names, values, options.horizon_days, counts, notes, start, *about)
 
 
 def _jumps(

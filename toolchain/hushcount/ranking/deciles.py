@@ -11,7 +11,7 @@ import polars as pl
 
 from hushcount.errors import HushcountError
 from hushcount.ranking.host import HostRanker
-from hushcount.ranking.readings import Readings, compact
+from hushcount.ranking.readings import Readings, combined_rows, compact
 from hushcount.ranking.shipped import Ranking
 from hushcount.study.rank import RankOptions
 from hushcount.study.schema import Study
@@ -44,7 +44,9 @@ def rank_table(
     needed = ["sex", "age"] if by_sex_and_age else []
     if len(set(columns.values())) == 1:
         needed += columns.values()
-    table = read_table(source, needed, layout or study.table, optional=list(columns.values()))
+    table = read_table(
+        source, needed, layout or study.table, optional=[one for one in columns.values() if one not in needed]
+    )
     if not set(columns.values()) & set(table.columns):
         raise HushcountError(f"the table has none of the columns {', '.join(columns.values())}; add one of them")
 
@@ -71,6 +73,8 @@ def rank_table(
         unranked[name] = {reason: int(count) for reason, count in zip(REASONS, counts, strict=True) if count}
         if readings.repeated:
             notes.append(f"{name}: left out {readings.repeated:,} rows that repeat another exactly")
+        if not readings.timed and (shared := len(readings.day) - len(days.value)):
+            notes.append(f"{name}: {combined_rows(shared, rankings[name].adds_up)}")
         if not len(readings.day):
             notes.append(f"{name}: column {column!r} is empty")
     return Ranks(pl.concat(parts), unranked, notes)

@@ -78,7 +78,7 @@ def make_plan(study: Study, options: RankOptions) -> Plan:
                 f"{cell.peers.label} is so skewed or tied that rounding moved a cut point by "
                 f'{estimate.rounding:.0f} percentile points; fewer bins or method = "cuts" would lessen that'
             )
-    return Plan(options, ranking, plans, cohort.counts, notes)
+    return Plan(options, ranking, plans, cohort.counts, cohort.notes + notes)
 
 
 def _training_weeks(

@@ -25,6 +25,7 @@ class Readings:
     sex: NDArray[np.uint8]
     age: NDArray[np.uint8]
     repeated: int  # rows left out because they copy another
+    timed: bool
 
     @classmethod
     def of(cls, names: pl.Series, rows: pl.DataFrame) -> Readings:
@@ -40,7 +41,7 @@ class Readings:
             differs = (pl.col(key).ne_missing(pl.col(key).shift()) for key in ("person", when, "value"))
             rows = rows.filter(pl.any_horizontal(differs))
         person, day, value, sex, age = (rows[key].to_numpy() for key in ("person", "day", "value", "sex", "age"))
-        return cls(names, person, day, value, sex, age, count - len(rows))
+        return cls(names, person, day, value, sex, age, count - len(rows), when == "time")
 
 
 def compact(table: pl.DataFrame, column: str) -> tuple[pl.Series, pl.DataFrame]:
@@ -54,6 +55,13 @@ def compact(table: pl.DataFrame, column: str) -> tuple[pl.Series, pl.DataFrame]:
         "age": _age(table),
     }
     return names, pl.DataFrame(columns | ({"time": table["time"]} if "time" in table.columns else {}))
+
+
+def combined_rows(count: int, added: bool) -> str:
+    """Without times, two values for one day may as well come from overlapping exports."""
+    return (
+        f"{count:,} rows give another value for the same person and date, and were {'added' if added else 'averaged'}"
+    )
 
 
 def _rises(rows: pl.DataFrame, when: str) -> bool:
