@@ -156,3 +156,26 @@ def test_the_command_counts_dropped_rows_and_spares_its_input(tmp_path, hushcoun
     result = hushcount("simulate", study, table, "-o", tmp_path / "reports.parquet")
     assert "Dropped 1 row" in result.stderr and "8 reports of 2 donors" in result.stderr and not result.stdout
     assert "one of the inputs" in hushcount("simulate", study, table, "-o", table, refused=True).stderr
+
+
+def curves(people, unusual, random):
+    person, hour = np.indices((people, 24)).reshape(2, -1)
+    level = random.normal(0, 5, people)[person] + 60 * (person < unusual * people)
+    return pl.DataFrame(
+        {
+            "person": person,
+            "time": np.datetime64(START, "ms") + hour.astype("timedelta64[h]"),
+            "heart_rate": 72 + level + 10 * np.cos(hour / 4) + random.normal(0, 3, len(hour)),
+            "steps": random.gamma(1, 400 + 300 * np.sin(hour / 4)).round(),
+        }
+    )
+
+
+@pytest.mark.parametrize(("from_a_table", "share"), [(True, 0.2), (False, 0.05)])
+def test_the_share_with_an_anomaly_is_recovered(tmp_path, from_a_table, share):
+    random = np.random.default_rng(0)
+    curves(400, 0, random).write_csv(tmp_path / "normal.csv")
+    measures = PULSE + '[measure.odd]\nkind = "anomaly"\nreference = "normal.csv"\nepsilon = 6'
+    _, reports, study = run(tmp_path, curves(2000, share, random) if from_a_table else None, measures, days=7)
+    (odd,) = estimate(study, reports).by_measure["odd"]
+    assert odd.mean.value == pytest.approx(share, abs=0.02) and odd.with_data.value > 0.97

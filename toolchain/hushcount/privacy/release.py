@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Self
 
 from pydantic import model_validator
@@ -63,6 +64,7 @@ def release_for(measure: Measure) -> Release | None:
             raise HushcountError("h and cohorts belong to a Bloom filter; add its size, k")
         mechanism = choose.rappor(options.k or levels, epsilon, options, hashed=bool(options.k), memoised=fixed)
     else:
+        makers: dict[str, Callable[[int, float], Mechanism]]
         makers = {"square_wave": choose.square_wave, "grr": choose.grr, "unary": choose.unary}
         mechanism = makers[name](levels, epsilon) if name else choose.for_counting(levels, epsilon)
     return Release(every_days=measure.every_days, scale=scale, mechanism=mechanism)

@@ -14,7 +14,7 @@ import polars as pl
 from hushcount import lock as locks
 from hushcount.errors import HushcountError
 from hushcount.lock import Lock
-from hushcount.notices import progress
+from hushcount.notices import notice, progress
 from hushcount.reports.format import write_reports
 from hushcount.simulate.fleet import Fleet
 from hushcount.simulate.people import Population, from_table
@@ -51,6 +51,8 @@ def simulate(
     """
     _check(study, table, output, donors)
     lock = locks.current(study)
+    if lock.indexes:
+        notice("An anomaly index is no noisy report and is not simulated; `hushcount anomalies` reads the table itself")
     entropy = secrets.randbits(256) if seed is None else seed
     if table is None:
         population = invented(lock, donors or USUAL_DONORS, np.random.default_rng([entropy, 0]))

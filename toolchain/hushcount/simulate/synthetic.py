@@ -5,10 +5,12 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from hushcount.anomaly.detector import MINUTES_A_DAY
 from hushcount.build.rows import MISSING, Rows
 from hushcount.lock import Lock, LockedMeasure
 from hushcount.plan.typical import STRINGS, typical_reading
 from hushcount.privacy.encoding import text_reading
+from hushcount.simulate.curves import invented_curves, sample_minutes
 from hushcount.simulate.people import SEXES, People, Population, study_days
 from hushcount.units import PLAUSIBLE, to_milli
 
@@ -21,25 +23,21 @@ _AGES = (18, 76)
 
 def invented(lock: Lock, size: int, random: np.random.Generator) -> Population:
     """Everyone wears their device throughout. Readings are made as they are needed, so any number of people fit."""
-    days = _days_with_readings(lock)
-    # Each resting rate has a minute of its own, with the steps of its activity. All else shares the first.
-    restings = [measure for measure in lock.measures.values() if measure.resting]
-    others = [measure for measure in lock.measures.values() if not measure.resting]
-    minutes = [*([others] if others else []), *([measure] for measure in restings)]
-    rows_each = len(days) * len(minutes)
+    # Curves come last, so that no other measure of the same column spoils them.
+    measures = sorted((m for m in lock.measures.values() if m.release), key=lambda m: m.detector is not None)
+    moments = [_moments(lock, measure, position) for position, measure in enumerate(measures)]
+    timetable = np.unique(np.concatenate(moments, axis=None))
+    days, minutes = np.divmod(timetable, MINUTES_A_DAY)
+    rows_each = len(timetable)
 
     def take(chosen: NDArray[np.int64]) -> People:
         count = len(chosen)
-        values = np.full((count, len(days), len(minutes), len(lock.columns)), MISSING, np.int32)
-        for minute, measures in enumerate(minutes):
-            for measure in measures:
-                for column, readings in _readings(measure, count, len(days), random).items():
-                    values[:, :, minute, lock.columns.index(column)] = readings
-        rows = Rows(
-            np.tile(days.repeat(len(minutes)), count),
-            np.tile(np.arange(len(minutes), dtype=np.uint16) + _NOON, count * len(days)),
-            values,
-        )
+        values = np.full((count, rows_each, len(lock.columns)), MISSING, np.int32)
+        for measure, its_moments in zip(measures, moments, strict=True):
+            places = timetable.searchsorted(its_moments.ravel())
+            for column, readings in _readings(measure, count, len(its_moments), random).items():
+                values[:, places, lock.columns.index(column)] = readings
+        rows = Rows(np.tile(days.astype(np.int32), count), np.tile(minutes.astype(np.uint16), count), values)
         first_rows = np.arange(count) * rows_each
         sexes = random.choice([SEXES["F"], SEXES["M"]], count)
         wearers = np.stack([sexes, random.integers(*_AGES, count)], axis=1).astype(np.uint8)
@@ -49,19 +47,21 @@ def invented(lock: Lock, size: int, random: np.random.Generator) -> Population:
     return Population(size, take, max(1, _ROWS_AT_ONCE // rows_each))
 
 
-def _days_with_readings(lock: Lock) -> NDArray[np.int32]:
-    """Every day where a measure follows the days, and otherwise just the first of each period."""
-    days = study_days(lock)
-    released = [measure for measure in lock.measures.values() if measure.release]
-    if any(m.kind in ("rank", "anomaly") or (m.resting and m.resting.baseline_days) for m in released):
-        return np.array(days, np.int32)
-    firsts = {day for release in lock.releases.values() for day in days[:: release.every_days]}
-    return np.array(sorted(firsts), np.int32)
+def _moments(lock: Lock, measure: LockedMeasure, position: int) -> NDArray[np.int64]:
+    """When it has readings, as minutes since 1970 with a row for each day. One day a period is enough for most."""
+    assert measure.release is not None
+    daily = measure.ranking or (measure.resting and measure.resting.baseline_days)
+    days = np.array(study_days(lock)[:: 1 if daily else measure.release.every_days])
+    # A resting rate has a minute of its own, for the steps of its activity.
+    minute = _NOON + 1 + position if measure.resting else _NOON
+    return days[:, None] * MINUTES_A_DAY + (sample_minutes(measure.detector) if measure.detector else minute)
 
 
 def _readings(
     measure: LockedMeasure, people: int, days: int, random: np.random.Generator
 ) -> dict[str, NDArray[np.int32]]:
+    if measure.detector:
+        return dict(zip(measure.columns, invented_curves(measure.detector, people, days, random), strict=True))
     column = measure.columns[0]
     if measure.reads_text:
         strings = [text_reading(text) for text in STRINGS]
