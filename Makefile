@@ -1,7 +1,7 @@
 # `make help` lists the targets. Each one sets up what it lacks.
 PYTHON := >=3.11,<3.14
 BIN := .venv/bin
-C_FILES = $(shell find firmware boards tests $(wildcard examples) -name '*.[ch]' -not -path '*/build/*/*')
+C_FILES = $(shell find firmware boards toolchain tests examples -name '*.[ch]' -not -path 'examples/*/build/*')
 
 # PlatformIO would otherwise send telemetry and look for upgrades.
 export PLATFORMIO_SETTING_ENABLE_TELEMETRY := false
@@ -36,6 +36,7 @@ flash: setup ## Load a board: BOARD=lpc1768 or lpc11u24 [STUDY=study.toml DRIVE=
 	$(BIN)/hushcount flash $(call given,STUDY) --board "$$BOARD" $(call given,DRIVE,--drive) $(call given,PORT,--port)
 
 bench: setup .venv/.peers ## Measure again every figure under docs/figures
+	@sh .ci/require wrk
 	@for benchmark in $(filter-out benchmarks/figures.py,$(wildcard benchmarks/*.py)); do \
 		echo "$$benchmark"; $(BIN)/python "$$benchmark" || exit 1; \
 	done
@@ -55,7 +56,7 @@ $(BIN)/uv:
 	.tools/uv/bin/uv pip install --quiet --python .venv uv
 
 .venv/.installed: requirements.txt pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python .venv --requirements requirements.txt
+	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode --requirements requirements.txt
 	$(BIN)/uv pip install --quiet --python .venv --no-deps --editable .
 	@# So that a bare `pio run` stays off the network too.
 	@$(BIN)/pio settings set enable_telemetry no > /dev/null

@@ -2,6 +2,8 @@
 
 #include <stddef.h>
 
+#include "hc_divide.h"
+
 enum { LAST = HC_WEEK_DAYS - 1, WHOLE_WEEK = (1 << HC_WEEK_DAYS) - 1 };
 
 /* Two readings can lie further apart than an int32 holds, so distances are unsigned. */
@@ -13,16 +15,6 @@ static uint32_t distance(int32_t low, int32_t high)
 static int32_t above(int32_t low, uint32_t by)
 {
     return (int32_t)((int64_t)low + by);
-}
-
-/* Long division for a quotient that fits 32 bits, in a tenth of the flash that the compiler's own takes. */
-static uint32_t quotient(uint64_t sum, uint32_t count)
-{
-    for (int bit = 0; bit < 32; bit++) {
-        sum <<= 1;
-        if (sum >> 32 >= count) sum -= ((uint64_t)count << 32) - 1;
-    }
-    return (uint32_t)sum;
 }
 
 static void start_day(hc_week *week, int32_t day)
@@ -55,7 +47,7 @@ hc_status hc_week_add(const hc_ranker *ranker, hc_week *week, int32_t day, int32
     week->days[LAST] = (int32_t)total;
     if (!ranker->adds_up) {
         week->sum += distance(least, value);
-        if (++week->count > 1) week->days[LAST] = above(least, quotient(week->sum + week->count / 2, week->count));
+        if (++week->count > 1) week->days[LAST] = above(least, hc_divide(week->sum + week->count / 2, week->count));
     }
     return HC_OK;
 }
@@ -63,13 +55,15 @@ hc_status hc_week_add(const hc_ranker *ranker, hc_week *week, int32_t day, int32
 /* Rounded up, so that it is above a cut point exactly when the true mean is. */
 static uint32_t mean_distance(const int32_t *days, int32_t from)
 {
-    uint32_t whole = 0, rest = LAST;
+    /* In two halves, as the sum can pass 32 bits and the M0 divides slowly. */
+    uint32_t high = 0, low = LAST;
     for (int i = 0; i < HC_WEEK_DAYS; i++) {
         uint32_t apart = days[i] < from ? distance(days[i], from) : distance(from, days[i]);
-        whole += apart / HC_WEEK_DAYS;
-        rest += apart % HC_WEEK_DAYS;
+        high += apart >> 16;
+        low += apart & 0xFFFF;
     }
-    return whole + rest / HC_WEEK_DAYS;
+    uint32_t upper = high / HC_WEEK_DAYS;
+    return (upper << 16) + (((high - upper * HC_WEEK_DAYS) << 16) + low) / HC_WEEK_DAYS;
 }
 
 static int32_t mean(const hc_ranker *ranker, const int32_t *days)

@@ -1,20 +1,7 @@
 #include "hc_summary.h"
 
 #include "hc_crc.h"
-
-/* The quotient must fit 32 bits. The compiler's own 64-bit division would cost the M0 some 700 bytes. */
-static uint32_t divide(uint64_t number, uint32_t divisor)
-{
-    uint32_t remainder = (uint32_t)(number >> 32), quotient = (uint32_t)number;
-    for (int bit = 0; bit < 32; bit++) {
-        uint32_t carry = remainder >> 31;
-        remainder = remainder << 1 | quotient >> 31;
-        uint32_t fits = carry | (remainder >= divisor);
-        remainder -= divisor & (0u - fits);
-        quotient = quotient << 1 | fits;
-    }
-    return quotient;
-}
+#include "hc_divide.h"
 
 void hc_mean_add(hc_mean *mean, int32_t value)
 {
@@ -35,7 +22,7 @@ int32_t hc_mean_value(const hc_mean *mean)
 {
     if (!mean->count) return HC_MISSING;
     uint64_t sum = (uint64_t)mean->sum_high << 32 | mean->sum_low;
-    return (int32_t)((int64_t)divide(sum + mean->count / 2, mean->count) + HC_MISSING);
+    return (int32_t)((int64_t)hc_divide(sum + mean->count / 2, mean->count) + HC_MISSING);
 }
 
 int32_t hc_answer(const hc_release *release, int32_t value)
@@ -47,7 +34,7 @@ int32_t hc_answer(const hc_release *release, int32_t value)
     if (value >= scale->high) return (release->mechanism.levels - 1) << HC_LEVEL_BITS;
 
     uint32_t above = (uint32_t)value - (uint32_t)scale->low, span = (uint32_t)scale->high - (uint32_t)scale->low;
-    uint32_t level = divide((uint64_t)above * ((uint32_t)scale->steps << HC_LEVEL_BITS), span);
+    uint32_t level = hc_divide((uint64_t)above * ((uint32_t)scale->steps << HC_LEVEL_BITS), span);
     if (scale->rounding == HC_ROUND_NEAREST) level += 1u << (HC_LEVEL_BITS - 1);
     if (scale->rounding != HC_ROUND_RANDOM) level = level >> HC_LEVEL_BITS << HC_LEVEL_BITS;
     return (int32_t)level;

@@ -11,5 +11,8 @@ The Network Is Exact And Within Its Limits
 A Study Is Exact And Within Its Limits
     Run Within Limits    study
 
+One Image Holds Everything Within Its Limits
+    Run Within Limits    everything
+
 Stored State Survives A Reset
     Keep State Across A Reset

@@ -42,7 +42,7 @@ def test_both_boards_pass_their_robot_suites(tmp_path):
 
     assert result.returncode == 0, result.stdout + result.stderr
     total = ElementTree.parse(tmp_path / "robot_output.xml").find("statistics/total/stat")
-    assert (total.get("pass"), total.get("fail")) == ("6", "0")
+    assert (total.get("pass"), total.get("fail")) == ("8", "0")
 
 
 def test_a_figure_past_its_limit_or_without_one_is_a_regression():

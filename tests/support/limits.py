@@ -14,7 +14,11 @@ from hushcount.compiler.network import Dense, Network
 from hushcount.device import bench, connect
 from hushcount.firmware import build_image
 from hushcount.firmware.project import compiler_version
+from hushcount.ranking import Ranking, Scenario
+from hushcount.ranking.models import store_model
 from hushcount.study.schema import load_study
+from support.models import random_mlp
+from support.studies import write_everything
 
 LIMITS = Path(__file__).parents[1] / "renode" / "limits.json"
 SLACK = 0.005
@@ -78,13 +82,25 @@ def study_program(board):
     study = resources.CACHE / "limits" / "study.toml"
     files.write(study, STUDY)
     study.with_suffix(".lock").unlink(missing_ok=True)
-    program = build.study_program(lock.current(load_study(study)), None, board)
-    # Encoders take the same time for every input, and Renode's own terminal is slow.
+    return _few_inputs(build.study_program(lock.current(load_study(study)), None, board))
+
+
+def everything_program(board):
+    """A full network, a private distribution, anomaly detection and the ledger. The network is seeded, not trained."""
+    study = load_study(write_everything(resources.CACHE / "limits" / "everything"))
+    model = store_model(study.models, random_mlp((7, 64, 128, 64, 10)))
+    scenario = Scenario(cuts=tuple(range(3_000_000, 12_000_000, 1_000_000)), origin=2_500_000, step=40_000, model=model)
+    ranking = Ranking(low=1000, high=100_000_000, bins=10, adds_up=True, scenarios=(scenario,))
+    return _few_inputs(build.study_program(lock.update(study, {"activity": ranking}), study.models, board))
+
+
+def _few_inputs(program):
+    """Renode's own terminal is slow."""
     kernels = [replace(kernel, inputs=kernel.inputs[:4], expected=kernel.expected[:4]) for kernel in program.kernels]
     return replace(program, kernels=tuple(kernels))
 
 
-PROGRAMS = {"network": network_program, "study": study_program}
+PROGRAMS = {"network": network_program, "study": study_program, "everything": everything_program}
 
 
 def gated_image(program, board_name):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from hushcount import lock as locks
+from hushcount.anomaly.synthetic import synthetic_curves
 from hushcount.device.donor import Donor
 from hushcount.device.hosted import HostedFirmware, blank_memory
 from hushcount.ranking import synthetic_cohort
@@ -105,10 +106,42 @@ epsilon = 3
 kind = "resting_rate"
 baseline_days = 3
 epsilon = 1
+
+[measure.unwell]
+kind = "anomaly"
+reference = "reference.parquet"
+columns = ["heart_rate", "temperature"]
+release_index = true
+epsilon = 1
 """
+EVERYTHING = f"""
+[measure.activity]
+kind = "rank"
+column = "steps"
+cohort = "cohort.parquet"
+pooled = true
+compress = false
+
+[measure.unwell]
+kind = "anomaly"
+reference = "reference.parquet"
+epsilon = 1
+{PULSE}"""
 
 
 def every_kind(folder):
     """A study with each kind and mechanism, which needs no training."""
-    synthetic_cohort(200, 8).write_parquet(folder / "cohort.parquet")
+    _write_tables(folder, samples=24)
     return make_lock(folder, EVERY_KIND, days=56, total=30, extra='groups = ["north", "south"]')
+
+
+def write_everything(folder, more=""):
+    """The most that one LPC11U24 image is promised to hold."""
+    path = write_study(folder, EVERYTHING + more, total=12)
+    _write_tables(folder, samples=96)
+    return path
+
+
+def _write_tables(folder, samples):
+    synthetic_cohort(200, 8).write_parquet(folder / "cohort.parquet")
+    synthetic_curves(200, samples=samples)[0].write_parquet(folder / "reference.parquet")

@@ -34,6 +34,7 @@ def open_database(path: Path, kind: Kind, *, create: bool = True) -> sqlite3.Con
         db = sqlite3.connect(path, isolation_level=None, timeout=10)
         db.execute("PRAGMA synchronous = FULL")
         if create and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            db.execute("PRAGMA page_size = 1024")  # Rows are small, and each commit rewrites the pages it touches.
             db.executescript(
                 f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {kind.schema}; "
                 f"PRAGMA application_id = {kind.application_id}; PRAGMA user_version = {kind.version}; COMMIT;"

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hushcount import compiler, files, native
 from hushcount.boards import Board
@@ -31,16 +33,17 @@ def study_program(lock: Lock, models: Path, board: Board, flash_budget: int | No
     return Program(sources, kernels, has_study=True)
 
 
-def model_program(path: Path, board: Board, name: str | None = None) -> Program:
-    """One `.tflite`, with seeded random inputs."""
-    networks = {"model": compiler.read_model(path.read_bytes())}
-    network = networks["model"]
-    inputs = np.random.default_rng(0).integers(-128, 128, (_MODEL_SAMPLES, network.input_size), np.int8)
-    host = native.load(compiler.generate(networks, None).files, "model.h")
-    kernel = _kernel(
-        host, name or path.name, "model_infer", tuple(row.tobytes() for row in inputs), network.output_size
-    )
-    return Program(compiler.generate(networks, board, fit.beside_the_firmware(board)).files, (kernel,))
+def model_program(models: Mapping[str, Path], board: Board, inputs: NDArray[np.int8] | None = None) -> Program:
+    """`.tflite` files by the name to show, with the same `inputs` for all, or else seeded random ones."""
+    networks = {f"model{number}": compiler.read_model(path.read_bytes()) for number, path in enumerate(models.values())}
+    sources = compiler.generate(networks, board, fit.beside_the_firmware(board)).files
+    host = native.load(compiler.generate(networks, None).files, *(f"{symbol}.h" for symbol in networks))
+    kernels = []
+    for name, (symbol, network) in zip(models, networks.items(), strict=True):
+        random = np.random.default_rng(0).integers(-128, 128, (_MODEL_SAMPLES, network.input_size), np.int8)
+        rows = tuple(row.tobytes() for row in (random if inputs is None else inputs))
+        kernels.append(_kernel(host, name, f"{symbol}_infer", rows, network.output_size))
+    return Program(sources, tuple(kernels))
 
 
 def _kernel(host: native.Library, name: str, symbol: str, inputs: tuple[bytes, ...], out_size: int) -> Kernel:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import struct
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hushcount import native
 from hushcount.anomaly import timing
 from hushcount.build.tables import render, symbols
 from hushcount.lock import Lock
 from hushcount.privacy.encoding import LEVEL, NO_DATA, new_keys, questions
 from hushcount.privacy.release import Release
 from hushcount.ranking import Ranking
+from hushcount.ranking.generated import generated_weeks
+from hushcount.ranking.readings import SEXES
 
 ENCODER_SUFFIX = "_encode"
 _SAMPLES = 24
@@ -66,15 +68,8 @@ def _questions(release: Release, rng: np.random.Generator) -> tuple[bytes, ...]:
 
 def _weeks(ranking: Ranking, rng: np.random.Generator) -> tuple[bytes, ...]:
     """A sex, an age and seven synthetic days, for each scenario in turn."""
-    c = native.declared("hc_rank.h").lib
-    sexes = {None: c.HC_SEX_UNKNOWN, "F": c.HC_SEX_FEMALE, "M": c.HC_SEX_MALE}
-    weeks = []
-    for sample in range(max(_SAMPLES, len(ranking.scenarios))):
-        scenario = ranking.scenarios[sample % len(ranking.scenarios)]
-        least, most = scenario.cuts[0], scenario.cuts[-1]
-        days = rng.uniform(least, most) + (most - least) * rng.uniform(-0.3, 0.3, c.HC_WEEK_DAYS)
-        weeks.append(week_input(sexes[scenario.sex], scenario.age_min, days.clip(ranking.low, ranking.high)))
-    return tuple(weeks)
+    scenarios = islice(cycle(ranking.scenarios), max(_SAMPLES, len(ranking.scenarios)))
+    return tuple(week_input(SEXES.index(s.sex), s.age_min, generated_weeks(ranking, s, 1, rng)) for s in scenarios)
 
 
 def week_input(sex: int, age: int, days: ArrayLike) -> bytes:

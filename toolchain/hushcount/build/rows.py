@@ -14,7 +14,6 @@ from hushcount import native
 from hushcount.errors import HushcountError
 from hushcount.lock import Lock
 from hushcount.privacy.encoding import text_reading
-from hushcount.ranking.readings import AGE_UNKNOWN, _age, _fill, _sex
 from hushcount.tables.layout import Layout
 from hushcount.tables.read import read_table
 from hushcount.units import to_milli
@@ -36,7 +35,7 @@ def read_readings(
 
     Any column that is named in `optional` may be absent.
     """
-    strings = _text_columns(lock)
+    strings = [measure.columns[0] for measure in lock.measures.values() if measure.reads_text]
     numbers = [column for column in lock.columns if column not in strings]
     table = read_table(source, numbers, layout, text=[*strings, *text], optional=optional)
     for name, measure in lock.measures.items():
@@ -46,15 +45,22 @@ def read_readings(
                 f"measure {name!r} joins {' with '.join(measure.columns)} minute by minute, and the table has only "
                 'days; give a table with a `time` column, or use column = "resting_hr"'
             )
-    return table
+    # As in `rank`, a reading that repeats another exactly is not added to it.
+    ranked = {m.columns[0] for m in lock.measures.values() if m.ranking} & set(table.columns)
+    when = "time" if "time" in table.columns else "date"
+    return table.with_columns(
+        pl.when(pl.struct("person", when, name).is_first_distinct()).then(pl.col(name)) for name in ranked
+    )
 
 
 def device_rows(lock: Lock, table: pl.DataFrame) -> Rows:
     """Row for row. A device needs them in order of time."""
     values = np.empty((len(table), len(lock.columns)), np.int32)
     for position, name in enumerate(lock.columns):
-        column = table[name]
-        if column.dtype == pl.String:
+        column = table.get_column(name, default=None)
+        if column is None:
+            values[:, position] = MISSING
+        elif column.dtype == pl.String:
             readings = {text: text_reading(text) for text in column.drop_nulls().unique()}
             values[:, position] = column.replace_strict(readings, default=MISSING, return_dtype=pl.Int32).to_numpy()
         else:
@@ -65,13 +71,3 @@ def device_rows(lock: Lock, table: pl.DataFrame) -> Rows:
     if "time" in table.columns:
         minutes = (table["time"].dt.epoch("s") // 60 % 1440).cast(pl.UInt16).to_numpy()
     return Rows(table["date"].cast(pl.Int32).to_numpy(), minutes, values)
-
-
-def wearers(table: pl.DataFrame) -> NDArray[np.uint8]:
-    """For each row of a table in order of time, the sex code and the age that the device is given."""
-    people = table.select("person").with_columns(sex=_sex(table), age=_age(table))
-    return _fill(_fill(people, "sex", 0), "age", AGE_UNKNOWN).select("sex", "age").to_numpy()
-
-
-def _text_columns(lock: Lock) -> list[str]:
-    return [measure.columns[0] for measure in lock.measures.values() if measure.reads_text]

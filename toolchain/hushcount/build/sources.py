@@ -9,13 +9,13 @@ from hushcount.boards import Board
 from hushcount.build import fit
 from hushcount.build.kernels import kernel_sources
 from hushcount.build.tables import study_tables, symbols, wirings
-from hushcount.compiler import OverBudget
-from hushcount.errors import HushcountError
 from hushcount.lock import Lock
+from hushcount.ranking.emitting import NoRoom
 
 _ALWAYS = (
     "hc_crc",
     "hc_device",
+    "hc_divide",
     "hc_encode",
     "hc_noise",
     "hc_status",
@@ -39,8 +39,7 @@ def study_sources(lock: Lock, models: Path, board: Board | None, flash_budget: i
         return files
     try:
         emitted = ranking.emit(rankings, models, board, room.for_models if room else None)
-    except HushcountError as error:
-        if room is None or not isinstance(error.__context__, OverBudget):
-            raise
+    except NoRoom as error:
+        assert room is not None
         raise room.refusal(str(error)) from None
     return files | emitted.files

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import pkgutil
 import sys
 
 import typer
@@ -17,15 +16,21 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # They would print local variables, keys among them.
 )
-app.callback()(lambda: None)
 
-for _module in pkgutil.iter_modules(__path__):
-    if not _module.name.startswith("_"):
-        _command = importlib.import_module(f"{__name__}.{_module.name}").command
+_COMMANDS = {
+    "Try it": ["demo"],
+    "Design a study": ["init", "plan", "train", "lock", "simulate", "audit"],
+    "Run it": ["invite", "serve", "collect", "export", "estimate"],
+    "Work with readings": ["import_", "rank", "anomalies"],
+    "Make firmware": ["compile", "build", "flash", "bench"],
+}
+for _panel, _modules in _COMMANDS.items():
+    for _module in _modules:
+        _command = importlib.import_module(f"{__name__}.{_module}").command
         if isinstance(_command, typer.Typer):
-            app.add_typer(_command, name=_module.name)
+            app.add_typer(_command, name=_module, rich_help_panel=_panel)
         else:
-            app.command(_module.name.rstrip("_"))(_command)
+            app.command(_module.rstrip("_"), rich_help_panel=_panel)(_command)
 
 
 def main() -> None:

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from hushcount.cli._output import print_json, print_table
 from hushcount.errors import HushcountError
 from hushcount.notices import notice
+from hushcount.printing import print_json, print_table
 
 
 def command(

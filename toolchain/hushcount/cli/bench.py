@@ -21,7 +21,7 @@ def command(
     """Check each kernel's outputs over the serial line, and report its latency and energy."""
     from hushcount import boards
     from hushcount.device import bench, bench_report, board_on, connect
-    from hushcount.firmware.source import image_for, unpruned_image
+    from hushcount.firmware.source import image_for, networks_image
 
     for option, value in (("--milliwatts", milliwatts), ("--seconds", seconds)):
         if value is not None and not 0 < value <= 100_000:
@@ -40,9 +40,9 @@ def command(
                 notice(f"It ran {bench.loop(image, link, loop, seconds):,} times.")
                 return
             results.append(bench.measure(image, link, milliwatts))
-        if not port and (unpruned := unpruned_image(study, chosen)):
-            with connect(unpruned) as link:
-                results.append(bench.measure(unpruned, link, milliwatts))
+        if not port and (networks := networks_image(study, chosen)):
+            with connect(networks) as link:
+                results.append(bench.measure(networks, link, milliwatts))
 
     if json:
         print_json({"boards": [bench_report.as_json(figures) for figures in results]})

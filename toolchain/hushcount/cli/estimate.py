@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from hushcount.cli._output import print_json, print_table
 from hushcount.errors import HushcountError
 from hushcount.notices import notice
+from hushcount.printing import print_json, print_table
 
 
 def command(
@@ -19,8 +19,8 @@ def command(
     ] = None,
 ) -> None:
     """Turn noisy reports into means, shares and shapes, with 95% intervals."""
-    from hushcount import files
-    from hushcount.estimate import estimate, lock_of
+    from hushcount import api, files
+    from hushcount.estimate import lock_of
     from hushcount.estimate.candidates import read_candidates
     from hushcount.estimate.export import as_frame, as_json
     from hushcount.estimate.tables import measure_tables
@@ -33,7 +33,7 @@ def command(
         if output and output.is_file() and output.suffix.lower() not in endings:
             raise HushcountError(f"{output} would be overwritten; name a {endings[0]} file")
     lock = lock_of(study)
-    results = estimate(lock, reports, read_candidates(lock, candidates or ()))
+    results = api.estimate(lock, reports, candidates=read_candidates(lock, candidates or ()))
     if csv:
         write_table(as_frame(results), None if prints_csv else csv)
     if html:

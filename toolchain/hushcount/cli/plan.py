@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hushcount.cli._output import print_json, print_table
 from hushcount.errors import HushcountError
+from hushcount.printing import print_json, print_table
 
 if TYPE_CHECKING:
     from hushcount.plan.typical import Typical

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hushcount.cli._tables import overlay, takes_layout
+from hushcount.errors import HushcountError
 from hushcount.notices import notice
 
 if TYPE_CHECKING:
@@ -22,21 +23,15 @@ def command(
     output: Annotated[Path | None, typer.Option("-o", "--output", help="A CSV or Parquet file to write.")] = None,
 ) -> None:
     """Give the decile that each person's device would show, for every week of a table."""
-    from hushcount import lock
-    from hushcount.errors import HushcountError
-    from hushcount.ranking.deciles import rank_measures, rank_table
-    from hushcount.study.schema import load_study
+    from hushcount import api
+    from hushcount.ranking.deciles import rank_measures
     from hushcount.tables.write import write_table
 
-    loaded = load_study(study)
-    measures = rank_measures(loaded)
-    if not table.exists():  # before a missing lock sets off training
-        raise HushcountError(f"there is no table at {table}; check the path")
-    sources = [table, *(loaded.folder / measure.cohort for measure in measures.values())]
+    loaded = api.load_study(study)
+    sources = [table, *(loaded.folder / measure.cohort for measure in rank_measures(loaded).values())]
     if output and output.resolve() in [source.resolve() for source in sources]:
         raise HushcountError(f"{output} holds readings, which the ranks would replace; name another file")
-    rankings = {name: locked.ranking for name, locked in lock.current(loaded).measures.items() if locked.ranking}
-    ranks = rank_table(loaded, rankings, table, overlay(loaded.table, layout))
+    ranks = api.rank(loaded, table, layout=overlay(loaded.table, layout))
     write_table(ranks.table, output)
     for note in ranks.notes:
         notice(note)

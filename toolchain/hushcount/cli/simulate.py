@@ -24,12 +24,11 @@ def command(
     seed: Annotated[int | None, typer.Option(min=0, help="Repeat a run exactly. It gives away the keys.")] = None,
 ) -> None:
     """Write the reports that people's devices would send, by running the devices' own C."""
-    from hushcount.simulate import simulate
-    from hushcount.study.schema import load_study
+    from hushcount import api
 
-    loaded = load_study(study)
+    loaded = api.load_study(study)
     output = output or loaded.build / "reports.parquet"
-    result = simulate(loaded, table, output, donors=donors, seed=seed, layout=overlay(loaded.table, layout))
+    result = api.simulate(loaded, table, output, donors=donors, seed=seed, layout=overlay(loaded.table, layout))
     if result.rows_outside:
         notice(f"Dropped {result.rows_outside:,} rows that lie outside the study")
     if seed is not None and not result.synthetic:

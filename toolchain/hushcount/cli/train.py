@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from hushcount.cli._output import print_json, print_table
 from hushcount.notices import notice
+from hushcount.printing import print_json, print_table
 
 _HEADINGS = ("measure", "scenario", "people", "ships", "held-out weeks", "accuracy", "cut points alone", "exact")
 
@@ -16,15 +16,11 @@ def command(
     json: Annotated[bool, typer.Option("--json", help="Print cut points and accuracy as JSON.")] = False,
 ) -> None:
     """Find the cut points and train the int8 networks of a study's rank measures, and put them in its lock."""
-    from hushcount import lock
-    from hushcount.ranking import train_study
+    from hushcount import api
     from hushcount.ranking.report import percent
     from hushcount.ranking.results import summary
-    from hushcount.study.schema import load_study
 
-    loaded = load_study(study)
-    training = train_study(loaded)
-    lock.update(loaded, training.rankings)
+    training = api.train(study)
     for name, trained in training.measures.items():
         if name not in training.retrained:
             for line in ("nothing has changed, so training was skipped", *summary(trained.counts, trained.notes)):

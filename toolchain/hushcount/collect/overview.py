@@ -51,5 +51,6 @@ def _day(name: str, measure: LockedMeasure, outcome: Outcome) -> Day:
     elif outcome.reason:
         text = "no score: too many gaps"
     else:
-        text = f"{'ALERT, an unusual' if outcome.alert else 'a usual'} day (score {outcome.value / MILLI:.1f}; typically 1)"
+        verdict = "ALERT, an unusual day" if outcome.alert else "a usual day"
+        text = f"{verdict} (score {outcome.value / MILLI:.1f}; typically 1)"
     return Day(name, date_of(outcome.day), None if outcome.reason else outcome.value, outcome.alert, text)

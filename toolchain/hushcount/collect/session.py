@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushcount.anomaly import INDEX_BYTES
-from hushcount.build.rows import MISSING, device_rows, wearers
+from hushcount.build.rows import MISSING, device_rows
 from hushcount.collect.folder import DonorFolder, Entry
 from hushcount.device import BoardReset
 from hushcount.device.donor import KEY_BYTES, Budget, Donor, Outcome, Report, Status, new_key
@@ -17,6 +17,7 @@ from hushcount.errors import HushcountError
 from hushcount.lock import Lock
 from hushcount.notices import notice, progress
 from hushcount.privacy.encoding import text_reading
+from hushcount.ranking.readings import wearers
 from hushcount.reports.format import INDEX_SUFFIX
 from hushcount.reports.wire import SentReport
 from hushcount.units import to_milli

@@ -172,7 +172,6 @@ def _own_readings(
         raise HushcountError(f"the table has none of the study's columns ({', '.join(absent)}); check its headings")
     if unread := set(absent) - _fixed_columns(lock):
         notice(f"The table has no {' and no '.join(sorted(unread))}, so the device gets none.")
-    table = table.with_columns(pl.lit(None, pl.Float64).alias(column) for column in absent).unique(maintain_order=True)
     if person is not None:
         table = table.filter(pl.col("person") == person)
         if table.is_empty():

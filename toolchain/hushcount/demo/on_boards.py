@@ -6,12 +6,12 @@ import polars as pl
 
 from hushcount.boards import Board
 from hushcount.build.kernels import week_input
-from hushcount.build.rows import wearers
 from hushcount.device import Emulator, Link, bench, bench_report
 from hushcount.firmware import Image
-from hushcount.firmware.source import image_for, unpruned_image
+from hushcount.firmware.source import image_for, networks_image
 from hushcount.printing import print_table
 from hushcount.ranking import Training
+from hushcount.ranking.readings import wearers
 from hushcount.units import to_milli
 
 _MEASURE = "activity"
@@ -24,9 +24,9 @@ def show_board(board: Board, training: Training) -> None:
     with Emulator(image) as emulator:
         figures = [bench.measure(image, emulator.link)]
         weeks = weeks.with_columns(given=_rank_on_board(emulator.link, image, weeks))
-        if unpruned := unpruned_image(study.path, board):
-            emulator.load(unpruned)
-            figures.append(bench.measure(unpruned, emulator.link))
+        if networks := networks_image(study.path, board):
+            emulator.load(networks)
+            figures.append(bench.measure(networks, emulator.link))
 
     shown = weeks.gather_every(max(1, len(weeks) // _SHOWN)).head(_SHOWN)
     rows = [

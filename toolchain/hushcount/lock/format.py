@@ -85,7 +85,8 @@ class Lock(Section):
 
     @cached_property
     def id(self) -> str:
-        return fingerprint(self, list(self.measures))
+        # A study file that is worded anew, and ships the same integers, keeps its donors' enrolments.
+        return fingerprint(self.model_copy(update={"settings": ""}), list(self.measures))
 
     @cached_property
     def columns(self) -> tuple[str, ...]:

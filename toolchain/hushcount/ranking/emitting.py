@@ -17,6 +17,10 @@ _SEXES = {None: "HC_SEX_UNKNOWN", "F": "HC_SEX_FEMALE", "M": "HC_SEX_MALE"}
 _SCENARIO_BYTES, _RANKER_BYTES, _CUT_BYTES = 20, 20, 4  # on a 32-bit chip
 
 
+class NoRoom(HushcountError):
+    """The networks that must ship do not fit the flash budget."""
+
+
 @dataclass(frozen=True)
 class Emitted:
     files: dict[str, str]  # file name to text; hc_rankers.h declares each `<key>_ranker`
@@ -63,7 +67,7 @@ def _as_many_as_fit(
         except OverBudget:
             most = count - 1
     if best is None:
-        raise HushcountError(
+        raise NoRoom(
             f"the {flash_budget or 0:,} bytes of flash that are left do not hold {max(len(needed), 1)} of this study's "
             'networks; prune them (`compress = true`), choose fewer `scenarios`, or set method = "cuts"'
         )

@@ -43,7 +43,7 @@ def tensorflow() -> Any:
             import tensorflow as tf
     except ImportError:
         raise HushcountError(
-            "training a network needs TensorFlow; install the `train` extra (pip install 'hushcount[train]'), "
+            "training a network needs TensorFlow; install the `train` extra (in the checkout: pip install '.[train]'), "
             'or set method = "cuts"'
         ) from None
     import absl.logging

@@ -35,7 +35,7 @@ class Readings:
             rows = rows[rows["person"].arg_sort()]  # enough for a table in order of date, and much the cheaper sort
             if not (orderly := _rises(rows, when)):
                 rows = rows.sort("person", when, "value")
-        rows = _fill(_fill(rows, "sex", 0), "age", AGE_UNKNOWN).drop_nulls("value")
+        rows = _filled(rows).drop_nulls("value")
         count = len(rows)
         if not orderly:
             differs = (pl.col(key).ne_missing(pl.col(key).shift()) for key in ("person", when, "value"))
@@ -64,6 +64,11 @@ def combined_rows(count: int, added: bool) -> str:
     )
 
 
+def wearers(table: pl.DataFrame) -> NDArray[np.uint8]:
+    """For each row of a table in order of time, the sex code and the age that the device is given."""
+    return _filled(table.select("person", sex=_sex(table), age=_age(table))).select("sex", "age").to_numpy()
+
+
 def _rises(rows: pl.DataFrame, when: str) -> bool:
     person, moment = pl.col("person"), pl.col(when)
     later = (person > person.shift()) | (person == person.shift()) & (moment > moment.shift())
@@ -90,8 +95,9 @@ def _age(table: pl.DataFrame) -> pl.Series:
     return table.select(pl.when(pl.col("age") >= 0, years <= OLDEST_AGE).then(years)).to_series()
 
 
-def _fill(rows: pl.DataFrame, key: str, unknown: int) -> pl.DataFrame:
+def _filled(rows: pl.DataFrame) -> pl.DataFrame:
     """Sheets often give sex and age on a person's first row only."""
-    if not rows[key].has_nulls():
-        return rows
-    return rows.with_columns(pl.col(key).forward_fill().backward_fill().over("person").fill_null(unknown))
+    for key, unknown in (("sex", 0), ("age", AGE_UNKNOWN)):
+        if rows[key].has_nulls():
+            rows = rows.with_columns(pl.col(key).forward_fill().backward_fill().over("person").fill_null(unknown))
+    return rows

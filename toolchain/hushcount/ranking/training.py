@@ -80,10 +80,10 @@ class Training:
 def train_study(study: Study) -> Training:
     """Make the cut points, models and report of every rank measure, in the study's build folder."""
     measures = rank_measures(study)
-    record_path = study.build / f"{study.path.stem}-training.json"
+    record_path = _record_path(study)
     report = record_path.with_suffix(".html")
     keys = {name: _key(study, options) for name, options in measures.items()}
-    earlier = _read_record(record_path)
+    earlier = last_training(study)
     kept = {name: earlier[name] for name in measures if _is_current(earlier.get(name), keys[name], study.models)}
 
     plans = {name: _plan(study, name, options) for name, options in measures.items() if name not in kept}
@@ -132,9 +132,14 @@ def _key(study: Study, options: RankOptions) -> str:
     return digest.hexdigest()
 
 
-def _read_record(path: Path) -> dict[str, Trained]:
+def _record_path(study: Study) -> Path:
+    return study.build / f"{study.path.stem}-training.json"
+
+
+def last_training(study: Study) -> dict[str, Trained]:
+    """By measure, what was found when the study was last trained here."""
     try:
-        return Record.model_validate_json(path.read_bytes()).measures
+        return Record.model_validate_json(_record_path(study).read_bytes()).measures
     except (FileNotFoundError, ValidationError):
         return {}
 

@@ -63,6 +63,7 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._db = database.open_database(path, _KIND)
+        self._db.execute("PRAGMA wal_autocheckpoint = 20000")  # pages; reports land all over, so checkpoints are dear
 
     def close(self) -> None:
         self._db.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import socket
 from contextlib import closing
 from pathlib import Path
@@ -71,4 +72,7 @@ def run(app: FastAPI, host: str, port: int, certificate: Path | None = None, key
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
         scheme, shown = "https" if certificate else "http", f"[{host}]" if ipv6 else host
         notice(f"{LISTENING} {scheme}://{shown}:{listener.getsockname()[1]}")
+        # Requests that wait for a commit outlive the default collections, which then take a fifth of the time.
+        gc.freeze()
+        gc.set_threshold(50_000)
         uvicorn.Server(config).run([listener])

@@ -103,21 +103,26 @@ def _unauthorised(reason: str) -> HTTPException:
 
 
 async def _read_batch(request: Request) -> wire.Batch:
-    declared, body = int(request.headers.get("content-length", 0)), b""
+    _check_size(int(request.headers.get("content-length", 0)))
+    body = bytearray()
     try:
         async with asyncio.timeout(_BODY_SECONDS):
-            chunks = request.stream()
-            while max(declared, len(body)) <= wire.MOST_BATCH_BYTES:
-                if not (chunk := await anext(chunks, b"")):
-                    return wire.Batch.model_validate_json(body)
+            async for chunk in request.stream():
                 body += chunk
+                _check_size(len(body))
+        return wire.Batch.model_validate_json(body)
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, "the batch did not arrive whole; send it again") from None
     except ValidationError as error:
         mistake = error.errors(include_input=False)[0]
         place = ".".join(map(str, mistake["loc"]))[:100]
         raise HTTPException(422, f"the batch is malformed{f' at {place}' if place else ''}: {mistake['msg']}") from None
-    raise HTTPException(413, f"a batch is at most {wire.MOST_BATCH_BYTES:,} bytes; split it", {"Connection": "close"})
+
+
+def _check_size(size: int) -> None:
+    if size > wire.MOST_BATCH_BYTES:
+        reason = f"a batch is at most {wire.MOST_BATCH_BYTES:,} bytes; split it"
+        raise HTTPException(413, reason, {"Connection": "close"})
 
 
 def _batch_description() -> dict[str, Any]:

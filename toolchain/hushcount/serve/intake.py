@@ -14,6 +14,8 @@ from hushcount.reports.format import INDEX_SUFFIX, well_formed
 from hushcount.reports.store import Row, Store
 from hushcount.reports.wire import Batch, SentReport
 
+_MOST_AT_ONCE = 256
+
 
 class Intake:
     def __init__(self, store: Store, locks: Sequence[Lock]) -> None:
@@ -33,10 +35,17 @@ class Intake:
         rows = [self._row(donor, position, report) for position, report in enumerate(batch.reports)]
         loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._commit)
+            loop.call_soon(self._commit_when_quiet, 0)
         stored: asyncio.Future[int] = loop.create_future()
         self._waiting.append((rows, stored))
         return await stored
+
+    def _commit_when_quiet(self, were_waiting: int) -> None:
+        """Gather requests for as long as each turn of the loop brings more."""
+        if were_waiting < len(self._waiting) < _MOST_AT_ONCE:
+            asyncio.get_running_loop().call_soon(self._commit_when_quiet, len(self._waiting))
+        else:
+            self._commit()
 
     def _commit(self) -> None:
         """This blocks the loop on purpose: requests that come meanwhile share the next write to the disk."""

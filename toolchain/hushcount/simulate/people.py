@@ -56,7 +56,9 @@ def from_table(lock: Lock, source: Path | pl.DataFrame, layout: Layout) -> Popul
     """Everyone in the table is a donor, even if none of their rows lies in the study."""
     name = source if isinstance(source, Path) else "the table"
     about = [*(["sex", "age"] if needs_sex_and_age(lock) else []), *(["group"] if lock.groups else [])]
-    table = read_readings(lock, source, layout, optional=about, text=["group"] if lock.groups else [])
+    reported = {column for name in lock.releases for column in lock.measures[name].columns}
+    unreported = [column for column in lock.columns if column not in reported]
+    table = read_readings(lock, source, layout, optional=[*about, *unreported], text=["group"] if lock.groups else [])
     for column in about:
         if column not in table.columns:
             reason = "the study has groups" if column == "group" else "a rank compares people of one sex and age"

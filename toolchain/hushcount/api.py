@@ -1,0 +1,151 @@
+"""The Python interface, for notebooks and scripts. docs/python.md shows it in use.
+
+A study is a `Study` or the path of its file, and a table is a Polars frame or a path. A refusal is a `HushcountError`.
+Each function loads its stage when it is first called, so importing this is quick.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hushcount.errors import HushcountError
+from hushcount.study.schema import Study, load_study
+from hushcount.tables.layout import Layout
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    import polars as pl
+
+    from hushcount.anomaly.finding import Anomalies
+    from hushcount.estimate import Estimates, Tally
+    from hushcount.exports import Imported
+    from hushcount.lock import Lock
+    from hushcount.plan import Plan
+    from hushcount.ranking import Ranks, Training
+    from hushcount.simulate import Simulated
+
+    StudyLike = Study | Path | str
+    Table = pl.DataFrame | Path | str
+
+__all__ = [
+    "HushcountError",
+    "Layout",
+    "Study",
+    "anomalies",
+    "estimate",
+    "import_exports",
+    "load_study",
+    "plan",
+    "rank",
+    "simulate",
+    "synthetic_cohort",
+    "tally",
+    "train",
+]
+
+
+def train(study: StudyLike) -> Training:
+    """Find the cut points and train the networks of the rank measures, and put them in the lock."""
+    from hushcount import lock, ranking
+
+    study = _study(study)
+    training = ranking.train_study(study)
+    lock.update(study, training.rankings)
+    return training
+
+
+def rank(study: StudyLike, table: Table, *, layout: Layout | None = None) -> Ranks:
+    """The decile that each person's device would show, for every week of the table."""
+    from hushcount import lock
+    from hushcount.ranking.deciles import rank_measures, rank_table
+
+    study, source = _study(study), _table(table)
+    rank_measures(study)  # This and the table are checked first, as a missing lock sets off training.
+    rankings = {name: locked.ranking for name, locked in lock.current(study).measures.items() if locked.ranking}
+    return rank_table(study, rankings, source, layout)
+
+
+def plan(study: StudyLike, donors: int = 10_000, *, with_data: float = 1.0) -> Plan:
+    """Each measure's margins, if that many enrol and the share `with_data` of them have readings in a period."""
+    from hushcount.plan import plan as stage
+
+    return stage(_study(study), donors, with_data=with_data)
+
+
+def simulate(
+    study: StudyLike,
+    table: Table | None,
+    output: Path | str,
+    *,
+    donors: int | None = None,
+    seed: int | None = None,
+    layout: Layout | None = None,
+) -> Simulated:
+    """Write the reports of the table's people, or with None of synthetic `donors`. A `seed` gives away the keys."""
+    from hushcount.simulate import simulate as stage
+
+    source = None if table is None else _table(table)
+    return stage(_study(study), source, Path(output), donors=donors, seed=seed, layout=layout)
+
+
+def tally(study: StudyLike, reports: Table | Sequence[Table]) -> Tally:
+    """Counts from which `estimate` can work. Those of separate donors add up exactly, with `+`."""
+    from hushcount import estimate as stage
+
+    return stage.tally(stage.lock_of(study), reports)
+
+
+def estimate(
+    study: StudyLike | Lock,
+    reports: Table | Sequence[Table] | Tally,
+    *,
+    candidates: Mapping[str, Sequence[str]] | None = None,
+) -> Estimates:
+    """Means, shares and shapes with 95% intervals. `candidates` has the strings to look for, by measure."""
+    from hushcount.estimate import estimate as stage
+
+    return stage(study, reports, candidates)
+
+
+def anomalies(
+    table: Table, reference: Table | None = None, *, false_alarms: float | None = None, layout: Layout | None = None
+) -> Anomalies:
+    """A score, a flag and a cluster for each person's day of curves."""
+    from hushcount.anomaly.finding import find_anomalies
+
+    return find_anomalies(_table(table), reference, false_alarms=false_alarms, layout=layout or Layout())
+
+
+def import_exports(
+    exports: Sequence[Path | str],
+    *,
+    layout: Layout | None = None,
+    weight_unit: str | None = None,
+    sex: str | None = None,
+    age: int | None = None,
+) -> Imported:
+    """Wearers' downloads from Withings, Fitbit or Apple Health, as one table of days."""
+    from hushcount.exports import import_exports as stage
+
+    return stage([Path(export) for export in exports], layout or Layout(), weight_unit=weight_unit, sex=sex, age=age)
+
+
+def synthetic_cohort(people: int, days: int, seed: int = 0) -> pl.DataFrame:
+    """Invented adults' steps, sleep and weight, on consecutive days."""
+    from hushcount.ranking.synthetic import synthetic_cohort as stage
+
+    return stage(people, days, seed)
+
+
+def _study(study: StudyLike) -> Study:
+    return study if isinstance(study, Study) else load_study(study)
+
+
+def _table(table: Table) -> pl.DataFrame | Path:
+    if not isinstance(table, Path | str):
+        return table
+    if not Path(table).exists():
+        raise HushcountError(f"there is no table at {table}; check the path")
+    return Path(table)
