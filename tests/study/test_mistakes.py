@@ -47,3 +47,8 @@ def test_a_file_saved_on_windows_is_the_same_study(tmp_path):
     plain = load_study(path)
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     assert load_study(path) == plain
+
+
+def test_case_in_a_choice_and_the_spelling_of_an_accent_change_nothing(tmp_path):
+    plain = load_study(write_study(tmp_path, name="café 👩‍⚕️")).model_dump()
+    assert load_study(write_study(tmp_path, PULSE.replace("dist", "Dist"), name="cafe\u0301 👩‍⚕️")).model_dump() == plain

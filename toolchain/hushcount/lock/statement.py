@@ -99,10 +99,13 @@ def _describe(lock: Lock, name: str) -> str:
     if release is None:
         return subject if name in lock.indexes else f"{subject} It is shown only to you."
     turns = lock.turns[name]
-    which = "each" if turns.share == 1 else f"at most {turns.most_reports}, drawn at random,"
-    cost = "for all of them together" if release.memoised else "each"
+    report = f"one noisy report of {release.mechanism.report_size} bytes ({_MECHANISMS[release.mechanism.name]})"
+    cost = f"ε = {format_epsilon(release.mechanism.charge)}"
+    if turns.periods == 1:
+        sends = "sends" if turns.share == 1 else "may be drawn at random to send"
+        return f"{subject} After {release.every_days} days your device {sends} {report}, which costs {cost}."
+    which = "each" if turns.share == 1 else f"each of at most {turns.most_reports}, drawn at random,"
     return (
-        f"{subject} Of the study's {turns.periods} periods of {release.every_days} days, {which} gets one noisy report "
-        f"of {release.mechanism.report_size} bytes ({_MECHANISMS[release.mechanism.name]}). "
-        f"These cost ε = {format_epsilon(release.mechanism.charge)} {cost}."
+        f"{subject} Of the study's {turns.periods} periods of {release.every_days} days, {which} gets {report}. "
+        f"These cost {cost} {'for all of them together' if release.memoised else 'each'}."
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from hushcount.study.anomaly import AnomalyOptions
 from hushcount.study.rank import RankOptions
@@ -15,6 +15,7 @@ from hushcount.units import PLAUSIBLE
 MOST_BINS = 1_000_000
 RESTING_RANGE = (40.0, 110.0)  # Noise grows with the range, and few resting rates lie outside this one.
 CHANGE_RANGE = (-15.0, 15.0)
+_CHOICES = ("kind", "mechanism", "activity", "aggregate", "combine", "method", "recipe")
 
 Activity = Literal["none", "low", "medium", "high"]
 
@@ -101,6 +102,14 @@ class AnomalyMeasure(AnomalyOptions, ReleaseOptions):
     kind: Literal["anomaly"]
 
 
+def _in_lower_case(keys: object) -> object:
+    if not isinstance(keys, dict):
+        return keys
+    return keys | {key: keys[key].strip().lower() for key in _CHOICES if isinstance(keys.get(key), str)}
+
+
 Measure = Annotated[
-    RankMeasure | DistributionMeasure | CountsMeasure | RestingRateMeasure | AnomalyMeasure, Field(discriminator="kind")
+    RankMeasure | DistributionMeasure | CountsMeasure | RestingRateMeasure | AnomalyMeasure,
+    Field(discriminator="kind"),
+    BeforeValidator(_in_lower_case),
 ]

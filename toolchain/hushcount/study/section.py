@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from hushcount.units import LARGEST_VALUE, MILLI
+
+_SPACES_AND_JOINERS = re.compile("[\u00a0\u200c\u200d\u202f\u3000]")  # ordinary text that Python calls unprintable
 
 
 class Section(BaseModel):
@@ -30,9 +34,9 @@ def _check_width(ends: tuple[float, float]) -> tuple[float, float]:
 
 def _check_label(text: str) -> str:
     # Names from a study are shown on donors' terminals, where a control character could rewrite the statement.
-    if not text.strip() or len(text) > 80 or not text.isprintable():
+    if not text.strip() or len(text) > 80 or not _SPACES_AND_JOINERS.sub("", text).isprintable():
         raise ValueError("a name must be 1 to 80 printable characters on one line")
-    return text
+    return unicodedata.normalize("NFC", text)
 
 
 Ends = Annotated[tuple[float, float], AfterValidator(_check_ends)]
