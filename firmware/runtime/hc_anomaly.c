@@ -4,8 +4,19 @@
 
 #include "hc_summary.h"
 
+/* The M0 has few registers: an inner loop is quickest in a function of its own that calls nothing. */
+#if defined(__GNUC__) && defined(__thumb__)
+#define OUT_OF_LINE __attribute__((noinline))
+#define IN_LINE __attribute__((always_inline)) inline
+#else
+#define OUT_OF_LINE
+#define IN_LINE
+#endif
+
+enum { LONG_AGO = 256 }; /* added to sample numbers, so that a track of zeros is beyond any sensor's reach */
+
 /* In 256ths, and straight between powers of two. The M0 cannot count leading zeros. */
-static uint32_t logarithm(uint32_t number)
+static IN_LINE uint32_t logarithm(uint32_t number)
 {
     uint32_t whole = 31;
     if (!(number >> 16)) number <<= 16, whole -= 16;
@@ -24,17 +35,18 @@ static uint32_t level_of(const hc_anomaly_sensor *sensor, int32_t reading)
         return (256 + (quarter & 255)) << (quarter >> 8) >> 1;
     }
     above >>= sensor->shift;
-    return above > HC_ANOMALY_TOP_LEVEL ? HC_ANOMALY_TOP_LEVEL : above;
+    return above >> 15 ? HC_ANOMALY_TOP_LEVEL : above;
 }
 
 /* Rounded down, and under 2^15. The compiler's own division would cost the M0 some 270 bytes. */
 static uint32_t mean_of(uint32_t sum, uint32_t count)
 {
     uint32_t divisor = count << 15;
-    for (int bit = 0; bit < 15; bit++) {
+    int bits = 15;
+    do {
         sum <<= 1;
         if (sum >= divisor) sum -= divisor - 1; /* the quotient gathers in the low bits */
-    }
+    } while (--bits);
     return sum & 0x7FFF;
 }
 
@@ -48,14 +60,31 @@ static hc_anomaly_track *tracks_of(const hc_measure *measure, hc_progress *progr
     return (void *)((uint8_t *)(progress + 1) + measure->shown_size);
 }
 
-static void end_block(const hc_detector *detector, hc_anomaly_track *tracks, uint32_t sensor)
+static void end_block(const hc_detector *detector, hc_anomaly_track *track)
 {
-    hc_anomaly_track *track = &tracks[sensor];
-    if (!track->count) return;
-    uint32_t block = (track->next_sample - 1u) * detector->block_rate >> HC_ANOMALY_RATE_BITS;
-    uint16_t *features = features_of(detector, tracks) + sensor * (detector->blocks + 1u);
-    features[block] = (uint16_t)(mean_of(track->sum, track->count) + 1);
-    track->sum = track->count = 0;
+    uint16_t *features = features_of(detector, track), *feature = features + features[detector->features];
+    const hc_anomaly_sensor *sensor = detector->sensors;
+    for (; (void *)track != features; sensor++, track++, feature += detector->blocks + 1) {
+        if (track->count * sensor->reach >= detector->fewest_samples)
+            *feature = (uint16_t)(mean_of(track->sum, track->count) + 1);
+        track->sum = track->count = 0;
+    }
+}
+
+static void add_reading(const hc_anomaly_sensor *sensor, hc_anomaly_track *track, int32_t reading, int32_t now)
+{
+    int32_t since = now - track->then;
+    if (reading < sensor->least || reading > sensor->most || since <= 0) return;
+    track->then = (uint16_t)now;
+    uint32_t level = level_of(sensor, reading);
+    if (since <= sensor->reach) {
+        int32_t change = (int32_t)level - track->level;
+        track->rough_sum += (uint32_t)(change < 0 ? -change : change);
+        track->rough_count++;
+    }
+    track->level = (uint16_t)level;
+    track->sum += level;
+    track->count++;
 }
 
 void hc_anomaly_add_row(const hc_measure *measure, hc_progress *progress, const hc_row *row)
@@ -64,34 +93,34 @@ void hc_anomaly_add_row(const hc_measure *measure, hc_progress *progress, const 
     if (row->minute < detector->first_minute) return;
     uint32_t sample = (uint32_t)(row->minute - detector->first_minute) * detector->sample_rate >> HC_ANOMALY_RATE_BITS;
     if (sample >= detector->samples) return;
-    uint32_t block = sample * detector->block_rate >> HC_ANOMALY_RATE_BITS;
 
-    hc_anomaly_track *tracks = tracks_of(measure, progress), *track = tracks;
-    const hc_anomaly_sensor *sensor = detector->sensors;
-    for (uint32_t i = 0; i < detector->sensor_count; i++, sensor++, track++) {
-        int32_t reading = row->values[measure->columns[i]];
-        uint32_t next = track->next_sample;
-        if (reading < sensor->least || reading > sensor->most || sample < next) continue;
-        uint32_t level = level_of(sensor, reading);
-        if (next && sample - next < sensor->reach) {
-            track->rough_sum += level > track->level ? level - track->level : track->level - level;
-            track->rough_count++;
-        }
-        if ((next - 1) * detector->block_rate >> HC_ANOMALY_RATE_BITS != block) end_block(detector, tracks, i);
-        track->sum += level;
-        track->count++;
-        track->level = (uint16_t)level;
-        track->next_sample = (uint16_t)(sample + 1);
+    hc_anomaly_track *track = tracks_of(measure, progress);
+    uint16_t *features = features_of(detector, track), *open_block = features + detector->features;
+    uint32_t block = sample * detector->block_rate >> HC_ANOMALY_RATE_BITS;
+    if (block != *open_block) {
+        if (block < *open_block) return;
+        end_block(detector, track);
+        *open_block = (uint16_t)block;
     }
+    const hc_anomaly_sensor *sensor = detector->sensors;
+    const uint8_t *column = measure->columns;
+    const int32_t *values = row->values;
+    do add_reading(sensor++, track++, values[*column++], (int32_t)sample + LONG_AGO);
+    while ((void *)track != features);
 }
 
 const uint16_t *hc_anomaly_features(const hc_detector *detector, hc_anomaly_track *tracks)
 {
     uint16_t *features = features_of(detector, tracks);
+    end_block(detector, tracks);
     for (uint32_t i = 0; i < detector->sensor_count; i++) {
-        end_block(detector, tracks, i);
-        if (!tracks[i].rough_count) continue;
-        uint32_t roughness = mean_of(tracks[i].rough_sum, tracks[i].rough_count) + detector->sensors[i].calm;
+        const hc_anomaly_sensor *sensor = &detector->sensors[i];
+        uint32_t count = tracks[i].rough_count, unseen = sensor->changes > count ? sensor->changes - count : 0;
+        if (!count) continue;
+        /* A few changes would give a wild mean, so those that gaps hide are taken to be usual. And without something
+         * added, the logarithm would make a still day the strangest thing there is. */
+        uint32_t roughness = mean_of(tracks[i].rough_sum + unseen * sensor->roughness, count + unseen);
+        roughness += sensor->roughness * 3u / 8 + 1;
         features[i * (detector->blocks + 1u) + detector->blocks] = (uint16_t)(logarithm(roughness) + 1);
     }
     return features;
@@ -118,7 +147,7 @@ static uint32_t standardise(const hc_detector *detector, const uint16_t *feature
             }
             point[i] = (int16_t)value;
         }
-        for (uint32_t i = 0; count && i < blocks; i++)
+        for (uint32_t i = 0; count && count < blocks && i < blocks; i++)
             if (!features[i]) point[i] = (int16_t)((int32_t)mean_of(sum, count) - HC_ANOMALY_FARTHEST);
         features += blocks + 1;
         point += blocks + 1;
@@ -127,17 +156,31 @@ static uint32_t standardise(const hc_detector *detector, const uint16_t *feature
 }
 
 /* Shrink the point along each direction in turn. That never lengthens it, so nothing here or later overflows. */
-static void whiten(const hc_detector *detector, int16_t *point)
+OUT_OF_LINE static void whiten(const hc_detector *detector, int16_t *point)
 {
     const int32_t size = detector->features, half = 1 << (HC_ANOMALY_DIRECTION_BITS - 1);
     const int8_t *direction = detector->directions;
     for (uint32_t left = detector->direction_count; left; left--, direction += size) {
-        int32_t along = half;
-        for (int32_t i = size - 1; i >= 0; i--) along += direction[i] * point[i];
+        int32_t along = half, i = size - 1;
+        do along += direction[i] * point[i];
+        while (--i >= 0);
         along >>= HC_ANOMALY_DIRECTION_BITS;
-        for (int32_t i = size - 1; i >= 0; i--)
-            point[i] = (int16_t)(point[i] - ((along * direction[i] + half) >> HC_ANOMALY_DIRECTION_BITS));
+        i = size - 1;
+        do point[i] = (int16_t)(point[i] - ((along * direction[i] + half) >> HC_ANOMALY_DIRECTION_BITS));
+        while (--i >= 0);
     }
+}
+
+OUT_OF_LINE static uint32_t squared_distance(const int16_t *point, const int8_t *centre, const uint16_t *features,
+                                             uint32_t size)
+{
+    uint32_t sum = 0;
+    do {
+        size--;
+        int32_t apart = point[size] - centre[size] * HC_ANOMALY_CENTRE_STEP;
+        if (features[size]) sum += (uint32_t)(apart * apart);
+    } while (size);
+    return sum;
 }
 
 int32_t hc_anomaly_score(const hc_detector *detector, const uint16_t *features, int16_t *point)
@@ -149,14 +192,10 @@ int32_t hc_anomaly_score(const hc_detector *detector, const uint16_t *features, 
     const int8_t *centre = detector->centres, *nearest = centre;
     uint32_t least = UINT32_MAX;
     for (uint32_t c = 0; c < detector->centre_count; c++, centre += size) {
-        uint32_t distance = detector->handicaps[c];
-        for (uint32_t i = 0; i < size; i++) {
-            int32_t apart = point[i] - centre[i] * HC_ANOMALY_CENTRE_STEP;
-            if (features[i]) distance += (uint32_t)(apart * apart);
-        }
+        uint32_t distance = detector->handicaps[c] + squared_distance(point, centre, features, size);
         if (distance < least) least = distance, nearest = centre;
     }
-    for (uint32_t i = 0; i < size; i++)
+    for (uint32_t i = 0; gaps && i < size; i++)
         if (!features[i]) point[i] = (int16_t)(nearest[i] * HC_ANOMALY_CENTRE_STEP);
     least += gaps * detector->gap;
     return (int32_t)((least >> 16) * detector->gain + ((least & 0xFFFF) * detector->gain >> 16));
@@ -167,7 +206,7 @@ void hc_anomaly_judge(const hc_measure *measure, hc_progress *progress, uint16_t
     const hc_detector *detector = measure->settings;
     hc_anomaly_track *tracks = tracks_of(measure, progress);
     int32_t score = hc_anomaly_score(detector, hc_anomaly_features(detector, tracks), point);
-    memset(tracks, 0, detector->sensor_count * sizeof *tracks + detector->features * sizeof(uint16_t));
+    memset(tracks, 0, detector->sensor_count * sizeof *tracks + (detector->features + 1u) * sizeof(uint16_t));
 
     hc_outcome *outcome = &progress->outcome;
     outcome->day = day;

@@ -11,7 +11,7 @@ extern "C" {
 
 enum {
     HC_ANOMALY_MOST_FEATURES = 64,
-    HC_ANOMALY_TOP_LEVEL = 32766, /* readings become levels from 0 to this */
+    HC_ANOMALY_TOP_LEVEL = 32767, /* readings become levels from 0 to this */
     HC_ANOMALY_ROOT = 32,         /* in place of a shift: take the fourth root */
     HC_ANOMALY_RATE_BITS = 21,    /* enough to divide any minute of the day exactly by multiplying */
     HC_ANOMALY_DEVIATION = 64,    /* one standard deviation of a feature */
@@ -26,7 +26,8 @@ typedef enum { HC_ANOMALY_SCORED = 0, HC_ANOMALY_TOO_MANY_GAPS = 1 } hc_anomaly_
 typedef struct {
     int32_t least, most; /* a reading outside these is a gap, as HC_MISSING is */
     int32_t origin;      /* the reading at level 0 */
-    uint16_t calm;       /* at least 1; added to the roughness before its logarithm */
+    uint16_t roughness;  /* the usual change in level from one reading to the next; at most the top level */
+    uint16_t changes;    /* how many of those a usual day has; at most 1440 */
     uint8_t shift;       /* from readings to levels */
     uint8_t reach;       /* samples that are further apart than this say nothing of roughness */
 } hc_anomaly_sensor;
@@ -46,17 +47,18 @@ typedef struct {
     uint32_t sample_rate, block_rate; /* samples to a minute, and blocks to a sample */
     int32_t threshold;                /* a higher score is an alert */
     uint16_t first_minute, samples;
-    uint16_t gap;  /* what a missing feature adds to the squared distance */
-    uint16_t gain; /* from squared distance to score, in 65536ths. A typical day scores HC_UNIT. */
+    uint16_t fewest_samples; /* at least 1; a block whose readings stand for fewer is a gap */
+    uint16_t gap;            /* what a missing feature adds to the squared distance */
+    uint16_t gain;           /* from squared distance to score, in 65536ths. A typical day scores HC_UNIT. */
     uint8_t sensor_count, blocks, features, fewest_features, direction_count, centre_count;
 } hc_detector;
 
-/* A day in the making is one of these for each sensor, and then a uint16_t for each feature, which is 0 for a gap.
- * It starts as zeros. In a measure's state it comes after the `shown_size` bytes. */
+/* A day in the making is one of these for each sensor, a uint16_t for each feature, which is 0 for a gap, and one
+ * for the block that is open. It starts as zeros. In a measure's state it comes after the `shown_size` bytes. */
 typedef struct {
     uint32_t sum, rough_sum;
     uint16_t count, rough_count;
-    uint16_t level, next_sample;
+    uint16_t level, then; /* of the last reading */
 } hc_anomaly_track;
 
 /* Rows come in order of time. Of a sensor's readings within one sample's minutes, the first counts. */

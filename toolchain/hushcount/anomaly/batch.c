@@ -10,7 +10,7 @@ void batch_features(const hc_detector *detector, const int32_t *readings, uint64
     const hc_measure measure = {.settings = detector, .columns = columns};
     struct {
         hc_progress progress;
-        hc_anomaly_track tracks[HC_MOST_COLUMNS + HC_ANOMALY_MOST_FEATURES * 2 / sizeof(hc_anomaly_track)];
+        hc_anomaly_track tracks[HC_MOST_COLUMNS + HC_ANOMALY_MOST_FEATURES * 2 / sizeof(hc_anomaly_track) + 1];
     } state;
 
     for (; days; days--, features += detector->features) {

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushcount.anomaly.detector import MINUTES_A_DAY, Summary, constants
+from hushcount.anomaly.detector import LARGEST_READING, MINUTES_A_DAY, Summary, constants
 from hushcount.errors import HushcountError
 from hushcount.notices import notice
 from hushcount.study.anomaly import MOST_SENSORS
@@ -39,10 +39,6 @@ class Grid:
     step: int
     samples: int
 
-    @classmethod
-    def of(cls, summary: Summary) -> Grid:
-        return cls(summary.first_minute * MINUTE, summary.step_minutes * MINUTE, summary.samples)
-
 
 @dataclass(frozen=True)
 class Curves:
@@ -62,8 +58,9 @@ class Readings:
         table = read_table(source, None, layout)
         if "time" not in table.columns:
             raise HushcountError(f"{self.name} has only days; curves need a `time` column and several rows a day")
-        self.sensors = self._choose(table, sensors)
-        self._values = table.select(self.sensors)
+        self._offered = [name for name in table.columns if name not in _KEYS and table[name].count()]
+        self._values = table.select(self._offered)
+        self.sensors = self._choose(list(dict.fromkeys(sensors or self._offered)))
 
         person = _numbered(table["person"])
         moments = table["time"].dt.epoch("us").to_numpy()
@@ -79,23 +76,31 @@ class Readings:
         firsts = np.flatnonzero(np.diff(np.maximum.accumulate(self._day), prepend=-1))
         self.days = table.select("person", "date")[firsts]
 
-    def _choose(self, table: pl.DataFrame, wanted: Sequence[str] | None) -> tuple[str, ...]:
-        self.offered = [name for name in table.columns if name not in _KEYS and table[name].count()]
-        by_spelling = {simplify(name): name for name in self.offered}
-        chosen = []
-        for name in wanted or self.offered:
-            found = name if name in self.offered else by_spelling.get(simplify(name))
-            if found is None:
+    def _find(self, name: str) -> str | None:
+        alike = [own for own in self._offered if simplify(own) == simplify(name)]
+        return name if name in self._offered else alike[0] if len(alike) == 1 else None
+
+    def _choose(self, wanted: Sequence[str]) -> tuple[str, ...]:
+        for name in wanted:
+            if self._find(name) is None:
                 raise HushcountError(
-                    f"{self.name} has no readings of {name!r}; it has {', '.join(self.offered) or 'none'}. "
+                    f"{self.name} has no readings of {name!r}; it has {', '.join(self._offered) or 'none'}. "
                     "Rename the column, or name the sensors to use"
                 )
-            chosen.append(found)
-        if not 0 < len(chosen) <= MOST_SENSORS:
+        if not 0 < len(wanted) <= MOST_SENSORS:
             raise HushcountError(
-                f"{self.name} has readings of {len(chosen)} sensors; give 1 to {MOST_SENSORS}, or name those to use"
+                f"{self.name} has readings of {len(wanted)} sensors; give 1 to {MOST_SENSORS}, or name those to use"
             )
-        return tuple(dict.fromkeys(chosen))
+        return tuple(self._find(name) or name for name in wanted)
+
+    def share_sensors(self, other: Readings) -> None:
+        """Keep in both the sensors that both have, in this one's order."""
+        shared = [name for name in self.sensors if other._find(name)] or self.sensors
+        for table in (self, other):
+            kept = table._choose(shared)
+            if alone := [name for name in table.sensors if name not in kept]:
+                notice(f"Left out {', '.join(alone)}, which only {table.name} has")
+            table.sensors = kept
 
     def grid(self) -> Grid:
         """The usual step between a day's rows, with each usual time in the middle of its sample."""
@@ -103,7 +108,7 @@ class Readings:
         step = max(self._usual_step(), math.ceil((last - first) / (MINUTES_A_DAY - 1)), 1)
         return Grid(first - step // 2, step, (last - first + step // 2) // step + 1)
 
-    def device_grid(self) -> Grid:
+    def _device_grid(self) -> Grid:
         """As `grid`, in the whole minutes that a device counts."""
         first, last = int(self._times.min()) // MINUTE, int(self._times.max()) // MINUTE
         if last - first < 60:
@@ -123,8 +128,27 @@ class Readings:
         short = np.quantile(steps, 0.25, method="lower")
         return int(np.quantile(steps[steps <= 1.5 * short], 0.5, method="lower"))
 
-    def curves(self, grid: Grid, like: Curves | None = None, as_device: bool = False) -> Curves:
-        """Readings that share a sample are averaged, or `as_device` the first counts and units stay thousandths."""
+    def curves(self, grid: Grid, like: Curves | None = None) -> Curves:
+        """In the units and ranges of `like`, or in those that suit the data. Readings in one sample are averaged."""
+        if like:
+            return self._curves(grid, like.per_unit, like.ranges, as_device=False)
+        samples = [_some(self._values[name].to_numpy()) for name in self.sensors]
+        ranges = [_plausible(name, values) for name, values in zip(self.sensors, samples, strict=True)]
+        return self._curves(grid, [_per_unit(values) for values in samples], ranges, as_device=False)
+
+    def device_curves(self, summary: Summary | None = None) -> Curves:
+        """As a device takes them, with `summary` or with the one yet to be fitted: the first in a sample counts."""
+        if summary is None:
+            grid = self._device_grid()
+            ranges = [_plausible(name, _some(self._values[name].to_numpy())) for name in self.sensors]
+        else:
+            grid = Grid(summary.first_minute * MINUTE, summary.step_minutes * MINUTE, summary.samples)
+            ranges = [(_unsaturated(sensor.least), _unsaturated(sensor.most)) for sensor in summary.sensors]
+        return self._curves(grid, [MILLI] * len(self.sensors), ranges, as_device=True)
+
+    def _curves(
+        self, grid: Grid, per_unit: Sequence[float], ranges: Sequence[tuple[float, float]], as_device: bool
+    ) -> Curves:
         cells = len(self.days) * grid.samples
         if cells > max(_MOST_CELLS_A_READING * len(self._day), 1 << 22):
             raise HushcountError(
@@ -139,18 +163,16 @@ class Readings:
         shared = np.bincount(cell)[:cells].max(initial=0) > 1
 
         readings = np.full((cells + 1, len(self.sensors)), MISSING, np.int32)
-        per_unit, ranges = [], []
         for position, name in enumerate(self.sensors):
             values = self._values[name].to_numpy()
-            ranges.append(like.ranges[position] if like else _plausible(name, values))
-            per_unit.append(MILLI if as_device else like.per_unit[position] if like else _per_unit(values))
-            good = (values >= ranges[-1][0]) & (values <= ranges[-1][1])
+            low, high = ranges[position]
+            good = (values >= low) & (values <= high)
             if dropped := self._values[name].count() - np.count_nonzero(good):
                 notice(f"{self.name}: {dropped:,} implausible readings of {name!r} count as gaps")
             where, values = (cell, values) if good.all() else (cell[good], values[good])
             if shared:
                 where, values = _first(where, values, self._times[good]) if as_device else _mean(where, values)
-            readings[where, position] = to_milli(values * (per_unit[-1] / MILLI))
+            readings[where, position] = to_milli(values * (per_unit[position] / MILLI))
         shaped = readings[:cells].reshape(len(self.days), grid.samples, -1)
         return Curves(self.days, self.sensors, grid, shaped, tuple(per_unit), tuple(ranges))
 
@@ -168,17 +190,20 @@ def _some(values: NDArray[np.float64]) -> NDArray[np.float64]:
     return present[:: len(present) // _ENOUGH_ROWS + 1]
 
 
-def _plausible(name: str, values: NDArray[np.float64]) -> tuple[float, float]:
+def _unsaturated(end: int) -> float:
+    return end / MILLI if abs(end) < LARGEST_READING else end * math.inf
+
+
+def _plausible(name: str, some: NDArray[np.float64]) -> tuple[float, float]:
     """The built-in range, unless the column is evidently in another unit."""
     low, high = (0, math.inf) if name in _ADDED_UP else PLAUSIBLE.get(name, (-math.inf, math.inf))
-    some = _some(values)
     fits = np.mean((some >= low) & (some <= high) | (some == 0)) > (0.99 if name in _ADDED_UP else 0.5)
     return (low, high) if fits else (-math.inf, math.inf)
 
 
-def _per_unit(values: NDArray[np.float64]) -> float:
+def _per_unit(some: NDArray[np.float64]) -> float:
     """Thousandths, as on a device, unless they would be too coarse or too fine for 32 bits."""
-    sizes = np.abs(_some(values))
+    sizes = np.abs(some)
     large = float(np.quantile(sizes[sizes > 0], 0.9)) if sizes.any() else 1.0
     return MILLI if 1 <= large <= 1e5 else 10.0 ** min(6 - math.floor(math.log10(large)), 300)
 

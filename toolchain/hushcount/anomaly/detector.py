@@ -34,7 +34,8 @@ class Sensor(Section):
     least: Reading
     most: Reading
     origin: Reading
-    calm: Word = Field(ge=1)
+    roughness: int = Field(ge=0, lt=2**15)
+    changes: int = Field(ge=0, le=MINUTES_A_DAY)
     shift: int = Field(ge=0, le=32)
     reach: int = Field(ge=1, le=255)
 
@@ -52,6 +53,7 @@ class Summary(Section):
     step_minutes: int = Field(ge=1, le=MINUTES_A_DAY)
     samples: int = Field(ge=1, le=MINUTES_A_DAY)
     blocks: int = Field(ge=1)
+    fewest_samples: int = Field(ge=1, le=MINUTES_A_DAY)
     sensors: tuple[Sensor, ...] = Field(min_length=1, max_length=MOST_SENSORS)
 
     @property
@@ -62,7 +64,7 @@ class Summary(Section):
     def day_bytes(self) -> int:
         """Of the state that gathers a day."""
         track = native.declared("hc_anomaly_index.h").ffi.sizeof("hc_anomaly_track")
-        return len(self.sensors) * track + 2 * self.features
+        return len(self.sensors) * track + 2 * (self.features + 1)
 
     @model_validator(mode="after")
     def _check_summary(self) -> Self:
@@ -107,7 +109,8 @@ class Detector(Summary):
             step_minutes=1,
             samples=MINUTES_A_DAY,
             blocks=blocks,
-            sensors=(Sensor(least=0, most=0, origin=0, calm=1, shift=0, reach=1),) * sensors,
+            fewest_samples=1,
+            sensors=(Sensor(least=0, most=0, origin=0, roughness=0, changes=0, shift=0, reach=1),) * sensors,
             middles=zeros,
             gains=zeros,
             directions=(),

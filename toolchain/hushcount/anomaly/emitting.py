@@ -20,7 +20,7 @@ def numbers(summary: Summary) -> dict[str, int]:
         "sensor_count": len(summary.sensors),
         "features": summary.features,
     }
-    fields |= summary.model_dump(include={"first_minute", "samples", "blocks"})
+    fields |= summary.model_dump(include={"first_minute", "samples", "blocks", "fewest_samples"})
     if isinstance(summary, Detector):
         fields |= summary.model_dump(include={"threshold", "gap", "gain", "fewest_features"})
         fields |= {"direction_count": len(summary.directions), "centre_count": len(summary.centres)}
@@ -65,7 +65,7 @@ def state_words(detector: Detector) -> int:
 def table_bytes(detector: Detector) -> int:
     """The flash that `definition` takes on a 32-bit chip."""
     rows = 4 + len(detector.directions) + len(detector.centres)
-    return 64 + 16 * len(detector.sensors) + rows * detector.features + 4 * len(detector.centres)
+    return 64 + 20 * len(detector.sensors) + rows * detector.features + 4 * len(detector.centres)
 
 
 def _initialiser(element: int | dict[str, int]) -> str:

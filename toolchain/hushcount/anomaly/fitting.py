@@ -31,9 +31,10 @@ FEWEST_DAYS = 3
 _ENOUGH_TO_FIT = 4000
 _ENOUGH_TO_CALIBRATE = 200_000
 _FOLDS = 5
-_INDEX_STEP = 1.0  # in standard deviations of a rotated coordinate
-_SCALE_FLOOR = 0.5
+_INDEX_STEP = 1.1  # in standard deviations of a rotated coordinate
+_GAP = 0.7  # of a usual feature's part in the distance: gaps add noise of their own to the other features
 _COMMON_SHARE = 0.15
+_HANDICAP = 2  # in median squared distances
 
 
 def fit(curves: Curves, *, clean: bool, false_alarms: float, seed: int = 0, on_device: bool = False) -> Detector:
@@ -78,6 +79,13 @@ def fit(curves: Curves, *, clean: bool, false_alarms: float, seed: int = 0, on_d
     assert detector.index
     index = detector.index.model_copy(update={"threshold": limits[1]})
     return detector.model_copy(update={"threshold": limits[0], "index": index})
+
+
+def index_for(points: NDArray[np.int16], seed: int) -> Index:
+    """An index whose steps suit these points. Its threshold is not set."""
+    lengths = np.linalg.norm(points[:_ENOUGH_TO_FIT].astype(np.float64), axis=1)
+    step = _INDEX_STEP * np.quantile(lengths, 0.6) if len(points) else 0
+    return Index(seed=seed, gain=int(2**16 / max(step, 2**16 / LARGEST_INDEX_GAIN)), threshold=0)
 
 
 def _both_scores(detector: Detector, features: Features) -> NDArray[np.int32]:
@@ -127,7 +135,7 @@ def _detector(
     standardised = _filled(host.scores(detector, features)[1] / c.HC_ANOMALY_DEVIATION, features > 0)
     groups = find_groups(standardised, people, clean, np.random.default_rng(seed))
 
-    directions = np.trunc(groups.directions * 2**c.HC_ANOMALY_DIRECTION_BITS * 1.0 + 0.3 * np.sign(groups.directions))
+    directions = np.rint(groups.directions * 2**c.HC_ANOMALY_DIRECTION_BITS)
     centres = groups.centres * c.HC_ANOMALY_DEVIATION / c.HC_ANOMALY_CENTRE_STEP
     for direction in directions / 2**c.HC_ANOMALY_DIRECTION_BITS:
         centres = centres - np.outer(centres @ direction, direction)
@@ -137,12 +145,11 @@ def _detector(
     distances, points = host.scores(detector, features)
     usual = float(np.median(distances * summary.features / np.count_nonzero(features, axis=1)))
     usual = max(usual, MILLI + 1)
-    spread = math.sqrt(max(np.quantile((points.astype(np.float64) ** 2).sum(axis=1), 0.6), usual))
     fields |= {
         "handicaps": (0,) * len(centres) if clean else _handicaps(groups, distances),
-        "gap": min(round(usual / summary.features), 2**16 - 1),
+        "gap": min(round(_GAP * usual / summary.features), 2**16 - 1),
         "gain": max(round(MILLI * 2**16 / usual), 1),
-        "index": Index(seed=seed, gain=min(round(2**16 / (_INDEX_STEP * spread)), LARGEST_INDEX_GAIN), threshold=0),
+        "index": index_for(points, seed),
     }
     return Detector(**dict(detector) | fields)
 
@@ -158,17 +165,17 @@ def _filled(points: Floats, present: NDArray[np.bool_]) -> Floats:
 
 
 def _scales(features: Features, blocks: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    within = 0.8 if len(features) > 40 else 0.68  # Among few people, anomalies are a larger share.
+    deviations = NormalDist().inv_cdf((1 + within) / 2)
     middles, spreads = np.zeros((2, features.shape[1]))
     for position, column in enumerate(features.T):
         if len(values := column[column > 0]):
             middles[position] = np.median(values)
-            spreads[position] = np.quantile(np.abs(values - middles[position]), 0.8 if len(values) > 40 else 0.68) / (
-                1.28 if len(values) > 40 else 1
-            )
+            spreads[position] = np.quantile(np.abs(values - middles[position]), within) / deviations
     by_sensor = spreads.reshape(-1, blocks + 1)
     # An hour in which nearly everyone is still must not turn a few steps into an emergency.
     pooled = np.sqrt((by_sensor[:, :-1] ** 2).mean(axis=1, keepdims=True))
-    by_sensor[:, :-1] = np.maximum(by_sensor[:, :-1], np.where(pooled > 0, _SCALE_FLOOR * pooled, 256))
+    by_sensor[:, :-1] = np.maximum(by_sensor[:, :-1], np.where(pooled > 0, pooled, 256))
     by_sensor[:, -1] = np.where(by_sensor[:, -1] > 0, by_sensor[:, -1].clip(8), 256)
     gains = np.rint(256 * constants().HC_ANOMALY_DEVIATION / spreads).clip(1, LARGEST_GAIN) * (middles > 0)
     return tuple(map(int, middles)), tuple(map(int, gains))
@@ -176,8 +183,8 @@ def _scales(features: Features, blocks: int) -> tuple[tuple[int, ...], tuple[int
 
 def _handicaps(groups: Groups, distances: NDArray[np.int32]) -> tuple[int, ...]:
     """Without a clean reference a small group may be people with one illness. It ranks above the common groups."""
-    rare = (groups.shares < _COMMON_SHARE) * 1.0
-    return tuple(int(min(each * 2 * np.median(distances), LARGEST_HANDICAP)) for each in rare)
+    handicap = int(min(_HANDICAP * np.median(distances), LARGEST_HANDICAP))
+    return tuple(handicap if share < _COMMON_SHARE else 0 for share in groups.shares)
 
 
 def _rows(values: Floats) -> tuple[tuple[int, ...], ...]:

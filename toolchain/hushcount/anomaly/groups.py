@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +11,12 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 MOST_GROUPS = 4
-_DIRECTIONS = 8
-_RIDGE = 0.5
-_TRIM = 0.05
-_ROUNDS = 8
-_STARTS = 3
 FEWEST_PEOPLE = 10  # to a group, so that no centre is one person's curve
 _LEAST_SHARE = 0.03
-_APART = 0.0
+_APART = 3.8  # in standard deviations; the two halves of one bell curve are 2.7 apart
+_DIRECTIONS = 5
+_RIDGE = 1.0  # in mean variances, added to each, so that directions of little variance do not count for too much
+_ROUNDS, _STARTS = 8, 3
 
 
 @dataclass(frozen=True)
@@ -37,15 +36,33 @@ def squared_distances(points: Floats, centres: Floats) -> Floats:
 
 
 def find_groups(points: Floats, people: NDArray[np.int64], clean: bool, random: np.random.Generator) -> Groups:
-    """Trimmed k-means on standardised features, with as many groups as are each large enough."""
-    trim = _TRIM if not clean else 0.01
-    for count in range(min(MOST_GROUPS, len(points) // (2 * FEWEST_PEOPLE)), 1, -1):
+    """Trimmed k-means on standardised features. Groups that overlap are joined, and small ones dropped."""
+    trim = 0.01 if clean else 0.05 if len(points) > 40 else 0.2
+    count = min(MOST_GROUPS, len(points) // FEWEST_PEOPLE)
+    if count > 1:
         tries = [_k_means(points, count, trim, random) for _ in range(_STARTS)]
-        labels, _ = min(tries, key=lambda found: found[1])
-        sizes = [len(np.unique(people[labels == group])) for group in range(count)]
-        if min(sizes) >= FEWEST_PEOPLE and np.bincount(labels + 1)[1:].min() >= _LEAST_SHARE * len(points):
-            return _describe(points, labels)
-    return _describe(points, _k_means(points, 1, trim if len(points) > 40 or clean else 0.2, random)[0])
+        labels = _joined(points, min(tries, key=lambda found: found[1])[0])
+        members = [labels == group for group in np.unique(labels[labels >= 0])]
+        large = [m for m in members if m.mean() >= _LEAST_SHARE and len(np.unique(people[m])) >= FEWEST_PEOPLE]
+        if large and len(members) > 1:
+            return _describe([points[each] for each in large])
+    return _describe([points[_k_means(points, 1, trim, random)[0] == 0]])
+
+
+def _joined(points: Floats, labels: NDArray[np.int64]) -> NDArray[np.int64]:
+    while pairs := list(combinations(np.unique(labels[labels >= 0]), 2)):
+        apart, (kept, gone) = min((_apart(points[labels == a], points[labels == b]), (a, b)) for a, b in pairs)
+        if apart >= _APART:
+            break
+        labels = np.where(labels == gone, kept, labels)
+    return labels
+
+
+def _apart(first: Floats, second: Floats) -> float:
+    """The distance between two groups' means, in their standard deviations along that line."""
+    line = first.mean(axis=0) - second.mean(axis=0)
+    variance = np.average([(first @ line).var(), (second @ line).var()], weights=[len(first), len(second)])
+    return float(line @ line / np.sqrt(variance + 1e-12))
 
 
 def _k_means(points: Floats, count: int, trim: float, random: np.random.Generator) -> tuple[NDArray[np.int64], float]:
@@ -65,13 +82,16 @@ def _k_means(points: Floats, count: int, trim: float, random: np.random.Generato
     return labels, float(nearest[labels >= 0].sum())
 
 
-def _describe(points: Floats, labels: NDArray[np.int64]) -> Groups:
-    points, labels = points[labels >= 0], labels[labels >= 0]
-    centres = np.stack([points[labels == group].mean(axis=0) for group in range(labels.max() + 1)])
-    apart = points - centres[labels]
+def _describe(groups: list[Floats]) -> Groups:
+    centres = np.stack([group.mean(axis=0) for group in groups])
+    apart = np.concatenate([group - centre for group, centre in zip(groups, centres, strict=True)])
     variances, axes = np.linalg.eigh(apart.T @ apart / len(apart))
     variances, axes = variances[::-1].clip(0), axes.T[::-1]
-    count = min(_DIRECTIONS, len(variances) - 1, len(points) // 4)
-    ridge = variances.mean() * (_RIDGE + len(variances) / len(points)) + 1e-3
+    count = min(_DIRECTIONS, len(variances) - 1, len(apart) // 4)
+    ridge = variances.mean() * (_RIDGE + len(variances) / len(apart)) + 1e-3
     kept = np.sqrt((variances[count:].mean() + ridge) / (variances[:count] + ridge))
-    return Groups(centres, np.bincount(labels) / len(labels), axes[:count] * np.sqrt(1 - kept.clip(0.1, 1))[:, None])
+    return Groups(
+        centres,
+        np.array([len(group) for group in groups]) / len(apart),
+        axes[:count] * np.sqrt(1 - kept.clip(0.1, 1))[:, None],
+    )

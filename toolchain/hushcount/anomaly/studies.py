@@ -20,7 +20,7 @@ def detector_for(study: Study, measure: AnomalyOptions) -> tuple[tuple[str, ...]
             f"{reference.name} has the curves of {people} people. The lock is published and would say too much about "
             f"each of them; give at least {FEWEST_PEOPLE}"
         )
-    curves = reference.curves(reference.device_grid(), as_device=True)
+    curves = reference.device_curves()
     detector = fit(curves, clean=True, false_alarms=measure.false_alarms, seed=study.seed, on_device=True)
     columns = measure.columns or curves.sensors
     return columns, detector if measure.release_index else detector.model_copy(update={"index": None})

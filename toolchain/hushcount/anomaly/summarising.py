@@ -13,7 +13,7 @@ from hushcount.anomaly.detector import LARGEST_READING, Sensor, Summary, blocks_
 
 _ENOUGH_READINGS = 200_000
 _SKEWED = 1.8  # how much further the high readings lie from the median than the low ones
-_CALM = 0.5  # of the usual roughness
+_ENOUGH_OF_A_BLOCK = 0.3
 
 
 def summary_for(curves: Curves, on_device: bool) -> Summary:
@@ -24,18 +24,27 @@ def summary_for(curves: Curves, on_device: bool) -> Summary:
         _sensor(some[:, :, position], [end * per_unit for end in ends])
         for position, (ends, per_unit) in enumerate(zip(curves.ranges, curves.per_unit, strict=True))
     ]
+    blocks = blocks_for(len(sensors), grid.samples)
     summary = Summary(
         first_minute=grid.first // MINUTE if on_device else 0,
         step_minutes=grid.step // MINUTE if on_device else 1,
         samples=grid.samples,
-        blocks=blocks_for(len(sensors), grid.samples),
+        blocks=blocks,
+        fewest_samples=_fewest_samples(some, sensors, blocks),
         sensors=tuple(sensors),
     )
-    # Without some calm added, the logarithm would make a still day the strangest thing there is.
     logarithms = host.features(summary, some)[:, summary.blocks :: summary.blocks + 1].T
-    usual = [2 ** (np.median(each[each > 0]) / 256) if each.any() else 1 for each in logarithms]
-    calmed = [s.model_copy(update={"calm": math.ceil(_CALM * u)}) for s, u in zip(sensors, usual, strict=True)]
-    return summary.model_copy(update={"sensors": tuple(calmed)})
+    measured = [_with_roughness(sensor, logarithms[at], some[:, :, at]) for at, sensor in enumerate(sensors)]
+    return summary.model_copy(update={"sensors": tuple(measured)})
+
+
+def _with_roughness(sensor: Sensor, logarithms: NDArray[np.uint16], readings: NDArray[np.int32]) -> Sensor:
+    if not logarithms.any():
+        return sensor
+    roughness = min(int(2 ** (np.median(logarithms[logarithms > 0]) / 256)), constants().HC_ANOMALY_TOP_LEVEL)
+    days, strides = _strides(readings != MISSING)
+    changes = np.bincount(days[strides <= sensor.reach])
+    return sensor.model_copy(update={"roughness": roughness, "changes": int(np.median(changes[changes > 0]))})
 
 
 def _sensor(readings: NDArray[np.int32], ends: list[float]) -> Sensor:
@@ -52,11 +61,22 @@ def _sensor(readings: NDArray[np.int32], ends: list[float]) -> Sensor:
         shift = max(math.ceil(math.log2(8 * span / levels)), 0)
         origin = middle - levels / 2 * 2**shift
     least, most, start = (int(np.clip(each, -LARGEST_READING, LARGEST_READING)) for each in (*ends, origin))
-    return Sensor(least=least, most=most, origin=start, calm=1, shift=shift, reach=_usual_stride(present))
+    strides = _strides(present)[1]  # Some sensors are read less often than others.
+    reach = min(int(np.median(strides)), 255) if len(strides) else 1
+    return Sensor(least=least, most=most, origin=start, roughness=0, changes=0, shift=shift, reach=reach)
 
 
-def _usual_stride(present: NDArray[np.bool_]) -> int:
-    """Some sensors are read less often than others."""
+def _fewest_samples(readings: NDArray[np.int32], sensors: list[Sensor], blocks: int) -> int:
+    """The mean of a block's last few minutes is too noisy to stand for the block."""
+    samples = readings.shape[1]
+    starts = -(-np.arange(blocks) * samples // blocks)
+    counts = np.add.reduceat(readings != MISSING, starts, axis=1, dtype=np.int32).reshape(-1, len(sensors)).T
+    usual = [np.median(own[own > 0]) * s.reach for own, s in zip(counts, sensors, strict=True) if own.any()]
+    return max(int(_ENOUGH_OF_A_BLOCK * min([*usual, samples / blocks])), 1)
+
+
+def _strides(present: NDArray[np.bool_]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """For each two successive readings of one day, that day and how many samples apart they are."""
     days, samples = np.nonzero(present)
-    strides = np.diff(samples)[np.diff(days) == 0]
-    return min(int(np.median(strides)), 255) if len(strides) else 1
+    same_day = np.diff(days) == 0
+    return days[1:][same_day], np.diff(samples)[same_day]

@@ -54,7 +54,7 @@ def days(detector: Detector, columns: Sequence[int], width: int, random: np.rand
     rows = np.zeros((_DAYS, _MOST_READINGS // width, width), "<i4")
     middles = np.reshape(detector.middles, (len(columns), -1))[:, :-1].mean(axis=1)
     for column, sensor, middle in zip(columns, detector.sensors, middles, strict=True):
-        levels = (middle + sensor.calm * random.normal(0, 2, rows.shape[:2])).clip(0)
+        levels = (middle + sensor.roughness * random.normal(0, 1, rows.shape[:2])).clip(0)
         above = (levels / 128) ** 4 if sensor.shift == c.HC_ANOMALY_ROOT else levels * 2.0**sensor.shift
         rows[:, :, column] = (sensor.origin + above).clip(-LARGEST_READING, LARGEST_READING)
     rows[random.random(rows.shape) < np.linspace(0, 1, _DAYS)[:, None, None] ** 2] = c.HC_MISSING

@@ -1,0 +1,92 @@
+"""`hushcount anomalies`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from hushcount.cli._tables import overlay, takes_layout
+from hushcount.errors import HushcountError
+from hushcount.notices import notice
+
+if TYPE_CHECKING:
+    from hushcount.tables.layout import Layout
+
+
+def _of_the_paper(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="With --method paper", show_default=False)
+
+
+@takes_layout
+def command(
+    table: Annotated[Path, typer.Argument(help="Curves, or with --study collected indexes.", show_default=False)],
+    layout: Layout,
+    reference: Annotated[Path | None, typer.Option(help="Curves of normal people, to compare with.")] = None,
+    false_alarms: Annotated[
+        float | None, typer.Option(help="The share of normal days to flag.", show_default="0.01")
+    ] = None,
+    study: Annotated[Path | None, typer.Option(help="A study file or lock, whose detector to use.")] = None,
+    measure: Annotated[str | None, typer.Option(help="Which of the study's anomaly measures.")] = None,
+    sensor: Annotated[list[str] | None, typer.Option(help="Use this column, and not all. Repeatable.")] = None,
+    method: Annotated[
+        Literal["score", "index", "paper"],
+        typer.Option(help="The device's score, the score from its 256-bit index, or Ano-Det as published."),
+    ] = "score",
+    radius: Annotated[int | None, typer.Option(help="The most bits in which similar indexes differ.")] = None,
+    seed: Annotated[int, typer.Option(help="For fitting and hashing.")] = 0,
+    output: Annotated[Path | None, typer.Option("-o", "--output", help="A CSV or Parquet file to write.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Also write a report with pictures.")] = None,
+    indexes: Annotated[int | None, _of_the_paper("q, the indexes in a table; 16 by default.")] = None,
+    tables: Annotated[int | None, _of_the_paper("p, the hash tables; 4 by default.")] = None,
+    threshold: Annotated[int | None, _of_the_paper("T, the least similarity; q by default.")] = None,
+) -> None:
+    """Score each person's day of curves, flag the unusual ones, and cluster the similar."""
+    from hushcount import files
+    from hushcount.anomaly.finding import find_anomalies
+    from hushcount.anomaly.paper import Paper
+    from hushcount.tables.write import write_table
+
+    read = [path.resolve() for path in (table, reference, study) if path]
+    lock = None
+    if study:
+        from hushcount import lock as locks
+        from hushcount.study.measures import AnomalyMeasure
+        from hushcount.study.schema import load_study
+
+        if study.suffix == ".lock":
+            lock = locks.parse_lock(study.read_bytes(), study)
+        else:
+            loaded = load_study(study)
+            lock, layout = locks.current(loaded), overlay(loaded.table, layout)
+            references = [m.reference for m in loaded.measure.values() if isinstance(m, AnomalyMeasure)]
+            read += [loaded.lock_path.resolve(), *((loaded.folder / path).resolve() for path in references)]
+    for path in filter(None, (output, html)):
+        if path.resolve() in read:
+            raise HushcountError(f"{path} is already an input or output here, and would be replaced; name another file")
+        read.append(path.resolve())
+
+    given = {"indexes": indexes, "tables": tables, "threshold": threshold}
+    parameters = {name: value for name, value in given.items() if value is not None}
+    found = find_anomalies(
+        table,
+        reference,
+        lock=lock,
+        measure=measure,
+        method=method,
+        false_alarms=false_alarms,
+        radius=radius,
+        sensors=sensor or None,
+        paper=Paper(**parameters) if parameters else None,
+        seed=seed,
+        layout=layout,
+    )
+    write_table(found.table, output)
+    flagged, scored = found.table["anomaly"].sum(), found.table["score"].count()
+    notice(f"Flagged {flagged:,} of {scored:,} days, which score above {found.threshold:g}")
+    if html:
+        from hushcount.anomaly.report import render
+
+        files.write(html, render(found))
+        notice(f"Wrote {html}")
