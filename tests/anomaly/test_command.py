@@ -43,7 +43,7 @@ def test_times_may_be_sample_numbers_or_cross_midnight_or_jitter():
 
 
 def test_several_days_get_a_row_each_and_a_day_of_gaps_no_score():
-    tomorrow = CURVES.head(26).with_columns(pl.col("time") + dt.timedelta(1))
+    tomorrow = CURVES.head(28).with_columns(pl.col("time") + dt.timedelta(1))
     found = find_anomalies(pl.concat([CURVES, tomorrow]), REFERENCE).table
     assert found["date"].value_counts(sort=True)["count"].to_list() == [100, 2]
     assert found["score"][100] == found["score"][0]

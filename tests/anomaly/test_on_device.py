@@ -200,6 +200,14 @@ def test_a_reference_of_few_people_is_not_published(tmp_path):
         make_lock(tmp_path / "study", MEASURE)
 
 
+def test_hours_that_one_person_covers_are_not_published(tmp_path):
+    values = synthetic_values(["normal"] * 40)
+    values[1:, :14] = np.nan
+    as_table(values).write_parquet(tmp_path / "reference.parquet")
+    detector = make_lock(tmp_path / "study", MEASURE).measures["day"].detector
+    assert detector.middles[::8] == detector.gains[::8] == (0,) * 4
+
+
 def test_a_study_can_be_planned_before_it_has_a_reference(tmp_path):
     lock = draft(load_study(write_study(tmp_path / "study", MEASURE + "epsilon = 2\nrelease_index = true")))
     assert "no privacy guarantee" in " ".join(statement(lock))

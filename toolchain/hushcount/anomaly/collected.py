@@ -29,7 +29,10 @@ def holds_reports(source: Path | pl.DataFrame) -> bool:
         return source.is_dir()
     try:
         with source.open("rb") as stream:
-            return store.is_store(source) or set(pl.read_parquet_schema(stream)) >= _TELLING_COLUMNS
+            if stream.read(4) != b"PAR1":
+                return store.is_store(source)
+            stream.seek(0)
+            return set(pl.read_parquet_schema(stream)) >= _TELLING_COLUMNS
     except pl.exceptions.PolarsError:
         return False  # The table reader will say what it is.
 

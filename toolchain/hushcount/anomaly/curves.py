@@ -23,6 +23,7 @@ from hushcount.units import MILLI, PLAUSIBLE, to_milli
 MISSING: int = constants().HC_MISSING
 MINUTE = 60_000_000  # Times are in microseconds.
 DAY = MINUTES_A_DAY * MINUTE
+_LONGEST_DAY = DAY + 120 * MINUTE  # Recordings run over a little.
 _KEYS = ("person", "date", "time")
 _ADDED_UP = ("steps", "sleep_min")  # Their built-in ranges are those of a whole day; a part of one may be 0.
 _MOST_CELLS_A_READING = 50
@@ -51,7 +52,7 @@ class Curves:
 
 
 class Readings:
-    """A table's rows, each given to a day. Without `calendar`, a recording of under 24 hours may cross midnight."""
+    """A table's rows, each given to a day. Without `calendar`, a recording of about a day may cross midnight."""
 
     def __init__(self, source: Table, layout: Layout, sensors: Sequence[str] | None, calendar: bool = False) -> None:
         self.name = "the table" if isinstance(source, pl.DataFrame) else str(source)
@@ -70,7 +71,7 @@ class Readings:
             spans = pl.DataFrame({"person": person, "at": moments}).select(
                 (pl.col("at").max() - pl.col("at").min()).over("person")
             )
-            dates = np.where(calendar | (spans["at"].to_numpy() >= DAY), dates - dates.min(), 0)
+            dates = np.where(calendar | (spans["at"].to_numpy() >= _LONGEST_DAY), dates - dates.min(), 0)
             self._day = _numbered(pl.Series(person * (dates.max() + 1) + dates))
         # Days are numbered as they first appear, so a day's first row is where the highest number so far rises.
         firsts = np.flatnonzero(np.diff(np.maximum.accumulate(self._day), prepend=-1))

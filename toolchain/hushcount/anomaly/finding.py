@@ -83,7 +83,7 @@ def find_anomalies(
         return _under_lock(table, lock, _anomaly_measure(lock, measure), method, radius, layout)
     _refuse("a table without its study", {"a measure": measure})
     if collected.holds_reports(table):
-        raise HushcountError("indexes in reports mean nothing without the lock that made them; add --study")
+        raise HushcountError("this is not a table of curves; if it holds collected indexes, add --study")
 
     readings = Readings(table, layout, sensors)
     if method == "paper":

@@ -19,7 +19,7 @@ from hushcount.anomaly.detector import (
     Summary,
     constants,
 )
-from hushcount.anomaly.groups import Floats, Groups, find_groups
+from hushcount.anomaly.groups import FEWEST_PEOPLE, Floats, Groups, find_groups
 from hushcount.anomaly.summarising import summary_for
 from hushcount.errors import HushcountError
 from hushcount.notices import notice
@@ -47,8 +47,10 @@ def fit(curves: Curves, *, clean: bool, false_alarms: float, seed: int = 0, on_d
     features = host.features(summary, curves.readings[chosen])
     people = curves.days["person"].rank("dense").to_numpy()[chosen].astype(np.int64)
 
+    if on_device:  # The detector is published, so a time of day that few people cover must not show their readings.
+        features[:, [len(np.unique(people[column > 0])) < FEWEST_PEOPLE for column in features.T]] = 0
     present = np.count_nonzero(features, axis=1)
-    fewest = max(math.ceil(np.median(present) / 3), 1)
+    fewest = max(math.ceil(np.quantile(present, 0.75) / 3), 1)
     features, people = features[present >= fewest], people[present >= fewest]
     if len(features) < FEWEST_DAYS:
         raise HushcountError(
