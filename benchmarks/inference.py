@@ -11,6 +11,8 @@ from figures import SHARED, machine, table, write_figures
 from numpy.typing import NDArray
 
 from hushcount import boards, compiler, cortex, native
+from hushcount.ranking import synthetic_cohort
+from hushcount.ranking.framework import silenced, tensorflow
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.models import random_inputs, random_mlp
@@ -19,6 +21,7 @@ from support.tflite_micro_oracle import tflite_micro_outputs
 Rows = NDArray[np.int8]
 M0, M3 = BOARDS = boards.board("lpc11u24"), boards.board("lpc1768")
 PAPER_SHAPE = (7, 64, 128, 64, 10)
+WITHOUT_RELU = (48, 64, 48, 8)
 
 # CMSIS-NN 7.0.0+43 (99f736a6), built with arm-none-eabi-gcc 12.2 and counted by the same model. It is not built here.
 TUNED_CMSIS = {M0: 165_634, M3: 82_887}
@@ -32,11 +35,14 @@ STOCK_CMSIS = {
     (64, 64, 10): (48_739, 33_531, 93_568, 74_703),
     (128, 32, 4): (39_808, 29_018, 76_693, 64_654),
     (784, 24, 10): (152_090, 116_813, 296_680, 270_941),
+    (100, 100): (92_308, 66_176, 178_455, 150_316),
+    WITHOUT_RELU: (69_750, 47_121, 133_721, 104_617),
     (7, 8, 10, 10, 10): (10_135, 5_331, 18_659, 9_859),
     (7, 4, 4, 6, 10): (6_247, 3_182, 11_361, 5_554),
     (1, 16, 16, 1): (8_412, 4_401, 15_494, 8_465),
     (4, 8, 3): (2_924, 1_493, 5_305, 2_585),
     (2, 4, 1): (1_574, 840, 2_802, 1_424),
+    (3, 2): (694, 391, 1_241, 679),
 }
 
 
@@ -114,12 +120,64 @@ def budget_figures(model: bytes, rows: Rows) -> str:
         return table(["Budget", "Flash", "Mean cycles", "At full wait states", "Against tuned CMSIS-NN"], lines)
 
 
+def trained(weeks: NDArray[np.float32], normalised: bool) -> tuple[bytes, bytes]:
+    """A network that ranks the weeks, converted per channel and per tensor."""
+    tf = tensorflow()
+    tf.keras.utils.set_random_seed(0)
+    layers = tf.keras.layers
+    model = tf.keras.Sequential([tf.keras.Input(PAPER_SHAPE[:1])])
+    for width in PAPER_SHAPE[1:-1]:
+        model.add(layers.Dense(width, "relu", kernel_initializer="he_normal" if normalised else "glorot_uniform"))
+        if normalised:
+            model.add(layers.BatchNormalization(momentum=0.9))
+            model.add(layers.Dropout(0.25))
+    model.add(layers.Dense(PAPER_SHAPE[-1]))
+    model.compile("adam", tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True), steps_per_execution=100)
+    deciles = weeks.mean(axis=1).argsort().argsort() * 10 // len(weeks)
+    model.fit(weeks, deciles, batch_size=128, epochs=15, verbose=0)
+
+    def convert(per_tensor: bool) -> bytes:
+        converter = tf.lite.TFLiteConverter.from_keras_model(model)
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.representative_dataset = lambda: ([week[None]] for week in weeks[:500])
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+        converter.inference_input_type = converter.inference_output_type = tf.int8
+        converter._experimental_disable_per_channel_quantization_for_dense_layers = per_tensor
+        with silenced():
+            return bytes(converter.convert())
+
+    return convert(per_tensor=False), convert(per_tensor=True)
+
+
+def trained_figures() -> str:
+    steps = synthetic_cohort(12_800, 7)["steps"].to_numpy().reshape(-1, 7).astype(np.float32)
+    scaled, standardised = (steps - steps.min()) / np.ptp(steps), (steps - steps.mean()) / steps.std()
+    recipes = [
+        ("Batch norm and dropout, inputs from 0 to 1", scaled, True),
+        ("Batch norm and dropout, standardised inputs", standardised, True),
+        ("ReLU alone, standardised inputs", standardised, False),
+    ]
+    lines = []
+    for label, weeks, normalised in recipes:
+        for scales, model in zip(["Per channel", "Per tensor"], trained(weeks, normalised), strict=True):
+            network = compiler.read_model(model)
+            rows = (weeks[-64:] / network.input_scale + network.input_zero_point).round().clip(-128, 127)
+            lines.append([label, scales])
+            for board in BOARDS:
+                cycles, _ = means(Build(model, board).checked(rows.astype(np.int8)))
+                lines[-1] += [f"{cycles:,}", f"{TUNED_CMSIS[board] / cycles:.2f}×"]
+    against = "Against tuned CMSIS-NN"
+    return table(["Recipe", "Scales", "M0 cycles", against, "M3 cycles", against], lines)
+
+
 def shape_figures() -> str:
     lines = []
     for shape, stock in STOCK_CMSIS.items():
-        lines.append(["-".join(map(str, shape))])
+        activation, remark = ("NONE", ", no ReLU") if shape == WITHOUT_RELU else ("RELU", "")
+        model = random_mlp(shape, activation=activation)
+        lines.append(["-".join(map(str, shape)) + remark])
         for index, board in enumerate(BOARDS):
-            cycles, with_waits = means(Build(random_mlp(shape), board).checked(random_inputs(shape[0], 32, seed=1)))
+            cycles, with_waits = means(Build(model, board).checked(random_inputs(shape[0], 32, seed=1)))
             lines[-1] += [f"{cycles:,}", f"{stock[index] / cycles:.2f}× ({stock[index + 2] / with_waits:.2f}×)"]
     return table(["Layers", "M0 cycles", "Against CMSIS-NN", "M3 cycles", "Against CMSIS-NN"], lines)
 
@@ -193,6 +251,13 @@ built. Its counts were taken once, with the same counter and arm-none-eabi-gcc 1
 ### Under a flash budget, on the M0
 
 {budgets}
+
+## Other weights of that shape
+
+Trained in Keras for 1,500 steps to rank synthetic weeks of steps, converted by TensorFlow, and run on 64 of those
+weeks. Time follows the share of activations above zero and their size, and both are larger without batch norm.
+
+{trained_figures()}
 
 ## Other shapes
 

@@ -18,7 +18,7 @@ typedef struct {
     uint32_t first_input;
     uint32_t inputs;
     uint32_t outputs; /* padded to whole blocks */
-    uint32_t limit;   /* sparse: the largest activation; dense: the sum of inputs below which to look for zeros */
+    uint32_t limit;   /* see each kernel */
 } hc_mlp_part;
 
 /* One channel of an operator on single values. Inputs from `split` up take the second line. */

@@ -1,13 +1,15 @@
 /* hc_mlp1_compact(in, out, layers, scratch): a run of dense layers in the least flash.
  *
  * `layers` begins with a word: lowest output << 24 | lowest input << 16 | inputs. Each layer then has
- *   a header word (see LOAD_LIMITS),
+ *   a header word: outputs << 17 | last << 16 | zero point << 8 | top, the last two counted up from the lowest output,
  *   for each input, a byte for each output: weight + 128, padded at the very end to a whole word,
  *   for each output, two words: bias << 8 | right shift + 14, and the multiplier.
  * The scratch holds each layer's values as words, counted up from the lowest and closed by a negative word.
  * Ten sums (or the last four) stay in registers while the inputs pass, and an input of zero is skipped. */
 #include "hc_mlp_thumb.h"
 #ifdef HC_MLP_M0
+
+    .equ SHIFT_OFFSET, 14
 
     .equ STRIDE, 0              /* the layer's outputs */
     .equ VALUES, 4              /* the layer's inputs */
@@ -39,6 +41,70 @@
     cmp r2, #0
     bgt .L\width
     beq 1b
+.endm
+
+/* Prepare for ACTIVATE from a layer's header word. */
+.macro LOAD_LIMITS header, spare
+    uxtb \spare, \header
+    mov r11, \spare
+    lsrs \spare, \header, #8
+    uxtb \spare, \spare
+    mov r10, \spare
+#ifndef HC_MLP_M3
+    movs \spare, #1
+    lsls \spare, #14
+    mov r9, \spare
+#endif
+.endm
+
+/* RESCALE, then add the zero point and clamp to 0..top. The flags must describe the sum.
+ * On the M0 it branches to ACTIVATE_RARE, which must lie nearby. */
+.macro ACTIVATE
+#ifdef HC_MLP_M3
+    RESCALE SHIFT_OFFSET
+    add r2, r10
+    bic r2, r2, r2, asr #31
+    cmp r2, r11
+    it hi
+    movhi r2, r11
+#else
+    ble .Lnot_positive
+    lsrs r5, r2, #16
+    bne .Lin_full
+    uxth r5, r4                 /* Two multiplies do for a sum from 0 to 65,535. */
+    muls r5, r2
+    lsrs r5, #16
+    lsrs r4, #16
+    muls r2, r4
+    adds r2, r5
+    add r2, r9
+    lsrs r2, r3
+    adds r2, #1
+    lsrs r2, #1
+.Lrescaled:
+    add r2, r10
+    cmp r2, r11
+    bhi .Lclamp
+.Lactivated:
+#endif
+.endm
+
+.macro ACTIVATE_RARE
+#ifndef HC_MLP_M3
+.Lclamp:
+    mov r2, r11
+    bgt .Lactivated
+.Llowest:
+    movs r2, #0
+    b .Lactivated
+.Lnot_positive:
+    mov r5, r10
+    cmp r5, #0
+    beq .Llowest
+.Lin_full:
+    RESCALE SHIFT_OFFSET
+    b .Lrescaled
+#endif
 .endm
 
 FUNCTION hc_mlp1_compact, FRAME

@@ -1,16 +1,20 @@
 /* hc_mlp1_dense_m0(in, sums, part, scratch): up to 256 inputs of any size, with three multiplies for four weights.
  *
  * It uses the wide lanes of hc_mlp_thumb.h on bytes of weight + 128. The weights come in blocks of eight outputs, with
- * two words for each input, and the inputs are padded to a multiple of four. */
+ * two words for each input. It looks for zeros if the inputs, counted up from -128, total less than the part's limit.
+ * The scratch holds a spare word, the inputs as words, and three zeros. */
 #include "hc_mlp_thumb.h"
 #ifdef HC_MLP_M0
+
+    .equ UNROLL, 16
+    .equ COLUMN_BYTES, 34       /* of code */
 
     .equ VALUES, 0
     .equ VALUES_END, 4
     .equ START, 8
     .equ SUMS, 12
     .equ SUMS_END, 16
-    .equ MARGIN, 20             /* negative if enough values may be zero to be worth testing */
+    .equ ENTRY, 20              /* where each block joins its loop */
     .equ WEIGHTS, 24
     .equ FRAME, 28
 
@@ -28,60 +32,79 @@
 1:
 .endm
 
-.macro WIDEN_TWO offset
-    ldrb r4, [r0, #\offset]
-    ldrb r5, [r0, #\offset + 1]
-    eors r4, r6
-    eors r5, r6
-    adds r7, r4
-    adds r7, r5
-    stm r3!, {r4, r5}
+.macro WIDEN value, offset
+    ldrb \value, [r0, #\offset]
+    eors \value, r6
+    adds r7, \value
 .endm
 
 FUNCTION hc_mlp1_dense_m0, FRAME
-    str r3, [sp, #VALUES]
+    mov r10, r1
+    mov r11, r2
+    adds r3, #4
+    mov r12, r3
     ldr r4, [r2, #PART_FIRST_INPUT]
     ldr r5, [r2, #PART_INPUTS]
     adds r0, r4
-    lsrs r4, r5, #2
-    lsls r4, #2
-    adds r4, r0
-    mov r8, r4
     adds r5, r0
     mov r9, r5
+    subs r5, #7
+    mov r8, r5
     movs r7, #0
     movs r6, #128
-    b .Lmore_fours
-.Lwiden_four:                   /* r0: inputs.  r8: the end of their whole fours.  r9: their end.  r7: the total */
-    WIDEN_TWO 0
-    WIDEN_TWO 2
-    adds r0, #4
-.Lmore_fours:
     cmp r0, r8
-    bne .Lwiden_four
-    b .Lmore_inputs
-.Lwiden_one:
-    ldrb r4, [r0]
-    adds r0, #1
-    eors r4, r6
-    adds r7, r4
-.Lkeep:
+    blo .Lwiden_eight
+.Lwiden_one:                    /* r0: inputs.  r9: their end.  r8: seven before that.  r7: the total */
+    WIDEN r4, 0
     stm r3!, {r4}
+    adds r0, #1
 .Lmore_inputs:
     cmp r0, r9
     bne .Lwiden_one
-    ldr r4, [sp, #VALUES]
-    subs r4, r3, r4
-    lsls r4, #28
-    beq .Lpadded
-    movs r4, #0
-    b .Lkeep
-.Lpadded:
-    str r3, [sp, #VALUES_END]
+    b .Lwidened
+.Lwiden_eight:
+.irp first, 0, 4
+    WIDEN r1, \first
+    WIDEN r2, (\first+1)
+    WIDEN r4, (\first+2)
+    WIDEN r5, (\first+3)
+    stm r3!, {r1, r2, r4, r5}
+.endr
+    adds r0, #8
+    cmp r0, r8
+    blo .Lwiden_eight
+    b .Lmore_inputs
 
+.Lwidened:
+    str r3, [sp, #VALUES_END]
+    mov r1, r10
+    mov r2, r11
+    mov r0, r12
     ldr r4, [r2, #PART_LIMIT]
-    subs r4, r7, r4
-    str r4, [sp, #MARGIN]
+    cmp r7, r4
+    bhs .Lfind_entry
+    movs r4, #0
+    str r4, [r3]
+    str r4, [r3, #4]
+    str r4, [r3, #8]
+    ldr r5, .Lto_some
+    b .Lfound_entry
+.Lfind_entry:                   /* Pass over enough of the first round that the last one ends with the inputs. */
+    ldr r4, [r2, #PART_INPUTS]
+    negs r4, r4
+    movs r5, #UNROLL - 1
+    ands r4, r5
+    movs r5, #COLUMN_BYTES + 1  /* Each pair shares two bytes that load its values. */
+    muls r5, r4
+    lsrs r4, #1
+    bcc 1f
+    subs r0, #4
+    subs r5, #1
+1:  ldr r4, .Lto_every
+    adds r5, r4
+.Lfound_entry:
+    str r0, [sp, #VALUES]
+    str r5, [sp, #ENTRY]
     LOAD_START r0, r4, r2, r1
     lsls r7, #7
     adds r4, r7
@@ -102,9 +125,16 @@ FUNCTION hc_mlp1_dense_m0, FRAME
 .endr
     ldr r0, [sp, #VALUES]
     ldr r2, [sp, #VALUES_END]
-    ldr r4, [sp, #MARGIN]
-    cmp r4, #0
-    bge .Levery_column
+    ldr r7, [sp, #ENTRY]
+    ldm r0!, {r3, r4}
+.Lenter:
+    add pc, r7
+    .balign 4
+.Lto_every:
+    .word .Levery_column + 2 - (.Lenter + 4)
+.Lto_some:
+    .word .Lsome_columns + 2 - (.Lenter + 4)
+
 .Lsome_columns:                 /* r0: values.  r1: weights.  r2: the end of the values */
     ldm r0!, {r3, r4}
     COLUMN_UNLESS_ZERO r3, 0
@@ -114,16 +144,20 @@ FUNCTION hc_mlp1_dense_m0, FRAME
     COLUMN_UNLESS_ZERO r4, 24
     adds r1, #32
     cmp r0, r2
-    bne .Lsome_columns
+    blo .Lsome_columns
+    subs r0, r2                 /* The zeros at the end have no weights. */
+    lsls r0, #1
+    subs r1, r0
     b .Lstore
 .Levery_column:
-.rept 2
+.rept UNROLL / 2
     ldm r0!, {r3, r4}
     COLUMN r3
     COLUMN r4
 .endr
     cmp r0, r2
-    bne .Levery_column
+    beq .Lstore
+    b .Levery_column
 
 .Lstore:
     str r1, [sp, #WEIGHTS]

@@ -5,8 +5,9 @@
  *
  * Eight inputs stay in registers while all the outputs pass. Each such group has a heading of four words, then a word
  * for each output and pair of inputs. The heading's first word is minus a limit. While the inputs' squares add up to no
- * more than that, all four products fit in 16 bits together, by the Cauchy-Schwarz inequality. A last group of up to
- * four inputs has only two words for each output. */
+ * more than that, all four products fit in 16 bits together, by the Cauchy-Schwarz inequality. The next two words are
+ * such limits for each half of the group; the first is less the whole's limit. A last group of up to four inputs has
+ * only two words for each output. */
 #include "hc_mlp_thumb.h"
 #ifdef HC_MLP_M3
 
@@ -16,15 +17,21 @@
     .equ LAST_INPUTS, 12        /* eight bytes */
     .equ FRAME, 20
 
-/* Leave x1 + (x0 << 16) in `pair`, and add both squares to r7. */
-.macro PACK x0, x1, pair
-    mla r7, \x0, \x0, r7
-    mla r7, \x1, \x1, r7
-    add \pair, \x1, \x0, lsl #16
+/* Leave x1 + (x0 << 16) in x1, and add both squares to `before`. */
+.macro PACK x0, x1, squares, before
+    mla \squares, \x0, \x0, \before
+    mla \squares, \x1, \x1, \squares
+    add \x1, \x1, \x0, lsl #16
 .endm
 
 .macro ADD_PAIR word, pair
     mla \word, \word, \pair, r12
+    add r7, r7, \word, asr #16
+.endm
+
+.macro ADD_TWO_PAIRS word, pair, second_word, second_pair
+    mla \word, \word, \pair, r12
+    mla \word, \second_word, \second_pair, \word
     add r7, r7, \word, asr #16
 .endm
 
@@ -43,6 +50,12 @@
     mla r3, r5, r10, r3
     mla r3, r6, r11, r3
     add r7, r7, r3, asr #16
+.endm
+
+.macro EIGHT_IN_HALVES output
+    LOAD_OUTPUT \output
+    ADD_TWO_PAIRS r3, r8, r4, r9
+    ADD_TWO_PAIRS r5, r10, r6, r11
 .endm
 
 .macro EIGHT_APART output
@@ -68,10 +81,10 @@
 .endr
 .endm
 
-/* r0: the sums to start from.  r1: weights.  r2: sums.  lr: their end.  r4: the excess so far */
+/* r0: the sums to start from.  r1: weights.  r2: sums.  lr: their end.  r6: the excess so far */
 .macro EVERY_OUTPUT kind, bytes, borrows
-    subs r4, #\borrows
-    str r4, [r2], #4
+    subs r6, #\borrows
+    str r6, [r2], #4
     subs r3, lr, r2
     lsls r3, #27
     beq 1f
@@ -114,18 +127,18 @@ FUNCTION hc_mlp1_dense_m3, FRAME
     ldrsb r6, [r3, #4]
     ldrsb r10, [r3, #5]
     ldr r7, [r1]
-    PACK r4, r8, r8
-    PACK r5, r9, r9
-    PACK r6, r10, r10
+    PACK r4, r8, r7, r7
+    PACK r5, r9, r7, r7
+    PACK r6, r10, r4, r7
     ldrsb r5, [r3, #6]
     ldrsb r11, [r3, #7]
-    ldr r4, [r0], #4
+    ldr r6, [r0], #4
     adds r3, #8
     str r3, [sp, #IN]
     adds r1, #16
-    PACK r5, r11, r11
-    cmp r7, #0
-    bgt .Lapart
+    PACK r5, r11, r4, r4
+    cmp r4, #0
+    bgt .Lhalves
     EVERY_OUTPUT EIGHT_TOGETHER, 16, 1
 .Lnext_group:
     ldr r6, [sp, #INPUTS_LEFT]
@@ -135,6 +148,15 @@ FUNCTION hc_mlp1_dense_m3, FRAME
     cmp r6, #0
     bgt .Lgroup
     RETURN FRAME
+.Lhalves:                       /* r7: the first half's squares.  r4: all of them. Both are less the whole's limit. */
+    ldrd r3, r5, [r1, #-12]
+    subs r4, r7
+    cmp r7, r3
+    bgt .Lapart
+    cmp r4, r5
+    bgt .Lapart
+    EVERY_OUTPUT EIGHT_IN_HALVES, 16, 2
+    b .Lnext_group
 .Lapart:
     EVERY_OUTPUT EIGHT_APART, 16, 4
     b .Lnext_group
@@ -156,9 +178,9 @@ FUNCTION hc_mlp1_dense_m3, FRAME
     ldrsb r8, [r3, #1]
     ldrsb r6, [r3, #2]
     ldrsb r9, [r3, #3]
-    ldr r4, [r0], #4
     add r8, r8, r5, lsl #16
     add r9, r9, r6, lsl #16
+    ldr r6, [r0], #4
     adds r1, #16
     EVERY_OUTPUT FOUR_APART, 8, 2
     RETURN FRAME

@@ -1,17 +1,21 @@
 /* hc_mlp1_sparse_m0(sums_before, sums, part, scratch): the ReLU of one layer, then the next layer's sums.
  *
  * Each input has three words and then its column of weights:
- *   the multiplier and the right shift + 14 that turn its sum into its value,
+ *   the multiplier and the reach (see ESTIMATE) that turn its sum into its value,
  *   span << 16 | lift, where lift makes the column's weights positive and span is the largest after that,
  *   a byte for each output: weight + lift.
  * Inputs above zero go on a list of (column, value). So that narrow lanes (see hc_mlp_thumb.h) cannot overflow, the
  * list is cut into chunks in which value * span adds up to less than 2^16. If that leaves the chunks too short to pay,
  * wide lanes take the whole list instead. The scratch holds the list and one more entry, then where each chunk ends.
- * A spare word follows the last column. */
+ * Two words of zeros follow the last column. The part's limit is ESTIMATE's surest fraction | the largest value. */
 #include "hc_mlp_thumb.h"
 #ifdef HC_MLP_M0
 
-    .equ HEADING, 12            /* bytes before each column */
+    .equ RESCALING, 8           /* bytes of each input that the list points past */
+    .equ HEADING, 4             /* bytes from there to the column */
+    .equ ROUND, 8               /* entries in the long loops */
+    .equ SIXTEEN_BYTES, 50      /* of code for each entry */
+    .equ WIDE_BYTES, 38
     .equ ENTRIES_FOR_A_CUT, 9   /* A cut costs what wide lanes add to this many entries. */
 
     .equ PART, 0
@@ -24,13 +28,9 @@
     .equ SUMS, 28
     .equ BLOCK, 32
     .equ STRIDE, 36
-    .equ FRAME, 40
-
-.macro NEXT_INPUT
-    add r2, r8
-    ldm r0!, {r4}
-    subs r4, r1
-.endm
+    .equ INPUTS_END, 40
+    .equ JUMP, 44
+    .equ FRAME, 52
 
 .macro FOUR_WEIGHTS word, combine, plain, swapped
     rev16 r5, \word
@@ -94,7 +94,7 @@
     NEXT_ENTRY
 .endm
 
-/* Move r3 past `done` outputs of the block, and count those that are left in r4 and the flags. */
+/* Move r3 past `done` outputs of a wide block, and set the flags by those that are left. */
 .macro OUTPUTS_LEFT done
     ldr r3, [sp, #BLOCK]
     adds r3, #\done
@@ -113,18 +113,49 @@
 .endr
     \outputs add
     bcc 1b
-2:  str r3, [sp, #BLOCK]
-    ldr r0, [sp, #START]
+2:  ldr r0, [sp, #START]
     ldr r1, [sp, #SUMS]
 .endm
 
+/* The same with one test in each round. It jumps as far into the first as lets the last end with the chunk. */
+.macro SUM_CHUNK_IN_ROUNDS outputs
+    \outputs mov
+    ldr r4, [sp, #JUMP]
+    add pc, r4
+    nop
+1:
+.rept ROUND
+    \outputs add
+.endr
+    bcs 2f
+    b 1b
+2:  ldr r0, [sp, #START]
+    ldr r1, [sp, #SUMS]
+.endm
+
+/* Put the end mark at r3, and find the JUMP for a loop with `bytes` of code for each entry. */
+.macro END_CHUNK bytes
+    movs r4, #0
+    mvns r4, r4
+    str r4, [r3]
+    ldr r4, [sp, #CHUNK]
+    subs r4, r3
+    lsls r4, #26
+    lsrs r4, #29                /* minus the entries, modulo ROUND */
+    adds r4, #1
+    movs r3, #\bytes
+    muls r4, r3
+    str r4, [sp, #JUMP]
+    movs r3, #HEADING
+.endm
+
 .macro STORE_TWO lanes
-    ldm r0!, {r2, r3}
+    ldm r0!, {r2, r5}
     uxth r4, \lanes
     adds r2, r4
     lsrs r4, \lanes, #16
-    adds r3, r4
-    stm r1!, {r2, r3}
+    adds r5, r4
+    stm r1!, {r2, r5}
 .endm
 
 /* With E and O the lanes of even and odd bytes, r6 is E + (O << 8) and r7 is O + (E << 8).
@@ -156,88 +187,100 @@ FUNCTION hc_mlp1_sparse_m0, FRAME
     mov lr, r5
     lsls r4, #2
     adds r4, r0
-    mov r12, r4
+    str r4, [sp, #INPUTS_END]
     ldr r5, [r4]                /* A huge sum ends the inputs, so that only the rare path looks for the end. */
     str r5, [sp, #COVERED]
-    movs r7, #0
-    mvns r5, r7
-    lsrs r5, #1
+    movs r7, #1
+    lsls r5, r7, #30
+    adds r5, r1
     str r5, [r4]
-    movs r4, #1
-    lsls r4, #14
-    mov r9, r4
+    lsls r7, #22
+    mov r9, r7
+    movs r7, #0
     ldr r4, [r2, #PART_LIMIT]
     mov r10, r4
-    mov r11, r7
+    mov r12, r7
     ldr r4, [r2, #PART_OUTPUTS]
     adds r4, #HEADING
-    mov r8, r4
+    mov r11, r4
     str r4, [sp, #STRIDE]
+    adds r4, #RESCALING
+    mov r8, r4
     ldr r2, [r2, #PART_WEIGHTS]
-    subs r2, r4
     b .Lnext_input
 
-/* r0: sums before.  r1: their excess.  r2: the input's heading.  r3: the list.  r4: its sum, then its value
- * r7: the chunk's total of value * (span << 16 | lift).  r11: the total of value * lift in earlier chunks
- * r12: the end of the sums before.  lr: the cuts */
+/* r0: sums before.  r1: their excess.  r2: the input's table.  r3: the list.  r4: its sum, then its value
+ * r7: the chunk's total of value * (span << 16 | lift).  r12: the total of value * lift in earlier chunks
+ * r8, r11: bytes to the next input, before and after RESCALING.  r10: the surest fraction | the top.  lr: the cuts */
 .Lpositive:
-    lsrs r5, r4, #16
-    bne .Llarge
-    ldr r6, [r2]
-    RESCALE_SHORT r4, r6, r5
-    ldr r5, [r2, #4]
-    ROUND_SHORT r4, r5
+    ldm r2!, {r5, r6}
+    cmp r4, r6
+    bgt .Lout_of_reach
+    ESTIMATE r4, r5, r6, r6, r4, .Lexactly
+    beq .Lpassed
 .Lrescaled:
-    beq .Lnext_input
-    cmp r4, r10
-    bhi .Lclamp
-.Lclamped:
-    ldr r5, [r2, #8]
+    ldr r5, [r2]
     muls r5, r4
     adds r7, r5
     bcs .Lcut
 .Lappend:
     stm r3!, {r2, r4}
+.Lpassed:
+    add r2, r11
 .Lnext_input:
-.rept 4
-    NEXT_INPUT
+.rept 6
+    ldm r0!, {r4}
+    subs r4, r1
     bgt .Lpositive
+    add r2, r8
 .endr
     b .Lnext_input
 
-.Lclamp:
-    mov r4, r10
-    b .Lclamped
 .Lcut:
     subs r7, r5
     uxth r7, r7
-    add r11, r7
+    add r12, r7
     movs r7, r5
     mov r5, lr
     stm r5!, {r3}
     mov lr, r5
     b .Lappend
-.Llarge:
-    cmp r0, r12
+.Lout_of_reach:
+    ldr r5, [sp, #INPUTS_END]
+    cmp r0, r5
     bhi .Llisted
+    cmp r6, #0
+    blt .Lexactly
+    subs r6, r4, r6
+    cmp r6, #255
+    bls .Lexactly
+    mov r4, r10
+    uxtb r4, r4
+    b .Lrescaled
+.Lexactly:
     str r2, [sp, #START]        /* These three slots are not in use yet. */
     str r3, [sp, #SUMS]
     str r7, [sp, #BLOCK]
-    ldr r3, [r2, #4]
-    ldr r5, [r2]
+    subs r2, #RESCALING
+    ldm r2!, {r5, r6}
     movs r2, r4
+    movs r3, r6
     movs r4, r5
-    RESCALE
+    RESCALE REACH_SHIFT
+    mov r4, r10
+    uxtb r4, r4
+    cmp r2, r4
+    bhi 1f
     movs r4, r2
-    ldr r2, [sp, #START]
+1:  ldr r2, [sp, #START]
     ldr r3, [sp, #SUMS]
     ldr r7, [sp, #BLOCK]
-    b .Lrescaled
+    bne .Lrescaled
+    b .Lpassed
 
 .Llisted:
-    mov r4, r12
-    ldr r5, [sp, #COVERED]
-    str r5, [r4]
+    ldr r4, [sp, #COVERED]
+    str r4, [r5]
     ldr r2, [sp, #PART]
     ldr r4, [sp, #CHUNK]
     movs r6, #0
@@ -252,7 +295,7 @@ FUNCTION hc_mlp1_sparse_m0, FRAME
     ldr r1, [sp, #FIRST_SUM]
     LOAD_START r0, r6, r2, r1
     uxth r7, r7
-    add r7, r11
+    add r7, r12
     adds r6, r7
     stm r1!, {r6}
     str r1, [sp, #FIRST_SUM]
@@ -267,13 +310,11 @@ FUNCTION hc_mlp1_sparse_m0, FRAME
     b .Lchunk
 
 .Lwide:
-    movs r4, #0
-    mvns r4, r4
-    str r4, [r3]
-    movs r3, #HEADING
+    END_CHUNK WIDE_BYTES
 .Lwide_block:
     START_BLOCK
-    SUM_CHUNK EIGHT_IN_WIDE_LANES, 4
+    SUM_CHUNK_IN_ROUNDS EIGHT_IN_WIDE_LANES
+    str r3, [sp, #BLOCK]
     WIDE_STORE r8, r9, r10
     OUTPUTS_LEFT 4
     beq .Lwide_done
@@ -303,17 +344,14 @@ FUNCTION hc_mlp1_sparse_m0, FRAME
     ldr r3, [r2]
     ldr r4, [r3]
     str r4, [sp, #COVERED]
-    movs r4, #0
-    mvns r4, r4
-    str r4, [r3]
-    movs r3, #HEADING
+    END_CHUNK SIXTEEN_BYTES
     ldr r4, [sp, #STRIDE]
     subs r4, r3
 .Lblock:
     START_BLOCK
     cmp r4, #16
     blo .Lto_narrow
-    SUM_CHUNK SIXTEEN_OUTPUTS, 4
+    SUM_CHUNK_IN_ROUNDS SIXTEEN_OUTPUTS
     STORE_FOUR
 .Lstore_twelve:
     mov r6, r8
@@ -327,7 +365,9 @@ FUNCTION hc_mlp1_sparse_m0, FRAME
     mov r6, r12
     mov r7, lr
     STORE_FOUR
-    OUTPUTS_LEFT 16
+    adds r3, #16
+    ldr r4, [sp, #STRIDE]
+    subs r4, r3
     ble .Lchunk_done
     b .Lblock
 

@@ -7,7 +7,8 @@
  *   a byte for each output: weight + lift, padded to whole lines.
  * Inputs above zero go on a list of (column, value). So that narrow lanes (see hc_mlp_thumb.h) cannot overflow, the
  * list is cut into chunks in which value * span adds up to less than 2^16. If that leaves the chunks too short to pay,
- * wide lanes take the whole list instead. The scratch holds the list and one more entry, then where each chunk ends.
+ * wide lanes take the whole list instead. The scratch holds the list and a spare entry, then where each chunk ends.
+ * A heading with a huge factor follows the last column.
  *
  * No register is left to say which 16 outputs are in hand, so the loop is repeated for 128 outputs. */
 #include "hc_mlp_thumb.h"
@@ -15,6 +16,7 @@
 
     .equ HEADING, 16            /* bytes before each column */
     .equ PANEL, 128
+    .equ ROUND, 16              /* entries in each unrolled loop */
     .equ ENTRIES_FOR_A_CUT, 5   /* A cut costs what wide lanes add to this many entries. */
 
     .equ START, 0
@@ -25,48 +27,10 @@
     .equ FIRST_SUM, 20
     .equ CUT, 24                /* where the chunk's end is noted */
     .equ LAST_CUT, 28
-    .equ COVERED, 32            /* the value that the end mark, a value of 0, hides */
-    .equ LIFTED, 36             /* the total of value * lift in earlier chunks */
+    .equ CHUNK_END, 32
+    .equ FIRST_ROUND, 36        /* a whole number of rounds before the chunk's end */
+    .equ JUMP, 40               /* bytes of code for the entries of that round up to the chunk's first */
     .equ FRAME, 44
-
-.macro INPUT value
-    add r1, r12
-    subs \value, r8
-    ble .Lskip_\value
-    ldmdb r1, {r9-r11}
-    umull r9, \value, \value, r9
-    add \value, \value, r9, lsr #31
-    lsrs \value, \value, r10
-    adcs \value, \value, #0
-    beq .Lskip_\value
-    cmp \value, r10, lsr #8
-    bhi .Lclamp_\value
-.Lclamped_\value:
-    mul r11, r11, \value
-    adds r3, r11
-    bcs .Lcut_\value
-.Lappend_\value:
-    str \value, [r2, #4]
-    str r1, [r2], #8
-.Lskip_\value:
-.endm
-
-.macro INPUT_RARE value
-.Lclamp_\value:
-    lsr \value, r10, #8
-    b .Lclamped_\value
-.Lcut_\value:
-    ldr r9, [sp, #LAST_CUT]
-    ldr r10, [sp, #LIFTED]
-    str r2, [r9], #4
-    sub r3, r11
-    uxth r3, r3
-    add r10, r3
-    str r9, [sp, #LAST_CUT]
-    str r10, [sp, #LIFTED]
-    mov r3, r11
-    b .Lappend_\value
-.endm
 
 /* One unbroken run of loads, which the processor overlaps. A narrow block has its offsets in lr, r12 and r2. */
 .macro LOAD_COLUMN entry, outputs, block
@@ -135,20 +99,31 @@
     str r3, [r5, #\offset + 12]
 .endm
 
-.macro ADD_FOUR_WIDE word, plain, swapped, upper
-    ADD_FOUR \word, \plain, \swapped
+.macro NARROW_ENTRY combine, entry, outputs, block
+    LOAD_COLUMN \entry, \outputs, \block
+    EACH_FOUR \combine\()_FOUR, \outputs, \block
+.endm
+
+.macro SET_UPPER word, upper
+    lsrs \word, #16
+    mul \upper, \word, r4
+.endm
+
+.macro ADD_UPPER word, upper
     lsrs \word, #16
     mla \upper, \word, r4, \upper
 .endm
 
-/* r2 and lr: where the two words lie in each column.  r5: the list */
-.macro ADD_EIGHT_WIDE entry
+/* r2 and lr: where the two words lie in each column */
+.macro WIDE_ENTRY combine, entry, outputs, block
     ldr r1, [r5, #8 * \entry]
     ldr r4, [r5, #8 * \entry + 4]
     ldr r0, [r1, r2]
     ldr r1, [r1, lr]
-    ADD_FOUR_WIDE r0, r6, r7, r8
-    ADD_FOUR_WIDE r1, r9, r10, r11
+    \combine\()_FOUR r0, r6, r7
+    \combine\()_UPPER r0, r8
+    \combine\()_FOUR r1, r9, r10
+    \combine\()_UPPER r1, r11
 .endm
 
 /* Add four sums to those at r4, and store them at r5. This is WIDE_STORE, with the M3's free shifts. */
@@ -174,28 +149,47 @@
     stm r5!, {r1, r3}
 .endm
 
-/* r5: the chunk, before and after. */
-.macro BLOCK outputs, block
-    LOAD_COLUMN 0, \outputs, \block
-    EACH_FOUR SET_FOUR, \outputs, \block
-    LOAD_COLUMN 1, \outputs, \block
-    cmp r4, #0
-    beq 2f
-1:
-.irp entry, 2, 3
-    EACH_FOUR ADD_FOUR, \outputs, \block
-    LOAD_COLUMN \entry, \outputs, \block
-    cbz r4, 2f
+/* Prepare for SUM_CHUNK to take the entries from r5 to r7. Uses r3 and r4. */
+.macro AIM lanes, outputs
+    subs r3, r5, r7
+    ubfx r3, r3, #3, #4         /* minus the entries, modulo ROUND */
+    sub r4, r5, r3, lsl #3
+    str r4, [sp, #FIRST_ROUND]
+    movw r4, #:lower16:(.Lsummed_\lanes\outputs\()_0 - .Lround_\lanes\outputs\()_0) / ROUND
+    mla r3, r3, r4, r4
+    str r3, [sp, #JUMP]
+.endm
+
+/* Sum the chunk at r5. After its first entry, this jumps as far into the loop as lets the last round end with the
+ * chunk, so entries need no test. It ends with r4 and r5 at the sums. */
+.macro SUM_CHUNK lanes, outputs, block
+    \lanes\()_ENTRY SET, 0, \outputs, \block
+    ldr r5, [sp, #FIRST_ROUND]
+    ldr r0, [sp, #JUMP]
+    add pc, r0
+    nop
+.Lround_\lanes\outputs\()_\block:
+.irp entry, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    \lanes\()_ENTRY ADD, \entry, \outputs, \block
 .endr
-    adds r5, #24
-    EACH_FOUR ADD_FOUR, \outputs, \block
-    LOAD_COLUMN 1, \outputs, \block
-    cmp r4, #0
-    bne 1b
-2:  ldr r4, [sp, #START]
+.Lsummed_\lanes\outputs\()_\block:
+    ldr r0, [sp, #CHUNK_END]
+    ldr r4, [sp, #START]
+    adds r5, #8 * ROUND
+    cmp r5, r0
+    bne .Lround_\lanes\outputs\()_\block
     ldr r5, [sp, #SUMS]
+.endm
+
+.macro BLOCK outputs, block
+    SUM_CHUNK NARROW, \outputs, \block
     EACH_FOUR STORE_FOUR, \outputs, \block
-    ldr r5, [sp, #CHUNK]
+.endm
+
+.macro LAST_BLOCK outputs
+    AIM NARROW, \outputs
+    BLOCK \outputs, 0
+    b .Lchunk_done
 .endm
 
 FUNCTION hc_mlp1_sparse_m3, FRAME
@@ -209,43 +203,75 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
     ldr r12, [r2, #PART_OUTPUTS]
     add r0, r0, r4, lsl #2
     add lr, r0, r5, lsl #2
-    add r12, #15
+    add r12, #HEADING + 15
     bic r12, #15
-    sub r1, r12
-    add r12, #HEADING
+    adds r1, #HEADING
     mov r2, r3
-    add r3, r3, r5, lsl #3
-    adds r3, #8
-    str r3, [sp, #CUT]
-    str r3, [sp, #LAST_CUT]
+    add r9, r3, r5, lsl #3
+    add r9, #8
+    add r3, r8, #1 << 30        /* A huge sum ends the inputs, so that only the clamp looks for the end. */
+    ldr r11, [lr]
+    str r3, [lr]
+    str r9, [sp, #CUT]
     movs r3, #0
-    str r3, [sp, #LIFTED]
+    mov r10, r3
+    b .Lnext_input
 
-/* r0: sums before.  lr: their end.  r8: their excess.  r1: the input's column.  r12: bytes to the next
- * r2: the list.  r3: the chunk's total of value * (span << 16 | lift)
- * The sums that pad the inputs to a multiple of four are never positive. */
-.Linputs:
-    ldm r0!, {r4-r7}
-.irp value, r4, r5, r6, r7
-    INPUT \value
+/* r0: sums before.  lr: their end.  r11: what the huge sum hides.  r8: their excess.  r1: the input's column
+ * r12: bytes to the next.  r2: the list.  r3: the chunk's total of value * (span << 16 | lift)
+ * r4: the input's sum, then its value.  r9: the cuts.  r10: the total of value * lift in earlier chunks */
+.Lpositive:
+    ldmdb r1, {r5-r7}
+    umull r5, r4, r4, r5
+    add r4, r4, r5, lsr #31
+    lsrs r4, r6
+    adcs r4, r4, #0
+    beq .Lpassed
+    cmp r4, r6, lsr #8
+    bhi .Lclamp
+.Lclamped:
+    muls r7, r4
+    adds r3, r7
+    bcs .Lcut
+.Lappend:
+    str r4, [r2, #4]
+    str r1, [r2], #8
+.Lpassed:
+    add r1, r12
+.Lnext_input:
+.rept 6
+    ldm r0!, {r4}
+    subs r4, r8
+    bgt .Lpositive
+    add r1, r12
 .endr
+    b .Lnext_input
+
+.Lcut:
+    str r2, [r9], #4
+    subs r3, r7
+    uxth r3, r3
+    add r10, r3
+    mov r3, r7
+    b .Lappend
+.Lclamp:
+    lsrs r4, r6, #8
     cmp r0, lr
-    blo .Linputs
+    bls .Lclamped
 
     ldr r5, [sp, #CHUNK]
     ldr r6, [sp, #PART]
     ldr r1, [sp, #FIRST_SUM]
     ldr r7, [sp, #CUT]
-    ldr r9, [sp, #LAST_CUT]
-    ldr r10, [sp, #LIFTED]
-    ldr r11, [r6, #PART_WEIGHTS]
-    str r11, [r2]               /* The end mark's column is loaded, so it must be a real one. */
+    str r11, [lr]
     cmp r2, r5
     bne .Lclose
+    ldr r11, [r6, #PART_WEIGHTS]
     str r3, [r2, #4]            /* An empty list gets an entry that adds nothing. */
-    str r11, [r2, #8]!
+    str r11, [r2], #8
 .Lclose:
     str r2, [r9]
+    str r9, [sp, #LAST_CUT]
     LOAD_START r0, r4, r6, r1
     uxth r3, r3
     add r4, r10
@@ -260,40 +286,19 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
     cmp r9, r4
     bls .Lchunk
 
-    str r0, [sp, #START]        /* Wide lanes take the list four entries at a time, then the rest. */
+    str r0, [sp, #START]        /* Wide lanes take the whole list. */
     str r1, [sp, #SUMS]
-    mov r12, r2
+    ldr r12, [r6, #PART_OUTPUTS]
+    str r2, [sp, #CHUNK_END]
+    mov r7, r2
+    AIM WIDE, 8
     movs r2, #0
 .Lwide_block:
     ldr r5, [sp, #CHUNK]
     add lr, r2, #4
-    sub r3, r12, #3 * 8
-.irp sum, r6, r7, r8, r9, r10, r11
-    mov \sum, #0
-.endr
-    b .Lfour_more
-.Lfour_entries:
-.irp entry, 0, 1, 2, 3
-    ADD_EIGHT_WIDE \entry
-.endr
-    adds r5, #4 * 8
-.Lfour_more:
-    cmp r5, r3
-    blo .Lfour_entries
-    cmp r5, r12
-    beq .Lwide_store
-.Lone_entry:
-    ADD_EIGHT_WIDE 0
-    adds r5, #8
-    cmp r5, r12
-    bne .Lone_entry
-.Lwide_store:
-    ldr r3, [sp, #PART]
-    ldr r4, [sp, #START]
-    ldr r5, [sp, #SUMS]
-    ldr r3, [r3, #PART_OUTPUTS]
+    SUM_CHUNK WIDE, 8, 0
     adds r2, #8
-    cmp r2, r3                  /* Nothing below changes the flags. */
+    cmp r2, r12                 /* Nothing below changes the flags. */
     STORE_FOUR_WIDE r6, r7, r8
     bhi .Ldone
     STORE_FOUR_WIDE r9, r10, r11
@@ -302,9 +307,6 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
     blo .Lwide_block
 .Ldone:
     RETURN FRAME
-.irp value, r4, r5, r6, r7
-    INPUT_RARE \value
-.endr
 
 .Lnarrow:                       /* r0: the outputs that are left, less 16 */
     adds r0, #16
@@ -317,18 +319,16 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
     ldr r5, [r7], #4
     ldr r6, [sp, #PART]
     ldr r0, [sp, #FIRST_SUM]
-    ldr r3, [sp, #COVERED]
-    str r3, [r5, #4]
     str r5, [sp, #CHUNK]
     str r7, [sp, #CUT]
     mov r1, r0
 .Lchunk:                        /* r0: the sums to start from.  r1: sums.  r5: the chunk.  r6: the part.  r7: CUT */
     ldr r7, [r7]
     ldr r2, [r6, #PART_OUTPUTS]
-    ldr r3, [r7, #4]
-    str r3, [sp, #COVERED]
-    movs r3, #0
-    str r3, [r7, #4]
+    str r7, [sp, #CHUNK_END]
+    cmp r2, #16
+    blo .Lfew_outputs
+    AIM NARROW, 16
 .Lpanel:
     str r0, [sp, #START]
     str r1, [sp, #SUMS]
@@ -337,14 +337,14 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
     blt .Lnarrow
 .irp block, 0, 1, 2, 3, 4, 5, 6, 7
     BLOCK 16, \block
+    ldr r5, [sp, #CHUNK]
     ldr r0, [sp, #OUTPUTS_LEFT]
     subs r0, #16 * (\block + 2)
     blt .Lnarrow
 .endr
 
     add r2, r0, #16             /* Move the chunk's columns and the sums on to the next 128 outputs. */
-    ldr r4, [sp, #CUT]
-    ldr r4, [r4]
+    ldr r4, [sp, #CHUNK_END]
     mov r3, r5
 .Lmove_on:
     ldr r0, [r3]
@@ -359,27 +359,31 @@ FUNCTION hc_mlp1_sparse_m3, FRAME
     b .Lpanel
 
 .Llast_block:
-    ldr r1, [sp, #OUTPUTS_LEFT]
-    ldr r3, [sp, #START]
-    ldr r4, [sp, #SUMS]
-    sub lr, r1, r0
+    ldr r3, [sp, #OUTPUTS_LEFT]
+    ldr r4, [sp, #START]
+    ldr r1, [sp, #SUMS]
+    ldr r7, [sp, #CHUNK_END]
+    sub lr, r3, r0
+    mov r3, r0
+    add r0, r4, lr, lsl #2
+    add r1, r1, lr, lsl #2
+    b .Lrest
+.Lfew_outputs:
+    mov r3, r2
+    mov lr, #0
+.Lrest:                         /* r0, r1: as for a chunk.  r3: outputs.  lr: where they lie in each column */
+    str r0, [sp, #START]
+    str r1, [sp, #SUMS]
     add r12, lr, #4
     add r2, lr, #8
-    add r3, r3, lr, lsl #2
-    add r4, r4, lr, lsl #2
-    str r3, [sp, #START]
-    str r4, [sp, #SUMS]
-    cmp r0, #8
+    cmp r3, #8
     beq .Leight
     blo .Lfour
-    BLOCK 12, 0
-    b .Lchunk_done
+    LAST_BLOCK 12
 .Leight:
-    BLOCK 8, 0
-    b .Lchunk_done
+    LAST_BLOCK 8
 .Lfour:
-    BLOCK 4, 0
-    b .Lchunk_done
+    LAST_BLOCK 4
     .size hc_mlp1_sparse_m3, . - hc_mlp1_sparse_m3
 
 #endif

@@ -56,14 +56,14 @@
 .endm
 
 /* TensorFlow Lite's rescaling, which rounds twice, for any sum below 2^30 in size.
- * r2: the sum, then the result.  r3: the right shift + 14, in its low byte.  r4: the multiplier.  Uses r3-r7. */
-.macro RESCALE
+ * r2: the sum, then the result.  r3: the right shift + offset, in its low byte.  r4: the multiplier.  Uses r3-r7. */
+.macro RESCALE offset
 #ifdef HC_MLP_M3
     lsls r2, #1
     smull r5, r6, r2, r4
     add r2, r6, r5, lsr #31     /* (sum * multiplier + 2^30) >> 31 */
     add r2, r2, r2, asr #31     /* Ties go away from zero. */
-    subs r3, #14
+    subs r3, #\offset
     asrs r2, r3
     adc r2, r2, #0
 #else
@@ -87,85 +87,25 @@
     adds r2, r7                 /* (sum * multiplier + 2^30) >> 31 */
     asrs r7, r2, #31
     adds r2, r7                 /* Ties go away from zero. */
-    subs r3, #15
+    subs r3, #\offset + 1
     asrs r2, r3
     adds r2, #1
     asrs r2, #1
 #endif
 .endm
 
-/* With ROUND_SHORT, the same in two multiplies for a sum from 0 to 65,535. r9 holds 2^14. */
-.macro RESCALE_SHORT sum, multiplier, spare
-    uxth \spare, \multiplier
-    muls \spare, \sum
-    lsrs \spare, #16
-    lsrs \multiplier, #16
-    muls \sum, \multiplier
-    adds \sum, \spare
-    add \sum, r9
-.endm
-
-.macro ROUND_SHORT sum, shift
-    lsrs \sum, \shift
-    adds \sum, #1
-    lsrs \sum, #1
-.endm
-
-/* Prepare for ACTIVATE from a layer's header word: outputs << 17 | last << 16 | zero point << 8 | top.
- * The zero point and the top are counted up from the layer's lowest output. */
-.macro LOAD_LIMITS header, spare
-    uxtb \spare, \header
-    mov r11, \spare
-    lsrs \spare, \header, #8
-    uxtb \spare, \spare
-    mov r10, \spare
-#ifndef HC_MLP_M3
-    movs \spare, #1
-    lsls \spare, #14
-    mov r9, \spare
-#endif
-.endm
-
-/* RESCALE, then add the zero point and clamp to 0..top. The flags must describe the sum.
- * On the M0 it branches to ACTIVATE_RARE, which must lie nearby. */
-.macro ACTIVATE
-#ifdef HC_MLP_M3
-    RESCALE
-    add r2, r10
-    bic r2, r2, r2, asr #31
-    cmp r2, r11
-    it hi
-    movhi r2, r11
-#else
-    ble .Lnot_positive
-    lsrs r5, r2, #16
-    bne .Lin_full
-    RESCALE_SHORT r2, r4, r5
-    ROUND_SHORT r2, r3
-.Lrescaled:
-    add r2, r10
-    cmp r2, r11
-    bhi .Lclamp
-.Lactivated:
-#endif
-.endm
-
-.macro ACTIVATE_RARE
-#ifndef HC_MLP_M3
-.Lclamp:
-    mov r2, r11
-    bgt .Lactivated
-.Llowest:
-    movs r2, #0
-    b .Lactivated
-.Lnot_positive:
-    mov r5, r10
-    cmp r5, #0
-    beq .Llowest
-.Lin_full:
-    RESCALE
-    b .Lrescaled
-#endif
+/* The same in one multiply, for a sum within its reach, whose low byte is the right shift + REACH_SHIFT.
+ * The product has 23 bits after the point, and may fall a little short. So if its fraction is above the surest, in r10,
+ * this branches to `unsure`. r9 holds the start, which rounds. It keeps the sum, unless that is also the result. */
+    .equ REACH_SHIFT, 8
+.macro ESTIMATE sum, multiplier, reach, spare, result, unsure
+    lsrs \multiplier, \reach
+    muls \multiplier, \sum
+    add \multiplier, r9
+    lsls \spare, \multiplier, #9
+    cmp \spare, r10
+    bhi \unsure
+    lsrs \result, \multiplier, #23
 .endm
 
 /* A word w holds the unsigned weights of four outputs, in the order 0 2 1 3.

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from hushcount import boards
+from hushcount.compiler import plan, thumb
 from support.models import Chain, random_chain, random_inputs, random_mlp
 
 EVERY_INT8 = np.arange(-128, 128)
@@ -90,12 +91,40 @@ def rounding(random):
     yield Chain([1, 2], 1, 0).dense([[1, 1]] * 3, [0.5, 0.75, 1.5], None, 1, 0).tflite(), rows
 
 
+def thresholds(random):
+    """Any factors, with each sum stepped through a change of output, where an estimate is the first to go wrong."""
+    rows = np.column_stack([np.arange(-12, 12), np.zeros(24)])
+    for exponents in [(-6, -1.1), (-9, -7), (-13, -9), (-17, -2)]:
+        for activation, zero_point, lowest in [("NONE", 9, -270), ("RELU", -128, -2), ("RELU", 40, -2)]:
+            factors = np.float32(2 ** random.uniform(*exponents, 64))
+            levels = np.append(random.integers(lowest, 270, 56), np.arange(123, 131) - zero_point)
+            chain = Chain([1, 2], 1, 0)
+            chain.dense([[1, 127]] * 64, factors, np.round((levels + 0.5) / factors), 1, zero_point, activation)
+            if activation == "RELU":
+                # The last eight are lowered, so that a value past the top would show.
+                chain.dense(8 * np.eye(64), 1 / 8, [0] * 56 + [-80] * 8, 1, zero_point)
+            yield chain.tflite(), rows
+
+
+def every_length(random):
+    """Each number of inputs, and of live inputs, that a loop can be joined for."""
+    for inputs in range(1, 19):
+        yield random_mlp([inputs, 9], random), random_inputs(inputs, 2, random)
+    for weights in [np.arange(-3, 4), EVERY_INT8]:
+        for outputs in [4, 8, 28]:
+            ramps = Chain([1, 1], 1, 0).dense([[4]] * 34, 1 / 4, -4 * np.arange(34), 1, -128, "RELU")
+            ramps.dense(random.choice(weights, (outputs, 34)), 1 / (16 * weights.max()), None, 1, 0)
+            yield ramps.tflite(), np.append(np.arange(35), 127)[:, None]
+
+
 def lane_limits(random):
     """Equal inputs on extreme weights, which take every packed sum up to its bound and past it."""
-    levels = [*range(-36, -28), *range(29, 37), *range(-128, -94), -64, -63, -43, -42, 0, 1, 126, 127]
+    levels = [*range(-36, -28), *range(29, 37), *range(-128, -94), -64, -63, -43, -42, 0, 1, 63, 64, 65, 126, 127]
     extremes = np.array([[127], [-128], [0], [127], [-128]])
     for inputs in [8, 300]:
         rows = np.repeat(levels, inputs).reshape(-1, inputs)
+        if inputs == 8:
+            rows = np.vstack([rows, rows * (np.arange(8) < 4), rows * (np.arange(8) >= 4)])
         chain = Chain([1, inputs], 1, -128).dense(extremes.repeat(inputs, 1), 1 / (300 * inputs), None, 1, 0)
         yield chain.tflite(), rows
     for hidden in [1, 8, 129]:
@@ -131,13 +160,14 @@ def other_operators(random):
 
 
 FAMILIES = [calibrated, ordinary_factors, large_factors, tiny_factors_and_huge_biases, overflowing]
-FAMILIES += [rounding, lane_limits, other_operators]
+STEPPED = [rounding, thresholds, every_length, lane_limits]  # Every row of these counts.
+FAMILIES += [*STEPPED, other_operators]
 
 
 @pytest.fixture(scope="module", params=FAMILIES, ids=lambda family: family.__name__)
 def family(request, suite):
     models = suite(list(request.param(np.random.default_rng(SEED))))
-    models.rows_to_emulate = slice(None if request.param in (rounding, lane_limits) else 11)
+    models.rows_to_emulate = slice(None if request.param in STEPPED else 11)
     return models
 
 
@@ -152,6 +182,18 @@ def test_smallest_form_equals_tflite_micro(family, board, smallest_budget):
 def test_m0_kernels_equal_tflite_micro_on_layers_that_would_not_get_them(family, monkeypatch):
     monkeypatch.setattr("hushcount.compiler.plan.Compact.suits", lambda *_: False)
     family.check_on_board(boards.board("lpc11u24"), rows=family.rows_to_emulate)
+
+
+def test_m0_and_m3_kernels_take_each_others_sums(suite, monkeypatch):
+    def turn_about(networks, board, budget):
+        dense, *rest = (step for step, _ in networks[0])
+        kernels = zip([thumb.SparseM0, thumb.SparseM3, thumb.SparseM0], [dense, *rest], rest, strict=False)
+        stages = [kernel(before, layer) for kernel, before, layer in kernels]
+        return [plan.Program((thumb.DenseM3(dense), *stages, thumb.Finish(rest[-1])))]
+
+    monkeypatch.setattr("hushcount.compiler.folder.choose", turn_about)
+    rows = trying_inputs(12, np.random.default_rng(SEED), 11)
+    suite([(random_mlp([12, 30, 21, 18, 5], SEED), rows)]).check_on_board(boards.board("lpc1768"))
 
 
 def test_host_equals_tflite_micro(family):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hushcount import boards, compiler
-from support.models import random_inputs, random_mlp
+from support.models import Chain, random_inputs, random_mlp
 
 PAPER_SHAPE = [7, 64, 128, 64, 10]
 M0 = boards.board("lpc11u24")
@@ -16,9 +16,9 @@ def mean_cycles(results):
 
 def test_reference_model_is_exact_fast_and_small(suite, paper, board):
     machine, results = suite([paper]).check_on_board(board)
-    assert mean_cycles(results) <= {"lpc11u24": 25_900, "lpc1768": 21_200}[board.name]
+    assert mean_cycles(results) <= {"lpc11u24": 24_800, "lpc1768": 20_300}[board.name]
     assert machine.ram_bytes + max(result.stack_bytes for result in results) < 3000
-    assert board != M0 or machine.flash_bytes <= 24_500
+    assert board != M0 or machine.flash_bytes <= 25_400
 
 
 def test_smallest_form_of_the_reference_model_is_2_5_times_tuned_cmsis_nn(suite, paper, smallest_budget):
@@ -30,7 +30,16 @@ def test_smallest_form_of_the_reference_model_is_2_5_times_tuned_cmsis_nn(suite,
 
 def test_other_weights_of_that_shape_keep_their_speed(suite, board):
     _, results = suite([(random_mlp(PAPER_SHAPE), random_inputs(7, 16))]).check_on_board(board)
-    assert mean_cycles(results) <= {"lpc11u24": 37_000, "lpc1768": 28_500}[board.name]
+    assert mean_cycles(results) <= {"lpc11u24": 35_000, "lpc1768": 27_500}[board.name]
+
+
+def test_one_large_factor_slows_only_the_rescaling(suite, board):
+    def cycles(first_factor):
+        weights = np.random.default_rng(0).integers(-127, 128, (16, 200))
+        model = Chain([1, 200], 1, 0).dense(weights, [first_factor] + [1e-3] * 15, None, 1, 0).tflite()
+        return mean_cycles(suite([(model, random_inputs(200, 2))]).check_on_board(board)[1])
+
+    assert cycles(0.7) - cycles(1e-3) < 16 * 130
 
 
 def test_more_flash_buys_more_speed(suite, smallest_budget):

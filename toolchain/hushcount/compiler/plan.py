@@ -10,7 +10,7 @@ from itertools import combinations
 from hushcount.boards import Board
 from hushcount.compiler.analysis import Input, is_tame
 from hushcount.compiler.network import Dense, Step
-from hushcount.compiler.portable import portable_stage
+from hushcount.compiler.portable import PlainFinish, PlainLayer, portable_stage
 from hushcount.compiler.stage import Stage
 from hushcount.compiler.thumb import Compact, DenseM0, DenseM3, Finish, SparseM0, SparseM3
 from hushcount.errors import HushcountError
@@ -18,11 +18,11 @@ from hushcount.errors import HushcountError
 # The code of each kernel on the M0 and on the M3. That of the C kernels is an upper bound, with libgcc's part.
 KERNEL_BYTES = {
     "hc_mlp_compact.S": (452, 352),
-    "hc_mlp_finish.S": (180, 96),
-    "hc_mlp_dense_m0.S": (640, 624),
-    "hc_mlp_dense_m3.S": (0, 1132),
-    "hc_mlp_sparse_m0.S": (1448, 1408),
-    "hc_mlp_sparse_m3.S": (0, 5716),
+    "hc_mlp_finish.S": (180, 84),
+    "hc_mlp_dense_m0.S": (1144, 1128),
+    "hc_mlp_dense_m3.S": (0, 1476),
+    "hc_mlp_sparse_m0.S": (1856, 1812),
+    "hc_mlp_sparse_m3.S": (0, 12596),
     "hc_mlp_plain.h": (120, 0),
     "hc_mlp_lookup.c": (140, 140),
     "hc_mlp_softmax.c": (700, 500),
@@ -147,24 +147,30 @@ def _candidates(steps: Sequence[tuple[Step, Input]], board: Board) -> list[Progr
 def _extend(programs: list[Program], before: Step | None, step: Step, known: Input, board: Board) -> list[Program]:
     """Each program with each stage that can run `step` next. Sums come both finished and left for the next layer."""
     with_bytes = [program for program in programs if not program.gives_sums]
-    longer: list[Program] = []
-    if isinstance(step, Dense) and is_tame(step):
-        stages: list[Stage] = [DenseM0(step, known)]
-        if is_m3(board):
-            stages.append(DenseM3(step))
-        if isinstance(before, Dense) and known.rectified:
-            stages.append((SparseM3 if is_m3(board) else SparseM0)(before, step))
-        sums = [each.then(stage) for stage in stages for each in programs if each.gives_sums == stage.takes_sums]
-        finish = Finish(step)
-        for program in sums:
-            if _fits_ram(program.then(finish), board):
-                longer += [program, program.then(finish)]
-        if Compact.suits(step, known):
-            for program in with_bytes:
-                longer += _with_compact(program, step, known, board)
-    if not longer:
+    if not isinstance(step, Dense):
         stage = portable_stage(step)
-        longer = [program.then(stage) for program in with_bytes]
+        return [program.then(stage) for program in with_bytes]
+
+    stages: list[Stage] = [DenseM0(step, known)]
+    if is_m3(board):
+        stages.append(DenseM3(step))
+    if isinstance(before, Dense) and known.rectified:
+        stages.append(SparseM0(before, step))
+        if is_m3(board):
+            stages.append(SparseM3(before, step))
+    tame = is_tame(step)
+    finish = Finish(step) if tame else PlainFinish(step)
+    sums = [each.then(stage) for stage in stages for each in programs if each.gives_sums == stage.takes_sums]
+    longer: list[Program] = []
+    for program in sums:
+        if _fits_ram(program.then(finish), board):
+            longer += [program, program.then(finish)] if tame else [program.then(finish)]
+    if tame and Compact.suits(step, known):
+        for program in with_bytes:
+            longer += _with_compact(program, step, known, board)
+    if not (tame and longer):
+        stage = PlainLayer(step)
+        longer += [program.then(stage) for program in with_bytes]
     return longer
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from hushcount.compiler.lines import fit_lines
-from hushcount.compiler.network import Dense, Lookup, Softmax, Step
+from hushcount.compiler.network import Dense, Integers, Lookup, Softmax, Step
 from hushcount.compiler.stage import Code, Stage, decimals, round_up, table
 
 _CALL_BYTES = 40
@@ -17,31 +17,53 @@ def portable_stage(step: Step) -> Stage:
     return LookupStage(step) if isinstance(step, Lookup) else SoftmaxStage(step)
 
 
-class PlainLayer(Stage):
+class PlainFinish(Stage):
+    """A layer's sums, rescaled to int8 whatever its factors."""
+
     file = "hc_mlp_plain.h"
+    takes_sums = True
     _INLINED_BYTES = 400
 
     def __init__(self, layer: Dense) -> None:
         self.layer = layer
         self.result_words = round_up(layer.outputs, 4) // 4
-        self.flash_bytes = round_up(layer.weights.size, 4) + 12 * layer.outputs + 16 + self._INLINED_BYTES
-        self.cycles = 11 * layer.weights.size + 130 * layer.outputs
+        self.flash_bytes = 12 * layer.outputs + 16 + self._INLINED_BYTES
+        self.cycles = 130 * layer.outputs
 
     def code(self, name: str, source: str, result: str) -> Code:
+        tables = self._tables(name, "0", np.zeros_like(self.layer.bias))
+        return Code(tables, [f"hc_mlp_plain_finish({source}, {result}, &{name});"])
+
+    def _tables(self, name: str, weights: str, bias: Integers) -> list[str]:
         layer = self.layer
-        rows = [line for row in layer.weights for line in decimals(row, 16)]
-        fields = np.column_stack([layer.bias, layer.multiplier, layer.shift])
+        fields = np.column_stack([bias, layer.multiplier, layer.shift])
         neurons = [f"{{{line[:-1]}}}," for line in decimals(fields, 3)]
         sizes = f"{layer.inputs}, {layer.outputs}, {layer.zero_point}, {layer.low}, {layer.high},"
-        tables = [
-            table(f"int8_t {name}_weights[]", f"{layer.inputs} -> {layer.outputs}: a row for each output", rows),
+        return [
             table(f"hc_mlp_neuron {name}_neurons[]", "bias, multiplier, shift", neurons),
             table(
                 f"hc_mlp_layer {name}",
                 "weights, neurons, inputs, outputs, zero point, low, high",
-                [f"{name}_weights, {name}_neurons, {sizes}"],
+                [f"{weights}, {name}_neurons, {sizes}"],
             ),
         ]
+
+
+class PlainLayer(PlainFinish):
+    """The sums as well."""
+
+    takes_sums = False
+
+    def __init__(self, layer: Dense) -> None:
+        super().__init__(layer)
+        self.flash_bytes += round_up(layer.weights.size, 4)
+        self.cycles += 11 * layer.weights.size
+
+    def code(self, name: str, source: str, result: str) -> Code:
+        layer = self.layer
+        rows = [line for row in layer.weights for line in decimals(row, 16)]
+        weights = table(f"int8_t {name}_weights[]", f"{layer.inputs} -> {layer.outputs}: a row for each output", rows)
+        tables = [weights, *self._tables(name, f"{name}_weights", layer.bias)]
         return Code(tables, [f"hc_mlp_plain({source}, {result}, &{name});"])
 
 

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from hushcount.compiler.analysis import Input, bias_above
+from hushcount.compiler.estimates import POINT, estimates
+from hushcount.compiler.fixedpoint import wrap
 from hushcount.compiler.network import Dense, Integers
 from hushcount.compiler.stage import Code, Stage, decimals, pack_bytes, padded, round_up, table, words
 
@@ -63,13 +65,14 @@ class Finish(Stage):
     def __init__(self, layer: Dense) -> None:
         self.layer = layer
         self.result_words = round_up(layer.outputs, 4) // 4
-        self.flash_bytes = 8 + 8 * layer.outputs + _CALL_BYTES
-        self.cycles = 60 + 36 * layer.outputs
+        self.flash_bytes = 24 + 8 * layer.outputs + _CALL_BYTES
+        self.cycles = 70 + 28 * layer.outputs
 
     def code(self, name: str, source: str, result: str) -> Code:
-        layer = self.layer
-        neurons = np.column_stack([_SHIFT_OFFSET - layer.shift, layer.multiplier])
-        lines = words([_header(layer, last=True), layer.low]) + words(neurons)
+        layer, quick = self.layer, estimates(self.layer, signed=True)
+        zero_point, top = layer.zero_point - layer.low, layer.high - layer.low
+        lines = words([layer.outputs, layer.low, zero_point, top, quick.start + (zero_point << POINT), quick.surest])
+        lines += words(np.column_stack([quick.reach, layer.multiplier]))
         return Code(
             [table(f"uint32_t {name}_neurons[]", f"Laid out as {self.file} describes.", lines)],
             [f"hc_mlp1_finish({source}, {result}, {name}_neurons);"],
@@ -104,7 +107,7 @@ class _Sums(Stage):
         return 0
 
     def code(self, name: str, source: str, result: str) -> Code:
-        bias = ["0,", *decimals(padded(self._bias(), self.block))]
+        bias = ["0,", *decimals(padded(wrap(self._bias()), self.block))]
         tables = [table(f"int32_t {name}_bias[]", f"{_shape(self.layer)}: no excess, then the biases", bias)]
         aligned = f" __attribute__((aligned({self.alignment})))" if self.alignment > 4 else ""
         scratch = ", scratch" if self.scratch_words else ""
@@ -127,14 +130,14 @@ class DenseM0(_Sums):
     def __init__(self, layer: Dense, known: Input) -> None:
         super().__init__(layer)
         self.skips = known.rectified and known.lowest == -128
-        columns = round_up(layer.inputs, 4)
-        self.scratch_words = min(columns, self.part_inputs)
+        columns = layer.inputs
+        self.scratch_words = len(self.parts[0]) + 4
         self.flash_bytes += columns * self.outputs
-        column_cycles = 6.75 + 18 * _LIVE_SHARE if self.skips else 21.5
-        self.cycles = 9 * columns + self.blocks * columns * column_cycles + len(self.parts) * (110 + 110 * self.blocks)
+        column_cycles = 6.75 + 18 * _LIVE_SHARE if self.skips else 21
+        self.cycles = 6 * columns + self.blocks * columns * column_cycles + len(self.parts) * (110 + 110 * self.blocks)
 
     def _weights(self, part: range) -> list[str]:
-        weights = padded(self.layer.weights[:, part] + 128, self.block, 4)
+        weights = padded(self.layer.weights[:, part] + 128, self.block, 1)
         return words(_lanes(weights.reshape(self.blocks, self.block, -1).transpose(0, 2, 1)))
 
     def _bias(self) -> Integers:
@@ -154,15 +157,15 @@ class DenseM3(_Sums):
         self.columns = round_up(layer.inputs, self._GROUP // 2)
         groups = round_up(layer.inputs, self._GROUP) // self._GROUP
         self.flash_bytes += 16 * groups + 2 * self.columns * self.outputs
-        self.cycles = 80 + 55 * groups + 2.5 * self.columns * self.outputs
+        self.cycles = 70 + 60 * groups + 2.25 * self.columns * self.outputs
 
     def _weights(self, part: range) -> list[str]:
         weights = padded(self.layer.weights, self.block, self._GROUP // 2)
         lines = []
         for first in range(0, self.columns, self._GROUP):
             group = weights[:, first : first + self._GROUP]
-            safe_squares = 32767**2 // max(int((group**2).sum(axis=1).max()), 1)
-            lines += [f"/* from input {first} */ {words([-safe_squares, 0, 0, 0])[0]}"]
+            whole, left, right = map(_safe_squares, (group, group[:, :4], group[:, 4:]))
+            lines += [f"/* from input {first} */ {words([-whole, left - whole, right, 0])[0]}"]
             lines += words(group[:, 0::2] + (group[:, 1::2] << 16))
         return lines
 
@@ -176,6 +179,7 @@ class _Sparse(_Sums):
     takes_sums = True
     block, part_inputs = 4, 128
     heading_bytes: int
+    last_heading: tuple[int, ...]  # for the huge sum that ends the inputs
 
     def __init__(self, before: Dense, layer: Dense) -> None:
         super().__init__(layer)
@@ -184,6 +188,7 @@ class _Sparse(_Sums):
         self.lift = -layer.weights.min(axis=0).clip(max=0)
         self.span = layer.weights.max(axis=0).clip(min=0) + self.lift
         self.flash_bytes += layer.inputs * (self.heading_bytes + round_up(self.outputs, self.alignment))
+        self.flash_bytes += 4 * len(self.last_heading) * len(self.parts)
         self.passes = round_up(self.outputs, 16) // 16
         self.scratch_words = 2 * (len(self.parts[0]) + 1) + max(map(self._chunks_at_worst, self.parts))
         self.live_columns = layer.inputs * _LIVE_SHARE
@@ -207,40 +212,38 @@ class _Sparse(_Sums):
         lines = []
         for number, column in zip(part, packed, strict=True):
             lines += [f"/* input {number} */ {words(headings[number])[0]}", *words(column)]
-        return lines
+        return [*lines, f"/* end */ {words(self.last_heading)[0]}"]
 
     def _bias(self) -> Integers:
         return bias_above(self.layer, self.before.low)
 
-    def _limit(self, part: range) -> int:
-        return self.top
-
 
 class SparseM0(_Sparse):
     file, function, heading_bytes = "hc_mlp_sparse_m0.S", "hc_mlp1_sparse_m0", 12
+    last_heading = (0, 0)
 
     def __init__(self, before: Dense, layer: Dense) -> None:
         super().__init__(before, layer)
-        self.flash_bytes += 4 * len(self.parts)
         self.cycles = 180 * len(self.parts) + 6 * layer.inputs
-        self.cycles += self.live_columns * (27 + 5.5 * self.passes + 6.75 * self.blocks)
+        self.cycles += self.live_columns * (22 + 4.5 * self.passes + 6.75 * self.blocks)
         self.cycles += self.usual_chunks * (20 + 30 * self.passes + 28 * self.blocks)
 
     def _headings(self) -> list[Integers]:
-        return [self.before.multiplier, _SHIFT_OFFSET - self.before.shift]
+        return [self.before.multiplier, estimates(self.before, signed=False).reach]
 
-    def _weights(self, part: range) -> list[str]:
-        return [*super()._weights(part), "/* spare */ 0,"]
+    def _limit(self, part: range) -> int:
+        return estimates(self.before, signed=False).surest | self.top
 
 
 class SparseM3(_Sparse):
     file, function, heading_bytes = "hc_mlp_sparse_m3.S", "hc_mlp1_sparse_m3", 16
+    last_heading = (0, 1 << 31, 1, 0)
     alignment = 16
 
     def __init__(self, before: Dense, layer: Dense) -> None:
         super().__init__(before, layer)
-        self.cycles = 130 * len(self.parts) + 7 * layer.inputs
-        self.cycles += self.live_columns * (18 + 5.3 * self.passes + 6 * self.blocks)
+        self.cycles = 105 * len(self.parts) + 6 * layer.inputs
+        self.cycles += self.live_columns * (20 + 3.4 * self.passes + 6 * self.blocks)
         self.cycles += self.usual_chunks * (40 + 20 * self.passes + 16 * self.blocks)
 
     def _headings(self) -> list[Integers]:
@@ -251,6 +254,11 @@ class SparseM3(_Sparse):
 def _lanes(weights: Integers) -> Integers:
     """Words of unsigned weights, whose last axis is the outputs, in the order that the lanes give them back."""
     return pack_bytes(weights.reshape(-1, 4)[:, [0, 2, 1, 3]].reshape(weights.shape))
+
+
+def _safe_squares(weights: Integers) -> int:
+    """While the squares of the inputs total no more than this, each row's sum fits in 16 bits."""
+    return 32767**2 // max(int((weights**2).sum(axis=1).max()), 1)
 
 
 def _live_share(known: Input) -> float:
