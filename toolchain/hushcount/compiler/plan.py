@@ -35,6 +35,7 @@ _RAM_SHARE = 5 / 8
 _LEAST_GAIN = 0.15  # Where flash is scarce, a larger form must save this share of the smallest form's cycles.
 _SCARCE_FLASH = 64 << 10
 _MOST_CANDIDATES = 12
+_RIVALS = {SparseM0.file, SparseM3.file}  # A program with both gains next to nothing, and slows the search.
 
 
 class OverBudget(HushcountError):
@@ -163,7 +164,7 @@ def _extend(programs: list[Program], before: Step | None, step: Step, known: Inp
     sums = [each.then(stage) for stage in stages for each in programs if each.gives_sums == stage.takes_sums]
     longer: list[Program] = []
     for program in sums:
-        if _fits_ram(program.then(finish), board):
+        if not program.files >= _RIVALS and _fits_ram(program.then(finish), board):
             longer += [program, program.then(finish)] if tame else [program.then(finish)]
     if tame and Compact.suits(step, known):
         for program in with_bytes:
