@@ -63,13 +63,21 @@ def test_gaps_that_the_reference_lacks_are_no_anomaly(lost):
     assert find_anomalies(table_of(fresh), table_of(reference)).table["anomaly"].mean() < 0.025
 
 
+def test_a_flat_day_stands_out_among_six_kinds_of_shift():
+    random = np.random.default_rng(0)
+    phases = np.arange(48) / 48 + random.integers(6, size=(800, 1)) / 6
+    flat = np.arange(800) < 20
+    values = (8 * np.sin(2 * np.pi * phases) * ~flat[:, None])[:, :, None] + random.normal(0, 2, (800, 48, 2))
+    assert roc_auc_score(flat, find_anomalies(table_of(values)).table["score"]) > 0.98
+
+
 def test_day_and_night_workers_get_clusters_of_their_own():
     _, values, _ = synthetic(3, night_share=0.25, kinds=[], people=600)
     at_night = values[:, 20:36, 1].mean(axis=1) > values[:, 52:68, 1].mean(axis=1)
     clusters = find_anomalies(table_of(values)).table["cluster"].to_numpy()
     assert at_night[clusters == 1].mean() < 0.02
     assert at_night[clusters == 2].mean() > 0.98
-    assert np.mean(clusters == 2) > 0.15
+    assert np.mean(clusters[at_night] == 2) > 0.5
 
 
 def test_neither_the_order_of_rows_nor_a_unit_changes_who_is_flagged():

@@ -111,7 +111,8 @@ def peer_scores(reference, others):
 
 def locked(folder, keys="", counts=False):
     """A study of one anomaly measure, `day`, whose synthetic reference has as many kinds of day as a detector can."""
-    values = synthetic_values(["normal", "level", "shift"] * 100, night_share=0.3)
+    values = synthetic_values(["normal"] * 240)
+    values += 6 * values.std(axis=(0, 1)) * np.tile(np.eye(4), (60, 1))[:, None]  # each kind has one sensor high
     if counts:
         values = np.exp(1.5 * (values - values.mean(axis=(0, 1))) / values.std(axis=(0, 1))).round(3)
     table_of(values).write_parquet(folder / "reference.parquet")

@@ -14,6 +14,7 @@ from hushcount.anomaly.detector import (
     LARGEST_GAIN,
     LARGEST_HANDICAP,
     LARGEST_INDEX_GAIN,
+    MOST_CENTRES,
     Detector,
     Index,
     Summary,
@@ -31,6 +32,7 @@ FEWEST_DAYS = 3
 _ENOUGH_TO_FIT = 4000
 _ENOUGH_TO_CALIBRATE = 200_000
 _FOLDS = 5
+_CENTRES_ON_DEVICE = 4  # Each costs flash and cycles.
 _INDEX_STEP = 1.1  # in standard deviations of a rotated coordinate
 _GAP = 0.7  # of a usual feature's part in the distance: gaps add noise of their own to the other features
 _COMMON_SHARE = 0.15
@@ -57,11 +59,12 @@ def fit(curves: Curves, *, clean: bool, false_alarms: float, seed: int = 0, on_d
             f"{len(features)} curves are too few to tell what is usual; give at least {FEWEST_DAYS}, and better "
             "hundreds, in the table or in a reference"
         )
+    most_centres = _CENTRES_ON_DEVICE if on_device else MOST_CENTRES
     index_seed = int(random.integers(2**32))
 
     def trained(rows: NDArray[np.bool_] | slice) -> Detector:
         some = slice(_ENOUGH_TO_FIT)
-        return _detector(summary, features[rows][some], people[rows][some], fewest, clean, index_seed)
+        return _detector(summary, features[rows][some], people[rows][some], fewest, most_centres, clean, index_seed)
 
     detector = trained(slice(None))
     if not clean:
@@ -116,7 +119,13 @@ def _log_normal_limit(middle: float, spread: float, rate: float) -> int:
 
 
 def _detector(
-    summary: Summary, features: Features, people: NDArray[np.int64], fewest: int, clean: bool, seed: int
+    summary: Summary,
+    features: Features,
+    people: NDArray[np.int64],
+    fewest: int,
+    most_centres: int,
+    clean: bool,
+    seed: int,
 ) -> Detector:
     """Each stage is fitted to what the device's own arithmetic makes of the stages before it."""
     c = constants()
@@ -135,7 +144,7 @@ def _detector(
         threshold=0,
     )
     standardised = _filled(host.scores(detector, features)[1] / c.HC_ANOMALY_DEVIATION, features > 0)
-    groups = find_groups(standardised, people, clean, np.random.default_rng(seed))
+    groups = find_groups(standardised, people, most_centres, clean, np.random.default_rng(seed))
 
     directions = np.rint(groups.directions * 2**c.HC_ANOMALY_DIRECTION_BITS)
     centres = groups.centres * c.HC_ANOMALY_DEVIATION / c.HC_ANOMALY_CENTRE_STEP
@@ -186,7 +195,8 @@ def _scales(features: Features, blocks: int) -> tuple[tuple[int, ...], tuple[int
 def _handicaps(groups: Groups, distances: NDArray[np.int32]) -> tuple[int, ...]:
     """Without a clean reference a small group may be people with one illness. It ranks above the common groups."""
     handicap = int(min(_HANDICAP * np.median(distances), LARGEST_HANDICAP))
-    return tuple(handicap if share < _COMMON_SHARE else 0 for share in groups.shares)
+    common = min(_COMMON_SHARE, groups.shares.max() / 2)
+    return tuple(handicap if share < common else 0 for share in groups.shares)
 
 
 def _rows(values: Floats) -> tuple[tuple[int, ...], ...]:

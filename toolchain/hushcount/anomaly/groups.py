@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -10,13 +11,12 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-MOST_GROUPS = 4
 FEWEST_PEOPLE = 10  # to a group, so that no centre is one person's curve
 _LEAST_SHARE = 0.03
 _APART = 3.8  # in standard deviations; the two halves of one bell curve are 2.7 apart
 _DIRECTIONS = 5
-_RIDGE = 1.0  # in mean variances, added to each, so that directions of little variance do not count for too much
-_ROUNDS, _STARTS = 8, 3
+_RIDGE = 1.3  # in mean variances, added to each, so that directions of little variance do not count for too much
+_PIECES, _ROUNDS, _STARTS = 8, 8, 3  # of k-means
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,15 @@ def squared_distances(points: Floats, centres: Floats) -> Floats:
     return (points**2).sum(axis=1)[:, None] - 2 * points @ centres.T + (centres**2).sum(axis=1)
 
 
-def find_groups(points: Floats, people: NDArray[np.int64], clean: bool, random: np.random.Generator) -> Groups:
+def find_groups(
+    points: Floats, people: NDArray[np.int64], most: int, clean: bool, random: np.random.Generator
+) -> Groups:
     """Trimmed k-means on standardised features. Groups that overlap are joined, and small ones dropped."""
     trim = 0.01 if clean else 0.05 if len(points) > 40 else 0.2
-    count = min(MOST_GROUPS, len(points) // FEWEST_PEOPLE)
+    count = min(_PIECES, len(points) // FEWEST_PEOPLE, math.isqrt(len(points)) // 2 + 1)
     if count > 1:
         tries = [_k_means(points, count, trim, random) for _ in range(_STARTS)]
-        labels = _joined(points, min(tries, key=lambda found: found[1])[0])
+        labels = _joined(points, min(tries, key=lambda found: found[1])[0], most)
         members = [labels == group for group in np.unique(labels[labels >= 0])]
         large = [m for m in members if m.mean() >= _LEAST_SHARE and len(np.unique(people[m])) >= FEWEST_PEOPLE]
         if large and len(members) > 1:
@@ -49,10 +51,10 @@ def find_groups(points: Floats, people: NDArray[np.int64], clean: bool, random: 
     return _describe([points[_k_means(points, 1, trim, random)[0] == 0]])
 
 
-def _joined(points: Floats, labels: NDArray[np.int64]) -> NDArray[np.int64]:
+def _joined(points: Floats, labels: NDArray[np.int64], most: int) -> NDArray[np.int64]:
     while pairs := list(combinations(np.unique(labels[labels >= 0]), 2)):
         apart, (kept, gone) = min((_apart(points[labels == a], points[labels == b]), (a, b)) for a, b in pairs)
-        if apart >= _APART:
+        if apart >= _APART and len(pairs) <= math.comb(most, 2):
             break
         labels = np.where(labels == gone, kept, labels)
     return labels
