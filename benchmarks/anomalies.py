@@ -15,11 +15,12 @@ from figures import SHARED, machine, table, write_figures
 from sklearn.metrics import roc_auc_score
 
 from hushcount import boards
-from hushcount.anomaly import host, search
+from hushcount.anomaly import host
 from hushcount.anomaly.curves import Readings
-from hushcount.anomaly.finding import find_anomalies
 from hushcount.anomaly.fitting import fit
 from hushcount.anomaly.synthetic import ANOMALIES, as_table, synthetic_curves, synthetic_values
+from hushcount.screening import search
+from hushcount.screening.finding import find_anomalies
 from hushcount.tables.layout import Layout
 from hushcount.units import to_milli
 

@@ -62,7 +62,9 @@ static hc_anomaly_track *tracks_of(const hc_measure *measure, hc_progress *progr
 
 static void end_block(const hc_detector *detector, hc_anomaly_track *track)
 {
-    uint16_t *features = features_of(detector, track), *feature = features + features[detector->features];
+    uint16_t *features = features_of(detector, track), open_block = features[detector->features];
+    if (open_block >= detector->blocks) return; /* only in a record that other code wrote */
+    uint16_t *feature = features + open_block;
     const hc_anomaly_sensor *sensor = detector->sensors;
     for (; (void *)track != features; sensor++, track++, feature += detector->blocks + 1) {
         if (track->count * sensor->reach >= detector->fewest_samples)

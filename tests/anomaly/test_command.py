@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hushcount.anomaly.finding import find_anomalies
-from hushcount.anomaly.paper import Paper
 from hushcount.anomaly.synthetic import synthetic_curves
 from hushcount.errors import HushcountError
 from hushcount.reports.format import as_binary, write_reports
+from hushcount.screening.finding import find_anomalies
+from hushcount.screening.paper import Paper
 from support.studies import make_lock
 
 REFERENCE = synthetic_curves(300, samples=24)[0]

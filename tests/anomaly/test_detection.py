@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from anomaly import workloads
 from anomaly.workloads import synthetic, table_of
-from hushcount.anomaly.finding import find_anomalies
 from hushcount.anomaly.synthetic import ANOMALIES, synthetic_curves
+from hushcount.screening.finding import find_anomalies
 
 small = partial(synthetic, people=600, reference=300, kinds=ANOMALIES * 6)
 SYNTHETIC = {

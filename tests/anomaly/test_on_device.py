@@ -12,7 +12,6 @@ from anomaly import workloads
 from hushcount import boards, resources
 from hushcount.anomaly import Detector, emitting, host
 from hushcount.anomaly.curves import MISSING
-from hushcount.anomaly.finding import find_anomalies
 from hushcount.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
 from hushcount.build import fit, study_program
 from hushcount.device.donor import Donor
@@ -21,6 +20,7 @@ from hushcount.firmware import build_image
 from hushcount.lock import parse_lock
 from hushcount.lock.make import draft
 from hushcount.lock.statement import statement
+from hushcount.screening.finding import find_anomalies
 from hushcount.study.schema import load_study
 from support import emulated
 from support.studies import DAY0, PULSE, START, booted, drain, enrol, feed, make_lock, write_study

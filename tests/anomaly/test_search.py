@@ -5,9 +5,9 @@ import pytest
 from scipy.sparse.csgraph import connected_components
 
 from anomaly.workloads import table_of
-from hushcount.anomaly import paper, search
-from hushcount.anomaly.finding import find_anomalies
 from hushcount.anomaly.synthetic import synthetic_curves
+from hushcount.screening import paper, search
+from hushcount.screening.finding import find_anomalies
 
 
 def assert_same_clusters(found, similar):

@@ -20,7 +20,9 @@ M0 = boards.board("lpc11u24")
 
 def run(*command, **options):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    result = subprocess.run(list(map(str, command)), env=os.environ | {"PATH": path}, capture_output=True, text=True, **options)
+    result = subprocess.run(
+        list(map(str, command)), env=os.environ | {"PATH": path}, capture_output=True, text=True, **options
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 

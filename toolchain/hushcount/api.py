@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
     import polars as pl
 
-    from hushcount.anomaly.finding import Anomalies
     from hushcount.estimate import Estimates, Tally
     from hushcount.exports import Imported
     from hushcount.lock import Lock
     from hushcount.plan import Plan
     from hushcount.ranking import Ranks, Training
+    from hushcount.screening.finding import Anomalies
     from hushcount.simulate import Simulated
 
     StudyLike = Study | Path | str
@@ -41,6 +41,7 @@ __all__ = [
     "rank",
     "simulate",
     "synthetic_cohort",
+    "synthetic_curves",
     "tally",
     "train",
 ]
@@ -113,7 +114,7 @@ def anomalies(
     table: Table, reference: Table | None = None, *, false_alarms: float | None = None, layout: Layout | None = None
 ) -> Anomalies:
     """A score, a flag and a cluster for each person's day of curves."""
-    from hushcount.anomaly.finding import find_anomalies
+    from hushcount.screening.finding import find_anomalies
 
     return find_anomalies(_table(table), reference, false_alarms=false_alarms, layout=layout or Layout())
 
@@ -137,6 +138,13 @@ def synthetic_cohort(people: int, days: int, seed: int = 0) -> pl.DataFrame:
     from hushcount.ranking.synthetic import synthetic_cohort as stage
 
     return stage(people, days, seed)
+
+
+def synthetic_curves(people: int, *, anomalous_share: float = 0.0, seed: int = 0) -> pl.DataFrame:
+    """One invented day of four vital signs for each person. The anomalous people come last."""
+    from hushcount.anomaly.synthetic import synthetic_curves as stage
+
+    return stage(people, anomalous_share=anomalous_share, seed=seed)[0]
 
 
 def _study(study: StudyLike) -> Study:

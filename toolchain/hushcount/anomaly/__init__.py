@@ -1,4 +1,4 @@
-"""Finding unusual days. Only what reading a lock needs is imported here; `finding.find_anomalies` does the work."""
+"""The detector that ships: fitting it, and emitting it as C. Only what reading a lock needs is imported here."""
 
 from hushcount.anomaly.detector import INDEX_BYTES, Detector
 

@@ -44,8 +44,8 @@ def command(
 ) -> None:
     """Score each person's day of curves, flag the unusual ones, and cluster the similar."""
     from hushcount import files
-    from hushcount.anomaly.finding import find_anomalies
-    from hushcount.anomaly.paper import Paper
+    from hushcount.screening.finding import find_anomalies
+    from hushcount.screening.paper import Paper
     from hushcount.tables.write import write_table
 
     read = [path.resolve() for path in (table, reference, study) if path]
@@ -86,7 +86,7 @@ def command(
     flagged, scored = found.table["anomaly"].sum(), found.table["score"].count()
     notice(f"Flagged {flagged:,} of {scored:,} days, which score above {found.threshold:g}")
     if html:
-        from hushcount.anomaly.report import render
+        from hushcount.screening.report import render
 
         files.write(html, render(found))
         notice(f"Wrote {html}")

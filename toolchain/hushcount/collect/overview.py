@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from hushcount.collect.folder import DonorFolder
 from hushcount.device.donor import Budget, Outcome
 from hushcount.lock import LockedMeasure
-from hushcount.privacy.mechanisms import MICRO
+from hushcount.privacy.mechanisms import MICRO, format_epsilon
 from hushcount.ranking.deciles import REASONS
 from hushcount.units import MILLI, date_of
 
@@ -35,12 +35,11 @@ class Overview:
 
 def overview(folder: DonorFolder) -> Overview:
     lock = folder.lock(folder.settings.running)
-    spent, total = (folder.mirror or Budget()).spent, lock.epsilon_total_millionths
+    spent = float(format_epsilon((folder.mirror or Budget()).spent))
+    total = lock.epsilon_total_millionths / MICRO
     days = [_day(name, measure, seen) for name, measure in lock.measures.items() for seen in folder.outcomes(name)]
     sent = [entry.sent for entry in folder.outbox()]
-    return Overview(
-        lock.name, days, spent / MICRO, total / MICRO, max(total - spent, 0) / MICRO, sum(sent), sent.count(False)
-    )
+    return Overview(lock.name, days, spent, total, round(max(total - spent, 0), 6), sum(sent), sent.count(False))
 
 
 def _day(name: str, measure: LockedMeasure, outcome: Outcome) -> Day:

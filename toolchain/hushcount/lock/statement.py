@@ -50,7 +50,7 @@ def statement(lock: Lock) -> list[str]:
 def _describe_budget(lock: Lock) -> str:
     total = lock.epsilon_total_millionths
     return (
-        f"Under this version of the study you spend at most ε = {format_epsilon(lock.schedule.most_spent)}. Your "
+        f"One enrolment in this version spends at most ε = {format_epsilon(lock.schedule.most_spent)}. Your "
         f"device refuses to go past ε = {format_epsilon(total)} in all, whatever the study later changes, unless you "
         f"agree to more. At that limit, {_meaning(total)}."
         + (" That holds for the noisy reports alone, and not once the index is seen with them." if lock.indexes else "")

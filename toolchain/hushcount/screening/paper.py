@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hushcount.anomaly import search
 from hushcount.errors import HushcountError
+from hushcount.screening import search
 
 MOST_INDEXES, MOST_TABLES = 1024, 64
 

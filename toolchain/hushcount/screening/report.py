@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from hushcount import pages
 from hushcount.anomaly.curves import MINUTE, MISSING, Curves
-from hushcount.anomaly.finding import NO_GUARANTEE, Anomalies
-from hushcount.anomaly.search import ISOLATED
+from hushcount.screening.finding import NO_GUARANTEE, Anomalies
+from hushcount.screening.search import ISOLATED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

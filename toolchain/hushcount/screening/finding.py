@@ -11,14 +11,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushcount.anomaly import collected, host, search
-from hushcount.anomaly import paper as published
+from hushcount.anomaly import host
 from hushcount.anomaly.curves import MISSING, Curves, Readings, Table
 from hushcount.anomaly.detector import INDEX_BYTES, Detector
 from hushcount.anomaly.fitting import fit, index_for
-from hushcount.anomaly.paper import Paper
 from hushcount.errors import HushcountError
 from hushcount.notices import notice
+from hushcount.screening import collected, search
+from hushcount.screening import paper as published
+from hushcount.screening.paper import Paper
 from hushcount.study.anomaly import FALSE_ALARMS, FEWEST_FALSE_ALARMS, MOST_FALSE_ALARMS
 from hushcount.tables.layout import Layout
 from hushcount.units import MILLI
