@@ -67,7 +67,7 @@ def _synthetic_donors(lock: Lock, count: int) -> pl.DataFrame:
     rng, day = np.random.default_rng(1), np.tile(np.arange(lock.days), count)
     pulse = rng.normal(70, 7, count).repeat(lock.days) + rng.normal(0, 3, len(day)) + 4 * (day >= lock.days // 2)
     days = synthetic_cohort(count, lock.days, seed=1).with_columns(
-        time=pl.lit(lock.start).cast(pl.Datetime("us")) + pl.duration(days=pl.Series(day)),
+        time=pl.lit(lock.start).cast(pl.Datetime("us")) + pl.duration(days=pl.lit(day)),
         heart_rate=pulse.round(),
         group=pl.Series(lock.groups).gather(rng.integers(len(lock.groups), size=count).repeat(lock.days)),
     )

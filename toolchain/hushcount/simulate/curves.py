@@ -25,8 +25,7 @@ def invented_curves(detector: Detector, people: int, days: int, random: np.rando
     curves = []
     for sensor, middle, gain in zip(detector.sensors, middles, gains, strict=True):
         deviations = c.HC_ANOMALY_DEVIATION * 256 / gain.clip(1)
-        roughness = max(2 ** (middle[-1] / 256) - sensor.calm, 0)
-        levels = (middle[blocks] + roughness * (samples % 2 - 0.5) + rise * deviations[blocks]).clip(0)
+        levels = (middle[blocks] + sensor.roughness * (samples % 2 - 0.5) + rise * deviations[blocks]).clip(0)
         above = (levels / 128) ** 4 if sensor.shift == c.HC_ANOMALY_ROOT else levels * 2.0**sensor.shift
         curves.append((sensor.origin + above).clip(sensor.least, sensor.most).astype(np.int32).reshape(people, -1))
     return curves
