@@ -131,7 +131,7 @@ def sent(json: Json = False, study: StudyName = None, home: Home = None) -> None
     if json:
         print_json({"reports": rows})
     elif rows:
-        print_table(list(rows[0]), [list(row.values()) for row in rows])
+        print_table(list(rows[0]), [["" if cell is None else cell for cell in row.values()] for row in rows])
     else:
         print("There are no reports yet.")
 

@@ -49,7 +49,14 @@ def _show_accuracy(trained: Trained) -> None:
     rows = []
     for scenario, found in trained.scenarios:
         cells = [f"{found.scores[method]['held_out'].accuracy:.1%}" for method in methods]
-        rows.append([scenario.label, found.people, *cells, "→".join(map(str, found.widths.get(trained.ships, ())))])
+        rows.append(
+            [
+                scenario.label,
+                found.people,
+                *cells,
+                "→".join(map(str, found.widths.get(trained.ships, ()))) or "cut points",
+            ]
+        )
     title = "Deciles right on held-out people's weeks, by the compiled int8 code"
     print_table(["Scenario", "People", *(names[method] for method in methods), "Ships as"], rows, title)
 

@@ -56,6 +56,7 @@ def rehearse(study: Study, lock: Lock, donors: int) -> Path:
     print(
         f"The true mean pulses, which no real study has, are {' and '.join(f'{x:.1f}' for x in truth['heart_rate'])}.\n"
     )
+    results.notes.insert(0, "The donors and all their readings are synthetic.")
     report = study.folder / "report.html"
     files.write(report, as_html(results))
     return report
