@@ -1,9 +1,10 @@
 #include "hc_noise.h"
 
-#define DOUBLE_ROUND(QUARTER)                                                                                          \
-    QUARTER(0, 4, 8, 12)                                                                                               \
-    QUARTER(1, 5, 9, 13) QUARTER(2, 6, 10, 14) QUARTER(3, 7, 11, 15) QUARTER(0, 5, 10, 15) QUARTER(1, 6, 11, 12)       \
-        QUARTER(2, 7, 8, 13) QUARTER(3, 4, 9, 14)
+/* clang-format off */
+#define DOUBLE_ROUND(QUARTER)                                                                 \
+    QUARTER(0, 4, 8, 12)  QUARTER(1, 5, 9, 13)  QUARTER(2, 6, 10, 14) QUARTER(3, 7, 11, 15)   \
+    QUARTER(0, 5, 10, 15) QUARTER(1, 6, 11, 12) QUARTER(2, 7, 8, 13)  QUARTER(3, 4, 9, 14)
+/* clang-format on */
 
 #if defined(__ARM_ARCH_6M__) && defined(__GNUC__)
 
