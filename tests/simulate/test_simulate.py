@@ -134,6 +134,18 @@ def test_a_rank_uses_the_tables_sex_and_age_and_groups_are_as_declared(tmp_path)
         simulate(study, table.drop("age"), tmp_path / "reports.parquet")
 
 
+def test_a_birthday_moves_a_donor_to_their_new_age_band(tmp_path):
+    measure = '[measure.r]\nkind = "rank"\ncolumn = "x"\nrange = [0, 100]\nbins = 3\ncohort = "none"\nepsilon = 30'
+    study = load_study(write_study(tmp_path, measure, days=14, total=60))
+    young = Scenario(sex="F", age_min=18, age_max=30, cuts=(1000, 2000))
+    scenarios = (young, Scenario(sex="F", age_min=31, cuts=(8000, 9000)))
+    locks.update(study, {"r": Ranking(low=0, high=100_000, bins=3, adds_up=False, scenarios=scenarios)})
+    age = 30 + (pl.col("date") >= START + dt.timedelta(7)).cast(pl.Int64)
+    simulate(study, crowd([(day, 5.0) for day in range(14)], sex=pl.lit("F"), age=age), tmp_path / "reports.parquet")
+    periods = estimate(study, tmp_path / "reports.parquet").by_measure["r"]
+    assert [round(period.mean.value) for period in periods] == [3, 1]
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [

@@ -63,7 +63,9 @@ static hc_status advance(simulated *one, uint16_t day)
 static hc_status enrol(simulated *one, const fleet_donors *donors)
 {
     size_t columns = one->device.study->column_count;
-    hc_enrolment enrolment = {.wearer = donors->wearers[one->donor]};
+    hc_enrolment enrolment = {0};
+    if (donors->first_rows[one->donor] < donors->end_rows[one->donor])
+        enrolment.wearer = donors->wearers[donors->first_rows[one->donor]];
     memcpy(enrolment.key, donors->keys + one->donor * HC_KEY_WORDS, sizeof enrolment.key);
     for (size_t column = 0; column < columns; column++) {
         int32_t reading = HC_MISSING; /* a fixed value is the first that the person has */
@@ -74,12 +76,21 @@ static hc_status enrol(simulated *one, const fleet_donors *donors)
     return hc_enrol(&one->device, &enrolment);
 }
 
+/* After a birthday, say. The day before ends first, so that it is ranked at the old age. */
+static hc_status keep_wearer_current(simulated *one, hc_wearer wearer, uint16_t day)
+{
+    if (!memcmp(&wearer, &one->device.state->wearer, sizeof wearer)) return HC_OK;
+    hc_status status = advance(one, day);
+    return status ? status : hc_enrol(&one->device, &(hc_enrolment){.wearer = wearer});
+}
+
 static hc_status take_part(simulated *one, const fleet_donors *donors, uint16_t last_day)
 {
     size_t columns = one->device.study->column_count;
     hc_status status = enrol(one, donors);
     for (int64_t at = donors->first_rows[one->donor]; !status && at < donors->end_rows[one->donor]; at++) {
         const hc_row row = {donors->values + (size_t)at * columns, (uint16_t)donors->days[at], donors->minutes[at]};
+        if ((status = keep_wearer_current(one, donors->wearers[at], row.day))) break;
         while ((status = hc_add_readings(&one->device, &row)) == HC_ERR_QUEUE_FULL)
             if ((status = send_reports(one))) break;
     }

@@ -5,8 +5,8 @@
 
 typedef struct {
     const uint32_t *keys;
-    const hc_wearer *wearers;
     const int64_t *first_rows, *end_rows; /* each donor's rows, which are in order of time */
+    const hc_wearer *wearers;             /* like the next three, for each row */
     const int32_t *days;
     const uint16_t *minutes;
     const int32_t *values;

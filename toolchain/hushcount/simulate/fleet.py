@@ -66,9 +66,9 @@ class Fleet:
         c, count = self._c, len(keys)
         arrays = [
             c.pointer("uint32_t", keys),
-            c.pointer("hc_wearer", people.wearers),
             c.pointer("int64_t", people.first_rows),
             c.pointer("int64_t", people.end_rows),
+            c.pointer("hc_wearer", people.wearers),
             c.pointer("int32_t", people.rows.days),
             c.pointer("uint16_t", people.rows.minutes),
             c.pointer("int32_t", people.rows.values),

@@ -11,25 +11,21 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushcount import native
 from hushcount.build.rows import Rows, device_rows, read_readings
 from hushcount.errors import HushcountError
 from hushcount.lock import Lock
+from hushcount.ranking.readings import wearers
 from hushcount.tables.layout import Layout
 from hushcount.units import date_of, day_number
-
-_C = native.declared("hc_rank.h").lib
-SEXES: dict[str | None, int] = {"F": _C.HC_SEX_FEMALE, "M": _C.HC_SEX_MALE, None: _C.HC_SEX_UNKNOWN}
 
 
 @dataclass(frozen=True)
 class People:
-    """Each array but `rows` has one entry for each person."""
-
     rows: Rows
+    wearers: NDArray[np.uint8]  # rows × (sex, age)
+    # For each person:
     first_rows: NDArray[np.int64]
     end_rows: NDArray[np.int64]
-    wearers: NDArray[np.uint8]  # people × (sex, age)
     groups: NDArray[np.uint32]  # positions in the lock's list
 
 
@@ -66,7 +62,8 @@ def from_table(lock: Lock, source: Path | pl.DataFrame, layout: Layout) -> Popul
 
     names, table = _by_person_and_time(table)
     days = study_days(lock)
-    inside = table.filter(pl.col("date").cast(pl.Int32).is_between(days.start, days.stop, closed="left"))
+    is_inside = table["date"].cast(pl.Int32).is_between(days.start, days.stop, closed="left")
+    inside = table.filter(is_inside)
     if inside.is_empty():
         raise HushcountError(
             f"the dates in {name} run from {table['date'].min()!s} to {table['date'].max()!s}, and the study from "
@@ -76,11 +73,11 @@ def from_table(lock: Lock, source: Path | pl.DataFrame, layout: Layout) -> Popul
     row_counts = np.bincount(inside["person"].to_numpy(), minlength=len(names))
     end_rows = row_counts.cumsum()
     first_rows = end_rows - row_counts
-    wearers = _wearers(table, inside, len(names)) if "sex" in about else np.zeros((len(names), 2), np.uint8)
+    codes = np.ascontiguousarray(wearers(table).compress(is_inside.to_numpy(), axis=0))
     groups = _groups(lock, table, names, name) if lock.groups else np.zeros(len(names), np.uint32)
 
     def take(chosen: NDArray[np.int64]) -> People:
-        return People(rows, first_rows[chosen], end_rows[chosen], wearers[chosen], groups[chosen])
+        return People(rows, codes, first_rows[chosen], end_rows[chosen], groups[chosen])
 
     return Population(len(names), take, len(names), names.str.join("\n").item(), len(table) - len(inside))
 
@@ -93,18 +90,6 @@ def _by_person_and_time(table: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
     positions = numbered["index"].to_numpy()
     table = table.with_columns(person=np.repeat(positions, runs["len"].to_numpy()))
     return names, table.sort("person", "time" if "time" in table.columns else "date", maintain_order=True)
-
-
-def _wearers(table: pl.DataFrame, inside: pl.DataFrame, count: int) -> NDArray[np.uint8]:
-    """Sex and age as first given, preferring rows inside the study."""
-    wearers = np.tile(np.array([SEXES[None], _C.HC_AGE_UNKNOWN], np.uint8), (count, 1))
-    sex = pl.col("sex").replace_strict(SEXES)
-    age = pl.col("age").floor()
-    for rows in (table, inside):
-        for place, (given, code) in enumerate([(sex > 0, sex), (age.is_between(0, _C.HC_OLDEST_AGE), age)]):
-            firsts = rows.filter(given).select("person", code=code).unique("person", keep="first")
-            wearers[firsts["person"].to_numpy(), place] = firsts["code"].to_numpy()
-    return wearers
 
 
 def _plain(group: str) -> str:

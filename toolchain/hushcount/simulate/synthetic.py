@@ -10,8 +10,9 @@ from hushcount.build.rows import MISSING, Rows
 from hushcount.lock import Lock, LockedMeasure
 from hushcount.plan.typical import STRINGS, typical_reading
 from hushcount.privacy.encoding import text_reading
+from hushcount.ranking.readings import SEXES
 from hushcount.simulate.curves import invented_curves, sample_minutes
-from hushcount.simulate.people import SEXES, People, Population, study_days
+from hushcount.simulate.people import People, Population, study_days
 from hushcount.units import PLAUSIBLE, to_milli
 
 _ROWS_AT_ONCE = 1 << 21
@@ -39,10 +40,10 @@ def invented(lock: Lock, size: int, random: np.random.Generator) -> Population:
                 values[:, places, lock.columns.index(column)] = readings
         rows = Rows(np.tile(days.astype(np.int32), count), np.tile(minutes.astype(np.uint16), count), values)
         first_rows = np.arange(count) * rows_each
-        sexes = random.choice([SEXES["F"], SEXES["M"]], count)
+        sexes = random.choice([SEXES.index("F"), SEXES.index("M")], count)
         wearers = np.stack([sexes, random.integers(*_AGES, count)], axis=1).astype(np.uint8)
         groups = random.integers(len(lock.groups) or 1, size=count, dtype=np.uint32)
-        return People(rows, first_rows, first_rows + rows_each, wearers, groups)
+        return People(rows, wearers.repeat(rows_each, axis=0), first_rows, first_rows + rows_each, groups)
 
     return Population(size, take, max(1, _ROWS_AT_ONCE // rows_each))
 
