@@ -64,6 +64,12 @@ def test_fitbit_asks_for_what_it_cannot_tell(days):
     assert days(body, weight_unit="lb") == {"03-04": (None, None, 68.04)}
 
 
+def test_a_remark_beside_a_fitbit_title_is_passed_over(days):
+    text = fitbit(["13-03-2024"], "07-03-2024")
+    remarked = {name: content.replace("Sleep\n", "Sleep,,,,checked\n", 1) for name, content in text.items()}
+    assert remarked != text and days(remarked) == days(text)
+
+
 def test_a_note_among_fitbit_rows_does_not_hide_those_below(days):
     with pytest.raises(HushcountError, match=r"line 4.*'forgot it'"):
         days({"download.csv": "Activities\nDate,Calories,Steps\n2024-03-04,1,5\nforgot it\n2024-03-06,1,7\n"})

@@ -31,8 +31,11 @@ _COLUMNS = {
     "activities": {"date": 0, "steps": 2},
     "sleep": {"start time": 0, "end time": 1, "sleep_min": 2},
 }
-# One cell of words, alone on its line, with headings and not data below it.
-_TITLE_LINE = re.compile(r'^[\ufeff",;\t ]*([^\W\d][^,;\t"\n]{0,80})[",;\t ]*$(?![\s",;]{0,200}\d)', re.MULTILINE)
+_REMARK = r'"?[,;\t]{2,}+[^,;\t\n]{1,80}'  # further along the line, in a column that someone added
+# One cell of words, otherwise alone on its line, with headings and not data below it.
+_TITLE_LINE = re.compile(
+    rf'^[\ufeff",;\t ]*([^\W\d][^,;\t"\n]{{0,80}})(?:{_REMARK})?[",;\t ]*$(?![\s",;]{{0,200}}\d)', re.MULTILINE
+)
 
 Section = tuple[str, list[Column]]
 
