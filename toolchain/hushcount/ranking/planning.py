@@ -74,9 +74,10 @@ def make_plan(study: Study, options: RankOptions) -> Plan:
         exams = _exams(cohort, cell, options, ranking, estimate.scenario, study.seed)
         plans.append(ScenarioPlan(cell.people, cell.held_out_people, estimate.intervals, lessons, exams))
         if estimate.rounding > _NOTABLE_ROUNDING:
+            remedy = "fewer bins" if options.method == "cuts" else 'fewer bins or method = "cuts"'
             notes.append(
                 f"{cell.peers.label} is so skewed or tied that rounding moved a cut point by "
-                f'{estimate.rounding:.0f} percentile points; fewer bins or method = "cuts" would lessen that'
+                f"{estimate.rounding:.0f} percentile points; {remedy} would lessen that"
             )
     return Plan(options, ranking, plans, cohort.counts, cohort.notes + notes)
 
