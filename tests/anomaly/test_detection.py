@@ -20,6 +20,7 @@ SYNTHETIC = {
     "one illness": partial(small, kinds=["level"] * 60),
     "few people": partial(small, people=50, reference=30, kinds=ANOMALIES * 2),
     "hourly": partial(small, samples=24),
+    "busy days of counts": workloads.busy_days,
 }
 
 
@@ -56,6 +57,17 @@ def test_the_false_alarm_rate_holds_on_fresh_normal_people(method, rate):
     assert found.table["anomaly"].mean() == pytest.approx(rate, abs=3 * standard_error)
 
 
+def test_few_normal_people_with_no_reference_are_seldom_flagged():
+    tables = (synthetic_curves(15, samples=24, seed=seed)[0] for seed in range(20))
+    assert np.mean([find_anomalies(table, radius=0).table["anomaly"].mean() for table in tables]) < 0.06
+
+
+def test_curves_stamped_in_utc_need_no_time_zone():
+    table, _ = synthetic_curves(40, samples=24)
+    in_utc = table.with_columns(pl.col("time").dt.replace_time_zone("UTC"))
+    assert find_anomalies(in_utc).table.equals(find_anomalies(table).table)
+
+
 @pytest.mark.parametrize("lost", [slice(30, 62), slice(48, None), np.random.default_rng(0).random(96) < 0.3])
 def test_gaps_that_the_reference_lacks_are_no_anomaly(lost):
     reference, fresh, _ = synthetic(2, kinds=[], people=1000)
@@ -69,6 +81,18 @@ def test_a_flat_day_stands_out_among_six_kinds_of_shift():
     flat = np.arange(800) < 20
     values = (8 * np.sin(2 * np.pi * phases) * ~flat[:, None])[:, :, None] + random.normal(0, 2, (800, 48, 2))
     assert roc_auc_score(flat, find_anomalies(table_of(values)).table["score"]) > 0.98
+
+
+@pytest.mark.parametrize("clean", [True, False])
+def test_a_change_of_shape_is_found_among_thirty_sensors(clean):
+    random = np.random.default_rng(0)
+    late = np.arange(1200) < 12
+    phases = np.arange(24)[:, None] / 24 + random.random(30) + late[:, None, None] / 3
+    values = 5 * np.cos(2 * np.pi * phases) + random.normal(50, 3, (1200, 1, 30)) + random.normal(0, 2, phases.shape)
+    values[20:25, :, :15] = np.nan  # a second device, which a few people lack
+    found = find_anomalies(table_of(values[:600]), table_of(values[600:]) if clean else None).table
+    flags = found["anomaly"].to_numpy()
+    assert flags[:12].all() and flags[12:].mean() < 0.03
 
 
 def test_day_and_night_workers_get_clusters_of_their_own():

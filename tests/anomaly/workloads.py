@@ -26,6 +26,16 @@ def synthetic(seed, night_share=0.0, kinds=ANOMALIES * 20, people=2000, referenc
     return values[:reference], values[reference:], np.array(kinds[reference:]) != "normal"
 
 
+def busy_days(seed):
+    """Hourly counts that are skewed within days and between people. 30 days have three times the usual counts."""
+    random = np.random.default_rng(seed)
+    awake = 0.05 + np.sin((np.arange(24)[:, None] - 6) * np.pi / 16).clip(0)
+    rates = 200 * awake * random.lognormal(0, 0.4, (1000, 1, 1)) * random.gamma(2, 0.5, (1000, 24, 2))
+    rates[:30] *= 3
+    values = random.poisson(rates).astype(float)
+    return values[700:], values[:700], np.arange(700) < 30
+
+
 def with_gaps(workload, seed):
     """A tenth of the readings are lost singly, and half the people take the device off for up to six hours."""
     random = np.random.default_rng(seed)

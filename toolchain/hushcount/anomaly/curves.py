@@ -56,6 +56,8 @@ class Readings:
 
     def __init__(self, source: Table, layout: Layout, sensors: Sequence[str] | None, calendar: bool = False) -> None:
         self.name = "the table" if isinstance(source, pl.DataFrame) else str(source)
+        if not calendar:  # Curves need only line up with each other, which they do in UTC too.
+            layout = layout.model_copy(update={"time_zone": layout.time_zone or "UTC"})
         table = read_table(source, None, layout)
         if "time" not in table.columns:
             raise HushcountError(f"{self.name} has only days; curves need a `time` column and several rows a day")

@@ -31,16 +31,44 @@ Features = NDArray[np.uint16]
 FEWEST_DAYS = 3
 _ENOUGH_TO_FIT = 4000
 _ENOUGH_TO_CALIBRATE = 200_000
+_ENOUGH_TO_JUDGE_ITSELF = 200  # Fewer days are fitted so closely that their own scores set too low a threshold.
 _FOLDS = 5
 _CENTRES_ON_DEVICE = 4  # Each costs flash and cycles.
 _INDEX_STEP = 1.1  # in standard deviations of a rotated coordinate
 _GAP = 0.7  # of a usual feature's part in the distance: gaps add noise of their own to the other features
+_LEAST_SPREAD_OF_COUNTS = 0.75  # of a sensor's pooled spread; a busy night should still show
 _COMMON_SHARE = 0.15
 _HANDICAP = 2  # in median squared distances
 
 
 def fit(curves: Curves, *, clean: bool, false_alarms: float, seed: int = 0, on_device: bool = False) -> Detector:
     """`clean` says that every curve is normal. Otherwise most must be, and the rate of false alarms is an estimate."""
+    detector, scores = fit_and_try(curves, clean=clean, seed=seed, on_device=on_device)
+    scores = scores[:, scores[0] != host.NO_SCORE]
+    days = scores.shape[1]
+    if clean and (days + 1) * false_alarms < 1:
+        notice(
+            f"The reference has {days:,} curves, and a false-alarm rate of {false_alarms:g} needs "
+            f"{math.ceil(1 / false_alarms) - 1:,} to be measured, so the threshold is extrapolated"
+        )
+    of_scores, of_indexes = (limit(each, false_alarms, clean=clean) for each in scores)
+    assert detector.index
+    index = detector.index.model_copy(update={"threshold": of_indexes})
+    return detector.model_copy(update={"threshold": of_scores, "index": index})
+
+
+def limit(scores: NDArray[np.int32], false_alarms: float, *, clean: bool) -> int:
+    """The threshold, from the scores that `fit_and_try` found."""
+    return (_limit_among_normal if clean else _limit_among_strangers)(scores, false_alarms)
+
+
+def fit_and_try(
+    curves: Curves, *, clean: bool, seed: int, on_device: bool = False
+) -> tuple[Detector, NDArray[np.int32]]:
+    """A detector with no thresholds, and two rows to set them by: each curve's score, and that of its index.
+
+    A curve that is of no use for that has `NO_SCORE`.
+    """
     summary = summary_for(curves, on_device)
     random = np.random.default_rng(seed)
     # In order of name, so that the order of a table's rows changes nothing.
@@ -53,7 +81,7 @@ def fit(curves: Curves, *, clean: bool, false_alarms: float, seed: int = 0, on_d
         features[:, [len(np.unique(people[column > 0])) < FEWEST_PEOPLE for column in features.T]] = 0
     present = np.count_nonzero(features, axis=1)
     fewest = max(math.ceil(np.quantile(present, 0.75) / 3), 1)
-    features, people = features[present >= fewest], people[present >= fewest]
+    chosen, features, people = (each[present >= fewest] for each in (chosen, features, people))
     if len(features) < FEWEST_DAYS:
         raise HushcountError(
             f"{len(features)} curves are too few to tell what is usual; give at least {FEWEST_DAYS}, and better "
@@ -67,23 +95,18 @@ def fit(curves: Curves, *, clean: bool, false_alarms: float, seed: int = 0, on_d
         return _detector(summary, features[rows][some], people[rows][some], fewest, most_centres, clean, index_seed)
 
     detector = trained(slice(None))
-    if not clean:
-        limits = [_limit_among_strangers(each, false_alarms) for each in _both_scores(detector, features)]
+    scores = np.full((2, len(order)), host.NO_SCORE, np.int32)
+    if not clean and len(features) >= _ENOUGH_TO_JUDGE_ITSELF:
+        scores[:, chosen] = _both_scores(detector, features)
+    elif len(features) >= 3 * _ENOUGH_TO_FIT:  # A day that helped to shape a detector scores too low on it.
+        scores[:, chosen[_ENOUGH_TO_FIT:]] = _both_scores(detector, features[_ENOUGH_TO_FIT:])
     else:
-        if len(features) >= 3 * _ENOUGH_TO_FIT:
-            unseen = _both_scores(detector, features[_ENOUGH_TO_FIT:])
-        else:  # A day that helped to shape a detector scores too low on it.
-            folds = (people if len(np.unique(people)) >= _FOLDS else np.arange(len(people))) % _FOLDS
-            unseen = np.hstack([_both_scores(trained(folds != f), features[folds == f]) for f in np.unique(folds)])
-        limits = [_limit_among_normal(each, false_alarms) for each in unseen]
-        if (len(features) + 1) * false_alarms < 1:
-            notice(
-                f"The reference has {len(features):,} curves, and a false-alarm rate of {false_alarms:g} needs "
-                f"{math.ceil(1 / false_alarms) - 1:,} to be measured, so the threshold is extrapolated"
-            )
-    assert detector.index
-    index = detector.index.model_copy(update={"threshold": limits[1]})
-    return detector.model_copy(update={"threshold": limits[0], "index": index})
+        folds = (people if len(np.unique(people)) >= _FOLDS else np.arange(len(people))) % _FOLDS
+        for fold in np.unique(folds):
+            scores[:, chosen[folds == fold]] = _both_scores(trained(folds != fold), features[folds == fold])
+        if not clean:  # The threshold is for the fitted days themselves, of which only the trimmed ones are unseen.
+            scores[:, chosen] = np.sqrt(scores[:, chosen] * _both_scores(detector, features).astype(np.float64))
+    return detector, scores
 
 
 def index_for(points: NDArray[np.int16], seed: int) -> Index:
@@ -129,7 +152,8 @@ def _detector(
 ) -> Detector:
     """Each stage is fitted to what the device's own arithmetic makes of the stages before it."""
     c = constants()
-    middles, gains = _scales(features, summary.blocks)
+    counts = np.array([sensor.shift == c.HC_ANOMALY_ROOT for sensor in summary.sensors])
+    middles, gains = _scales(features, counts)
     zeros = ((0,) * summary.features,)
     detector = Detector(
         **dict(summary),
@@ -144,7 +168,8 @@ def _detector(
         threshold=0,
     )
     standardised = _filled(host.scores(detector, features)[1] / c.HC_ANOMALY_DEVIATION, features > 0)
-    groups = find_groups(standardised, people, most_centres, clean, np.random.default_rng(seed))
+    of_counts = counts.repeat(summary.blocks + 1)
+    groups = find_groups(standardised, people, of_counts, most_centres, clean, np.random.default_rng(seed))
 
     directions = np.rint(groups.directions * 2**c.HC_ANOMALY_DIRECTION_BITS)
     centres = groups.centres * c.HC_ANOMALY_DEVIATION / c.HC_ANOMALY_CENTRE_STEP
@@ -175,7 +200,7 @@ def _filled(points: Floats, present: NDArray[np.bool_]) -> Floats:
     return points
 
 
-def _scales(features: Features, blocks: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def _scales(features: Features, counts: NDArray[np.bool_]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     within = 0.8 if len(features) > 40 else 0.68  # Among few people, anomalies are a larger share.
     deviations = NormalDist().inv_cdf((1 + within) / 2)
     middles, spreads = np.zeros((2, features.shape[1]))
@@ -183,9 +208,10 @@ def _scales(features: Features, blocks: int) -> tuple[tuple[int, ...], tuple[int
         if len(values := column[column > 0]):
             middles[position] = np.median(values)
             spreads[position] = np.quantile(np.abs(values - middles[position]), within) / deviations
-    by_sensor = spreads.reshape(-1, blocks + 1)
+    by_sensor = spreads.reshape(len(counts), -1)
     # An hour in which nearly everyone is still must not turn a few steps into an emergency.
     pooled = np.sqrt((by_sensor[:, :-1] ** 2).mean(axis=1, keepdims=True))
+    pooled[counts] *= _LEAST_SPREAD_OF_COUNTS
     by_sensor[:, :-1] = np.maximum(by_sensor[:, :-1], np.where(pooled > 0, pooled, 256))
     by_sensor[:, -1] = np.where(by_sensor[:, -1] > 0, by_sensor[:, -1].clip(8), 256)
     gains = np.rint(256 * constants().HC_ANOMALY_DEVIATION / spreads).clip(1, LARGEST_GAIN) * (middles > 0)

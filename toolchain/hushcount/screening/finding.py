@@ -17,7 +17,7 @@ from hushcount.anomaly.detector import INDEX_BYTES, Detector
 from hushcount.anomaly.fitting import fit, index_for
 from hushcount.errors import HushcountError
 from hushcount.notices import notice
-from hushcount.screening import collected, search
+from hushcount.screening import collected, panels, search
 from hushcount.screening import paper as published
 from hushcount.screening.paper import Paper
 from hushcount.study.anomaly import FALSE_ALARMS, FEWEST_FALSE_ALARMS, MOST_FALSE_ALARMS
@@ -93,9 +93,12 @@ def find_anomalies(
         curves = usual = readings.curves(readings.grid())
     else:
         usual, curves = _side_by_side(Readings(reference, layout, sensors), readings)
-    rate = false_alarms or FALSE_ALARMS
-    detector = fit(usual, clean=reference is not None, false_alarms=rate, seed=seed)
-    found = _of_curves(curves, detector, method, radius)
+    rate, clean = false_alarms or FALSE_ALARMS, reference is not None
+    detector = fit(usual, clean=clean, false_alarms=rate, seed=seed)
+    finer = None
+    if method == "score" and len(curves.sensors) > panels.MOST_SENSORS:
+        finer = panels.panel_scores(usual, curves, clean=clean, false_alarms=rate, seed=seed)
+    found = _of_curves(curves, detector, method, radius, finer)
     return replace(found, basis="table" if reference is None else "reference", false_alarms=rate)
 
 
@@ -157,7 +160,14 @@ def _under_lock(table: Table, lock: Lock, name: str, method: Method, radius: int
     return replace(found, method="index", origin=origin)
 
 
-def _of_curves(curves: Curves, detector: Detector, method: Method, radius: int | None) -> Anomalies:
+def _of_curves(
+    curves: Curves,
+    detector: Detector,
+    method: Method,
+    radius: int | None,
+    finer: tuple[NDArray[np.int32], int] | None = None,
+) -> Anomalies:
+    """`finer` has scores and a threshold to use in place of the detector's own."""
     scores, points = host.scores(detector, host.features(detector, curves.readings))
     indexed = (
         detector
@@ -170,6 +180,8 @@ def _of_curves(curves: Curves, detector: Detector, method: Method, radius: int |
     if method == "index":
         scores = np.where(scores == host.NO_SCORE, scores, host.index_scores(indexed, indexes))
         threshold = indexed.index.threshold
+    elif finer:
+        scores, threshold = np.where(scores == host.NO_SCORE, scores, finer[0]), finer[1]
     return replace(_judged(curves.days, scores, threshold, indexes, radius), method=method, curves=curves)
 
 
