@@ -85,7 +85,7 @@ def finished(tmp_path_factory, hushcount):
         for board, person in zip(DEVICES, people, strict=False):
             own = readings.filter(person=person)
             settings = Settings(source=line.url, token=tokens.pop(), board=board, group=own["group"][0])
-            with DonorFolder.open(steps.join(folder / person, settings, lambda *_: True)) as donor:
+            with DonorFolder.open(steps.join(folder / person, settings, START, lambda *_: True)) as donor:
                 steps.sync(donor, own, START + dt.timedelta(DAYS), Layout())
                 steps.send(donor, START + dt.timedelta(DAYS + 1))
                 seen[person] = overview(donor)

@@ -168,6 +168,35 @@ static hc_status end_period(hc_device *device, uint32_t measure, uint32_t period
     return HC_OK;
 }
 
+/* In order of time, and then of measure. If the budget runs out, that order decides which periods are reported, so it
+ * must be the same whether the clock came day by day, with readings, or in one jump. */
+static hc_status end_periods(hc_device *device)
+{
+    const hc_study *study = device->study;
+    for (;;) {
+        uint32_t measure = 0, earliest = UINT32_MAX;
+        for (uint32_t i = 0; i < study->measure_count; i++) {
+            const hc_release *release = study->measures[i].release;
+            uint32_t passed = hc_progress_of(device, i)->boundaries;
+            if (!release || passed > release->periods) continue;
+            uint32_t boundary = study->start + passed * release->every_days;
+            if (boundary < earliest) {
+                earliest = boundary;
+                measure = i;
+            }
+        }
+        if (earliest > device->state->day) return HC_OK;
+
+        hc_progress *progress = hc_progress_of(device, measure);
+        if (progress->boundaries && earliest > device->state->budget.settled) {
+            hc_status status = end_period(device, measure, progress->boundaries - 1u);
+            if (status) return status;
+        }
+        if (!is_memoised(&study->measures[measure])) hc_mean_set(&progress->period, HC_MISSING);
+        progress->boundaries++;
+    }
+}
+
 hc_status hc_advance(hc_device *device, uint16_t day)
 {
     const hc_study *study = device->study;
@@ -184,21 +213,7 @@ hc_status hc_advance(hc_device *device, uint16_t day)
         state->day_has_readings = 0;
         device->changed = 1;
     }
-
-    for (uint32_t i = 0; i < study->measure_count; i++) {
-        const hc_release *release = study->measures[i].release;
-        hc_progress *progress = hc_progress_of(device, i);
-        for (; release && progress->boundaries <= release->periods; progress->boundaries++) {
-            uint32_t boundary = study->start + (uint32_t)progress->boundaries * release->every_days;
-            if (boundary > day) break;
-            if (progress->boundaries && boundary > state->budget.settled) {
-                hc_status status = end_period(device, i, progress->boundaries - 1u);
-                if (status) return status;
-            }
-            if (!release->mechanism.memoised) hc_mean_set(&progress->period, HC_MISSING);
-        }
-    }
-    return HC_OK;
+    return end_periods(device);
 }
 
 hc_status hc_add_readings(hc_device *device, const hc_row *row)

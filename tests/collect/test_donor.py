@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from hushcount.anomaly.synthetic import synthetic_curves
 from hushcount.collect import devices, steps
 from hushcount.collect.consent import asks_more
-from hushcount.collect.folder import DonorFolder, Settings, joined_folder
+from hushcount.collect.folder import DonorFolder, Settings, Wearer, joined_folder
 from hushcount.collect.source import Collector as Client
 from hushcount.device import BoardReset, NoAnswer
 from hushcount.device.donor import Donor
@@ -29,8 +29,10 @@ READINGS = pl.DataFrame(
 WEEKLY_MEANS = [63, 70, 77, 84]
 
 
-def join(home, source, **settings):
-    steps.join(home, Settings(source=str(source), board="host", **settings), lambda lock, asks: True)
+def join(home, source, day=0, **settings):
+    steps.join(
+        home, Settings(source=str(source), board="host", **settings), START + dt.timedelta(day), lambda lock, asks: True
+    )
 
 
 def sync(home, day, readings=READINGS):
@@ -268,9 +270,90 @@ def test_an_index_leaves_only_after_agreement_and_never_for_earlier_periods(tmp_
         make_lock(tmp_path, measure + "release_index = true")
         collector.start()
         assert sync(home, 14, days)[1] == []
-        join(home, collector.url)
+        join(home, collector.url, 14)
         sync(home, 28, days)
         sync(home, 29, days)
         reports = collector.reports()
     assert reports.select("measure", "period").rows() == [("unwell.index", 2), ("unwell.index", 3)]
     assert [any(index) for index in reports["report"]] == [True, False]
+
+
+def leave(home):
+    with DonorFolder.open(joined_folder(home, None)) as folder:
+        steps.leave(folder)
+        return folder.outbox()
+
+
+def test_coming_back_resends_nothing_and_reports_nothing_of_the_time_away(collector, tmp_path):
+    before = collector.reports()
+    with relay(collector) as wire:
+        join(tmp_path, wire.url, token=collector.invite(1)[0])
+        sync(tmp_path, 7)
+        wire.drop_replies = True
+        sync(tmp_path, 14)
+    sync(tmp_path, 15)  # The relay is gone, so the second report never leaves.
+    assert [entry.state for entry in leave(tmp_path)] == ["doubtful"]
+
+    join(tmp_path, collector.url, 25, token=collector.invite(1)[0])
+    sync(tmp_path, 28)
+    sync(tmp_path, 29)
+    assert answers(newest(collector, before)) == [63, 86]  # the mean of days 25 to 27
+
+
+def test_a_report_that_is_refused_holds_up_no_other(collector, tmp_path):
+    make_lock(tmp_path, TRUTHFUL.replace("219", "200"), total=120)
+    with Collector(tmp_path / "study.toml") as pilot:
+        join(tmp_path / "home", pilot.url, token=pilot.invite(1)[0])
+        sync(tmp_path / "home", 7)
+    before = collector.reports()
+    join(tmp_path / "home", collector.url, 7, token=collector.invite(1)[0])
+    sync(tmp_path / "home", 28)
+    assert [entry.state for entry in sync(tmp_path / "home", 29)[1]] == ["waiting", "sent", "sent", "sent"]
+    assert answers(newest(collector, before)) == WEEKLY_MEANS[1:]
+
+
+def test_a_clock_that_was_once_ahead_strands_no_report(collector, tmp_path):
+    join(tmp_path, collector.url, token=collector.invite(1)[0])
+    sync(tmp_path, 400)
+    assert [entry.sent for entry in sync(tmp_path, 15)[1]] == [True, True, False, False]
+
+
+def test_a_file_gets_no_report_that_the_collector_has(collector, truthful, tmp_path):
+    join(tmp_path, collector.url, token=collector.invite(1)[0])
+    sync(tmp_path, 7)
+    sync(tmp_path, 8)
+    join(tmp_path, truthful, 8, to_file=tmp_path / "out.parquet")
+    sync(tmp_path, 14)
+    assert answers(pl.read_parquet(tmp_path / "out.parquet")) == [70]
+
+
+def test_a_fixed_value_can_be_corrected_and_is_never_charged_again_unasked(tmp_path):
+    fixed = '[measure.s]\nkind = "counts"\ncolumn = "smoker"\nrange = [0, 1]\nfixed = true\nepsilon = 30\n'
+    fixed += "rappor = {p = 0, q = 1}\n"
+    first, home, out = make_lock(tmp_path, fixed + PULSE, total=60), tmp_path / "home", tmp_path / "out.parquet"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hushcount.collect.session.new_key", lambda: bytes(range(32)))
+        join(home, tmp_path / "study.lock", to_file=out)
+        join(home, tmp_path / "study.lock", wearer=Wearer(fixed={"smoker": "1"}))
+        sync(home, 7)
+    assert answers(pl.read_parquet(out).filter(measure="s")) == [0b010]
+    revised = make_lock(tmp_path, fixed + PULSE.replace("219", "200"), total=60)
+    assert asks_more(first, revised, None) == ["another ε = 11.083 for the fixed value 's'"]
+
+
+def test_leaving_with_a_damaged_device_keeps_the_rest_of_the_budget(tmp_path):
+    make_lock(tmp_path)
+    join(tmp_path / "home", tmp_path / "study.lock", to_file=tmp_path / "out.parquet")
+    sync(tmp_path / "home", 7)
+    memory = joined_folder(tmp_path / "home", None) / "host.memory"
+    memory.write_bytes(memory.read_bytes().replace(b"HCL\x01", b"HCL\x02"))
+    leave(tmp_path / "home")
+    join(tmp_path / "home", tmp_path / "study.lock", 7)
+    assert sync(tmp_path / "home", 14)[0].spent == 4_000_000
+
+
+def test_a_table_with_no_rows_gives_no_data(truthful, tmp_path):
+    (tmp_path / "days.csv").write_text("date,heart_rate\n")
+    join(tmp_path, truthful, to_file=tmp_path / "out.parquet")
+    sync(tmp_path, 7, tmp_path / "days.csv")
+    assert answers(pl.read_parquet(tmp_path / "out.parquet")) == [220]

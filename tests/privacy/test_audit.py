@@ -82,18 +82,24 @@ FAULTS = {
         "question->period = device->changed;",  # a counter that lives only in RAM
         ("device", "a reset never brings old noise back"),
     ),
+    "one measure is paid before the others": (
+        "hc_device.c",
+        "if (boundary < earliest) {",
+        "if (earliest > device->state->day && boundary < earliest) {",
+        ("device", "gaps in the readings change no report's period"),
+    ),
     "leaving refunds the budget": (
         "hc_device.c",
         "offsetof(hc_state, day)",
         "offsetof(hc_state, name)",
-        ("device", "no donor spends over ε = 8"),
+        ("device", "no donor spends over ε = 24"),
     ),
 }
 
 
 @pytest.mark.parametrize(("file", "sound", "faulty", "promise"), FAULTS.values(), ids=FAULTS)
 def test_a_planted_fault_is_caught(tmp_path, file, sound, faulty, promise):
-    lock = make_lock(tmp_path, MEASURES.get(promise[0], MEASURES["grr"]))
+    lock = make_lock(tmp_path, MEASURES.get(promise[0], MEASURES["grr"] + MEASURES["wave"]), total=24)
     source = (resources.RUNTIME / file).read_text()
     assert source.count(sound) == 1
     assert promise in broken(lock, sources={file: source.replace(sound, faulty)})

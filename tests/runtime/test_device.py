@@ -190,3 +190,11 @@ def test_another_study_gets_the_device_only_after_leaving(pulse, tmp_path):
         assert enrol(donor).code == "HC_ERR_OTHER_STUDY"
         donor.leave()
         assert enrol(donor).budget == Budget()
+
+
+def test_a_device_says_whether_it_belongs_to_another_study(pulse, tmp_path):
+    with HostedFirmware(pulse, None).boot(blank_memory()) as link:
+        ours, theirs = Donor(link, pulse), Donor(link, make_lock(tmp_path, name="autumn"))
+        assert not theirs.belongs_elsewhere()
+        enrol(ours)
+        assert (ours.belongs_elsewhere(), theirs.belongs_elsewhere()) == (False, True)

@@ -28,6 +28,7 @@ from support.studies import PULSE, write_study
         ("[0, 219]", "[35.5, 42]", "add `bins`"),
         ('"spring"', '"spring\\u001b[2J"', "printable"),
         ("days = 28", 'days = 28\ngroups = ["North", "north"]', "listed twice"),
+        ("days = 28", 'days = 28\ngroups = ["Female", "Male"]', "must not be a sex"),
         ("epsilon = 2", "epsilon = 2\nrappor = {hashes = 2}", "unknown key `measure.pulse.rappor.hashes`"),
         ("epsilon = 2", "epsilon = 2\nrappor = {f = 0.1}", "`measure.pulse`: these RAPPOR parameters cost"),
         ("[0, 219]", '[0, 5000]\nmechanism = "unary"', "narrow the range or set `bins`"),

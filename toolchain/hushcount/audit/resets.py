@@ -9,12 +9,11 @@ import numpy as np
 
 from hushcount import native
 from hushcount.audit.finding import Finding
-from hushcount.device.donor import Donor, Report
+from hushcount.device.donor import Budget, Donor, Report
 from hushcount.device.hosted import HostedFirmware, blank_memory
 from hushcount.lock import Lock
 from hushcount.privacy.encoding import NO_DATA, encode, new_keys, questions
 from hushcount.privacy.mechanisms import format_epsilon
-from hushcount.units import day_number
 
 _DONORS = 20
 
@@ -40,7 +39,14 @@ def findings(
         most_spent = max(most_spent, sum(r.mechanism.charge * (1 if r.memoised else count) for r, count in paid))
 
     total, among = lock.epsilon_total_millionths, f"of {reports:,} reports by {_DONORS} donors"
+    swayed = sum(_swayed_by_the_clock(lock, firmware, key.tobytes()) for key in new_keys(_DONORS, rng))
     return [
+        Finding(
+            "device",
+            "gaps in the readings change no report's period",
+            not swayed,
+            f"{swayed} of {_DONORS} donors differed, with half the budget spent",
+        ),
         Finding("device", "a report is resent as the same bytes", not changed, f"{changed} {among} changed"),
         Finding(
             "device",
@@ -57,21 +63,39 @@ def findings(
     ]
 
 
+def _period_ends(lock: Lock) -> list[int]:
+    return sorted(
+        {lock.period_end(name, period) for name, turns in lock.turns.items() for period in range(turns.periods)}
+    )
+
+
+def _swayed_by_the_clock(lock: Lock, firmware: HostedFirmware, key: bytes) -> bool:
+    """Readings move the clock in small steps, and a gap in one jump."""
+    reported = []
+    for days in _period_ends(lock), _period_ends(lock)[-1:]:
+        with firmware.boot(blank_memory()) as link:
+            donor = Donor(link, lock)
+            donor.enrol(key, Budget(spent=lock.epsilon_total_millionths - lock.schedule.most_spent // 2), (0, 0))
+            reported.append({(report.measure, report.period) for day in days for report in _due(donor, day)})
+    return reported[0] != reported[1]
+
+
+def _due(donor: Donor, day: int) -> Iterator[Report]:
+    """Each report is acknowledged when the next is asked for."""
+    donor.advance(day)
+    while report := donor.next_report():
+        yield report
+        donor.acknowledge(report)
+        donor.advance(day)
+
+
 def _live_through_the_study(lock: Lock, donor: Donor, key: bytes) -> Iterator[tuple[Report, Report | None]]:
     """Each report, and what the device sends in its place after a reset."""
-    assert lock.start is not None and lock.days is not None
-    ends = {
-        r.every_days * (period + 1) for name, r in lock.releases.items() for period in range(lock.turns[name].periods)
-    }
     for _ in range(2):  # The second time round is a donor who leaves, enrols again and replays the calendar.
         donor.enrol(key, None, (0, 0))
-        for end in sorted(ends):
-            while True:
-                donor.advance(day_number(lock.start) + end)
-                if (report := donor.next_report()) is None:
-                    break
+        for end in _period_ends(lock):
+            for report in _due(donor, end):
                 donor.resume()
                 yield report, donor.next_report()
-                donor.acknowledge(report)
             donor.resume()
         donor.leave()

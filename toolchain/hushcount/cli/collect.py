@@ -46,6 +46,7 @@ def join(
     fixed: Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="A value asked once.")] = None,
     ca_file: Annotated[Path | None, typer.Option(exists=True, help="A private authority to trust for HTTPS.")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Agree to the statement without being asked.")] = False,
+    today: Today = None,
     home: Home = None,
 ) -> None:
     """Read the study's privacy statement and, if you agree, enrol a device. Also agrees to a revised study."""
@@ -76,7 +77,7 @@ def join(
         drive=drive and drive.absolute(),
         ca_file=ca_file and ca_file.absolute(),
     )
-    folder = steps.join(home or default_home(), settings, agrees)
+    folder = steps.join(home or default_home(), settings, _date(today), agrees)
     print(f"The device is enrolled. Keep {folder}: it holds the mirror of your budget.")
 
 
@@ -127,7 +128,7 @@ def status(json: Json = False, study: StudyName = None, home: Home = None) -> No
 def sent(json: Json = False, study: StudyName = None, home: Home = None) -> None:
     """Show exactly what was sent, and what waits to be."""
     with _open(home, study) as folder:
-        rows = [{**entry.report.model_dump(), "sent": entry.sent} for entry in folder.outbox()]
+        rows = [{**entry.report.model_dump(), "state": entry.state} for entry in folder.outbox()]
     if json:
         print_json({"reports": rows})
     elif rows:

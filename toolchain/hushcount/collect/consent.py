@@ -18,6 +18,12 @@ def asks_more(agreed: Lock, revised: Lock, group: str | None) -> list[str]:
             asks.append(f"a new measure, {name!r}")
         elif measure.release and not before.release:
             asks.append(f"reports of {name!r}, which stayed on the device")
+    # A new lock means a new key, and so a new permanent response.
+    asks += [
+        charged_again(revised, name)
+        for name, release in revised.releases.items()
+        if release.memoised and name in agreed.releases
+    ]
     # No budget limits an index, so sending it more often or for longer asks for more too.
     asks += [
         f"an index of {name!r}, which has no privacy guarantee"
@@ -28,6 +34,10 @@ def asks_more(agreed: Lock, revised: Lock, group: str | None) -> list[str]:
     if revised.groups and group and group not in revised.groups:
         asks.append(f"another group than yours, {group!r}")
     return asks
+
+
+def charged_again(lock: Lock, name: str) -> str:
+    return f"another ε = {format_epsilon(lock.releases[name].mechanism.charge)} for the fixed value {name!r}"
 
 
 def _index_terms(lock: Lock, name: str) -> tuple[object, ...]:

@@ -41,14 +41,18 @@ def reach(folder: DonorFolder, settings: Settings, lock: Lock) -> Iterator[Donor
         with memory.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped, firmware.boot(mapped) as hosted:
             yield Donor(hosted, lock)
         return
-    if settings.port and not _runs(firmware, settings.port):
+    if settings.port and not _runs(firmware, settings.port, lock):
         notice(f"Loading the study's image on the {settings.board} ...")
         flash(firmware, settings.drive, settings.port)
     with connect(firmware, settings.port, memory) as link:
         yield Donor(link, lock)
 
 
-def _runs(image: Image, port: str) -> bool:
+def _runs(image: Image, port: str, lock: Lock) -> bool:
     with open_port(port) as line, suppress(NoAnswer):
-        return Link(line).hello().build_id == image.build_id
+        link = Link(line)
+        if link.hello().build_id == image.build_id:
+            return True
+        if Donor(link, lock).belongs_elsewhere():
+            raise HushcountError(f"the board on {port} is enrolled in another study; leave that one first")
     return False

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import platformdirs
 from pydantic import BaseModel
@@ -64,16 +64,26 @@ class Settings(BaseModel):
     running: str = ""  # the id of the lock on the device
     enrolment: int | None = None  # what the device last called its enrolment
     enrolled_from: int = 0  # periods that were over by this day belong to an earlier enrolment
+    readings_from: int = 1  # a day; later than that for a donor who left and came back
     device_emptied: bool = True  # the last sync finished, so a new image would lose no report
     left: bool = False
+
+
+# A report is "sending" once the collector may have it, and stays "doubtful" if its token is then given up.
+State = Literal["waiting", "sending", "sent", "doubtful", "filed"]
 
 
 class Entry(NamedTuple):
     ends: int
     made: int  # the day on which it came off the device
     charge: int
-    sent: bool
+    state: State
     report: SentReport
+
+    @property
+    def sent(self) -> bool:
+        """Or perhaps sent, and never to be sent again."""
+        return self.state not in ("waiting", "sending")
 
 
 def default_home() -> Path:
@@ -183,16 +193,17 @@ class DonorFolder:
         return bool(seen) or affordable
 
     def outbox(self) -> list[Entry]:
-        query = (
-            "SELECT ends, made, charge, state = 'sent', report FROM outbox WHERE report NOT NULL ORDER BY ends, measure"
-        )
+        query = "SELECT ends, made, charge, state, report FROM outbox WHERE report NOT NULL ORDER BY ends, measure"
         return [
-            Entry(ends, made, charge, bool(sent), SentReport.model_validate_json(report))
-            for ends, made, charge, sent, report in self._db.execute(query)
+            Entry(ends, made, charge, state, SentReport.model_validate_json(report))
+            for ends, made, charge, state, report in self._db.execute(query)
         ]
 
-    def mark(self, entries: Sequence[Entry], state: str) -> None:
-        """`state` is "sending", for reports that the collector may or may not have, or "sent"."""
+    def give_up_on_unacknowledged(self) -> None:
+        """Under another token or in a file, a report that the collector may have would be counted twice."""
+        self.mark([entry for entry in self.outbox() if entry.state == "sending"], "doubtful")
+
+    def mark(self, entries: Sequence[Entry], state: State) -> None:
         with database.transaction(self._db):
             update = "UPDATE outbox SET state = ? WHERE measure = ? AND ends = ?"
             self._db.executemany(update, [(state, entry.report.measure, entry.ends) for entry in entries])
@@ -217,6 +228,7 @@ class DonorFolder:
         """Keep only the mirror, and the record of what was or may have been sent."""
         self.change(wearer=Wearer(), token=None, left=True)
         self.forget_outcomes()
+        self.give_up_on_unacknowledged()
         with database.transaction(self._db):
             self._db.execute("UPDATE outbox SET report = NULL WHERE state = 'waiting'")
         self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")

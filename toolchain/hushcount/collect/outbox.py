@@ -7,34 +7,48 @@ from pathlib import Path
 import polars as pl
 
 from hushcount.collect.folder import DonorFolder, Entry
-from hushcount.collect.source import Collector
+from hushcount.collect.source import Collector, NotTaken, Rejected
 from hushcount.errors import HushcountError
+from hushcount.notices import notice
 from hushcount.reports import wire
 from hushcount.reports.format import SCHEMA, read_reports, write_reports
 
 
-def pass_on(folder: DonorFolder, made_before: int) -> int:
-    """Returns how many reports left.
+def pass_on(folder: DonorFolder, today: int | None) -> int:
+    """Returns how many reports left. With no `today`, all that wait are due.
 
-    A collector gets only those that came off the device before the day `made_before`. Feeding the device takes
-    longer with more readings, so a report sent straight afterwards would show that in its time of arrival.
+    A collector gets no report on the day that it came off the device. Feeding the device takes longer with more
+    readings, so a report sent straight afterwards would show that in its time of arrival.
     """
     settings, entries = folder.settings, folder.outbox()
     waiting = [entry for entry in entries if not entry.sent]
     if settings.to_file:
         if waiting:
-            _write(entries, settings.pseudonym, settings.to_file)
-            folder.mark(waiting, "sent")
+            filed = [entry for entry in entries if entry.state == "filed"]
+            _write(filed + waiting, settings.pseudonym, settings.to_file)
+            folder.mark(waiting, "filed")
         return len(waiting)
 
-    due = [entry for entry in waiting if entry.made < made_before]
-    for first in range(0, len(due), wire.MOST_REPORTS):
-        entries = due[first : first + wire.MOST_REPORTS]
-        batch = wire.Batch(format=1, study=folder.lock(settings.agreed).name, reports=[e.report for e in entries])
-        folder.mark(entries, "sending")
+    due = [entry for entry in waiting if today is None or (entry.made != today and entry.ends <= today)]
+    return sum(_send(folder, due[first : first + wire.MOST_REPORTS]) for first in range(0, len(due), wire.MOST_REPORTS))
+
+
+def _send(folder: DonorFolder, entries: list[Entry]) -> int:
+    settings = folder.settings
+    batch = wire.Batch(format=1, study=folder.lock(settings.agreed).name, reports=[entry.report for entry in entries])
+    folder.mark(entries, "sending")
+    try:
         Collector(settings.source, settings.ca_file).send(batch, settings.token or "")
-        folder.mark(entries, "sent")
-    return len(due)
+    except NotTaken as error:
+        folder.mark([entry for entry in entries if entry.state == "waiting"], "waiting")
+        if not isinstance(error, Rejected):
+            raise
+        if len(entries) > 1:  # One report that the collector will not have must not hold up the rest.
+            return sum(_send(folder, [entry]) for entry in entries)
+        notice(f"A report stays in the outbox: {error}")
+        return 0
+    folder.mark(entries, "sent")
+    return len(entries)
 
 
 def check_file(path: Path, pseudonym: int | None) -> None:

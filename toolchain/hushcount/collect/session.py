@@ -51,9 +51,15 @@ class Session:
         self._settings = folder.settings
         self._wearer: list[int] = []  # sex and age, as the device has them
 
-    def join(self) -> None:
-        """Take on whichever device is there, even a damaged one."""
-        self._despite_resets(lambda: self._enrol(self._donor.resume()))
+    def join(self, afresh: bool) -> None:
+        """Take on whichever device is there, even a damaged one. With `afresh`, it gets a new key in any case."""
+
+        def enrol() -> None:
+            if afresh and self._donor.resume().ok:
+                self._donor.leave()
+            self._enrol(self._donor.resume())
+
+        self._despite_resets(enrol)
 
     def sync(self, table: pl.DataFrame | None) -> None:
         self._folder.change(device_emptied=False)
@@ -64,6 +70,8 @@ class Session:
         def erase() -> None:
             status = self._donor.resume()
             self._check_identity(status)
+            if status.code == "HC_ERR_DAMAGED":  # Otherwise it would count the whole budget as spent.
+                status = self._enrol(status)
             if status.budget:
                 self._folder.raise_mirror(status.budget)
             elif status.code == "HC_ERR_OTHER_STUDY":
@@ -115,7 +123,9 @@ class Session:
         status = self._enrol(status)
         self._note(self._look())
         if table is not None:
-            unfed = pl.col("date").cast(pl.Int32).is_between(status.day, self._today - 1)
+            unfed = (
+                pl.col("date").cast(pl.Int32).is_between(max(status.day, self._settings.readings_from), self._today - 1)
+            )
             status = self._feed(table.filter(unfed), status)
         # The clock goes no further than reports need, so that readings which reach this computer late still count.
         ends = [end for name in self._lock.every_days for end in self._ended(name)]
@@ -197,7 +207,7 @@ class Session:
             group=self._settings.group if self._lock.groups else None,
             report=report.payload.hex(),
         )
-        return Entry(self._lock.period_end(report.measure, report.period), self._today, charge, False, sent)
+        return Entry(self._lock.period_end(report.measure, report.period), self._today, charge, "waiting", sent)
 
 
 def _sound(status: Status) -> Status:

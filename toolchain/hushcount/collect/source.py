@@ -25,6 +25,18 @@ class Unreachable(HushcountError):
     """The study cannot be reached now. Nothing is lost by trying later."""
 
 
+class NotTaken(HushcountError):
+    """The collector certainly stored nothing."""
+
+
+class NeverConnected(Unreachable, NotTaken):
+    pass
+
+
+class Rejected(NotTaken):
+    """The collector objects to something in a batch."""
+
+
 def is_url(source: str) -> bool:
     return "://" in source
 
@@ -75,10 +87,11 @@ class Collector:
                     if len(content) > MOST_LOCK_BYTES or time.monotonic() > give_up:
                         raise Unreachable(f"{self._url} sends too much or too slowly for a hushcount collector")
         except httpx.HTTPError as error:
-            raise Unreachable(f"{self._url} cannot be reached ({error or type(error).__name__})") from None
+            failure = NeverConnected if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else Unreachable
+            raise failure(f"{self._url} cannot be reached ({error or type(error).__name__})") from None
         if response.status_code == httpx.codes.OK:
             return bytes(content)
-        refusal = Unreachable if response.is_server_error else HushcountError
+        refusal = {401: NotTaken, 409: Rejected, 422: Rejected}.get(response.status_code, Unreachable)
         raise refusal(f"{self._url} answered {response.status_code}: {_detail(content)!r:.300}")
 
 

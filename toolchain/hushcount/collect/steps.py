@@ -10,37 +10,62 @@ import polars as pl
 
 from hushcount.build.rows import read_readings
 from hushcount.collect import devices, outbox
-from hushcount.collect.consent import asks_more
+from hushcount.collect.consent import asks_more, charged_again
 from hushcount.collect.folder import DonorFolder, Settings, folder_of
 from hushcount.collect.session import Session, fixed_row
 from hushcount.collect.source import fetch_models, is_url, open_source
+from hushcount.device.donor import Budget
 from hushcount.errors import HushcountError
 from hushcount.lock import Lock
 from hushcount.notices import notice
 from hushcount.tables.layout import Layout
+from hushcount.tables.read import NoRows
 from hushcount.units import date_of, day_number
 
 _FIRST_DAY, _LAST_DAY = 1, 2**16 - 2  # of the device's calendar
 
 
-def join(home: Path, settings: Settings, agrees: Callable[[Lock, list[str]], bool]) -> Path:
-    """Enrol, or agree to a revision. `agrees` is shown the lock, and what it asks beyond the one agreed before."""
-    source = open_source(settings.source, settings.ca_file)
+def join(home: Path, settings: Settings, today: dt.date, agrees: Callable[[Lock, list[str]], bool]) -> Path:
+    """Enrol, or agree to a revision. `agrees` is shown the lock, and what it asks beyond what the donor has now."""
+    day, source = _device_day(today), open_source(settings.source, settings.ca_file)
     lock = source.lock()
     with DonorFolder.open(folder_of(home, lock.name)) as folder:
         earlier = folder.settings if folder.has_settings else None
         settings = _completed(settings, earlier, lock)
-        asks = asks_more(folder.lock(earlier.agreed), lock, settings.group) if earlier else []
+        refixed = earlier is not None and settings.wearer.fixed != earlier.wearer.fixed
+        asks = []
+        if earlier and lock.id != earlier.running:
+            asks = asks_more(folder.lock(earlier.agreed), lock, settings.group)
+        elif earlier and (refixed or earlier.left):
+            asks = [charged_again(lock, name) for name, release in lock.releases.items() if release.memoised]
         if not agrees(lock, asks):
             raise HushcountError("you did not agree, so nothing has changed")
+
         fetch_models(source, lock, folder.models)
         devices.prepare(folder, settings, lock)
-        if earlier and not earlier.device_emptied and not earlier.left:
-            _rescue_reports(folder)
+        if earlier:
+            settings = _hand_over(folder, earlier, settings, day, bool(asks))
         folder.save(settings.model_copy(update={"agreed": lock.id, "running": lock.id, "left": False}), lock)
         with devices.reach(folder, settings, lock) as donor:
-            Session(folder, lock, donor, 0).join()
+            Session(folder, lock, donor, day).join(afresh=refixed or (earlier is not None and earlier.left))
         return folder.path
+
+
+def _hand_over(folder: DonorFolder, earlier: Settings, settings: Settings, day: int, more_asked: bool) -> Settings:
+    """End the earlier enrolment. Agreeing today does not cover the time before."""
+    if not earlier.device_emptied and not earlier.left:
+        _rescue_reports(folder)
+    if (earlier.token, earlier.to_file) != (settings.token, settings.to_file):
+        folder.give_up_on_unacknowledged()
+    if earlier.left or more_asked:
+        folder.raise_mirror(Budget(settled=day))
+    return settings.model_copy(update={"readings_from": day}) if earlier.left else settings
+
+
+def _device_day(today: dt.date) -> int:
+    if not _FIRST_DAY <= day_number(today) <= _LAST_DAY:
+        raise HushcountError(f"the device's calendar runs from {date_of(_FIRST_DAY)} to {date_of(_LAST_DAY)}")
+    return day_number(today)
 
 
 def _completed(given: Settings, earlier: Settings | None, lock: Lock) -> Settings:
@@ -98,8 +123,7 @@ def sync(
 ) -> None:
     """All that the study can see happens first, so that none of it waits on the readings."""
     _require_member(folder)
-    if not _FIRST_DAY <= day_number(today) <= _LAST_DAY:
-        raise HushcountError(f"the device's calendar runs from {date_of(_FIRST_DAY)} to {date_of(_LAST_DAY)}")
+    day = _device_day(today)
     for step in (lambda: send(folder, today), lambda: _follow_revision(folder)):
         try:
             step()
@@ -108,16 +132,18 @@ def sync(
 
     settings = folder.settings
     lock = folder.lock(settings.running)
+    if lock.sends_anything and (settled := (folder.mirror or Budget()).settled) > day:
+        notice(f"An earlier sync was dated {date_of(settled)}, and the periods up to then are not reported again.")
     table = None if readings is None else _own_readings(lock, readings, today, layout, person)
     with devices.reach(folder, settings, lock) as donor:
-        Session(folder, lock, donor, day_number(today)).sync(table)
+        Session(folder, lock, donor, day).sync(table)
     if settings.to_file:
         send(folder, today)
 
 
 def send(folder: DonorFolder, today: dt.date, *, at_once: bool = False) -> None:
     _require_member(folder)
-    if count := outbox.pass_on(folder, _LAST_DAY + 1 if at_once else day_number(today)):
+    if count := outbox.pass_on(folder, None if at_once else day_number(today)):
         notice(f"Passed on {count} report{'s' * (count > 1)} to {folder.settings.to_file or folder.settings.source}.")
 
 
@@ -165,8 +191,12 @@ def _follow_revision(folder: DonorFolder) -> None:
 
 def _own_readings(
     lock: Lock, source: Path | pl.DataFrame, today: dt.date, layout: Layout, person: str | None
-) -> pl.DataFrame:
-    table = read_readings(lock, source, layout, optional=["sex", "age", *lock.columns])
+) -> pl.DataFrame | None:
+    try:
+        table = read_readings(lock, source, layout, optional=["sex", "age", *lock.columns])
+    except NoRows:  # Having no readings must not show as a missing report.
+        notice("The table has no rows, so the device gets no readings.")
+        return None
     absent = [column for column in lock.columns if column not in table.columns]
     if len(absent) == len(lock.columns):
         raise HushcountError(f"the table has none of the study's columns ({', '.join(absent)}); check its headings")
@@ -180,6 +210,4 @@ def _own_readings(
         raise HushcountError(f"the table holds {people:,} people; say who wears this device with --person")
     if later := (table["date"] >= today).sum():
         notice(f"{later:,} rows from {today} on wait until their day is over.")
-    return table.filter(pl.col("date") >= date_of(_FIRST_DAY)).sort(
-        "time" if "time" in table.columns else "date", maintain_order=True
-    )
+    return table.sort("time" if "time" in table.columns else "date", maintain_order=True)

@@ -83,7 +83,7 @@ def _synthetic_donors(lock: Lock, count: int) -> pl.DataFrame:
 def _wear(home: Path, settings: Settings, lock: Lock, readings: pl.DataFrame) -> None:
     assert lock.start is not None and lock.days is not None
     end = lock.start + dt.timedelta(days=lock.days)
-    with DonorFolder.open(steps.join(home, settings, agrees=lambda *_: True)) as folder:
+    with DonorFolder.open(steps.join(home, settings, lock.start, agrees=lambda *_: True)) as folder:
         steps.sync(folder, readings, end, Layout())
         steps.send(folder, end + dt.timedelta(days=1))
         seen, sent = overview(folder), " ".join(entry.report.report for entry in folder.outbox())

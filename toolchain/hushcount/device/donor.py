@@ -71,6 +71,14 @@ class Donor:
         """Go back to what is stored, so that a day that was fed in part can be fed again."""
         return self._status(self._link.request(_C.OP_RESUME))
 
+    def belongs_elsewhere(self) -> bool:
+        """Whether it is enrolled in another study. This can be asked of any hushcount image."""
+        try:
+            status = _unpack("donor_status", self._link.request(_C.OP_RESUME))
+        except Refused:
+            return False
+        return status.status in (_C.HC_OK, _C.HC_ERR_OTHER_STUDY) and status.name != name_hash(self._lock)
+
     def enrol(self, key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int] = ()) -> Status:
         """`wearer` is a sex code and an age. Columns that `fixed` lacks are missing."""
         enrolment = _DECLARED.ffi.new("hc_enrolment *")

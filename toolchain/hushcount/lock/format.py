@@ -24,7 +24,7 @@ from hushcount.ranking import Ranking
 from hushcount.study.measures import Activity
 from hushcount.study.mistakes import explain
 from hushcount.study.release import Days
-from hushcount.study.schema import MOST_EPSILON, MOST_GROUPS, MOST_MEASURES, Start
+from hushcount.study.schema import MOST_EPSILON, MOST_MEASURES, Groups, Start
 from hushcount.study.section import Label, Section
 from hushcount.units import day_number
 
@@ -80,7 +80,7 @@ class Lock(Section):
     start: Start | None = None
     days: Days | None = None
     epsilon_total_millionths: int = Field(0, ge=0, le=MOST_EPSILON * MICRO)
-    groups: tuple[Label, ...] = Field((), max_length=MOST_GROUPS)
+    groups: Groups = ()
     measures: dict[Label, LockedMeasure] = Field(min_length=1, max_length=MOST_MEASURES)
 
     @cached_property

@@ -20,6 +20,8 @@ _ACTIVITY = {"none": "at rest", "low": "in light activity", "medium": "in brisk 
 def statement(lock: Lock) -> list[str]:
     """One paragraph for each point."""
     never_sent = "Your readings, your key, your sex and your age are never sent."
+    if {"sex", "age"} & {column.lower() for name in lock.releases for column in lock.measures[name].columns}:
+        never_sent = "Your readings and your key are never sent."
     if lock.indexes:
         never_sent = (
             "Your key, your sex and your age are never sent. Much of your readings can be worked out from what is."
@@ -104,8 +106,9 @@ def _describe(lock: Lock, name: str) -> str:
     if turns.periods == 1:
         sends = "sends" if turns.share == 1 else "may be drawn at random to send"
         return f"{subject} After {release.every_days} days your device {sends} {report}, which costs {cost}."
+    how = "for all of them together, and as much again after each new enrolment" if release.memoised else "each"
     which = "each" if turns.share == 1 else f"each of at most {turns.most_reports}, drawn at random,"
     return (
         f"{subject} Of the study's {turns.periods} periods of {release.every_days} days, {which} gets {report}. "
-        f"These cost {cost} {'for all of them together' if release.memoised else 'each'}."
+        f"These cost {cost} {how}."
     )

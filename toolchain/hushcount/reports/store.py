@@ -1,6 +1,6 @@
 """The collector's SQLite store: hashed tokens, every lock that it has served, and reports.
 
-No table has an address, a time or a row number, so not even the order of arrival is kept.
+No table has an address, a time or a row number.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationError, model_validator
 
 from hushcount.errors import HushcountError
 from hushcount.study.measures import Measure
@@ -28,6 +28,16 @@ def _no_numbers(value: object) -> object:
     return value
 
 
+def _check_groups(groups: tuple[str, ...]) -> tuple[str, ...]:
+    plain = {group.strip().casefold() for group in groups}
+    if len(plain) < len(groups):
+        raise ValueError("a group is listed twice; remove one")
+    if plain & {"female", "male", "women", "men"} or plain == {"f", "m"}:
+        raise ValueError("a group is sent in the clear, so it must not be a sex; use regions or sites")
+    return groups
+
+
+Groups = Annotated[tuple[Label, ...], Field(max_length=MOST_GROUPS), AfterValidator(_check_groups)]
 Start = Annotated[dt.date, BeforeValidator(_no_numbers), Field(ge=dt.date(1971, 1, 1), le=dt.date(2130, 1, 1))]
 
 
@@ -37,7 +47,7 @@ class Study(Section):
     start: Start | None = None
     days: Days | None = None
     epsilon_total: float | None = Field(None, ge=0.01, le=MOST_EPSILON, strict=True)
-    groups: tuple[Label, ...] = Field((), max_length=MOST_GROUPS)
+    groups: Groups = ()
     seed: int = Field(0, ge=0, lt=2**32)  # for training and hashing; never for privacy noise
     table: Layout = Field(default_factory=Layout)
     measure: dict[Label, Measure] = Field(min_length=1, max_length=MOST_MEASURES)
@@ -75,8 +85,6 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if len({group.strip().casefold() for group in self.groups}) < len(self.groups):
-            raise ValueError("a group is listed twice; remove one")
         for name, measure in self.measure.items():
             if measure.epsilon is None:
                 continue

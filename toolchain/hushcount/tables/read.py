@@ -22,6 +22,10 @@ _KEYS = ("person", "date", "time")
 _AS_WRITTEN = Layout()
 
 
+class NoRows(HushcountError):
+    """The table has its headings and nothing else."""
+
+
 def read_table(
     source: Path | pl.DataFrame,
     columns: Sequence[str] | None,
@@ -79,7 +83,7 @@ def _open(
     asked = (grid.find(name) if name in optional else grid.need(name) for name in names)
     found = [column for column in asked if column]
     if grid.cells.is_empty():
-        raise HushcountError(f"{grid.source} has no rows under its headings; give a table with data")
+        raise NoRows(f"{grid.source} has no rows under its headings; give a table with data")
     return grid, found if columns is not None else found + _other_numbers(grid, found)
 
 
