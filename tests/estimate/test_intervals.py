@@ -50,6 +50,13 @@ def test_a_mean_near_the_end_of_the_range_is_not_pulled_to_the_middle(measure):
     assert np.mean([e.mean.standard_error for e in estimates]) == pytest.approx(np.std(means), rel=0.12)
 
 
+@pytest.mark.parametrize("measure", [PULSE, COUNTS])
+@pytest.mark.parametrize("epsilon", [10, 14])
+def test_an_interval_does_not_collapse_when_noise_is_rare_and_everyone_agrees(measure, epsilon):
+    estimates = repeated(lock_for(measure | {"epsilon": epsilon}), np.full((200, 300), 70), np.random.default_rng(0))
+    assert coverage([e.mean for e in estimates], 70) >= 0.93
+
+
 @pytest.mark.parametrize("measure", [PULSE, COUNTS, DECILES, BLOOM])
 def test_the_share_with_data_has_the_standard_error_that_repeated_runs_show(measure):
     random = np.random.default_rng(7)

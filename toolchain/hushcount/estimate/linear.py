@@ -24,6 +24,7 @@ Floats = NDArray[np.float64]
 FEWEST_DONORS = 10
 MOST_CANDIDATES = 2000
 _SURE_OF_DATA = 3.0  # standard errors by which the share with data must exceed zero
+_LEAST_NOISE = 0.6  # of what is expected. Any nearer to 1, and intervals for few donors cover over 97%.
 _MOST_DESIGN_CELLS = 30_000_000
 
 
@@ -76,7 +77,7 @@ class WaveDecoder(Decoder):
         return shares @ self._channel
 
     def mean(self, counts: Floats) -> Interval | None:
-        return only(Ratios.of_scores(self.mean_weights @ counts, self.mean_weights, counts))
+        return only(_window_mean(self.mechanism, self.mean_weights, counts))
 
     def shape(self, counts: Floats) -> Floats:
         return shape_from_wave(self.mechanism, counts, min(self.mean_weights[1] @ counts, counts.sum()))
@@ -173,7 +174,7 @@ class DirectDecoder(ShareDecoder):
         return shares @ self.mechanism.channel()
 
     def _mean_ratio(self, counts: Floats) -> Ratios:
-        return Ratios.of_scores(self.mean_weights @ counts, self.mean_weights, counts)
+        return _window_mean(self.mechanism, self.mean_weights, counts)
 
 
 class BitsDecoder(ShareDecoder):
@@ -250,6 +251,15 @@ def decoder_for(release: Release, candidates: Sequence[str] = ()) -> Decoder:
 def only(ratios: Ratios) -> Interval | None:
     intervals = ratios.intervals()
     return intervals[0] if intervals else None
+
+
+def _window_mean(mechanism: Window, mean_weights: Floats, counts: Floats) -> Ratios:
+    """At a high ε few reports are random, and by luck maybe none. So their noise has a floor."""
+    totals = mean_weights @ counts
+    squares = (totals[1] * mean_weights[0] - totals[0] * mean_weights[1]) ** 2  # of each output about the mean
+    fewest = _LEAST_NOISE * counts.sum() * (1 - mechanism.keep / COIN_SIDES)
+    lacking = max(fewest - counts @ squares / squares.mean(), 0) if squares.any() else 0
+    return Ratios.of_scores(totals, mean_weights, counts + lacking / len(counts))
 
 
 def _design(mechanism: Unary | Rappor, answers: list[int]) -> Floats:
