@@ -18,10 +18,12 @@ MOST_SENSORS = 9  # With more, the device's features leave each sensor too few b
 
 def panel_scores(
     usual: Curves, curves: Curves, *, clean: bool, false_alarms: float, seed: int
-) -> tuple[NDArray[np.int32], int]:
-    """The score of each of `curves`, and the threshold."""
+) -> tuple[NDArray[np.int32], int] | None:
+    """The score of each of `curves` and the threshold, or None if no sensor has enough days."""
     days_with_readings = (usual.readings != MISSING).any(axis=1).sum(axis=0)
     sensors = np.flatnonzero(days_with_readings >= FEWEST_DAYS)
+    if not len(sensors):
+        return None
     tried, found = [], []
     for panel in np.array_split(sensors, math.ceil(len(sensors) / MOST_SENSORS)):
         detector, scores = fit_and_try(_only(usual, panel), clean=clean, seed=seed)
