@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from hushcount import boards, cortex, native
 from hushcount.build import study_program, write_folder
 from hushcount.errors import HushcountError
+from hushcount.firmware.project import Project
 from support.studies import DAY0, PULSE, make_lock
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "vendoring"
@@ -72,3 +74,15 @@ def test_a_project_folder_is_not_written_over(tmp_path):
     with pytest.raises(HushcountError, match="did not write"):
         write_folder(study_program(make_lock(tmp_path / "study"), None, M0), tmp_path)
     assert (tmp_path / "CMakeLists.txt").read_text() == "mine"
+
+
+def test_platformio_takes_the_folder_as_a_library(tmp_path):
+    """The serial firmware stands for someone else's, and gets the runtime from `lib`."""
+    program = study_program(make_lock(tmp_path / "study"), None, M0)
+    project = Project.of(program, M0)
+    vendored = program.files.keys() - {"hc_storage.h"}  # which the board's drivers need too
+    own = {name: text for name, text in project.files.items() if Path(name).name not in vendored}
+    write_folder(program, tmp_path / "project" / "lib" / "hushcount_study")
+    elf, _ = replace(project, files=own).link(tmp_path / "project")
+    kernel = program.kernels[0]
+    assert cortex.Machine(elf, M0).call(kernel.symbol, kernel.inputs[0], kernel.out_size).output == kernel.expected[0]

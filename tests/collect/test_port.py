@@ -1,0 +1,37 @@
+"""The donor's side on a serial port, with an emulated board behind it."""
+
+import datetime as dt
+
+import polars as pl
+import pytest
+
+from hushcount import boards
+from hushcount.build import study_program
+from hushcount.collect import devices, steps
+from hushcount.collect.folder import DonorFolder, Settings
+from hushcount.device import Emulator
+from hushcount.errors import HushcountError
+from hushcount.firmware import build_image
+from hushcount.tables.layout import Layout
+from support.studies import PULSE, START, make_lock
+
+
+def test_a_revision_reflashes_an_lpc1768_and_its_budget_comes_back(tmp_path, monkeypatch):
+    board, first = boards.board("lpc1768"), make_lock(tmp_path / "spring", days=42, total=12)
+    make_lock(tmp_path / "autumn", name="autumn")
+    with Emulator(build_image(study_program(first, None, board), board, tmp_path)) as chip:
+        monkeypatch.setattr(devices, "flash", lambda image, drive, port: chip.load(image))
+
+        def join(study):
+            source, out = str(tmp_path / study / "study.lock"), tmp_path / f"{study}.parquet"
+            settings = Settings(source=source, to_file=out, board=board.name, port=chip.port)
+            return steps.join(tmp_path / "home", settings, START, lambda *_: True)
+
+        with DonorFolder.open(join("spring")) as folder:
+            steps.sync(folder, None, START + dt.timedelta(7), Layout())
+            make_lock(tmp_path / "spring", PULSE.replace("= 2\n", "= 1\n"), days=42, total=6)
+            steps.sync(folder, None, START + dt.timedelta(42), Layout())
+            assert folder.mirror.spent == 6_000_000
+        with pytest.raises(HushcountError, match="enrolled in another study"):
+            join("autumn")
+    assert pl.read_parquet(tmp_path / "spring.parquet")["digest"].n_unique() == 2
