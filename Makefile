@@ -13,7 +13,7 @@ given = $(if $($1),$2 "$$$1")
 PORT :=
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test lint flash bench limits
+.PHONY: help setup demo test lint flash bench limits pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-7s %s\n", $$1, $$2}' Makefile
@@ -43,6 +43,11 @@ bench: setup .venv/.peers ## Measure again every figure under docs/figures
 
 limits: setup ## Accept today's cycles, flash and RAM as the regression limits
 	PYTHONPATH=tests $(BIN)/python -m support.limits
+
+PIN = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+pins: | $(BIN)/uv ## Pin the libraries again after a change to pyproject.toml
+	$(PIN) --extra all --group test --group peers --output-file requirements-peers.txt
+	$(PIN) --extra all --group test --constraints requirements-peers.txt --output-file requirements.txt
 
 setup: .venv/.installed ## Install the compilers and .venv; Renode follows when it is first needed
 	@sh .ci/require cc arm-none-eabi-gcc

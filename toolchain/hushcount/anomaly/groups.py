@@ -31,10 +31,6 @@ class Groups:
     directions: Floats  # rows v, each of which takes v (v · x) from a point x
 
 
-def whitened(points: Floats, directions: Floats) -> Floats:
-    return points - points @ directions.T @ directions
-
-
 def squared_distances(points: Floats, centres: Floats) -> Floats:
     """Points × centres."""
     return (points**2).sum(axis=1)[:, None] - 2 * points @ centres.T + (centres**2).sum(axis=1)
