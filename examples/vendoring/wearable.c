@@ -51,7 +51,7 @@ static hc_status start_day(hc_device *device, uint16_t day)
         hc_report report;
         status = hc_next_report(device, &report);
         if (status != HC_OK) return status == HC_ERR_NOTHING_DUE ? HC_OK : status;
-        printf("period %d: ", report.period);
+        printf("period %d: digest %s, ", report.period, HC_DIGEST_PULSE);
         for (int i = 0; i < report.size; i++) printf("%02x", report.bytes[i]);
         printf("\n");
         hc_acknowledge(device, report.measure, report.period);

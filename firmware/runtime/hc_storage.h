@@ -7,7 +7,7 @@
 
 enum {
     HC_STORAGE_LINE = 16,     /* writes cover whole lines, and each line at most once between erases */
-    HC_STORAGE_MIN_BLOCKS = 4 /* one in use, one behind it, one ready and one being erased */
+    HC_STORAGE_MIN_BLOCKS = 4 /* they are used in turn, which spreads the wear */
 };
 
 /* Offsets count from the start of the area. Buffers may have any alignment. Each call returns false on failure,
