@@ -22,7 +22,7 @@ demo: setup ## Train, build and run on both emulated boards [DATA=readings.csv]
 	$(BIN)/hushcount demo $(call given,DATA,--data) -o build/demo
 
 test: setup ## Run every test, the Renode suites and their regression limits included
-	@sh .ci/require clang ip
+	@sh .ci/require c++ clang ip
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: setup ## Check formatting, style and types
