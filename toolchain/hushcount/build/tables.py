@@ -65,7 +65,7 @@ def study_tables(lock: Lock) -> dict[str, str]:
     values = {
         "lock": lock,
         "columns": columns.values(),
-        "measures": [_measure(lock, name, columns) for name in lock.measures],
+        "measures": [_measure(lock, name, its, columns) for name, its in wirings(lock).items()],
         "name_hash": name_hash(lock),
         "lock_words": lock_words(lock),
         "start": day_number(lock.start) if lock.start else 0,
@@ -75,12 +75,12 @@ def study_tables(lock: Lock) -> dict[str, str]:
     return render("hc_this_study.h", **values) | render("hc_this_study.c", **values)
 
 
-def _measure(lock: Lock, name: str, columns: dict[str, str]) -> dict[str, object]:
+def _measure(lock: Lock, name: str, its_wiring: Wiring, columns: dict[str, str]) -> dict[str, object]:
     measure = lock.measures[name]
     values: dict[str, object] = {
         "identifier": identifiers(lock.measures)[name],
         "symbol": symbols(lock)[name],
-        "wiring": wirings(lock)[name],
+        "wiring": its_wiring,
         "columns": [f"HC_COLUMN_{columns[column].upper()}" for column in measure.columns],
         "release": measure.release,
     }

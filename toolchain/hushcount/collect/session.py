@@ -12,13 +12,13 @@ from hushcount.anomaly import INDEX_BYTES
 from hushcount.build.rows import MISSING, device_rows
 from hushcount.collect.folder import DonorFolder, Entry
 from hushcount.device import BoardReset
-from hushcount.device.donor import KEY_BYTES, Budget, Donor, Outcome, Report, Status, new_key
+from hushcount.device.donor import KEY_BYTES, Budget, Donor, Report, Status, new_key
 from hushcount.errors import HushcountError
 from hushcount.lock import Lock
+from hushcount.lock.format import INDEX_SUFFIX
 from hushcount.notices import notice, progress
 from hushcount.privacy.encoding import text_reading
 from hushcount.ranking.readings import wearers
-from hushcount.reports.format import INDEX_SUFFIX
 from hushcount.reports.wire import SentReport
 from hushcount.units import to_milli
 
@@ -48,7 +48,6 @@ def fixed_row(lock: Lock, given: dict[str, str]) -> list[int]:
 class Session:
     def __init__(self, folder: DonorFolder, lock: Lock, donor: Donor, today: int) -> None:
         self._folder, self._lock, self._donor, self._today = folder, lock, donor, today
-        self._settings = folder.settings
         self._wearer: list[int] = []  # sex and age, as the device has them
 
     def join(self, afresh: bool) -> None:
@@ -92,7 +91,7 @@ class Session:
                 notice("The device restarted; going on from what it had stored.")
 
     def _check_identity(self, status: Status) -> None:
-        if status.ok and self._settings.enrolment not in (None, status.enrolment):
+        if status.ok and self._folder.settings.enrolment not in (None, status.enrolment):
             raise HushcountError("this is not the device that you enrolled; plug that one in, or join again with this")
 
     def _enrol(self, status: Status, wearer: list[int] | None = None) -> Status:
@@ -102,18 +101,14 @@ class Session:
         mirror = self._folder.raise_mirror(status.budget or Budget())
         if not status.ok:
             self._folder.forget_outcomes()
-            self._change(enrolment=None, enrolled_from=mirror.settled)  # The device has yet to name the new one.
-        own = self._settings.wearer
+            self._folder.change(enrolment=None, enrolled_from=mirror.settled)  # The device has yet to name the new one.
+        own = self._folder.settings.wearer
         self._wearer = wearer or self._wearers(pl.DataFrame({"person": [""]}))[0].tolist()
         key = bytes(KEY_BYTES) if status.ok else new_key()
         status = _sound(self._donor.enrol(key, mirror, self._wearer, fixed_row(self._lock, own.fixed)))
-        if status.enrolment != self._settings.enrolment:
-            self._change(enrolment=status.enrolment)
+        if status.enrolment != self._folder.settings.enrolment:
+            self._folder.change(enrolment=status.enrolment)
         return status
-
-    def _change(self, **changes: object) -> None:
-        self._folder.change(**changes)
-        self._settings = self._folder.settings
 
     def _sync(self, table: pl.DataFrame | None) -> None:
         status = self._donor.resume()
@@ -121,11 +116,10 @@ class Session:
         if status.code == "HC_ERR_DAMAGED":
             _sound(status)
         status = self._enrol(status)
-        self._note(self._look())
+        self._note_outcomes()
         if table is not None:
-            unfed = (
-                pl.col("date").cast(pl.Int32).is_between(max(status.day, self._settings.readings_from), self._today - 1)
-            )
+            first = max(status.day, self._folder.settings.readings_from)
+            unfed = pl.col("date").cast(pl.Int32).is_between(first, self._today - 1)
             status = self._feed(table.filter(unfed), status)
         # The clock goes no further than reports need, so that readings which reach this computer late still count.
         ends = [end for name in self._lock.every_days for end in self._ended(name)]
@@ -137,10 +131,7 @@ class Session:
 
     def _ended(self, measure: str) -> list[int]:
         """The day after each period that is over."""
-        ends = (
-            self._lock.period_end(measure, period)
-            for period in range((self._lock.days or 0) // self._lock.every_days[measure])
-        )
+        ends = (self._lock.period_end(measure, period) for period in range(self._lock.periods(measure)))
         return [end for end in ends if end <= self._today]
 
     def _feed(self, table: pl.DataFrame, status: Status) -> Status:
@@ -155,21 +146,18 @@ class Session:
                     status = self._enrol(status, wearer)
                 self._donor.add_readings(rows.minutes[first:stop], rows.values[first:stop])
                 status = self._advance(day + 1)
-                self._note(self._look())
+                self._note_outcomes()
                 advance(1)
         return status
 
     def _wearers(self, table: pl.DataFrame) -> NDArray[np.uint8]:
         """What the donor gave on joining counts before what the table says."""
-        given = self._settings.wearer.model_dump(include={"sex", "age"}, exclude_none=True)
+        given = self._folder.settings.wearer.model_dump(include={"sex", "age"}, exclude_none=True)
         return wearers(table.with_columns(pl.lit(value).alias(name) for name, value in given.items()))
 
-    def _look(self) -> list[tuple[str, Outcome]]:
+    def _note_outcomes(self) -> None:
         shown = [name for name, measure in self._lock.measures.items() if measure.kind in ("rank", "anomaly")]
-        return [(name, outcome) for name in shown if (outcome := self._donor.outcome(name)).day]
-
-    def _note(self, outcomes: list[tuple[str, Outcome]]) -> None:
-        if outcomes:
+        if outcomes := [(name, outcome) for name in shown if (outcome := self._donor.outcome(name)).day]:
             self._folder.note(outcomes)
 
     def _advance(self, day: int) -> Status:
@@ -193,8 +181,9 @@ class Session:
     def _take_indexes(self, name: str) -> None:
         """For each period, the index of its last scored day. They are outside the budget."""
         scored = {outcome.day: outcome.shown for outcome in self._folder.outcomes(name) if not outcome.reason}
+        enrolled_from = self._folder.settings.enrolled_from
         for period, end in enumerate(self._ended(name)):
-            if end > self._settings.enrolled_from:
+            if end > enrolled_from:
                 days = reversed(range(end - self._lock.indexes[name], end))
                 index = next((scored[day] for day in days if day in scored), bytes(INDEX_BYTES))
                 self._folder.take(self._entry(Report(name, period, index), 0, INDEX_SUFFIX), 0)
@@ -204,7 +193,7 @@ class Session:
             measure=report.measure + suffix,
             digest=self._lock.digests[report.measure],
             period=report.period,
-            group=self._settings.group if self._lock.groups else None,
+            group=self._folder.settings.group if self._lock.groups else None,
             report=report.payload.hex(),
         )
         return Entry(self._lock.period_end(report.measure, report.period), self._today, charge, "waiting", sent)

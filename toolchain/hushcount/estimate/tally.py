@@ -15,7 +15,8 @@ from hushcount.errors import HushcountError
 from hushcount.estimate.counting import Counts, count, partition, pick
 from hushcount.estimate.panel import Panel
 from hushcount.lock import Lock
-from hushcount.reports.format import INDEX_SUFFIX, possible
+from hushcount.lock.format import INDEX_SUFFIX
+from hushcount.reports.format import possible
 from hushcount.reports.sources import Reports, Source, open_sources
 
 Reason = Literal["other digest", "unknown measure", "outside the study", "damaged", "repeat", "unprotected index"]

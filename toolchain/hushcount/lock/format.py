@@ -29,6 +29,7 @@ from hushcount.study.section import Label, Section
 from hushcount.units import day_number
 
 MOST_LOCK_BYTES = 8 << 20
+INDEX_SUFFIX = ".index"  # of the measure, on reports that hold an anomaly index, which has no privacy guarantee
 
 
 def fingerprint(*parts: object) -> str:
@@ -129,6 +130,10 @@ class Lock(Section):
     def model_hashes(self) -> set[str]:
         return {sha for measure in self.measures.values() if measure.ranking for sha in measure.ranking.model_hashes}
 
+    def periods(self, measure: str) -> int:
+        """How many whole periods the study has."""
+        return (self.days or 0) // self.every_days[measure]
+
     def period_start(self, measure: str, period: int) -> dt.date:
         assert self.start is not None  # A lock that sends anything has one.
         return self.start + dt.timedelta(days=period * self.every_days[measure])
@@ -148,7 +153,7 @@ class Lock(Section):
         readers = {(column, m.reads_text) for m in self.measures.values() for column in m.columns}
         if len(readers) > len(self.columns):
             raise ValueError("one column is read both as strings and as numbers; give it two names")
-        if any(f"{name}.index" in self.measures for name in self.indexes):
+        if any(name + INDEX_SUFFIX in self.measures for name in self.indexes):
             raise ValueError("a measure has the name that another's index is sent under; rename it")
         if not self.sends_anything:
             return self

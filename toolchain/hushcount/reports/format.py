@@ -30,7 +30,6 @@ SCHEMA = pl.Schema(
         "report": pl.Binary(),
     }
 )
-INDEX_SUFFIX = ".index"  # of the measure, on rows that hold an anomaly index, which has no privacy guarantee
 BATCH_ROWS = 1 << 19
 _FORMAT_KEY, _ORIGIN_KEY = "hushcount.reports", "hushcount.origin"
 

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from hushcount.anomaly.detector import INDEX_BYTES
 from hushcount.errors import HushcountError
+from hushcount.lock.format import INDEX_SUFFIX
 from hushcount.notices import notice
 from hushcount.reports import store
-from hushcount.reports.format import INDEX_SUFFIX
 from hushcount.reports.sources import open_sources
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def read_indexes(source: Path | pl.DataFrame, lock: Lock, measure: str) -> tuple
         raise HushcountError(f"under this lock no device sends an index of {measure!r}, so {name} is not genuine")
 
     rows = rows.unique(["donor", "period", "report"]).sort("period", "donor")
-    periods = (lock.days or 0) // lock.indexes[measure]
+    periods = lock.periods(measure)
     sound = pl.col("donor").is_not_null() & (pl.col("period") < periods) & (pl.col("report").bin.size() == INDEX_BYTES)
     kept = rows.filter(sound).filter(~pl.struct("donor", "period").is_duplicated())
     as_bytes = kept["report"].bin.reinterpret(dtype=pl.Array(pl.UInt8, INDEX_BYTES))

@@ -10,7 +10,8 @@ from fastapi import HTTPException
 
 from hushcount.anomaly import INDEX_BYTES
 from hushcount.lock import Lock
-from hushcount.reports.format import INDEX_SUFFIX, well_formed
+from hushcount.lock.format import INDEX_SUFFIX
+from hushcount.reports.format import well_formed
 from hushcount.reports.store import Row, Store
 from hushcount.reports.wire import Batch, SentReport
 
@@ -83,5 +84,5 @@ def _period_end(lock: Lock, report: SentReport, payload: bytes) -> int | None:
         measure, sound = report.measure, well_formed(lock, report.measure, report.period, payload)
     else:
         measure = report.measure.removesuffix(INDEX_SUFFIX)
-        sound = len(payload) == INDEX_BYTES and report.period < (lock.days or 0) // lock.indexes[measure]
+        sound = len(payload) == INDEX_BYTES and report.period < lock.periods(measure)
     return lock.period_end(measure, report.period) if sound else None
