@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 import httpx
 import pytest
+from scipy import stats
 
 from hushcount import api
 from hushcount.audit import audit
-from hushcount.audit.servers import findings
+from hushcount.audit.noise import FALSE_ALARM
+from hushcount.audit.servers import findings, is_likely
 from hushcount.base.errors import HushcountError
 from hushcount.collector import helper, leader, summing
 from hushcount.collector.background import BackgroundCollector
@@ -193,6 +195,19 @@ def failed(lock, tmp_path):
 
 def test_the_audit_passes_sound_servers(tmp_path):
     assert failed(shared_lock(MEAN | {"by_age": [18, 40, 60]}, local=6), tmp_path) == []
+
+
+@pytest.mark.parametrize("epsilon", [0.01, 100])
+def test_the_audit_passes_sound_servers_at_the_least_and_the_largest_epsilon(epsilon):
+    found = findings(shared_lock(FLAG | {"range": [0, 99], "epsilon": epsilon}, epsilon_total=100), "x")
+    assert [finding.holds for finding in found] == [True] * 8
+
+
+@pytest.mark.parametrize("mean", [0.01, 4, 512])
+def test_the_noise_is_held_to_the_limits_of_the_stated_false_alarm_rate(mean):
+    low, high = map(int, stats.nbinom(360, 1 / (1 + mean)).interval(1 - FALSE_ALARM))
+    assert all(is_likely(total, 360, mean) for total in (low, high))
+    assert not any(is_likely(total, 360, mean) for total in (low - 1, high + 1, 2**127) if total >= 0)
 
 
 def plant_silent_helper(monkeypatch):

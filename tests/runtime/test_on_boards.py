@@ -92,7 +92,7 @@ def test_no_command_gives_the_key_back(lock, image):
 
 def test_encoders_match_the_host_in_constant_time_within_their_cycle_limits(image, monkeypatch):
     monkeypatch.setattr(board_audit, "connect", lambda image: nullcontext(emulated.booted(image).link))
-    findings = board_audit.findings([image])
+    findings = board_audit.findings(image)
     assert len(findings) == 4
     assert all(finding.holds for finding in findings)
     machine = Machine(image.elf, image.board)

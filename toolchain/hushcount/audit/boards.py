@@ -2,39 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from pathlib import Path
 
 from hushcount import boards
 from hushcount.audit.finding import Finding
 from hushcount.base.notices import notice
 from hushcount.cortex import Machine
-from hushcount.device.codegen import Kernel, TooBig, study_program
+from hushcount.device.codegen import Kernel, Program, TooBig, study_program
 from hushcount.device.codegen.kernels import ENCODER_SUFFIX
 from hushcount.device.image import Image, build_image
 from hushcount.device.link import connect
 from hushcount.study.lock import Lock
 
 
-def images_of(lock: Lock, models: Path, folder: Path) -> list[Image]:
-    """An image for each board that the study fits."""
-    images, refusals = [], []
+def start(lock: Lock, models: Path, folder: Path, pool: Executor) -> list[Future[list[Finding]]]:
+    """Build and check an image for each board that the study fits."""
+    started = []
     for board in map(boards.board, boards.NAMES):
         try:
-            images.append(build_image(study_program(lock, models, board), board, folder))
+            started.append(pool.submit(_build_and_check, study_program(lock, models, board), board, folder))
         except TooBig as error:
-            notice(f"Not checking the {board.name}: {error}")
-            refusals.append(error)
-    if not images:
-        raise refusals[-1]
-    return images
+            _leave_out(board, error)
+    return started
 
 
-def findings(images: Sequence[Image]) -> list[Finding]:
-    with ThreadPoolExecutor() as pool:  # Most of the time goes in waiting for Renode to start.
-        compared = list(pool.map(_same_as_the_host, images))
-    return [found for image, same in zip(images, compared, strict=True) for found in _findings(image, same)]
+def _build_and_check(program: Program, board: boards.Board, folder: Path) -> list[Finding]:
+    try:
+        return findings(build_image(program, board, folder))
+    except TooBig as error:
+        _leave_out(board, error)
+        return []
+
+
+def _leave_out(board: boards.Board, error: TooBig) -> None:
+    notice(f"Not checking the {board.name}: {error}")
 
 
 def _encoders(image: Image) -> dict[int, Kernel]:
@@ -50,8 +52,8 @@ def _same_as_the_host(image: Image) -> list[bool]:
         ]
 
 
-def _findings(image: Image, same: list[bool]) -> list[Finding]:
-    board = image.board.name
+def findings(image: Image) -> list[Finding]:
+    board, same = image.board.name, _same_as_the_host(image)
     found = [
         Finding(board, "the emulated board gives the host's bytes", all(same), f"{sum(same)} of {len(same)} reports")
     ]

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import uvicorn
 from fastapi import FastAPI
-from scipy import stats
+from scipy import special
 
 from hushcount.audit.finding import Finding
 from hushcount.audit.noise import FALSE_ALARM
@@ -50,6 +50,17 @@ def findings(lock: Lock, name: str) -> list[Finding]:
                 return [Finding(name, *check) for check in found.checks(tokens)]
 
 
+def is_likely(total: int, draws: int, mean: float) -> bool:
+    """Whether that many draws of noise, of that mean size, can have this total size.
+
+    A size lies between a geometric count and one more, and is close to the first when they are large. So the total is
+    tested as a negative binomial, in both tails.
+    """
+    at_most = special.betainc(draws, total + 1.0, 1 / (1 + mean))
+    at_least = special.betainc(float(total), draws, mean / (1 + mean)) if total else 1
+    return bool(min(at_most, at_least) >= FALSE_ALARM / 2)
+
+
 @contextmanager
 def _running(app: FastAPI) -> Iterator[Server]:
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none"))
@@ -72,6 +83,7 @@ class _Trial:
         self._pools = [Pool.of(lock, name, lock.periods(name)[0], group) for group in lock.groups]
         self._mechanism: Shared = self._pools[0].mechanism
         self._keyring = leader.keyring_of(store)
+        self._private_key, self._verify_key = self._keyring.private_key, self._keyring.verify_key
         self._keys = [bytes.fromhex(server.key().key) for server in (collector, helper)]
 
     def checks(self, tokens: list[str]) -> Iterator[tuple[str, bool, str]]:
@@ -85,8 +97,9 @@ class _Trial:
         part = self._for_the_helper(first, reports[0])
         twice = self._ask(first, part + part).accepted
         yield "the helper refuses a repeated report", twice == "0100", "sent twice in one pool"
-        quieter = self._mechanism.model_copy(update={"epsilon_millionths": self._mechanism.charge ^ 1})
-        others = [Pool(**dict(first.model_dump(), **change)) for change in ({"mechanism": quieter}, {"group": "x"})]
+        charge = self._mechanism.charge
+        nearby = self._mechanism.model_copy(update={"epsilon_millionths": charge + (1 if charge < MICRO else -1)})
+        others = [Pool(**dict(first.model_dump(), **change)) for change in ({"mechanism": nearby}, {"group": "x"})]
         moved = [self._ask(other, part).accepted for other in others]
         yield "a share fits only its own pool and ε", moved == ["00", "00"], "tried under another ε and another group"
         double = self._for_the_helper(first, first.seal(self._mechanism.symbols, *self._keys))
@@ -119,12 +132,10 @@ class _Trial:
         for server, noise in draws.items():
             promise = f"the {server} alone adds the noise for ε = {format_epsilon(mechanism.charge)}"
             sizes, expected = sum(map(abs, noise)), 2 * ratio / (1 - ratio**2)
-            # A draw's size lies between a geometric count and one more, and is close to the first when they are large.
-            low, high = stats.nbinom(len(noise), 1 / (1 + expected)).interval(1 - FALSE_ALARM)
             evidence = (
                 f"its mean size was {sizes / len(noise):.4g} in {len(noise):,} draws, and should be {expected:.4g}"
             )
-            yield promise, bool(low <= sizes <= high), evidence
+            yield promise, is_likely(sizes, len(noise), expected), evidence
 
     def _is_taken(self, pool: Pool, report: bytes, token: str) -> bool:
         names = pool.model_dump(include={"measure", "digest", "period", "group"})
@@ -135,13 +146,12 @@ class _Trial:
             return False
 
     def _opened(self, pool: Pool, report: bytes) -> bytes:
-        return pool.leaders_share(self._keyring.private_key, report) or b""
+        return pool.leaders_share(self._private_key, report) or b""
 
     def _for_the_helper(self, pool: Pool, report: bytes) -> bytes:
-        (opening,) = pool.vdaf.open(self._keyring.verify_key, [self._opened(pool, report)])
+        (opening,) = pool.vdaf.open(self._verify_key, [self._opened(pool, report)])
         return for_the_helper(report, opening or os.urandom(pool.vdaf.opening_bytes))
 
     def _ask(self, pool: Pool, reports: bytes, last: bool = False) -> wire.Verdict:
-        key = self._keyring.verify_key.hex()
-        part = wire.Part(pool=pool, verify_key=key, reports=reports.hex(), first=True, last=last)
+        part = wire.Part(pool=pool, verify_key=self._verify_key.hex(), reports=reports.hex(), first=True, last=last)
         return wire.Verdict.model_validate_json(self._helper.post(wire.SUMS_PATH, part, self._token))

@@ -20,7 +20,6 @@ def command(
 ) -> None:
     """Measure ε on the compiled code, and check the other privacy promises. Exits 1 if one fails."""
     from hushcount.audit import audit
-    from hushcount.audit.boards import images_of
     from hushcount.study import lock as locks
     from hushcount.study.schema import load_study
 
@@ -28,8 +27,7 @@ def command(
     lock = locks.current(loaded)
     if not lock.releases:
         notice("No measure has an epsilon, so no noisy report leaves the device and there is nothing to measure.")
-    images = images_of(lock, loaded.models, loaded.images) if boards and lock.releases else []
-    findings = audit(lock, loaded.models, images, samples=samples, seed=seed)
+    findings = audit(lock, loaded.models, loaded.images if boards else None, samples=samples, seed=seed)
     if json:
         print_json({"findings": [asdict(finding) for finding in findings]})
     elif findings:
