@@ -5,15 +5,42 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Protocol
+
+
+class Listener(Protocol):
+    def notice(self, message: str) -> None: ...
+
+    def progress(self, description: str, total: int) -> Callable[[int], None]: ...
+
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def told_to(listener: Listener) -> Iterator[None]:
+    """Within the block, this thread's notices and progress go there instead, as for a page."""
+    before = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(before)
 
 
 def notice(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    if listener := _listener.get():
+        listener.notice(message)
+    else:
+        print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Show a bar on a terminal, or one line in a log. Yields a function that adds finished work."""
+    if listener := _listener.get():
+        yield listener.progress(description, total)
+        return
     if not sys.stderr.isatty():
         notice(f"{description} ...")
         yield lambda _: None

@@ -61,6 +61,7 @@ class Grid:
     point_is_decimal: bool = True  # Whether 1.234 can be trusted not to mean 1234.
     is_csv: bool = False
     units: tuple[str | None, ...] = ()  # The row of units under the headings, if there was one.
+    lenient: bool = False  # In a donor's own export, an amount that cannot be read is missing.
     said: set[str] = field(default_factory=set)
 
     def say(self, remark: str) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
+import polars as pl
+
 from hushcount.base.notices import notice
 from hushcount.tables.grid import BadCells, Grid, NoRows
 
@@ -51,6 +53,8 @@ def _leave_out(grid: Grid, fault: BadCells) -> Grid:
 
 
 def _blank(grid: Grid, fault: BadCells) -> Grid:
-    column = grid.cells.to_series(fault.position)
-    kept = column.clear(len(column)).zip_with(fault.marked, column)
-    return replace(grid, cells=grid.cells.with_columns(kept))
+    return replace(grid, cells=grid.cells.with_columns(blanked(grid.cells.to_series(fault.position), fault)))
+
+
+def blanked(cells: pl.Series, fault: BadCells) -> pl.Series:
+    return cells.clear(len(cells)).zip_with(fault.marked, cells)

@@ -16,6 +16,7 @@ from hushcount.study.lock import Lock
 @dataclass(frozen=True)
 class Days:
     valid: NDArray[np.int32]  # the day numbers, person after person
+    values: NDArray[np.int32]  # of those days, in thousandths
     implausible_readings: int
     missing: int  # days that had readings, and no plausible value
 
@@ -52,4 +53,4 @@ def days_of(lock: Lock, name: str, rows: Rows, people: NDArray[np.integer] | Non
         column, c.pointer("int32_t", readings), c.pointer("uint8_t", ends_day), len(days), c.pointer("int32_t", values)
     )
     valid = days[ends_day][values != MISSING]
-    return Days(valid, implausible, len(values) - len(valid))
+    return Days(valid, values[values != MISSING], implausible, len(values) - len(valid))

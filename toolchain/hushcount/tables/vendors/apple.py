@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from hushcount.base.errors import HushcountError
-from hushcount.base.notices import progress
+from hushcount.base.notices import notice, progress
 from hushcount.tables.grid import shown
 from hushcount.tables.stamps import to_zone
 from hushcount.tables.vendors import daily
@@ -75,9 +75,10 @@ class _Calendar:
         self._usual = job.layout.time_zone
         if self._usual or not self.offsets:
             return
-        self._usual = next((zone for zone, _ in self.named.most_common() if self._is_home(zone)), None)
+        zones = [*(zone for zone, _ in self.named.most_common()), *filter(None, [job.home_zone])]
+        self._usual = next(filter(self._is_home, zones), None)
         guide = (
-            f"{self._usual}, which other records name"
+            f"{self._usual}, " + ("which other records name" if self._usual in self.named else "this computer's zone")
             if self._usual
             else "the offset from UTC on the day of the export, which is an hour out across a clock change"
         )
@@ -166,6 +167,9 @@ def _value(member: Member, records: pl.DataFrame) -> pl.Series:
 
 
 def _checked(member: Member, records: pl.DataFrame, name: str, read: pl.Series) -> pl.Series:
+    if read.has_nulls() and member.lenient and read.dtype.is_numeric():
+        notice(f"{member.label}: records whose {name} cannot be read count as missing")
+        return read.fill_null(0)
     if read.has_nulls():
         record = records.filter(read.is_null()).row(0, named=True)
         raise HushcountError(

@@ -80,7 +80,7 @@ def _sections(member: Member, job: ImportJob) -> Iterator[Section]:
     for title, body in zip(parts[::2], parts[1::2], strict=True):
         titles.append(title.strip().lower())
         if body.strip('\n\t",; '):
-            if section := _section(member.label, titles, body, layout, lines_above):
+            if section := _section(member, titles, body, layout, lines_above):
                 yield section
             else:
                 job.account.dropped["sections other than Body, Activities and Sleep"] += 1
@@ -88,13 +88,14 @@ def _sections(member: Member, job: ImportJob) -> Iterator[Section]:
         lines_above += body.count("\n")
 
 
-def _section(source: str, titles: list[str], body: str, layout: Layout, lines_above: int) -> Section | None:
+def _section(member: Member, titles: list[str], body: str, layout: Layout, lines_above: int) -> Section | None:
     """`titles` has several where a subtitle follows the title, or an empty section comes before this one."""
     title = next((title for title in reversed(titles) if title in _TITLES), None)
     if title is None:
         return None
     kind = _TITLES[title]
-    grid = without_non_data(read_delimited(source, body.encode(), Wanted(_COLUMNS[kind], layout), lines_above))
+    grid = without_non_data(read_delimited(member.label, body.encode(), Wanted(_COLUMNS[kind], layout), lines_above))
+    grid = replace(grid, lenient=member.lenient)
     if title != titles[-1] and not all(map(grid.find, _COLUMNS[kind])):
         return None
     english = title == kind

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
+import tzlocal
 from pydantic import ValidationError
 
 from hushcount.base.columns import column, oldest_age
@@ -16,7 +17,7 @@ from hushcount.base.printing import ShownTable
 from hushcount.tables.grid import shown
 from hushcount.tables.labels import SEXES
 from hushcount.tables.layout import Layout
-from hushcount.tables.vendors import fitabase, wearer
+from hushcount.tables.vendors import fitabase, wearer, withings
 from hushcount.tables.vendors.job import KILOGRAMS, Account, ImportJob
 from hushcount.tables.vendors.members import list_members
 from hushcount.tables.vendors.people import People, name_wearers
@@ -79,14 +80,47 @@ def import_exports(
     return Imported(_with_traits(_finish(table), sex, age, known, accounts[-1]), accounts)
 
 
+def is_export(path: Path) -> bool:
+    """Or else it is for the table reader, which also takes a lone Fitabase file and a wearer's own `weight.csv`."""
+    with ExitStack() as still_open:
+        members = list_members(path, still_open)
+        vendors = wearer.sort_by_vendor(members)
+        if path.is_dir() or len(members) != 1:
+            return True
+        return (
+            bool(vendors) and fitabase not in vendors and not (withings in vendors and b"weightkg" in members[0].words)
+        )
+
+
+def import_own(exports: Sequence[Path], layout: Layout, weight_unit: str | None, needs_weights: bool) -> Imported:
+    """A donor's own exports, on their own computer. A value that cannot be read counts as missing."""
+    job = ImportJob(layout, _unit(weight_unit), Account(""), _home_zone(), needs_weights)
+    with ExitStack() as still_open:
+        files, account = _open(exports, still_open, lenient=True)
+        if fitabase in files:
+            table, account = _read_research(list(exports), job, None)
+        else:
+            table = wearer.read_days(files, replace(job, account=account)).select(
+                pl.lit("me").alias("person"), pl.all()
+            )
+    return Imported(_finish(table), [account])
+
+
+def _home_zone() -> str | None:
+    with suppress(LookupError, ValueError):  # Most exports do not need it.
+        return tzlocal.get_localzone_name()
+    return None
+
+
 def _unit(name: str | None) -> str | None:
     if name is not None and name.lower() not in KILOGRAMS:
         raise HushcountError(f"{shown(name)} is not a unit of weight; give kg, lb or st")
     return name and name.lower()
 
 
-def _open(paths: Sequence[Path], still_open: ExitStack) -> tuple[wearer.Files, Account]:
+def _open(paths: Sequence[Path], still_open: ExitStack, lenient: bool = False) -> tuple[wearer.Files, Account]:
     members = [member for path in dict.fromkeys(paths) for member in list_members(path, still_open)]
+    members = [replace(member, lenient=True) for member in members] if lenient else members
     files = wearer.sort_by_vendor(members)
     account = Account(", ".join(map(str, paths)), [vendor.NAME for vendor in files])
     archives = sum(member.name.endswith(".zip") for member in members)

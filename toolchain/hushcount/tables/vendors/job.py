@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from hushcount.base.errors import HushcountError
-from hushcount.tables.grid import Column, Grid
+from hushcount.tables.grid import BadCells, Column, Grid, shown
 from hushcount.tables.headings import Wanted
 from hushcount.tables.layout import Layout
+from hushcount.tables.leniency import blanked
 from hushcount.tables.numbers import read_numbers
 from hushcount.tables.stamps import read_stamps
 from hushcount.tables.stated_units import SIZES
@@ -48,6 +49,8 @@ class ImportJob:
     layout: Layout
     weight_unit: str | None
     account: Account
+    home_zone: str | None = None  # That of the wearer's own computer, for an export that would otherwise be in doubt.
+    needs_weights: bool = True  # If not, a doubt about their unit stops nothing, and they are left out.
 
     def grid(self, member: Member, kind: str, *names: str) -> Grid:
         """A file's table, which has those columns. Its rows are counted in the account as `kind`."""
@@ -56,6 +59,9 @@ class ImportJob:
         return grid
 
     def zone(self, source: str) -> str:
+        if self.layout.time_zone is None and self.home_zone:
+            self.account.notes.append(f"times in UTC are placed by {self.home_zone}, this computer's time zone")
+            return self.home_zone
         if self.layout.time_zone is None:
             raise HushcountError(
                 f"{source} is stamped in UTC, which does not tell the wearer's days; "
@@ -66,8 +72,8 @@ class ImportJob:
     def kilograms(self, column: Column) -> pl.Series:
         """Weights in the unit that the heading states or, where it states none, the user's."""
         numbers = amounts(column)
-        if not numbers.sum():
-            return numbers
+        if not numbers.sum() or not self.needs_weights:
+            return numbers * 0
         size = column.unit_size("kg") or KILOGRAMS.get(self.weight_unit or "")
         if size is None:
             raise HushcountError(
@@ -78,8 +84,14 @@ class ImportJob:
 
 def amounts(column: Column, whole: bool = False) -> pl.Series:
     """`whole` says that the vendor writes counts here, so that 1,200 has thousands and not decimals."""
-    [numbers] = read_numbers([replace(column, counts_up_to=999_999) if whole else column])
-    column.refuse((numbers < 0) | (numbers > 1e9), "cannot be a reading; correct it or leave it empty")
+    try:
+        [numbers] = read_numbers([replace(column, counts_up_to=999_999) if whole else column])
+        column.refuse((numbers < 0) | (numbers > 1e9), "cannot be a reading; correct it or leave it empty")
+    except BadCells as fault:
+        if not column.grid.lenient:
+            raise
+        column.grid.say(f": values of {shown(column.heading)} that cannot be read count as missing")
+        return amounts(replace(column, cells=blanked(column.cells, fault)), whole)
     return numbers
 
 

@@ -33,7 +33,7 @@ def json_grid(member: Member, fields: Sequence[str], layout: Layout = _MONTH_FIR
         raise HushcountError(
             f"{member.label} is not a list of entries with {', '.join(fields)}; download the export again"
         ) from None
-    return Grid(member.label, list(fields), cells, layout, lambda row: f"entry {row + 1}")
+    return Grid(member.label, list(fields), cells, layout, lambda row: f"entry {row + 1}", lenient=member.lenient)
 
 
 def _values(entries: list[Any], field: str) -> list[Any]:

@@ -7,7 +7,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -34,6 +34,7 @@ class Member:
     packed: int  # What it takes on disk.
     modified: tuple[int, ...]
     open: Callable[[], IO[bytes]]
+    lenient: bool = False  # As for a `Grid`.
 
     @property
     def name(self) -> str:
@@ -83,7 +84,7 @@ class Member:
         return limits.gather(self.label, self.pieces(), limit)
 
     def grid(self, wanted: Wanted) -> Grid:
-        return parse_grid(self.label, self.read(), wanted, self.packed)
+        return replace(parse_grid(self.label, self.read(), wanted, self.packed), lenient=self.lenient)
 
 
 def list_members(export: Path, still_open: ExitStack) -> list[Member]:

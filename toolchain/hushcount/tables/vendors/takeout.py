@@ -104,7 +104,7 @@ def _json_weights(members: list[Member], in_grams: pl.DataFrame, job: ImportJob)
             pl.DataFrame({"date": date, "time": grid.cells["time"], "weight": amounts(grid.need("weight")), "bmi": bmi})
         )
         job.account.read["weights"] += grid.cells.height
-    if not logs:
+    if not logs or not job.needs_weights:
         return daily.no_days("weight_kg")
     records, unit = pl.concat(logs), "lb"
     if records.join(in_grams, on="date", how="anti")["weight"].sum():
