@@ -19,8 +19,8 @@ UNLOCK :=
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-7s %s\n", $$1, $$2}' Makefile
 
-demo: setup ## Train, build and run on both emulated boards [DATA=readings.csv]
-	$(BIN)/hushcount demo $(call given,DATA,--data) -o build/demo
+demo: setup ## Train, run on two emulated boards, and estimate a private trial [DATA=readings.csv]
+	@$(BIN)/hushcount demo $(call given,DATA,--data) -o build/demo
 
 test: setup ## Run every test, the Renode suites and their regression limits included
 	@sh .ci/require c++ clang ip

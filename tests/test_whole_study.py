@@ -93,7 +93,7 @@ def finished(tmp_path_factory, hushcount):
                 seen[person] = overview(donor)
         others = readings.filter(~pl.col("person").is_in(list(seen)))
         simulate(study, others, folder / "simulated.parquet", seed=2)
-        post_as_donors(collector.url, lock, folder / "simulated.parquet", tokens)
+        post_as_donors(collector.url, lock, pl.read_parquet(folder / "simulated.parquet"), tokens)
         estimates = json.loads(hushcount("estimate", study.path, collector.store, "--json").stdout)["estimates"]
 
     ranks = rank_table(study.context(), {"activity": lock.measures["activity"].ranking}, readings).table

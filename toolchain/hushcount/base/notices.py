@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol
+
+FIRST_WAIT_SECONDS = 5.0
 
 
 class Listener(Protocol):
@@ -35,15 +39,44 @@ def notice(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
+class Pace:
+    """When a log next hears how far the work is. Each wait is twice the last, so an hour takes ten lines."""
+
+    def __init__(self, most_lines: float = math.inf) -> None:
+        self._lines_left, self._wait, self._since = most_lines, FIRST_WAIT_SECONDS, time.monotonic()
+
+    def take_turn(self) -> bool:
+        if not self._lines_left or time.monotonic() - self._since < self._wait:
+            return False
+        self._lines_left, self._wait, self._since = self._lines_left - 1, 2 * self._wait, time.monotonic()
+        return True
+
+
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Show a bar on a terminal, or one line in a log. Yields a function that adds finished work."""
+    """Yields a function that adds finished work."""
     if listener := _listener.get():
         yield listener.progress(description, total)
         return
     if not sys.stderr.isatty():
         notice(f"{description} ...")
-        yield lambda _: None
+    with shown_progress(description, total, Pace()) as advance:
+        yield advance
+
+
+@contextmanager
+def shown_progress(description: str, total: int, pace: Pace) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal, or a line now and then in a log."""
+    if not sys.stderr.isatty():
+        finished = 0
+
+        def advance(done: int) -> None:
+            nonlocal finished
+            finished += done
+            if finished < total and pace.take_turn():
+                print(f"   {description}: {100 * finished // total}%", file=sys.stderr, flush=True)
+
+        yield advance
         return
     from rich.console import Console
     from rich.markup import escape

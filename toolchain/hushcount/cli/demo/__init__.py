@@ -1,4 +1,4 @@
-"""The whole story once: train, run on both emulated boards, collect reports, and estimate."""
+"""The whole story once: train, run on two emulated boards, report privately, and estimate."""
 
 from hushcount.cli.demo.command import command
 

@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 @takes_layout
 def command(
     layout: Layout,
-    data: Annotated[Path | None, typer.Option(help="Steps, sleep or weight to train on; otherwise synthetic.")] = None,
+    data: Annotated[Path | None, typer.Option(help="Your steps, sleep or weight; otherwise synthetic.")] = None,
     output: Annotated[Path, typer.Option("-o", "--output", help="A folder for the demo alone.")] = Path(
         "hushcount-demo"
     ),
-    donors: Annotated[int, typer.Option(min=100, max=100_000, help="How many donors to simulate.")] = 4000,
+    donors: Annotated[int, typer.Option(min=100, max=100_000, help="How many donors the trial has.")] = 600,
 ) -> None:
-    """Train, run on both emulated boards, collect private reports and estimate from them."""
+    """Train, run on two emulated boards, collect a small trial's private reports and estimate from them."""
     from hushcount.cli.demo.story import demo
 
-    print(f"The report is {demo(output, data, layout, donors).absolute()}")
+    demo(output, data, layout, donors)

@@ -2,55 +2,66 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+
 import polars as pl
 
 from hushcount import boards
-from hushcount.base.printing import print_table
+from hushcount.base.notices import progress
 from hushcount.base.units import to_milli
 from hushcount.boards import Board
+from hushcount.cli.demo.study import RANK
+from hushcount.cli.demo.terminal import held
 from hushcount.device.image import Image
-from hushcount.device.link import Emulator, Link, bench, bench_report
+from hushcount.device.link import Emulator, Link, bench
 from hushcount.device.source import image_for, networks_image
 from hushcount.measures.rank.kind import week_input
 from hushcount.measures.rank.readings import wearers
-from hushcount.measures.rank.training import Training
 from hushcount.study.schema import Study
 
-BOARDS = boards.NAMES[:2]  # a third would add time, and show nothing new
-_MEASURE = "activity"
-_EACH_SCENARIO, _SHOWN = 50, 6
+BOARDS = boards.NAMES[:2]  # the papers' two; a third would add time, and show nothing new
+_STAGES = 4
 
 
-def show_board(board: Board, study: Study, training: Training) -> None:
-    weeks = training.held_out(_MEASURE, _EACH_SCENARIO)
+@dataclass(frozen=True)
+class Run:
+    emulator: Emulator  # still running the study's image
+    figures: list[bench.Figures]  # the study's image comes last
+    deciles: pl.Series
+
+    @property
+    def image(self) -> Image:
+        return self.figures[-1].image
+
+
+def run_boards(study: Study, weeks: pl.DataFrame, running: ExitStack) -> list[Run]:
+    """Both at once. The emulators stay up until `running` closes."""
+    with progress("Building and running", _STAGES * len(BOARDS)) as advance, ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda name: _run(boards.board(name), study, weeks, running, advance), BOARDS))
+
+
+@held(shows_progress=False)
+def _run(board: Board, study: Study, weeks: pl.DataFrame, running: ExitStack, advance: Callable[[int], None]) -> Run:
+    networks = networks_image(study.path, board)
+    advance(1)
     image = image_for(study.path, board)
-    with Emulator(image) as emulator:
-        figures = [bench.measure(image, emulator.link)]
-        weeks = weeks.with_columns(given=_rank_on_board(emulator.link, image, weeks))
-        if networks := networks_image(study.path, board):
-            emulator.load(networks)
-            figures.append(bench.measure(networks, emulator.link))
-
-    shown = weeks.gather_every(max(1, len(weeks) // _SHOWN)).head(_SHOWN)
-    rows = [
-        (
-            week["person"],
-            week["sex"] or "",
-            week["age"] or "",
-            " ".join(f"{day:g}" for day in week["days"]),
-            week["decile"],
-            week["given"],
-        )
-        for week in shown.iter_rows(named=True)
-    ]
-    right = (weeks["given"] == weeks["decile"]).sum()
-    title = f"{board.name}: accuracy {right / len(weeks):.1%}, {right} of {len(weeks)} held-out people. Some of them:"
-    print_table(["Person", "Sex", "Age", "Week", "True decile", "The board's"], rows, title)
-    for each in figures:
-        bench_report.show(each)
+    advance(1)
+    emulator, figures = running.enter_context(Emulator(networks or image)), []
+    if networks:
+        figures.append(bench.measure(networks, emulator.link))
+        emulator.load(image)
+    advance(1)
+    figures.append(bench.measure(image, emulator.link))
+    deciles = _rank_on_board(emulator.link, image, weeks)
+    emulator.release_port()
+    advance(1)
+    return Run(emulator, figures, deciles)
 
 
 def _rank_on_board(link: Link, image: Image, weeks: pl.DataFrame) -> pl.Series:
-    kernel = [kernel.name for kernel in image.kernels].index(f"{_MEASURE}: rank")
+    kernel = [kernel.name for kernel in image.kernels].index(f"{RANK}: rank")
     people = zip(wearers(weeks).tolist(), weeks["days"], strict=True)
     return pl.Series([link.run(kernel, week_input(sex, age, to_milli(days)))[0][0] for (sex, age), days in people])

@@ -1,107 +1,119 @@
-"""The demo's third part: a collector on loopback, donors who report to it, and the estimates."""
+"""The demo's third part: the boards and the simulated donors report to a collector and a helper on loopback."""
 
 from __future__ import annotations
 
 import datetime as dt
+import shutil
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
+from dataclasses import dataclass
+from itertools import chain
 
 import httpx
 import numpy as np
 import polars as pl
 
-from hushcount.analysis.estimate.page import as_html
-from hushcount.analysis.estimate.tables import measure_tables
-from hushcount.analysis.simulate import simulate
-from hushcount.api import estimate
-from hushcount.base import files
+from hushcount.analysis.simulate.fleet import Fleet
+from hushcount.analysis.simulate.people import from_table
+from hushcount.base.errors import HushcountError
 from hushcount.base.notices import progress
-from hushcount.base.printing import print_paragraphs, print_table
-from hushcount.cli.demo.on_boards import BOARDS
+from hushcount.cli.demo.donors import with_vital_signs
+from hushcount.cli.demo.on_boards import Run
+from hushcount.cli.demo.study import CHANGE
+from hushcount.cli.demo.terminal import held
+from hushcount.collector import leader
 from hushcount.collector.background import BackgroundCollector
-from hushcount.device.builtin import DEMO_SAMPLES
+from hushcount.collector.helper import token_file
+from hushcount.collector.keyring import Keyring
 from hushcount.donor import steps
-from hushcount.donor.folder import DonorFolder, Settings
-from hushcount.donor.overview import overview
-from hushcount.measures.anomaly.synthetic import as_table, synthetic_values
-from hushcount.measures.rank.synthetic import synthetic_cohort
+from hushcount.donor.folder import DonorFolder, Settings, folder_of
+from hushcount.donor.overview import Overview, overview
 from hushcount.reports import wire
-from hushcount.reports.format import read_reports
+from hushcount.reports.client import Server
+from hushcount.reports.sealing import Pool
 from hushcount.reports.store import Store
 from hushcount.study.lock import Lock
 from hushcount.study.lock.format import GRACE_DAYS
 from hushcount.study.schema import Study
-from hushcount.study.statement import statement
 from hushcount.tables.layout import Layout
 
 
-def rehearse(study: Study, lock: Lock, donors: int) -> Path:
-    print_paragraphs(statement(lock))
-    readings = _synthetic_donors(lock, donors + len(BOARDS))
-    people = readings["person"].unique(maintain_order=True)
+@dataclass(frozen=True)
+class Wearer:
+    board: str
+    seen: Overview
+    sent: bytes
+
+
+def rehearse(
+    study: Study, lock: Lock, helper: BackgroundCollector, runs: Sequence[Run], days: pl.DataFrame, peer: pl.DataFrame
+) -> list[Wearer]:
+    """The first donors of `days` wear the boards, with the sex and age of `peer`. Afterwards the store has the sums."""
+    arms = days.unique("person", maintain_order=True)["group"]
     with closing(Store(study.store)) as store:
-        tokens = [token for lot in store.invite(len(people)) for token in lot]
+        invited = {arm: list(chain(*store.invite(count, arm))) for arm, count in arms.value_counts().rows()}
+    tokens = [invited[arm].pop() for arm in arms]
 
     with BackgroundCollector(study.path) as collector:
-        for board, person, group in zip(BOARDS, people, lock.groups, strict=False):
-            settings = Settings(source=collector.url, token=tokens.pop(), board=board, group=group)
-            _wear(study.folder / "donors" / board, settings, lock, readings.filter(person=person))
-        simulated = study.build / "simulated.parquet"
-        simulate(study, readings.filter(~pl.col("person").is_in(people.head(len(BOARDS)).implode())), simulated)
-        post_as_donors(collector.url, lock, simulated, tokens)
-        results = estimate(lock, study.store)
 
-    for table, *_ in (measure_tables(results, name) for name in lock.releases):
-        print_table(*table)
-    every = f"{lock.releases['pulse'].every_days}d"
-    truth = readings.sort("time").group_by_dynamic("time", every=every, start_by="datapoint").agg(pl.mean("heart_rate"))
-    print(
-        f"The true mean pulses, which no real study has, are {' and '.join(f'{x:.1f}' for x in truth['heart_rate'])}.\n"
-    )
-    results.notes.insert(0, "The donors and all their readings are synthetic.")
-    report = study.folder / "report.html"
-    files.write(report, as_html(results))
-    return report
+        def wear(donor: int) -> Wearer:
+            own = with_vital_signs(days.filter(person=donor), lock, feverish=donor == 1).join(peer, how="cross")
+            board, port = runs[donor].image.board.name, runs[donor].emulator.port
+            return _wear(study, lock, Settings(source=collector.url, token=tokens[donor], board=board, port=port), own)
+
+        with ThreadPoolExecutor() as pool, progress("Sending reports", len(arms)) as advance:
+            wearers = pool.map(wear, range(len(runs)))
+            keys = [bytes.fromhex(Server(each.url).key().key) for each in (collector, helper)]
+            reports = _sealed(study, lock, days.filter(pl.col("person") >= len(runs)), keys)
+            post_as_donors(collector.url, lock, reports, tokens[len(runs) :], advance)
+            worn = list(wearers)
+    _close(study, lock, helper)
+    return worn
 
 
-def _synthetic_donors(lock: Lock, count: int) -> pl.DataFrame:
-    """Their pulse rises by 4 beats a minute halfway through, and on the last day one in ten is unwell."""
-    assert lock.start is not None and lock.days is not None
-    rng, day = np.random.default_rng(1), np.tile(np.arange(lock.days), count)
-    pulse = rng.normal(70, 7, count).repeat(lock.days) + rng.normal(0, 3, len(day)) + 4 * (day >= lock.days // 2)
-    days = synthetic_cohort(count, lock.days, seed=1).with_columns(
-        time=pl.lit(lock.start).cast(pl.Datetime("us")) + pl.duration(days=pl.lit(day)),
-        heart_rate=pulse.round(),
-        group=pl.Series(lock.groups).gather(rng.integers(len(lock.groups), size=count).repeat(lock.days)),
-    )
-    kinds = ["level" if person % 10 == 1 else "normal" for person in range(count)]
-    last_day = lock.start + dt.timedelta(days=lock.days - 1)
-    curves = as_table(synthetic_values(kinds, samples=DEMO_SAMPLES, seed=1), date=last_day)
-    people = days["person"].unique(maintain_order=True).gather(np.arange(count).repeat(DEMO_SAMPLES))
-    curves = curves.select("time", *lock.measures["unwell"].columns, person=people)
-    return pl.concat([days.drop("date"), curves], how="diagonal")
-
-
-def _wear(home: Path, settings: Settings, lock: Lock, readings: pl.DataFrame) -> None:
-    assert lock.start is not None and lock.days is not None
-    end = lock.start + dt.timedelta(days=lock.days + GRACE_DAYS)
+@held(shows_progress=False)
+def _wear(study: Study, lock: Lock, settings: Settings, readings: pl.DataFrame) -> Wearer:
+    assert lock.start is not None and lock.end is not None
+    home, end = study.folder / "donors" / settings.board, lock.end + dt.timedelta(days=GRACE_DAYS)
+    # This saves the donor's side from building the same image again. It checks the copy against its own sources.
+    shutil.copytree(study.images, folder_of(home, lock.name) / "images", ignore=shutil.ignore_patterns("networks"))
     with DonorFolder.open(steps.join(home, settings, lock.start, agrees=lambda *_: True)) as folder:
         steps.sync(folder, readings, end, Layout())
         steps.send(folder, end + dt.timedelta(days=1))
-        seen, sent = overview(folder), " ".join(entry.report.report for entry in folder.outbox())
-    last = "; ".join(f"{day.measure}, {day.text}" for day in seen.days if day.date == seen.days[-1].date)
-    print(f"The wearer of the {settings.board} sees: {last}. ε = {seen.epsilon_spent:g} is spent.")
-    print(f"The study gets only these bytes: {sent}\n", flush=True)
+        (entry,) = folder.outbox()
+        return Wearer(settings.board, overview(folder), bytes.fromhex(entry.report.report))
 
 
-def post_as_donors(url: str, lock: Lock, reports: Path, tokens: list[str]) -> None:
-    """Send each simulated donor's reports under a token of their own."""
-    rows = pl.concat(read_reports(reports)).with_columns(pl.col("report").bin.encode("hex"))
-    donors = rows.group_by("donor").agg(reports=pl.struct(pl.exclude("donor")))["reports"].to_list()
-    with httpx.Client(trust_env=False) as client, progress("Sending simulated donors' reports", len(donors)) as advance:
-        for own, token in zip(donors, tokens, strict=False):
+def _sealed(study: Study, lock: Lock, days: pl.DataFrame, keys: Sequence[bytes]) -> pl.DataFrame:
+    """What the donors' computers would send, in the order of `days`."""
+    # Names that sort as the numbers do.
+    people = from_table(lock, days.with_columns(pl.col("person").cast(pl.String).str.zfill(9)), Layout())
+    fleet, order = Fleet(lock, study.models), np.arange(people.size)
+    reports = pl.concat(fleet.run(people.take(order), order.astype(np.uint64), None))
+    pools = {group: Pool.of(lock, CHANGE, reports["period"][0], group) for group in lock.groups}
+    symbols = reports.select("group", pl.col("report").bin.reinterpret(dtype=pl.UInt16)).rows()
+    return reports.with_columns(report=pl.Series([pools[group].seal(symbol, *keys) for group, symbol in symbols]))
+
+
+def post_as_donors(
+    url: str, lock: Lock, reports: pl.DataFrame, tokens: Sequence[str], advance: Callable[[int], None] = lambda _: None
+) -> None:
+    """Send each donor's reports under a token of their own."""
+    rows = reports.with_columns(pl.col("report").bin.encode("hex"))
+    donors = rows.group_by("donor", maintain_order=True).agg(reports=pl.struct(pl.exclude("donor")))["reports"]
+    with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+        for own, token in zip(donors.to_list(), tokens, strict=True):
             batch = {"format": 1, "study": lock.name, "reports": own}
-            client.post(
-                url + wire.REPORTS_PATH, json=batch, headers={"authorization": f"Bearer {token}"}
-            ).raise_for_status()
+            client.post(wire.REPORTS_PATH, json=batch, headers={"authorization": f"Bearer {token}"}).raise_for_status()
             advance(1)
+
+
+def _close(study: Study, lock: Lock, helper: BackgroundCollector) -> None:
+    assert lock.end is not None
+    token = token_file(Keyring(helper.study)).read_text("ascii").strip()
+    today = lock.end + dt.timedelta(days=leader.WAIT_DAYS)
+    with closing(Store(study.store)) as store:
+        for closed in leader.close_pools(store, leader.keyring_of(store), token, today):
+            if closed.trouble:
+                raise HushcountError(f"the {closed.pool.group} arm's reports were not summed: {closed.trouble}")

@@ -1,0 +1,146 @@
+"""What the demo found, in the words and rows that the terminal and the report share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from hushcount.analysis.estimate.ratio import Interval
+from hushcount.analysis.estimate.tables import decimals
+from hushcount.cli.demo.on_boards import Run
+from hushcount.cli.demo.rehearsal import Wearer
+from hushcount.cli.demo.study import ALERT, CHANGE, RANK, Setting
+from hushcount.cli.demo.terminal import shortened
+from hushcount.measures.rank.options import MIN_PEOPLE
+from hushcount.measures.rank.report import percent
+from hushcount.measures.rank.results import Trained
+from hushcount.privacy.mechanisms import MICRO
+from hushcount.study.lock import Lock
+from hushcount.study.statement import epsilon_in_words
+
+_JOBS = {  # by the start of a kernel's name
+    "full network": "Full network",
+    "pruned network": "Pruned network",
+    f"{RANK}: rank": "Rank a week",
+    f"{ALERT}: ": "Check a day for illness",
+    f"{CHANGE}: ": "Encode a report",
+}
+
+
+def _people(count: int) -> str:
+    return "1 person" if count == 1 else f"{count:,} people"
+
+
+def what_is_real(setting: Setting) -> list[str]:
+    if setting.data is None:
+        return ["Every person and reading here is synthetic."]
+    days = f"{len(setting.days):,} day{'s' * (len(setting.days) > 1)} of {setting.topic.noun}"
+    return [
+        f"Your table, {shortened(setting.data.name, 36)}, has {days} from {_people(setting.people)}.",
+        "The trial is invented: its donors borrow those days, and its arms and its effect are made up.",
+    ]
+
+
+def about_training(setting: Setting, trained: Trained) -> list[str]:
+    people = sum(found.people for found in trained.findings)
+    if setting.ranks_own:
+        cohort = f"The ranks come from the {people:,} people in your table who have a whole week."
+    elif setting.data:
+        cohort = f"Under {MIN_PEOPLE} of your people have a whole week, so parts 1 and 2 use {people:,} synthetic ones."
+    else:
+        cohort = f"The ranks come from {people:,} synthetic people."
+    count, widths = len(trained.findings), trained.findings[0].widths
+    if not widths:
+        method = "TensorFlow (the `train` extra) is not installed, so plain cut points stand in for networks."
+    else:
+        which = "One network" if count == 1 else f"{count} networks, by sex and age"
+        full, pruned = ("→".join(map(str, widths[method])) for method in ("full", "pruned"))
+        method = f"{which}: {full}, pruned to {pruned} and compiled to int8 C."
+    scores = [(found.unseen(trained.ships).accuracy, found.held_out_people) for found in trained.findings]
+    right = sum(accuracy * people for accuracy, people in scores) / sum(people for _, people in scores)
+    checked = f"For people held out of training, {percent(right)} of weeks are put in the right decile, or tenth."
+    return [cohort, method, checked]
+
+
+def board_rows(runs: Sequence[Run], weeks: pl.DataFrame) -> list[list[str]]:
+    """A heading, and then a column for each board."""
+    columns = []
+    for run in runs:
+        image, board = run.image, run.image.board
+        right = int((run.deciles == weeks["decile"]).sum())
+        cells = {
+            "": f"{board.name}: {board.core.title}, {board.clock_hz / 1e6:g} MHz",
+            "Accuracy, held-out people": f"{percent(right / len(weeks))}, {right} of {len(weeks)}",
+            "Flash, and RAM with stack": f"{image.flash_bytes:,} and {image.ram_bytes + image.stack_bytes:,} bytes",
+        }
+        for kernel in (kernel for figures in run.figures for kernel in figures.kernels):
+            job = next(job for start, job in _JOBS.items() if kernel.name.startswith(start))
+            cycles, ms, uj = kernel.cycles_mean.high, kernel.latency_mean_ms.high, kernel.energy_mean_uj.high
+            cells[job] = f"{cycles:,.0f} cycles, {ms:.3f} ms, {uj:4.1f} µJ"
+        columns.append(cells)
+    return [[label, *(cells[label] for cells in columns)] for label in columns[0]]
+
+
+def about_trial(setting: Setting, donors: int) -> list[str]:
+    return [
+        f"{setting.topic.question} Of {donors:,} donors, half are coached in the second of two months.",
+        "Two wear the emulated boards, one with a synthetic fever. The rest run the same C in simulation.",
+    ]
+
+
+def seen_by(wearer: Wearer) -> str:
+    last = max(day.date for day in wearer.seen.days)
+    return "; ".join(day.text for day in wearer.seen.days if day.date == last)
+
+
+def about_privacy(lock: Lock) -> list[str]:
+    total = lock.epsilon_total_millionths / MICRO
+    return [
+        "Each donor sends one report, of their own change, split between two servers (here, both local).",
+        "Unless those collude, neither can read it. They add noise, and release only each arm's totals.",
+        f"What those can give away about one donor is limited, to a total ε of {total:g}.",
+        epsilon_in_words(lock.epsilon_total_millionths),
+    ]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The coached arm's change less the control arm's."""
+
+    private: Interval | None  # None if the noise drowned the count of donors
+    plain: Interval
+    truth: float
+    unit: str
+
+    @property
+    def rows(self) -> dict[str, Interval]:
+        rows = {
+            "From the private reports": self.private,
+            "With no privacy at all": self.plain,
+            "The truth, as planted": Interval(self.truth, self.truth, self.truth),
+        }
+        return {label: interval for label, interval in rows.items() if interval}
+
+    def figure(self, value: float) -> str:
+        return f"{value:+z,.{decimals((self.private or self.plain).margin)}f}"
+
+    def range(self, interval: Interval) -> str:
+        return f"{self.figure(interval.low)} to {self.figure(interval.high)}" if interval.margin else ""
+
+    def place(self, value: float) -> float:
+        """From 0 to 1 on an axis that has every interval, and zero."""
+        ends = [0.0, *(end for interval in self.rows.values() for end in (interval.low, interval.high))]
+        return (value - min(ends)) / (max(ends) - min(ends))
+
+    @property
+    def verdict(self) -> list[str]:
+        if (private := self.private) is None:
+            return ["With so few donors the noise drowns the answer; try more with --donors."]
+        found = f"{self.figure(private.value)} {self.unit}, give or take {self.figure(private.margin)[1:]}"
+        finding = f"The study finds that coaching made a difference of {found}."
+        if private.low <= 0 <= private.high:
+            finding = "The study cannot tell coaching from chance, as its interval includes 0. It needs more donors."
+        holds = "holds the truth, as 19" if private.low <= self.truth <= private.high else "misses the truth, as 1"
+        return [finding, f"Its interval {holds} in 20 such intervals will."]
