@@ -16,8 +16,8 @@ from hushcount.tables.days import FIRST_YEAR, LAST_YEAR, NOT_A_DATE, read_days
 from hushcount.tables.grid import Column
 from hushcount.tables.layout import how_to_set
 from hushcount.tables.numbers import read_numbers
+from hushcount.tables.stamp_runs import SECOND, find_runs
 
-SECOND = 1_000_000  # Times are counted in microseconds.
 DAY = 86_400 * SECOND
 _CLOCK = (
     r"(?i)^(?:[t\s,]|at\s)*(?<hour>\d{1,2})(?::(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?)?\s*(?:(?<half>[ap])\.?m\.?)?\s*"
@@ -169,9 +169,18 @@ def _from_text(column: Column) -> Stamps:
         values = column.distinct()
         if not values.text.str.contains(_CLOCK_AT_END).any():
             return Stamps(column, values.spread(read_days(values)))
+    if not column.codes and (runs := find_runs(column.cells.cast(pl.String), usual)):
+        with suppress(HushcountError):  # A fault is reported from the whole column, with all of its rows.
+            firsts = _from_cells(replace(column, cells=column.cells.gather(runs.firsts)), usual)
+            offset = None if firsts.offset is None else runs.spread(firsts.offset)
+            return Stamps(column, _moments(runs.into_moments(firsts.written.to_physical())), offset)
+    return _from_cells(column, usual)
+
+
+def _from_cells(column: Column, usual: str) -> Stamps:
     cells = column.cells.cast(pl.String)
     # Two fast paths for the usual spellings. A row that fits neither falls through.
-    if stamps := _from_iso(column, cells):
+    if stamps := _from_iso(column, cells, usual):
         return stamps
     if divider := re.match(r"[\d/.-]+([T ])\d+:", usual):
         with suppress(HushcountError):
@@ -180,8 +189,8 @@ def _from_text(column: Column) -> Stamps:
     return _from_parts(column, days, cells.str.slice(days.str.len_chars()))
 
 
-def _from_iso(column: Column, cells: pl.Series) -> Stamps | None:
-    iso = re.fullmatch(r"(\d{4}-\d\d-\d\d([T ])\d\d:\d\d(:\d\d)?(\.\d+)?)(Z| ?[+-][\d:]+)?", _typical(column))
+def _from_iso(column: Column, cells: pl.Series, usual: str) -> Stamps | None:
+    iso = re.fullmatch(r"(\d{4}-\d\d-\d\d([T ])\d\d:\d\d(:\d\d)?(\.\d+)?)(Z| ?[+-][\d:]+)?", usual)
     if not iso:
         return None
     moment, divider, seconds, fraction, zone = iso.groups()
