@@ -12,6 +12,7 @@ from hushcount.tables.grid import Distinct
 from hushcount.tables.layout import how_to_set
 
 FIRST_YEAR, LAST_YEAR = 1900, 2199
+SECOND = 1_000_000  # Times are counted in microseconds.
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:length]: at for at, name in enumerate(_MONTH_NAMES.split(), 1) for length in range(3, 10)}
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+")

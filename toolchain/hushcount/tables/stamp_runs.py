@@ -13,7 +13,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-SECOND = 1_000_000  # Times are counted in microseconds.
+from hushcount.tables.days import SECOND
+
 _ENDING = r"[T ]\d\d?:\d\d(:\d\d(\.\d{1,6})?)?(?P<half> ?[AaPp][Mm])?(?P<zone>Z| UTC| ?[+-]\d\d:?\d\d)?$"
 _LONGEST = 48
 _BLOCK_ROWS = 1 << 15  # within the processor's cache

@@ -12,11 +12,11 @@ import polars as pl
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.units import EPOCH
-from hushcount.tables.days import FIRST_YEAR, LAST_YEAR, NOT_A_DATE, read_days
+from hushcount.tables.days import FIRST_YEAR, LAST_YEAR, NOT_A_DATE, SECOND, read_days
 from hushcount.tables.grid import Column
 from hushcount.tables.layout import how_to_set
 from hushcount.tables.numbers import read_numbers
-from hushcount.tables.stamp_runs import SECOND, find_runs
+from hushcount.tables.stamp_runs import find_runs
 
 DAY = 86_400 * SECOND
 _CLOCK = (

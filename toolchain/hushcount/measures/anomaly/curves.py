@@ -18,10 +18,11 @@ from hushcount.base.units import MILLI, to_milli
 from hushcount.measures.anomaly.detector import MAX_READING, MINUTES_A_DAY, Summary, constants
 from hushcount.measures.anomaly.options import MAX_SENSORS
 from hushcount.measures.column import ColumnOptions
+from hushcount.tables.days import SECOND
 from hushcount.tables.headings import simplify
 from hushcount.tables.layout import Layout
 from hushcount.tables.read import KEYS, read_table
-from hushcount.tables.stamps import DAY, SECOND
+from hushcount.tables.stamps import DAY
 
 MISSING: int = constants().HC_MISSING
 MINUTE = 60 * SECOND
