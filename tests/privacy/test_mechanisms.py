@@ -9,12 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hushcount import boards, cortex
+from hushcount.analysis.estimate.linear import decoder_for
 from hushcount.base import native, resources
 from hushcount.base.errors import HushcountError
 from hushcount.privacy import choose
 from hushcount.privacy.encoding import LEVEL, NO_DATA, encode, new_keys, questions
 from hushcount.privacy.mechanisms import MICRO, charge_for, format_epsilon
 from hushcount.privacy.options import RapporOptions
+from hushcount.privacy.scale import Scale
 
 STREAM = {
     "stream.h": "#include <stdint.h>\nvoid stream(const uint32_t *in, uint32_t *out);",
@@ -101,6 +103,20 @@ def test_a_stated_epsilon_is_never_rounded_down():
 )
 def test_counting_takes_the_mechanism_of_least_variance(levels, epsilon, name):
     assert choose.for_counting(levels, epsilon).name == name
+
+
+@pytest.mark.parametrize(("levels", "epsilon"), [(4, 0.25), (4, 0.5), (5, 0.5), (6, 1), (8, 1), (14, 2), (22, 2)])
+def test_near_the_crossing_the_default_has_the_smaller_error_of_shares(levels, epsilon):
+    def error(mechanism):
+        reports = encoded_by(mechanism, np.arange(100_000) % levels)
+        weights = decoder_for(mechanism, Scale.of_bins((1, levels), None), ())._weights
+        return mechanism.scores(reports, weights - weights.mean(axis=0)).var(axis=1).sum()
+
+    def encoded_by(mechanism, values):
+        return encode(mechanism, questions(values * LEVEL, new_keys(len(values), np.random.default_rng(0))))
+
+    rivals = [make(levels, epsilon) for make in (choose.grr, choose.unary)]
+    assert choose.for_counting(levels, epsilon) == min(rivals, key=error)
 
 
 def test_a_fraction_of_a_level_is_rounded_without_bias():

@@ -61,3 +61,16 @@ def test_a_lock_that_would_void_the_promise_is_refused(tmp_path, mechanism, mess
 def test_a_damaged_lock_is_refused(content):
     with pytest.raises(HushcountError, match="not a sound lock"):
         parse_lock(content, "study.lock")
+
+
+def test_a_locked_mechanism_outlasts_a_slightly_better_default(tmp_path):
+    def counts(bins, keys=""):
+        return f'[measure.x]\nkind = "counts"\ncolumn = "x"\nrange = [1, {bins}]\nepsilon = 1\n{keys}\n'
+
+    assert make_lock(tmp_path / "new", counts(8)).releases["x"].mechanism.name == "unary"
+    first = make_lock(tmp_path, counts(8, 'mechanism = "grr"'))  # which release 0.1 chose by default
+    for measures in counts(8), counts(8) + PULSE:
+        assert make_lock(tmp_path, measures).digests["x"] == first.digests["x"]
+    assert make_lock(tmp_path, counts(8, 'mechanism = "unary"')).releases["x"].mechanism.name == "unary"
+    make_lock(tmp_path, counts(50, 'mechanism = "grr"'))
+    assert make_lock(tmp_path, counts(50)).releases["x"].mechanism.name == "unary"

@@ -6,6 +6,7 @@ import bisect
 import math
 from collections.abc import Callable
 from decimal import Decimal
+from functools import lru_cache
 
 from hushcount.base.errors import HushcountError
 from hushcount.privacy.mechanisms import (
@@ -13,6 +14,7 @@ from hushcount.privacy.mechanisms import (
     COIN_SIDES,
     MAX_LEVELS,
     MICRO,
+    Mechanism,
     Rappor,
     Unary,
     Window,
@@ -40,6 +42,7 @@ def _window(levels: int, epsilon: float, name: str, window: int) -> Window:
     return make(_largest_keep(make, epsilon))
 
 
+@lru_cache
 def grr(levels: int, epsilon: float) -> Window:
     return _window(levels, epsilon, "grr", 1)
 
@@ -54,6 +57,7 @@ def square_wave(levels: int, epsilon: float) -> Window:
     return _window(levels, epsilon, "square_wave", min(2 * reach + 1, levels))
 
 
+@lru_cache
 def for_mean(epsilon: float) -> Window:
     """The window with the least variance for a mean, of values in the middle of the range and with a tenth missing.
 
@@ -81,6 +85,7 @@ def _variance(symbols: int, if_other: float, if_true: float) -> float:
     return symbols * if_other * (1 - if_other) / gap**2 + (1 - if_true - if_other) / gap
 
 
+@lru_cache
 def unary(levels: int, epsilon: float) -> Unary:
     odds = math.exp(epsilon)
 
@@ -100,13 +105,24 @@ def unary(levels: int, epsilon: float) -> Unary:
     return make(_largest_keep(make, epsilon))
 
 
+def _lead_of_unary(levels: int, epsilon: float) -> float:
+    """The variance of generalised randomised response over that of the unary form."""
+    symbols, keep = levels + 1, grr(levels, epsilon).keep / COIN_SIDES
+    if_other = (1 - keep) / symbols
+    # The decoder holds the shares to a sum of 1, which takes away one symbol's worth of the unary form's noise.
+    of_unary = _variance(symbols, *map(float, unary(levels, epsilon).chances)) * levels / symbols
+    return _variance(symbols, if_other, keep + if_other) / of_unary
+
+
 def for_counting(levels: int, epsilon: float) -> Window | Unary:
     """Whichever of generalised randomised response and the unary form has less variance."""
-    direct, bits = grr(levels, epsilon), unary(levels, epsilon)
-    keep = direct.keep / COIN_SIDES
-    if_other = (1 - keep) / direct.outputs
-    direct_variance = _variance(levels + 1, if_other, keep + if_other)
-    return direct if direct_variance <= _variance(levels + 1, *map(float, bits.chances)) else bits
+    return unary(levels, epsilon) if _lead_of_unary(levels, epsilon) > 1 else grr(levels, epsilon)
+
+
+def is_close_second(mechanism: Mechanism, epsilon: float) -> bool:
+    """Whether `for_counting` passes it over for a gain of at most one symbol's worth of variance."""
+    levels = mechanism.levels
+    return mechanism == grr(levels, epsilon) and 1 < _lead_of_unary(levels, epsilon) <= 1 + 1 / levels
 
 
 def rappor(levels: int, epsilon: float, options: RapporOptions, *, hashed: bool, memoised: bool) -> Rappor:

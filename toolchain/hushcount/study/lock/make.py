@@ -13,7 +13,7 @@ from hushcount.base.mistakes import explain
 from hushcount.base.notices import notice
 from hushcount.base.outputs import head
 from hushcount.measures.context import Context
-from hushcount.privacy.choose import to_micro
+from hushcount.privacy.choose import is_close_second, to_micro
 from hushcount.privacy.mechanisms import format_epsilon
 from hushcount.study.lock import revision
 from hushcount.study.lock.format import Lock, fingerprint, parse_lock
@@ -85,7 +85,19 @@ def _revised(study: Study, lock: Lock, reported_to: dt.date | None) -> Lock:
         earlier = open_lock(study.lock_path)
     except (FileNotFoundError, HushcountError):  # Locking again is the remedy for a damaged lock.
         return lock
-    return revision.after(earlier, lock, reported_to)
+    return revision.after(earlier, _with_locked_mechanisms(study, earlier, lock), reported_to)
+
+
+def _with_locked_mechanisms(study: Study, earlier: Lock, lock: Lock) -> Lock:
+    """Reports pool only under one mechanism, so a slightly better default does not replace one that is locked."""
+    kept = {}
+    for name, options in study.measures.items():
+        old, new = earlier.releases.get(name), lock.releases.get(name)
+        if old and new and old != new and options.epsilon and not options.mechanism and new.mechanism.name == "unary":
+            is_unchanged = new.model_copy(update={"mechanism": old.mechanism}) == old
+            if is_unchanged and is_close_second(old.mechanism, options.epsilon):
+                kept[name] = lock.measures[name].model_copy(update={"release": old})
+    return lock.changed(measures=lock.measures | kept) if kept else lock
 
 
 def _assemble(study: Study, context: Context, draft: bool) -> Lock:
