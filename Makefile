@@ -23,7 +23,7 @@ demo: setup ## Train, run on two emulated boards, and estimate a private trial [
 	@$(BIN)/hushcount demo $(call given,DATA,--data) -o build/demo
 
 test: setup ## Run every test, the Renode suites and their regression limits included
-	@sh .ci/require c++ clang ip
+	@sh .ci/require c++ chromium clang ip
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: setup ## Check formatting, style and types

@@ -20,7 +20,6 @@ from hushcount.measures.rank.deciles import rank_table
 from hushcount.measures.rank.synthetic import synthetic_cohort
 from hushcount.study.lock.format import GRACE_DAYS
 from hushcount.study.schema import load_study
-from hushcount.tables.layout import Layout
 from support.collector import Collector, relay
 from support.studies import START, make_lock
 
@@ -88,7 +87,7 @@ def finished(tmp_path_factory, hushcount):
             own = readings.filter(person=person)
             settings = Settings(source=line.url, token=tokens.pop(), board=board, group=own["group"][0])
             with DonorFolder.open(steps.join(folder / person, settings, START, lambda *_: True)) as donor:
-                steps.sync(donor, own, START + dt.timedelta(DAYS + GRACE_DAYS), Layout())
+                steps.sync(donor, own, START + dt.timedelta(DAYS + GRACE_DAYS))
                 steps.send(donor, START + dt.timedelta(DAYS + GRACE_DAYS + 1))
                 seen[person] = overview(donor)
         others = readings.filter(~pl.col("person").is_in(list(seen)))

@@ -12,7 +12,6 @@ from hushcount.device.image import build_image
 from hushcount.device.link import Emulator
 from hushcount.donor import devices, steps
 from hushcount.donor.folder import DonorFolder, Settings
-from hushcount.tables.layout import Layout
 from support.studies import PULSE, START, make_lock
 
 
@@ -28,9 +27,9 @@ def test_a_revision_reflashes_an_lpc1768_and_its_budget_comes_back(tmp_path, mon
             return steps.join(tmp_path / "home", settings, START, lambda *_: True)
 
         with DonorFolder.open(join("spring")) as folder:
-            steps.sync(folder, None, START + dt.timedelta(10), Layout())
+            steps.sync(folder, None, START + dt.timedelta(10))
             make_lock(tmp_path / "spring", PULSE.replace("= 2\n", "= 1\n"), days=42, total=6)
-            steps.sync(folder, None, START + dt.timedelta(45), Layout())
+            steps.sync(folder, None, START + dt.timedelta(45))
             assert folder.mirror.spent == 6_000_000
         with pytest.raises(HushcountError, match="enrolled in another study"):
             join("autumn")

@@ -7,7 +7,6 @@ import polars as pl
 from hushcount.donor import steps
 from hushcount.donor.folder import DonorFolder, Settings, joined_folder
 from hushcount.study.lock.format import GRACE_DAYS
-from hushcount.tables.layout import Layout
 from support.studies import START
 
 READINGS = pl.DataFrame(
@@ -23,7 +22,7 @@ def join(home, source, day=0, **settings):
 def sync(home, day, readings=READINGS, wait=GRACE_DAYS):
     """By default, as late as it takes to close the periods that end by `day`."""
     with DonorFolder.open(joined_folder(home, None)) as folder:
-        steps.sync(folder, readings, START + dt.timedelta(day + wait), Layout())
+        steps.sync(folder, readings, START + dt.timedelta(day + wait))
         return folder.mirror, folder.outbox()
 
 

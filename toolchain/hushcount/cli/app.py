@@ -19,8 +19,9 @@ app = typer.Typer(
 
 _COMMANDS = {
     "Try it": ["demo"],
+    "Take part": ["donate", "collect"],
     "Design a study": ["init", "plan", "train", "lock", "simulate", "audit"],
-    "Run it": ["invite", "serve", "helper", "collect", "close", "export", "estimate"],
+    "Run it": ["invite", "serve", "helper", "close", "export", "estimate"],
     "Work with readings": ["import_", "rank", "anomalies"],
     "Make firmware": ["compile", "build", "flash", "emulate", "bench", "energy"],
 }

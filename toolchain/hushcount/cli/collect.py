@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hushcount.base.columns import oldest_age
 from hushcount.base.errors import HushcountError
 from hushcount.base.printing import print_json, print_paragraphs, print_table
 from hushcount.boards import NAMES
@@ -31,22 +30,23 @@ Today = Annotated[
     dt.datetime | None, typer.Option(formats=["%Y-%m-%d"], help="For a rehearsal: act as if this were the date.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+CaFile = Annotated[Path | None, typer.Option(exists=True, help="A private authority to trust for HTTPS.")]
 _DAYS_SHOWN = 7
 
 
 @command.command()
 def join(
-    source: Annotated[str, typer.Argument(help="The collector's URL, or a lock or study file on this computer.")],
+    source: Annotated[str, typer.Argument(help="Your link, the collector's URL, or a lock or study file.")],
     token: Annotated[str | None, typer.Option(envvar="HUSHCOUNT_TOKEN", help="Your enrolment token.")] = None,
     to: Annotated[Path | None, typer.Option(help="Write reports to this Parquet file, not to a collector.")] = None,
-    board: Annotated[str, typer.Option(help=f"{', '.join(NAMES)}, or host to run the same C on this computer.")] = "",
+    board: Annotated[str, typer.Option(help=f"{', '.join(NAMES)}, or by default host: this computer.")] = "",
     port: Annotated[str | None, typer.Option(help="The board's serial port. Without it, Renode is used.")] = None,
     drive: Annotated[Path | None, typer.Option(help="The board's drive, as for `flash`.")] = None,
     group: Annotated[str | None, typer.Option(help="One of the study's groups. The study sees it.")] = None,
     sex: Annotated[str | None, typer.Option(help="F or M, for ranks, if your table lacks it.")] = None,
     age: Annotated[int | None, typer.Option(help="Likewise.")] = None,
     fixed: Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="A value asked once.")] = None,
-    ca_file: Annotated[Path | None, typer.Option(exists=True, help="A private authority to trust for HTTPS.")] = None,
+    ca_file: CaFile = None,
     yes: Annotated[bool, typer.Option("--yes", help="Agree to the statement without being asked.")] = False,
     today: Today = None,
     home: Home = None,
@@ -55,6 +55,7 @@ def join(
     from hushcount.donor import steps
     from hushcount.donor.folder import Settings, Wearer, default_home
     from hushcount.reports.client import is_url
+    from hushcount.reports.links import is_link, parse_link
     from hushcount.study.statement import statement
 
     def agrees(lock: Lock, asks: list[str]) -> bool:
@@ -64,10 +65,8 @@ def join(
             raise HushcountError("there is no terminal to ask on; read the statement, and agree with --yes")
         return yes or typer.confirm("Do you agree?")
 
-    if sex and sex.lower() not in ("f", "m", "female", "male"):
-        raise HushcountError(f"--sex is {sex!r}; ranks know F and M, so give one of them or leave it out")
-    if age is not None and not 0 <= age <= oldest_age():
-        raise HushcountError(f"--age is {age}; give years, from 0 to {oldest_age()}")
+    if is_link(source):
+        source, token = parse_link(source)
     if any("=" not in pair for pair in fixed or ()):
         raise HushcountError("--fixed takes COLUMN=VALUE")
     settings = Settings(
@@ -76,7 +75,7 @@ def join(
         board=board.lower(),
         port=port,
         group=group,
-        wearer=Wearer(sex=sex and sex[0].upper(), age=age, fixed=dict(pair.split("=", 1) for pair in fixed or ())),
+        wearer=Wearer.given(sex, age, dict(pair.split("=", 1) for pair in fixed or ())),
         to_file=to and to.absolute(),
         drive=drive and drive.absolute(),
         ca_file=ca_file and ca_file.absolute(),
@@ -89,7 +88,12 @@ def join(
 @takes_layout
 def sync(
     layout: Layout,
-    table: Annotated[Path | None, typer.Argument(help="Your readings. Days already fed are passed over.")] = None,
+    table: Annotated[list[Path] | None, typer.Argument(help="Your table, or your export as it came.")] = None,
+    weight_unit: Annotated[str | None, typer.Option(metavar="kg|lb|st", help="For exports that state none.")] = None,
+    wait: Annotated[
+        bool | None,
+        typer.Option(help="Stay about two minutes, and send the new reports today. The default at a terminal."),
+    ] = None,
     person: Annotated[str | None, typer.Option(help="Whose rows to use, if the table holds several people.")] = None,
     today: Today = None,
     json: Json = False,
@@ -98,10 +102,16 @@ def sync(
 ) -> None:
     """Send what is due, follow a revised study, feed the device the days that are over, and show your results."""
     from hushcount.donor import steps
+    from hushcount.donor.readings import Reading
 
+    attended = sys.stdin.isatty() and sys.stdout.isatty()
     with _open(home, study) as folder:
-        steps.sync(folder, table, _date(today), layout, person)
-        _show(folder, json)
+        sending = steps.sync(folder, table or None, _date(today), Reading(layout, person, weight_unit, attended))
+        if not json:
+            _show_results(folder)
+        if (attended if wait is None else wait) and steps.can_send_today(folder):
+            steps.send_on_time(folder, _date(today), sending)
+        _show_outbox(folder, json)
 
 
 @command.command()
@@ -118,14 +128,16 @@ def send(
 
     with _open(home, study) as folder:
         steps.send(folder, _date(today), at_once=at_once)
-        _show_outbox(folder)
+        _show_outbox(folder, json=False)
 
 
 @command.command()
 def status(json: Json = False, study: StudyName = None, home: Home = None) -> None:
     """Show your ranks, alerts and remaining budget. It needs no device."""
     with _open(home, study) as folder:
-        _show(folder, json)
+        if not json:
+            _show_results(folder)
+        _show_outbox(folder, json)
 
 
 @command.command()
@@ -161,13 +173,10 @@ def _date(given: dt.datetime | None) -> dt.date:
     return given.date() if given else dt.date.today()
 
 
-def _show(folder: DonorFolder, json: bool) -> None:
+def _show_results(folder: DonorFolder) -> None:
     from hushcount.donor.overview import overview
 
     seen = overview(folder)
-    if json:
-        print_json(asdict(seen))
-        return
     recent = sorted({day.date for day in seen.days})[-_DAYS_SHOWN:]
     if rows := [(day.measure, day.date, day.text) for day in seen.days if day.alert or day.date in recent]:
         print_table(["Measure", "Day", "Result"], rows, "For your eyes only")
@@ -175,11 +184,15 @@ def _show(folder: DonorFolder, json: bool) -> None:
         print(
             f"Budget: ε = {seen.epsilon_spent:.7g} spent and {seen.epsilon_left:.7g} left, of {seen.epsilon_total:g}."
         )
-    _show_outbox(folder)
 
 
-def _show_outbox(folder: DonorFolder) -> None:
-    sent = [entry.sent for entry in folder.outbox()]
-    if sent:
-        later = " They leave with the first sync or send of a later day." * (not all(sent))
-        print(f"Reports: {sum(sent)} sent, {sent.count(False)} waiting.{later}")
+def _show_outbox(folder: DonorFolder, json: bool) -> None:
+    """As JSON, it comes with the results."""
+    from hushcount.donor.overview import overview
+
+    seen = overview(folder)
+    if json:
+        print_json(asdict(seen))
+    elif seen.sent or seen.waiting:
+        later = " They leave with the first sync or send of a later day." * bool(seen.waiting)
+        print(f"Reports: {seen.sent} sent, {seen.waiting} waiting.{later}")

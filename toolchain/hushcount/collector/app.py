@@ -11,10 +11,11 @@ from typing import Any
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.encoders import jsonable_encoder
-from fastapi.responses import FileResponse, JSONResponse
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from starlette.background import BackgroundTask
 
+from hushcount.base import pages
 from hushcount.base.database import NotStored
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import read_stored
@@ -49,6 +50,7 @@ def make_app(lock: Lock, models: Path | None, store: Store) -> FastAPI:
     # The interactive pages would load scripts from a third party.
     app = FastAPI(title="hushcount collector", version="1", docs_url=None, redoc_url=None, lifespan=upkeep)
     lock_json = lock.to_json().encode()
+    welcome = pages.render(Path(__file__).with_name("join.html"), lock=lock)
     model_files = {digest: read_stored(models, digest) for digest in lock.model_hashes} if models else {}
     intake = Intake(store, store.remember(lock))
     alarm = Alarm()
@@ -95,6 +97,11 @@ def make_app(lock: Lock, models: Path | None, store: Store) -> FastAPI:
         async def get_key() -> wire.ServerKey:
             """The key that donors seal this server's shares to."""
             return wire.ServerKey(name=lock.name, key=keyring.public_key.hex())
+
+    @app.get(wire.JOIN_PATH, response_class=HTMLResponse)
+    async def get_welcome() -> Response:
+        """What a donor sees who opens their link in a browser."""
+        return HTMLResponse(welcome)
 
     @app.get(wire.LOCK_PATH)
     async def get_lock() -> Response:

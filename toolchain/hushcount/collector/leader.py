@@ -17,9 +17,8 @@ from hushcount.reports.client import Server, TokenRefused
 from hushcount.reports.pools import Pools
 from hushcount.reports.sealing import Pool, for_the_helper
 from hushcount.reports.store import Store
-from hushcount.study.lock.format import GRACE_DAYS
+from hushcount.study.lock.format import SUMMED_DAYS
 
-WAIT_DAYS = GRACE_DAYS + 4  # Donors send on a later day than they close, and not all sync daily.
 _PART_BYTES = 1 << 20  # of sealed reports
 
 
@@ -46,7 +45,7 @@ def close_pools(
     store: Store, keyring: Keyring, token: str, today: dt.date, *, anyway: bool = False
 ) -> Iterator[Closed]:
     """Those whose periods ended long enough ago. After any interruption it can be run again."""
-    for pool, url in store.pools.unanswered(day_number(today) - WAIT_DAYS):
+    for pool, url in store.pools.unanswered(day_number(today) - SUMMED_DAYS):
         try:
             yield _close(pool, store.pools, keyring, _Helper(Server(url), token, pool, keyring.verify_key), anyway)
         except NotClosed as error:
@@ -54,7 +53,7 @@ def close_pools(
 
 
 def next_closing(store: Store) -> dt.date | None:
-    return min((date_of(pool.ends + WAIT_DAYS) for pool, _ in store.pools.unanswered(2**16)), default=None)
+    return min((date_of(pool.ends + SUMMED_DAYS) for pool, _ in store.pools.unanswered(2**16)), default=None)
 
 
 class _Helper:

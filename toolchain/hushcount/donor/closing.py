@@ -26,3 +26,9 @@ class Closing:
     def latest_clock(self) -> int:
         """A device reports a period as soon as its clock reaches the end, so the clock stays before that."""
         return self.today if self.open is None else min(self.today, self.open - 1)
+
+
+def periods_ended(lock: Lock, settled: int, today: int) -> dict[str, list[int]]:
+    """By measure, the periods that have ended and are yet to be closed."""
+    found = {n: [p for p in lock.periods(n) if settled < lock.period_end(n, p) <= today] for n in lock.every_days}
+    return {name: periods for name, periods in found.items() if periods}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ import platformdirs
 from pydantic import BaseModel, model_validator
 
 from hushcount.base import database
+from hushcount.base.columns import oldest_age
 from hushcount.base.errors import HushcountError
 from hushcount.base.files import locked
 from hushcount.device.codegen.names import identifiers
@@ -46,6 +48,14 @@ class Wearer(BaseModel):
     sex: str | None = None
     age: int | None = None
     fixed: dict[str, str] = {}  # by column
+
+    @classmethod
+    def given(cls, sex: str | None, age: int | None, fixed: dict[str, str]) -> Wearer:
+        if sex and sex.lower() not in ("f", "m", "female", "male"):
+            raise HushcountError(f"the sex is {sex!r}; ranks know F and M, so give one of them or leave it out")
+        if age is not None and not 0 <= age <= oldest_age():
+            raise HushcountError(f"the age is {age}; give years, from 0 to {oldest_age()}")
+        return cls(sex=sex[0].upper() if sex else None, age=age, fixed=fixed)
 
 
 class KeyHolder(BaseModel, frozen=True):
@@ -119,13 +129,17 @@ def folder_of(home: Path, study: str) -> Path:
     return home / f"{identifiers([study])[study]}-{fingerprint(study)[:8]}"
 
 
+def joined_folders(home: Path) -> list[Path]:
+    return sorted(path.parent for path in home.glob(f"*/{_FILE}"))
+
+
 def joined_folder(home: Path, study: str | None) -> Path:
-    found = [folder_of(home, study)] if study else sorted(path.parent for path in home.glob(f"*/{_FILE}"))
+    found = [folder_of(home, study)] if study else joined_folders(home)
     if len(found) > 1:
         raise HushcountError(f"{home} holds {len(found)} studies; give the name of one with --study")
     if not found or not (found[0] / _FILE).exists():
         raise HushcountError(
-            f"{home} holds no study{f' {study!r}' if study else ''}; start with `hushcount collect join`"
+            f"{home} holds no study{f' {study!r}' if study else ''}; start with the link that the study sent you"
         )
     return found[0]
 
@@ -133,6 +147,7 @@ def joined_folder(home: Path, study: str | None) -> Path:
 class DonorFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.models, self.readings = path, path / "models", path / "readings.parquet"
+        self.dropped = path / "dropped"
         self._db = database.open_database(path / _FILE, _KIND)
         self._db.execute("PRAGMA secure_delete = ON")
 
@@ -185,6 +200,10 @@ class DonorFolder:
     def mirror(self) -> Budget | None:
         found = self._db.execute("SELECT spent, settled FROM mirror").fetchone()
         return Budget(*found) if found else None
+
+    @property
+    def settled(self) -> int:
+        return (self.mirror or Budget()).settled
 
     def raise_mirror(self, budget: Budget) -> Budget:
         with database.transaction(self._db):
@@ -252,11 +271,16 @@ class DonorFolder:
         with database.transaction(self._db):
             self._db.execute("DELETE FROM outcomes")
 
+    def remove_dropped(self) -> None:
+        """The copy of an export that was dropped on the page."""
+        shutil.rmtree(self.dropped, ignore_errors=True)
+
     def forget_the_wearer(self) -> None:
         """Keep only the mirror, and the record of what was or may have been sent."""
         self.change(wearer=Wearer(), token=None, left=True)
         self.forget_outcomes()
         self.readings.unlink(missing_ok=True)
+        self.remove_dropped()
         self.give_up_on_unacknowledged()
         with database.transaction(self._db):
             self._db.execute("UPDATE outbox SET report = NULL WHERE state = 'waiting'")

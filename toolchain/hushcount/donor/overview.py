@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import datetime as dt
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hushcount.base.units import date_of
-from hushcount.device.link.donor import Budget
+from hushcount.device.link.donor import Budget, Outcome
 from hushcount.donor.folder import DonorFolder
 from hushcount.privacy.mechanisms import MICRO, format_epsilon
 
@@ -31,7 +32,8 @@ class Overview:
     waiting: int
 
 
-def overview(folder: DonorFolder) -> Overview:
+def overview(folder: DonorFolder, previewed: Sequence[tuple[str, Outcome]] = ()) -> Overview:
+    """`previewed` takes the place of what is stored for the same days."""
     lock = folder.lock(folder.settings.running)
     spent = float(format_epsilon((folder.mirror or Budget()).spent))
     total = lock.epsilon_total_millionths / MICRO
@@ -45,7 +47,12 @@ def overview(folder: DonorFolder) -> Overview:
         )
         for name, measure in lock.measures.items()
         if (text := measure.traits.outcome_text)
-        for seen in folder.outcomes(name)
+        for seen in _by_day([*folder.outcomes(name), *(outcome for of, outcome in previewed if of == name)])
     ]
     sent = [entry.sent for entry in folder.outbox()]
     return Overview(lock.name, days, spent, total, round(max(total - spent, 0), 6), sum(sent), sent.count(False))
+
+
+def _by_day(outcomes: list[Outcome]) -> list[Outcome]:
+    """The last of each day."""
+    return sorted({outcome.day: outcome for outcome in outcomes}.values(), key=lambda outcome: outcome.day)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +21,27 @@ from hushcount.donor.folder import Wearer
 from hushcount.measures.rank.readings import wearers
 from hushcount.study.lock import Lock
 from hushcount.study.lock.format import GRACE_DAYS
+from hushcount.tables.grid import NoRows
 from hushcount.tables.layout import Layout
+from hushcount.tables.vendors import import_own, is_export
 
 DAY = pl.col("date").cast(pl.Int32)
 _FORMAT = {"hushcount-readings": "1"}
-_NOTHING = pl.DataFrame(schema={"date": pl.Date, "time": pl.Datetime("us")})
+NOTHING = pl.DataFrame(schema={"date": pl.Date, "time": pl.Datetime("us")})
+
+
+Source = Path | Sequence[Path] | pl.DataFrame  # a table, or a vendor's export in one or more parts
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a donor's table or export."""
+
+    layout: Layout = field(default_factory=Layout)
+    person: str | None = None
+    weight_unit: str | None = None
+    # Somebody is there to give another file, so one that cannot be opened is refused, and closes no period.
+    attended: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,35 +56,52 @@ def fixed_columns(lock: Lock) -> set[str]:
     return {lock.measures[name].columns[0] for name, release in lock.releases.items() if release.memoised}
 
 
-def read_own(lock: Lock, source: Path | pl.DataFrame, layout: Layout, person: str | None) -> pl.DataFrame:
-    """No fault in a table is raised: were the sync to stop, the study would see that from the missing reports."""
+def read_own(lock: Lock, source: Source, how: Reading) -> pl.DataFrame:
+    """No fault in the readings is raised: were the sync to stop, the study would see that from the missing reports."""
     try:
-        table = read_readings(lock, source, layout, optional=["sex", "age", *lock.columns], lenient=True)
-        if person is not None:
-            table = table.filter(pl.col("person") == person)
-            if table.is_empty():
-                raise HushcountError(f"the table has no rows of {person!r}; check --person")
-        elif (people := table["person"].n_unique()) > 1:
-            raise HushcountError(f"the table holds {people:,} people; say who wears this device with --person")
+        table = _read(lock, source, how)
     except Exception as error:
+        if how.attended and not isinstance(error, NoRows):
+            raise
         notice(f"Going on without the table: {error}")
-        return _NOTHING
+        return NOTHING
     if unread := set(lock.columns) - set(table.columns) - fixed_columns(lock):
         notice(f"The table has no {' and no '.join(sorted(unread))}, so the device gets none; check its headings.")
-    time = pl.col("time" if "time" in table.columns else "date").cast(_NOTHING.schema["time"])
+    time = pl.col("time" if "time" in table.columns else "date").cast(NOTHING.schema["time"])
     return table.drop("person").with_columns(time=time)
+
+
+def _read(lock: Lock, source: Source, how: Reading) -> pl.DataFrame:
+    paths = [] if isinstance(source, pl.DataFrame) else [source] if isinstance(source, Path) else list(source)
+    layout, table = how.layout, paths[0] if paths else source
+    if len(paths) > 1 or (paths and not layout.columns and is_export(paths[0])):
+        imported = import_own(paths, layout, how.weight_unit, needs_weights="weight_kg" in lock.columns)
+        for remark in imported.remarks():
+            notice(remark)
+        layout, table = Layout(), imported.table
+    assert isinstance(table, Path | pl.DataFrame)
+    rows = read_readings(lock, table, layout, optional=["sex", "age", *lock.columns], lenient=True)
+    if how.attended and isinstance(table, Path) and set(lock.columns).isdisjoint(rows.columns):
+        raise HushcountError(f"{table} has no {' and no '.join(lock.columns)}; check its headings")
+    if how.person is not None:
+        rows = rows.filter(pl.col("person") == how.person)
+        if rows.is_empty():
+            raise HushcountError(f"the table has no rows of {how.person!r}; check --person")
+    elif (people := rows["person"].n_unique()) > 1:
+        raise HushcountError(f"the table holds {people:,} people; say who wears this device with --person")
+    return rows
 
 
 def load(path: Path, lock: Lock) -> pl.DataFrame:
     """Without the columns that a revision has dropped, or now reads in another way."""
     try:
-        kept = pl.read_parquet(path, glob=False) if path.exists() else _NOTHING
+        kept = pl.read_parquet(path, glob=False) if path.exists() else NOTHING
     except pl.exceptions.PolarsError as error:
         notice(f"{path} is damaged ({error}), so give your whole table again.")
-        return _NOTHING
+        return NOTHING
     as_text = {"sex": True, "age": False} | {c: m.reads_text for m in lock.measures.values() for c in m.columns}
     alike = [name for name, dtype in kept.schema.items() if as_text.get(name) == (dtype == pl.String)]
-    return kept.select(dict.fromkeys([*_NOTHING.columns, *alike]).keys())
+    return kept.select(dict.fromkeys([*NOTHING.columns, *alike]).keys())
 
 
 def save(table: pl.DataFrame, path: Path) -> None:
@@ -78,7 +111,7 @@ def save(table: pl.DataFrame, path: Path) -> None:
 
 def merged(kept: pl.DataFrame, fresh: pl.DataFrame) -> pl.DataFrame:
     """In order of time. Where both have a column on one day, the fresh table has the last word."""
-    names = [name for name in kept.columns if name not in _NOTHING.columns]
+    names = [name for name in kept.columns if name not in NOTHING.columns]
     renewed = {name: fresh["date"].filter(fresh[name].is_not_null()).unique() for name in names if name in fresh}
     kept = kept.with_columns(
         pl.when(~pl.col("date").is_in(days.implode())).then(name) for name, days in renewed.items()

@@ -40,7 +40,7 @@ def fixed_row(lock: Lock, given: dict[str, str]) -> list[int]:
             elif given[column].removeprefix("-").replace(".", "", 1).isdecimal():
                 row[lock.columns.index(column)] = int(to_milli(float(given[column])))
             else:
-                raise HushcountError(f"--fixed {column} is {given[column]!r}; give a number, with a decimal point")
+                raise HushcountError(f"your {column} is {given[column]!r}; give a number, with a decimal point")
     return row
 
 

@@ -3,59 +3,57 @@
 from __future__ import annotations
 
 import datetime as dt
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import polars as pl
 
-from hushcount import boards
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.units import date_of, day_number
 from hushcount.device.link.donor import Budget
 from hushcount.donor import devices, outbox
 from hushcount.donor import readings as own
-from hushcount.donor.closing import Closing
+from hushcount.donor.closing import Closing, periods_ended
 from hushcount.donor.folder import DonorFolder, KeyHolder, Settings, folder_of
+from hushcount.donor.offer import make_offer
 from hushcount.donor.preview import preview
-from hushcount.donor.session import Session, fixed_row
-from hushcount.donor.source import Collector, fetch_keys, fetch_models, open_source
-from hushcount.reports.client import is_url
-from hushcount.study.consent import asks_more, charged_again
+from hushcount.donor.sending_time import SendingTime
+from hushcount.donor.session import Session
+from hushcount.donor.source import fetch_keys, fetch_models, open_source
+from hushcount.study.consent import asks_more
 from hushcount.study.lock import Lock
-from hushcount.tables.layout import Layout
+from hushcount.study.lock.format import GRACE_DAYS
 
 _FIRST_DAY, _LAST_DAY = 1, 2**16 - 2  # of the device's calendar
 _ABSURD_DAYS = 3650  # after a study's end
 
 
-def join(home: Path, settings: Settings, today: dt.date, agrees: Callable[[Lock, list[str]], bool]) -> Path:
+def join(home: Path, given: Settings, today: dt.date, agrees: Callable[[Lock, list[str]], bool]) -> Path:
     """Enrol, or agree to a revision. `agrees` is shown the lock, and what it asks beyond what the donor has now."""
-    day, source = _device_day(today), open_source(settings.source, settings.ca_file)
+    day, source = _device_day(today), open_source(given.source, given.ca_file)
     lock = source.lock()
     with DonorFolder.open(folder_of(home, lock.name)) as folder:
-        earlier = folder.settings if folder.has_settings else None
-        keys = fetch_keys(source, lock, settings.ca_file)
-        settings = _completed(settings, earlier, lock, source).model_copy(update={"server_keys": keys})
-        if keys:
-            notice(f'The helper at {lock.helper} calls itself "{keys.helper_name}".')
-        refixed = earlier is not None and settings.wearer.fixed != earlier.wearer.fixed
-        asks = []
-        if earlier and lock.id != earlier.running:
-            asks = asks_more(folder.lock(earlier.agreed), lock, settings.group)
-        elif earlier and (refixed or earlier.left):
-            asks = [charged_again(lock, name) for name, release in lock.releases.items() if release.memoised]
-        if not agrees(lock, asks):
+        offer = make_offer(folder, given, source, lock)
+        settings = offer.settings
+        if settings.group is None and (lock.groups or given.group):
+            raise HushcountError(f"choose your group with --group: {', '.join(lock.groups) or 'this study has none'}")
+        for remark in offer.remarks:
+            notice(remark)
+        if lacking := own.fixed_columns(lock) - set(settings.wearer.fixed):
+            notice(f'No value was given for {", ".join(sorted(lacking))}, which is reported as "no data".')
+        if not agrees(lock, offer.asks):
             raise HushcountError("you did not agree, so nothing has changed")
 
         fetch_models(source, lock, folder.models)
         devices.prepare(folder, settings, lock)
-        if earlier:
-            settings = _hand_over(folder, earlier, settings, day, bool(asks))
+        if offer.earlier:
+            settings = _hand_over(folder, offer.earlier, settings, day, bool(offer.asks))
         joined = {"agreed": lock.id, "running": lock.id, "left": False, "last_day": day}
         folder.save(settings.model_copy(update=joined), lock)
         with devices.reach(folder, settings, lock) as donor:
-            Session(folder, lock, donor, day).join(afresh=refixed or (earlier is not None and earlier.left))
+            Session(folder, lock, donor, day).join(afresh=offer.afresh)
         for holder in devices.erase_earlier(folder, lock):
             notice(f"Your earlier board was not erased: {_still_holds(holder)}, and join again.")
         return folder.path
@@ -79,57 +77,13 @@ def _device_day(today: dt.date) -> int:
     return day_number(today)
 
 
-def _completed(given: Settings, earlier: Settings | None, lock: Lock, source: object) -> Settings:
-    """What was not given again stays as it was. A token is never carried over to another address."""
-    settings = given
-    if earlier:
-        kept = earlier.model_dump(exclude=set() if earlier.source == given.source else {"token", "ca_file", "to_file"})
-        changes = given.model_dump(exclude_defaults=True)
-        if given.board:
-            changes |= {"port": given.port, "drive": given.drive}
-        wearer = kept["wearer"] | changes.get("wearer", {})
-        settings = Settings.model_validate(kept | changes | {"wearer": wearer})
-    if not settings.board:
-        raise HushcountError(f"say which device to enrol: --board {', '.join(boards.NAMES)} or host")
-
-    if settings.to_file and lock.shared:
-        raise HushcountError("this study has a helper, so its reports go only to its collector; leave out --to")
-    if settings.to_file:
-        outbox.check_file(settings.to_file, earlier.pseudonym if earlier else None)
-    elif lock.sends_anything and not is_url(settings.source):
-        raise HushcountError("this study has reports, and no collector was named; give a file for them with --to")
-    elif lock.sends_anything and not (settings.token or "").isalnum():
-        raise HushcountError("give the enrolment token that the study sent you, with --token or HUSHCOUNT_TOKEN")
-
-    assigned = None
-    if isinstance(source, Collector) and lock.sends_anything and not settings.to_file:
-        assigned = source.check_token(settings.token or "")
-    group = lock.group_named(assigned or settings.group)
-    if assigned and given.group and lock.group_named(given.group) != group:
-        raise HushcountError(f"the study has assigned you to the group {assigned!r}; leave out --group")
-    if group is None and (lock.groups or given.group):
-        raise HushcountError(f"choose your group with --group: {', '.join(lock.groups) or 'this study has none'}")
-    if assigned and group:
-        notice(f"The study has assigned you to the group {group!r}.")
-
-    wanted = own.fixed_columns(lock)
-    if strays := set(given.wearer.fixed) - wanted:
-        raise HushcountError(
-            f"this study has no fixed value {min(strays)!r}; it has {', '.join(sorted(wanted)) or 'none'}"
-        )
-    if lacking := wanted - set(settings.wearer.fixed):
-        notice(f'No --fixed value was given for {", ".join(sorted(lacking))}, which is reported as "no data".')
-    fixed_row(lock, settings.wearer.fixed)
-    return settings.model_copy(update={"group": group})
-
-
 def _finish_enrolment(folder: DonorFolder, day: int, closing_now: bool) -> None:
     """A new image loses the reports that an interrupted sync left on the device. And with `closing_now` the new
     enrolment skips the periods that have ended, so those that the last sync left open are reported here."""
     settings = folder.settings
     lock = folder.lock(settings.running)
     closing = Closing.on(lock, settings.last_day if closing_now else 0, grace=0)
-    if settings.device_emptied and closing.closed <= (folder.mirror or Budget()).settled:
+    if settings.device_emptied and closing.closed <= folder.settled:
         return
     try:
         with devices.reach(folder, settings, lock) as donor:
@@ -140,45 +94,73 @@ def _finish_enrolment(folder: DonorFolder, day: int, closing_now: bool) -> None:
 
 
 def sync(
-    folder: DonorFolder, readings: Path | pl.DataFrame | None, today: dt.date, layout: Layout, person: str | None = None
-) -> None:
-    """All that the study can see happens first, so that none of it waits on the readings."""
+    folder: DonorFolder, readings: own.Source | None, today: dt.date, how: own.Reading | None = None
+) -> SendingTime:
+    """All that the study can see happens first, so that none of it waits on the readings.
+
+    Returns when the new reports may leave, if they are not to wait for a later day.
+    """
+    contact(folder, today)
+    sending = SendingTime.from_now(folder, day_number(today))
+    fresh = None if readings is None else read(folder, readings, today, how or own.Reading())
+    for remark in feed(folder, fresh, today):
+        notice(remark)
+    return sending
+
+
+def contact(folder: DonorFolder, today: dt.date) -> None:
+    """Send what has waited since an earlier day, and follow a revision."""
     _require_member(folder)
-    day = _device_day(today)
-    _check_date(folder, day)
+    _check_date(folder, _device_day(today))
     for step in (lambda: send(folder, today), lambda: _follow_revision(folder)):
         try:
             step()
         except HushcountError as error:
             notice(f"Going on without the study for now: {error}")
 
-    settings = folder.settings
-    lock, settled = folder.lock(settings.running), (folder.mirror or Budget()).settled
+
+def read(folder: DonorFolder, readings: own.Source, today: dt.date, how: own.Reading) -> pl.DataFrame:
+    """The rows that the donor's agreement covers, of days that are over. It changes nothing."""
+    day, first = day_number(today), first_day(folder)
+    fresh = own.read_own(folder.lock(folder.settings.running), readings, how)
+    if early := len(fresh.filter(first > own.DAY)):
+        notice(f"Left out {early:,} rows from before {date_of(first)}, which your agreement does not cover.")
+    if later := len(fresh.filter(day <= own.DAY)):
+        notice(f"{later:,} rows from {today} on wait until their day is over.")
+    return fresh.filter(own.DAY.is_between(first, day - 1))
+
+
+def first_day(folder: DonorFolder) -> int:
+    start = folder.lock(folder.settings.agreed).start
+    return max(folder.settings.readings_from, day_number(start) if start else 0)
+
+
+def feed(folder: DonorFolder, fresh: pl.DataFrame | None, today: dt.date, grace: int = GRACE_DAYS) -> list[str]:
+    """Keep what `read` gave, feed the device, and close the periods that ended `grace` days ago. It contacts nobody.
+
+    Returns remarks on the days that are missing.
+    """
+    _require_member(folder)
+    settings, settled, day = folder.settings, folder.settled, _device_day(today)
+    lock = folder.lock(settings.running)
     if lock.sends_anything and settled > day:
         notice(f"An earlier sync reached {date_of(settled)}, and the periods up to then are not reported again.")
-    start = folder.lock(settings.agreed).start
-    first_day, closing = max(settings.readings_from, day_number(start) if start else 0), Closing.on(lock, day)
+    first, closing = first_day(folder), Closing.on(lock, day, grace)
 
     table = own.load(folder.readings, lock)
     earlier = own.Coverage(lock, table) if folder.readings.exists() else None
-    if readings is not None:
-        fresh = own.read_own(lock, readings, layout, person)
-        if early := len(fresh.filter(first_day > own.DAY)):
-            notice(f"Left out {early:,} rows from before {date_of(first_day)}, which your agreement does not cover.")
-        if later := len(fresh.filter(day <= own.DAY)):
-            notice(f"{later:,} rows from {today} on wait until their day is over.")
-        table = own.merged(table, fresh.filter(own.DAY.is_between(first_day, day - 1)))
+    if fresh is not None:
+        table = own.merged(table, fresh)
     own.save(table, folder.readings)
 
     coverage = own.Coverage(lock, table)
-    until = coverage.complete_until(closing, first_day)
+    until = coverage.complete_until(closing, first)
     with devices.reach(folder, settings, lock) as donor:
         Session(folder, lock, donor, day).sync(table.filter(until > own.DAY), closing)
     if settings.to_file:
         send(folder, today)
-    preview(folder, lock, table.filter(day > own.DAY), until, day)
-    for remark in coverage.remarks(earlier, closing, first_day, settled):
-        notice(remark)
+    folder.note(preview(folder, lock, table.filter(day > own.DAY), until, day))
+    return list(coverage.remarks(earlier, closing, first, settled))
 
 
 def _check_date(folder: DonorFolder, day: int) -> None:
@@ -197,6 +179,24 @@ def send(folder: DonorFolder, today: dt.date, *, at_once: bool = False) -> None:
     _require_member(folder)
     if count := outbox.pass_on(folder, None if at_once else day_number(today)):
         notice(f"Passed on {count} report{'s' * (count > 1)} to {folder.settings.to_file or folder.settings.source}.")
+
+
+def send_on_time(folder: DonorFolder, today: dt.date, sending: SendingTime) -> None:
+    send_at = sending.next(made=True)
+    notice(
+        f"Your reports leave in {send_at - time.monotonic():.0f} s. The wait is fixed, so that their time tells the "
+        "study nothing. If you press Ctrl-C, they leave with the first sync of a later day."
+    )
+    time.sleep(max(send_at - time.monotonic(), 0))
+    send(folder, today, at_once=True)
+
+
+def can_send_today(folder: DonorFolder, due_by: int = 0) -> bool:
+    """Whether reports wait, or are due by that day. Feeding a board can take any time, so its reports wait a day."""
+    settings = folder.settings
+    due = periods_ended(folder.lock(settings.running), folder.settled, due_by)
+    is_waiting = not all(entry.sent for entry in folder.outbox())
+    return settings.board == devices.HOST and not settings.to_file and bool(due or is_waiting)
 
 
 def leave(folder: DonorFolder) -> None:

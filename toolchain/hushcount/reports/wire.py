@@ -11,7 +11,7 @@ from hushcount.base.section import Label
 from hushcount.reports.sealing import Pool
 
 LOCK_PATH, MODELS_PATH, REPORTS_PATH, TOKEN_PATH = "/v1/lock", "/v1/models", "/v1/reports", "/v1/token"
-KEY_PATH, SUMS_PATH = "/v1/key", "/v1/sums"
+KEY_PATH, SUMS_PATH, JOIN_PATH = "/v1/key", "/v1/sums", "/join"
 MAX_REPORTS = 256
 MAX_BATCH_BYTES = 256 * 1024
 MAX_PART_BYTES = 4 << 20

@@ -34,7 +34,7 @@ from hushcount.reports.client import Server
 from hushcount.reports.sealing import Pool
 from hushcount.reports.store import Store
 from hushcount.study.lock import Lock
-from hushcount.study.lock.format import GRACE_DAYS
+from hushcount.study.lock.format import GRACE_DAYS, SUMMED_DAYS
 from hushcount.study.schema import Study
 from hushcount.tables.layout import Layout
 
@@ -79,7 +79,7 @@ def _wear(study: Study, lock: Lock, settings: Settings, readings: pl.DataFrame) 
     # This saves the donor's side from building the same image again. It checks the copy against its own sources.
     shutil.copytree(study.images, folder_of(home, lock.name) / "images", ignore=shutil.ignore_patterns("networks"))
     with DonorFolder.open(steps.join(home, settings, lock.start, agrees=lambda *_: True)) as folder:
-        steps.sync(folder, readings, end, Layout())
+        steps.sync(folder, readings, end)
         steps.send(folder, end + dt.timedelta(days=1))
         (entry,) = folder.outbox()
         return Wearer(settings.board, overview(folder), bytes.fromhex(entry.report.report))
@@ -112,7 +112,7 @@ def post_as_donors(
 def _close(study: Study, lock: Lock, helper: BackgroundCollector) -> None:
     assert lock.end is not None
     token = token_file(Keyring(helper.study)).read_text("ascii").strip()
-    today = lock.end + dt.timedelta(days=leader.WAIT_DAYS)
+    today = lock.end + dt.timedelta(days=SUMMED_DAYS)
     with closing(Store(study.store)) as store:
         for closed in leader.close_pools(store, leader.keyring_of(store), token, today):
             if closed.trouble:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from hushcount.base import native, resources
 from hushcount.device.codegen.rows import MISSING, Rows
+from hushcount.measures.column import Daily
 from hushcount.study.lock import Lock
 
 
@@ -35,9 +36,15 @@ def _library() -> native.Library:
 
 
 def days_of(lock: Lock, name: str, rows: Rows, people: NDArray[np.integer] | None = None) -> Days:
-    """Of a measure's first column. The rows are in order of person, if there are several, and time."""
-    c, measure = _library(), lock.measures[name]
-    readings = np.ascontiguousarray(rows.values[:, lock.columns.index(measure.columns[0])])
+    """Of a measure's first column."""
+    measure = lock.measures[name]
+    return column_days(rows, lock.columns.index(measure.columns[0]), measure.traits.daily, people)
+
+
+def column_days(rows: Rows, position: int, rule: Daily, people: NDArray[np.integer] | None = None) -> Days:
+    """The rows are in order of person, if there are several, and time."""
+    c = _library()
+    readings = np.ascontiguousarray(rows.values[:, position])
     given = readings != MISSING
     days = rows.days
     if not given.all():
@@ -47,7 +54,7 @@ def days_of(lock: Lock, name: str, rows: Rows, people: NDArray[np.integer] | Non
     if people is not None:
         ends_day[:-1] |= people[1:] != people[:-1]
 
-    rule, values = measure.traits.daily, np.empty(np.count_nonzero(ends_day), np.int32)
+    values = np.empty(np.count_nonzero(ends_day), np.int32)
     column = c.ffi.new("hc_column *", rule.host_fields)
     implausible = c.lib.combine_days(
         column, c.pointer("int32_t", readings), c.pointer("uint8_t", ends_day), len(days), c.pointer("int32_t", values)

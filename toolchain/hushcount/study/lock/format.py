@@ -31,6 +31,7 @@ from hushcount.study.schema import MAX_EPSILON, MAX_MEASURES, Groups, Start
 
 MAX_LOCK_BYTES = 8 << 20
 GRACE_DAYS = 3  # `collect` closes a period this long after its end, so that a fresh export can arrive
+SUMMED_DAYS = GRACE_DAYS + 4  # two servers sum it this long after its end, since not all donors send daily
 INDEX_SUFFIX = ".index"  # of the measure, on reports that hold an anomaly index, which has no privacy guarantee
 
 

@@ -1,0 +1,1 @@
+"""`donate`: a page on the donor's own computer, over the steps behind `collect`."""

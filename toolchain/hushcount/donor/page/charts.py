@@ -1,0 +1,82 @@
+"""A value for each day, as SVG paths on a grid that is one unit wide for each day and 100 high."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from hushcount.base.units import date_of
+
+_SHORTEST = 3  # so that the lowest value can be told from none
+_MOST_RUNS = 8
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    summary: str
+    days: range
+    low: str
+    high: str
+    marks: str
+    alerts: str
+    gaps: str
+    rows: list[tuple[str, str]]  # the same in words
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        return in_words(self.days[0]), in_words(self.days[-1])
+
+
+def chart(
+    title: str,
+    summary: str,
+    days: range,
+    values: Mapping[int, float],
+    texts: Mapping[int, str],
+    *,
+    bars: bool,
+    alerts: Collection[int] = (),
+    gaps: Collection[int] = (),
+) -> Chart:
+    """Bars stand on zero. Otherwise each day is a dash, between the lowest value and the highest."""
+    values = {day: value for day, value in values.items() if day in days}
+    low, high = min([*values.values(), *[0] * bars], default=0), max(values.values(), default=0)
+
+    def mark(day: int) -> str:
+        height = _SHORTEST + (100 - _SHORTEST) * ((values[day] - low) / (high - low) if high > low else 0.5)
+        return f"M{day - days[0]}.1 {100 - height:.1f}h.8v{height if bars else _SHORTEST:.1f}h-.8z"
+
+    return Chart(
+        title,
+        summary,
+        days,
+        number(low),
+        number(high),
+        marks="".join(mark(day) for day in values if day not in alerts),
+        alerts="".join(mark(day) for day in values if day in alerts),
+        gaps="".join(f"M{day - days[0]} 0h1v100h-1z" for day in gaps if day in days),
+        rows=[(in_words(day), text) for day, text in sorted(texts.items())],
+    )
+
+
+def number(value: float) -> str:
+    return f"{value:,.1f}".removesuffix(".0")
+
+
+def in_words(day: int | dt.date) -> str:
+    date = date_of(day) if isinstance(day, int) else day
+    return f"{date.day} {date:%B %Y}"
+
+
+def span(first: int, last: int) -> str:
+    return in_words(first) if first == last else f"{in_words(first)} to {in_words(last)}"
+
+
+def runs(days: Sequence[int]) -> str:
+    """Of days in order."""
+    found = [[day for _, day in run] for _, run in groupby(enumerate(days), lambda pair: pair[1] - pair[0])]
+    more = len(found) - _MOST_RUNS
+    return "; ".join([span(run[0], run[-1]) for run in found[:_MOST_RUNS]] + [f"and {more} more"] * (more > 0))

@@ -1,0 +1,150 @@
+"""All that the page shows a donor who has joined."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import polars as pl
+
+from hushcount.base.columns import column
+from hushcount.base.units import MILLI, day_number
+from hushcount.device.codegen.days import column_days
+from hushcount.device.codegen.rows import Rows, device_rows
+from hushcount.donor import readings as own
+from hushcount.donor import steps
+from hushcount.donor.closing import Closing, periods_ended
+from hushcount.donor.folder import DonorFolder, Entry, State
+from hushcount.donor.overview import Day, Overview, overview
+from hushcount.donor.page.charts import Chart, chart, in_words, number, runs, span
+from hushcount.donor.preview import preview
+from hushcount.measures.column import Daily
+from hushcount.privacy.mechanisms import format_epsilon
+from hushcount.study.lock import Lock
+from hushcount.study.lock.format import INDEX_SUFFIX, SUMMED_DAYS
+from hushcount.study.statement import statement
+
+_DAYS_WITHOUT_DATES = 90  # are shown, if the study has no start
+_TITLES = {
+    "steps": "Steps",
+    "sleep_min": "Sleep, in minutes",
+    "weight_kg": "Weight, in kg",
+    "heart_rate": "Heart rate",
+    "resting_hr": "Resting heart rate",
+}
+_STATES: dict[State, str] = {
+    "waiting": "Not sent yet",
+    "sending": "Sent, with no receipt yet",
+    "sent": "Received by the study",
+    "doubtful": "Sent, with no receipt",
+    "filed": "Written to your file",
+    "late": "Too late: the study had closed these days",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    measure: str
+    days: str
+    cost: str
+    state: str
+    content: str
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    statement: list[str]
+    is_member: bool
+    overview: Overview
+    days: list[Chart]
+    has_no_days: bool  # though some are over
+    results: list[Chart]
+    due: list[str]  # the reports that are yet to be made
+    has_to_send: bool  # today
+    reports: list[Report]
+    next_date: str | None
+    last_date: str | None  # for that period, with a helper
+
+
+def look(folder: DonorFolder, fresh: pl.DataFrame | None, today: int) -> View:
+    """With `fresh` rows as if they had been fed."""
+    settings = folder.settings
+    lock = folder.lock(settings.running)
+    table, previewed = own.load(folder.readings, lock), []
+    if fresh is not None:
+        table = own.merged(table, fresh)
+        previewed = preview(folder, lock, table, Closing.on(lock, folder.settled, grace=0).closed, today)
+    seen, days = overview(folder, previewed), _days_shown(lock, table, steps.first_day(folder), today)
+    rows = device_rows(lock, table)
+    own_days = [_own_days(lock, name, rule, rows, days, today) for name, rule in _rules(lock).items()]
+    results = {name: [day for day in seen.days if day.measure == name] for name in lock.measures}
+    due = [_due(lock, name, periods) for name, periods in periods_ended(lock, folder.settled, today).items()]
+    next_end = Closing.on(lock, today, grace=0).open
+    return View(
+        name=lock.name,
+        statement=statement(folder.lock(settings.agreed)),
+        is_member=not settings.left,
+        overview=seen,
+        days=own_days,
+        has_no_days=bool(own_days) and not any(each.marks for each in own_days),
+        results=[_results(lock, name, found, days) for name, found in results.items() if found],
+        due=due,
+        has_to_send=steps.can_send_today(folder, today),
+        reports=[_report(lock, entry) for entry in folder.outbox()],
+        next_date=in_words(next_end) if next_end else None,
+        last_date=in_words(next_end + SUMMED_DAYS - 1) if next_end and lock.shared else None,
+    )
+
+
+def _days_shown(lock: Lock, table: pl.DataFrame, first: int, today: int) -> range:
+    if lock.end:
+        return range(min(first, day_number(lock.end) - 1), day_number(lock.end))
+    last = table.select(own.DAY.max()).item() or today - 1
+    return range(max(last + 1 - _DAYS_WITHOUT_DATES, min(first, last)), last + 1)
+
+
+def _rules(lock: Lock) -> dict[str, Daily]:
+    """For each column of numbers that the donor's export supplies, which days count."""
+    measures = [measure for measure in lock.measures.values() if not measure.reads_text]
+    rules = {name: Daily.of(column(name).plausible, column(name).combine) for m in measures for name in m.columns}
+    rules |= {measure.columns[0]: measure.traits.daily for measure in measures}
+    return {name: rule for name, rule in rules.items() if name not in own.fixed_columns(lock)}
+
+
+def _own_days(lock: Lock, name: str, rule: Daily, rows: Rows, days: range, today: int) -> Chart:
+    found, over = column_days(rows, lock.columns.index(name), rule), range(days.start, min(days.stop, today))
+    values = {day: v / MILLI for day, v in zip(found.valid.tolist(), found.values.tolist(), strict=True) if day in over}
+    gaps = [day for day in over if day not in values]
+    summary = f"Received {len(values):,} of the {len(over):,} days so far." if over else "No day of the study is over."
+    if values and gaps:
+        summary += f" Missing, and shaded in the plot: {runs(gaps)}."
+    texts = {day: number(values[day]) if day in values else "missing" for day in over}
+    return chart(_TITLES.get(name, name), summary, days, values, texts, bars=rule.combine == "sum", gaps=gaps)
+
+
+def _results(lock: Lock, name: str, found: list[Day], days: range) -> Chart:
+    unit = 1 if lock.measures[name].traits.value == "rank" else MILLI
+    values = {day_number(day.date): day.value / unit for day in found if day.value is not None}
+    alerts = [day_number(day.date) for day in found if day.alert]
+    summary = f"On {in_words(found[-1].date)}: {found[-1].text}."
+    if alerts:
+        summary += f" Alerts, in red: {runs(alerts)}."
+    subject = re.sub("^.", lambda first: first[0].upper(), lock.measures[name].traits.subject)
+    texts = {day_number(day.date): day.text for day in found}
+    return chart(f"{subject} ({name})", summary, days, values, texts, bars=True, alerts=set(alerts))
+
+
+def _due(lock: Lock, name: str, periods: list[int]) -> str:
+    days = span(day_number(lock.period_start(name, periods[0])), lock.period_end(name, periods[-1]) - 1)
+    thinned = name in lock.turns and lock.turns[name].share < 1
+    return f"“{name}”: {'at most ' * thinned}{len(periods)} report{'s' * (len(periods) > 1)}, for {days}."
+
+
+def _report(lock: Lock, entry: Entry) -> Report:
+    name = entry.report.measure
+    every = lock.every_days.get(name) or lock.every_days.get(name.removesuffix(INDEX_SUFFIX))
+    # A revision may have dropped the measure, or changed the length of its periods.
+    is_current = entry.report.digest in lock.digests.values()
+    days = span(entry.ends - every, entry.ends - 1) if every and is_current else f"up to {in_words(entry.ends - 1)}"
+    return Report(name, days, format_epsilon(entry.charge), _STATES[entry.state], entry.report.model_dump_json())
