@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 
 import typer
@@ -35,6 +36,8 @@ for _panel, _modules in _COMMANDS.items():
 
 
 def main() -> None:
+    # Our matrices are small. BLAS's threads gain nothing on them, and on a busy computer they waste most of the time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app()
     except HushcountError as error:
