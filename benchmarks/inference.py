@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from hushcount import boards, compiler, cortex
 from hushcount.base import native
+from hushcount.compiler.kernels.host import network_table
 from hushcount.cortex.flash import LineBuffer
 from hushcount.measures.rank.framework import silenced, tensorflow
 from hushcount.measures.rank.synthetic import synthetic_cohort
@@ -290,20 +291,17 @@ def host_figures() -> str:
     lines = []
     for shape in (PAPER_SHAPE, (7, 4, 4, 6, 10), (7, 8, 10, 10, 10)):
         times = fastest(host_runners(random_mlp(shape), random_inputs(7, 1_000_000)))
-        ours, one_by_one, *litert = (round(1000 * each, 1) for each in times)
-        lines.append(["-".join(map(str, shape)), ours, one_by_one, min(litert), f"{min(litert) / ours:.2f}×"])
-    return table(["Layers", "`infer_rows`", "`infer` on each row", "LiteRT", "LiteRT ÷ `infer_rows`"], lines)
+        ours, *litert = (round(1000 * each, 1) for each in times)
+        lines.append(["-".join(map(str, shape)), ours, min(litert), f"{min(litert) / ours:.2f}×"])
+    return table(["Layers", "hushcount", "LiteRT", "LiteRT ÷ hushcount"], lines)
 
 
 def host_runners(model: bytes, rows: Rows) -> list[Callable[[], object]]:
-    declaration = "void each_row(const int8_t *in, int8_t *out, uint32_t rows)"
-    loop = "for (; rows--; in += NET_INPUT_SIZE, out += NET_OUTPUT_SIZE) net_infer(in, out);"
-    sources = {"loop.h": f"{declaration};", "loop.c": f'#include "net.h"\n{declaration} {{ {loop} }}'}
-    network = compiler.read_model(model)
-    loaded = native.load(compiler.generate({"net": network}, None).files | sources, "net.h", "loop.h")
-    outputs = np.zeros((len(rows), network.output_size), np.int8)
-    arguments = loaded.pointer("int8_t", rows), loaded.pointer("int8_t", outputs), len(rows)
-    ours = [lambda: loaded.lib.net_infer_rows(*arguments), lambda: loaded.lib.each_row(*arguments)]
+    c, network = native.library("network.h"), compiler.read_model(model)
+    spare = bytes(c.lib.NETWORK_SPARE)
+    buffers = rows.tobytes() + spare, bytearray(len(rows) * network.output_size) + spare
+    arguments = c.table(network_table(network)), *(c.pointer("int8_t", each) for each in buffers), len(rows)
+    ours = [lambda: c.lib.network_infer_rows(*arguments)]
     return ours + [litert_runner(model, rows, batch) for batch in (500, 4000, 50_000, len(rows))]
 
 

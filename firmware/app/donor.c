@@ -4,7 +4,9 @@
 #include <stddef.h>
 #include <string.h>
 
+#ifndef DONOR_HOSTED /* A computer is handed its study as data. */
 #include "hc_this_study.h"
+#endif
 
 static hc_device device;
 static hc_this_state state;

@@ -2,33 +2,8 @@
 
 #include <string.h>
 
-#include "host.h"
-
-/* The device's checksum goes bit by bit to save flash, and would take most of a simulation's time. This file
- * stands in for hc_crc.c, with tables that the device's own function fills in. */
-#define hc_crc32 bitwise_crc32
-#include "hc_crc.inc"
-#undef hc_crc32
-
-static uint32_t crc_tables[8][256]; /* of one byte followed by 0 to 7 zeros */
-
-void fleet_prepare(void)
-{
-    for (uint32_t zeros = 0; zeros < 8; zeros++)
-        for (uint32_t byte = 0; byte < 256; byte++)
-            crc_tables[zeros][byte] = ~bitwise_crc32(~0u, (const uint8_t[8]){(uint8_t)byte}, zeros + 1);
-}
-
-uint32_t hc_crc32(uint32_t crc, const void *bytes, uint32_t size)
-{
-    const uint8_t *next = bytes;
-    for (; size >= 8; size -= 8, next += 8) {
-        uint64_t before = (uint32_t)~crc;
-        crc = ~0u;
-        for (int i = 0; i < 8; i++) crc ^= crc_tables[7 - i][(uint8_t)(before >> 8 * i) ^ next[i]];
-    }
-    return bitwise_crc32(crc, next, size);
-}
+#include "quick_crc.h"
+#include "ram_storage.h"
 
 typedef struct {
     hc_device device;
@@ -98,10 +73,9 @@ static hc_status take_part(simulated *one, const fleet_donors *donors, uint16_t 
     return status ? status : send_reports(one);
 }
 
-hc_status fleet_run(const fleet_donors *donors, size_t first, size_t end, size_t count, uint16_t last_day,
-                    const fleet_outbox *outboxes)
+static hc_status run(const hc_study *study, const fleet_donors *donors, size_t first, size_t end, size_t count,
+                     uint16_t last_day, const fleet_outbox *outboxes)
 {
-    const hc_study *study = this_study();
     uint32_t block_size = study->state_size + (uint32_t)HC_STORE_OVERHEAD;
     uint64_t state[study->state_size / 8];
     uint8_t memory[HC_STORAGE_MIN_BLOCKS * block_size];
@@ -116,4 +90,14 @@ hc_status fleet_run(const fleet_donors *donors, size_t first, size_t end, size_t
         if (status) return status;
     }
     return HC_OK;
+}
+
+hc_status fleet_run(const hc_study *study, const fleet_donors *donors, size_t first, size_t end, size_t count,
+                    uint16_t last_day, const fleet_outbox *outboxes)
+{
+    crc_tables tables;
+    quick_crc_start(&tables);
+    hc_status status = run(study, donors, first, end, count, last_day, outboxes);
+    quick_crc_stop();
+    return status;
 }

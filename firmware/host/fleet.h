@@ -20,8 +20,5 @@ typedef struct {
 
 /* Run donors `first` to `end` - 1 of `count`, until the start of `last_day`. There is an outbox for each measure.
  * Calls for different donors may overlap. */
-hc_status fleet_run(const fleet_donors *donors, size_t first, size_t end, size_t count, uint16_t last_day,
-                    const fleet_outbox *outboxes);
-
-/* Call it once, before fleet_run. */
-void fleet_prepare(void);
+hc_status fleet_run(const hc_study *study, const fleet_donors *donors, size_t first, size_t end, size_t count,
+                    uint16_t last_day, const fleet_outbox *outboxes);

@@ -1,16 +1,16 @@
-/* host.py puts hc_rank.c, the tables of `host_ranker` and HC_HOST_KERNELS before this text. */
 #include "hc_rank_host.h"
 
 #include <string.h>
 
+#define NETWORK_OF(infer) ((const network *)(uintptr_t)(infer))
+#define HC_RANK_INFER(infer, inputs, scores) network_infer(NETWORK_OF(infer), inputs, scores)
+
+/* One unit, so that the compiler can inline the runtime into these loops. */
+#include "hc_column.c"
+#include "hc_rank.c"
+
 /* Networks run several times faster on many rows at once, so weeks queue by scenario. */
 enum { BATCH = 128 };
-
-typedef void kernel(const int8_t *in, int8_t *out, uint32_t rows);
-static kernel *const kernels[] = {HC_HOST_KERNELS};
-enum { SCENARIOS = sizeof kernels / sizeof *kernels };
-
-static const hc_ranker *const ranker = &host_ranker;
 
 typedef struct {
     int32_t weeks[BATCH][HC_WEEK_DAYS];
@@ -23,31 +23,36 @@ static int batch_size(int64_t left)
     return left < BATCH ? (int)left : BATCH;
 }
 
-void hc_host_aggregates(const int32_t *days, const int32_t *starts, int64_t count, uint32_t length, int64_t *figures)
+__attribute__((flatten)) void hc_host_aggregates(const hc_ranker *ranker, const int32_t *days, const int32_t *starts,
+                                                 int64_t count, uint32_t length, int64_t *figures)
 {
     for (int64_t i = 0; i < count; i++) figures[i] = aggregate(ranker, days + starts[i], length);
 }
 
-void hc_host_inputs(int scenario, const int32_t *weeks, int64_t count, int8_t *inputs)
+__attribute__((flatten)) void hc_host_inputs(const hc_ranker *ranker, int scenario, const int32_t *weeks, int64_t count,
+                                             int8_t *inputs)
 {
     for (int64_t i = 0; i < count; i++) {
         hc_rank_inputs(ranker, &ranker->scenarios[scenario], weeks + i * HC_WEEK_DAYS, inputs + i * HC_WEEK_DAYS);
     }
 }
 
-void hc_host_infer(int scenario, const int8_t *inputs, int64_t count, uint8_t *deciles)
+__attribute__((flatten)) void hc_host_infer(const hc_ranker *ranker, int scenario, const int8_t *inputs, int64_t count,
+                                            uint8_t *deciles)
 {
-    int8_t scores[BATCH * HC_RANK_MOST_BINS];
+    int8_t batch[BATCH * HC_WEEK_DAYS + NETWORK_SPARE], scores[BATCH * HC_RANK_MOST_BINS + NETWORK_SPARE];
     for (int64_t first = 0; first < count; first += BATCH) {
         int size = batch_size(count - first);
-        kernels[scenario](inputs + first * HC_WEEK_DAYS, scores, (uint32_t)size);
+        memcpy(batch, inputs + first * HC_WEEK_DAYS, (size_t)size * HC_WEEK_DAYS);
+        network_infer_rows(NETWORK_OF(ranker->scenarios[scenario].infer), batch, scores, (uint32_t)size);
         for (int i = 0; i < size; i++) deciles[first + i] = hc_rank_best(ranker, scores + i * ranker->bins);
     }
 }
 
-void hc_host_rank(int scenario, const int32_t *weeks, int64_t count, uint8_t *deciles)
+__attribute__((flatten)) void hc_host_rank(const hc_ranker *ranker, int scenario, const int32_t *weeks, int64_t count,
+                                           uint8_t *deciles)
 {
-    if (!kernels[scenario]) {
+    if (!ranker->scenarios[scenario].infer) {
         for (int64_t i = 0; i < count; i++) {
             deciles[i] = hc_rank_days(ranker, &ranker->scenarios[scenario], weeks + i * HC_WEEK_DAYS);
         }
@@ -55,22 +60,23 @@ void hc_host_rank(int scenario, const int32_t *weeks, int64_t count, uint8_t *de
     }
     int8_t inputs[BATCH * HC_WEEK_DAYS];
     for (int64_t first = 0; first < count; first += BATCH) {
-        hc_host_inputs(scenario, weeks + first * HC_WEEK_DAYS, batch_size(count - first), inputs);
-        hc_host_infer(scenario, inputs, batch_size(count - first), deciles + first);
+        hc_host_inputs(ranker, scenario, weeks + first * HC_WEEK_DAYS, batch_size(count - first), inputs);
+        hc_host_infer(ranker, scenario, inputs, batch_size(count - first), deciles + first);
     }
 }
 
-static void flush(queue *waiting, int scenario, uint8_t *decile_of_row)
+static void flush(const hc_ranker *ranker, queue *waiting, int scenario, uint8_t *decile_of_row)
 {
     uint8_t deciles[BATCH];
-    hc_host_rank(scenario, (const int32_t *)waiting->weeks, waiting->count, deciles);
+    hc_host_rank(ranker, scenario, (const int32_t *)waiting->weeks, waiting->count, deciles);
     for (int i = 0; i < waiting->count; i++) decile_of_row[waiting->rows[i]] = deciles[i];
     waiting->count = 0;
 }
 
-void hc_host_rank_rows(const hc_host_rows *rows, int64_t count)
+__attribute__((flatten)) void hc_host_rank_rows(const hc_ranker *ranker, const hc_host_rows *rows, int64_t count)
 {
-    queue queues[SCENARIOS] = {0};
+    queue queues[ranker->scenario_count + 1];
+    memset(queues, 0, sizeof queues);
     hc_week week = {0};
     for (int64_t i = 0; i < count; i++) {
         int last_of_person = i + 1 == count || rows->person[i + 1] != rows->person[i];
@@ -87,9 +93,9 @@ void hc_host_rank_rows(const hc_host_rows *rows, int64_t count)
             queue *waiting = &queues[index];
             memcpy(waiting->weeks[waiting->count], week.days, sizeof week.days);
             waiting->rows[waiting->count] = i;
-            if (++waiting->count == BATCH) flush(waiting, index, rows->decile);
+            if (++waiting->count == BATCH) flush(ranker, waiting, index, rows->decile);
         }
         if (last_of_person) week = (hc_week){0};
     }
-    for (int index = 0; index < SCENARIOS; index++) flush(&queues[index], index, rows->decile);
+    for (int index = 0; index < ranker->scenario_count; index++) flush(ranker, &queues[index], index, rows->decile);
 }

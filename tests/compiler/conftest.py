@@ -3,6 +3,7 @@ import pytest
 
 from hushcount import boards, compiler, cortex
 from hushcount.base import native
+from hushcount.compiler.kernels.host import is_dense_chain, network_table
 from support.tflite_micro_oracle import tflite_micro_outputs
 
 
@@ -57,11 +58,21 @@ class Suite:
             for row, output in zip(inputs, outputs, strict=True):
                 getattr(loaded.lib, f"{name}_infer")(loaded.pointer("int8_t", row), loaded.pointer("int8_t", output))
             np.testing.assert_array_equal(outputs, self.expected[name], name)
-            if board is None:
-                outputs[:] = 0
-                infer_rows = getattr(loaded.lib, f"{name}_infer_rows")
-                infer_rows(loaded.pointer("int8_t", inputs), loaded.pointer("int8_t", outputs), len(inputs))
-                np.testing.assert_array_equal(outputs, self.expected[name], name)
+            if board is None and is_dense_chain(self.networks[name]):
+                self._check_as_tables(name)
+
+    def _check_as_tables(self, name):
+        """In each build of the library that this processor runs, and with enough rows for a tile."""
+        inputs, expected = (
+            np.resize(rows, (len(rows) + 70, rows[0].size)) for rows in (self.inputs[name], self.expected[name])
+        )
+        for level in range(native.best_level() + 1):
+            c = native.library("network.h", level=level)
+            network, spare = c.table(network_table(self.networks[name])), bytes(c.lib.NETWORK_SPARE)
+            outputs = bytearray(bytes(expected.size) + spare)
+            given = c.pointer("int8_t", inputs.tobytes() + spare)
+            c.lib.network_infer_rows(network, given, c.pointer("int8_t", outputs), len(inputs))
+            assert outputs[: expected.size] == expected.tobytes(), (name, level)
 
 
 @pytest.fixture(scope="session")

@@ -84,7 +84,8 @@ def test_with_a_free_batch_size_they_agree_with_litert(tf):
     network, outputs = compiler.read_model(model), np.zeros((20, 4), np.int8)
     assert not network.runs_on_micro
     loaded = native.load(compiler.generate({"m": network}, None).files, "m.h")
-    loaded.lib.m_infer_rows(loaded.pointer("int8_t", rows), loaded.pointer("int8_t", outputs), len(rows))
+    for row, output in zip(rows, outputs, strict=True):
+        loaded.lib.m_infer(loaded.pointer("int8_t", row), loaded.pointer("int8_t", output))
     reference = tf.lite.experimental.OpResolverType.BUILTIN_REF
     with warnings.catch_warnings(action="ignore"):  # that it has moved to its own package
         interpreter = tf.lite.Interpreter(model_content=model, experimental_op_resolver_type=reference)

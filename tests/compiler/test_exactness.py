@@ -1,7 +1,6 @@
 """Every kernel against the tflite-micro wheel. Models are compiled in batches, since building costs most."""
 
 import os
-import platform
 
 import numpy as np
 import pytest
@@ -205,18 +204,6 @@ def test_m0_and_m3_kernels_take_each_others_sums(suite, monkeypatch):
 
 def test_host_equals_tflite_micro(family):
     family.check_on_host()
-
-
-def test_portable_c_equals_tflite_micro(family, monkeypatch):
-    monkeypatch.setenv("CC", "cc -DHC_MLP_PORTABLE -fno-tree-vectorize")
-    family.check_on_host()
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 host")
-def test_host_without_avx512_equals_tflite_micro(suite, monkeypatch):
-    monkeypatch.setenv("CC", "cc -mno-avx512f")
-    random = np.random.default_rng(SEED)
-    suite([*rounding(random), *list(ordinary_factors(random))[:5], next(calibrated(random))]).check_on_host()
 
 
 def test_single_value_operators_equal_tflite_micro_on_every_input(suite):

@@ -66,7 +66,7 @@ def test_folder_is_warning_free_for_arm(tmp_path, board, command):
 @pytest.mark.parametrize("cc", ["cc", "clang"])
 def test_host_code_is_warning_free(tmp_path, cc):
     networks = every_kernel()
-    build(cc, "-march=native", *STRICT, "-c", *write(tmp_path, compiler.generate(networks, None).files), cwd=tmp_path)
+    build(cc, *STRICT, "-c", *write(tmp_path, compiler.generate(networks, None).files), cwd=tmp_path)
 
 
 @pytest.mark.parametrize("dense", [True, False])

@@ -16,7 +16,7 @@ EVERYTHING = slice(None)
 
 @pytest.fixture(autouse=True)
 def _quick_host_builds(monkeypatch):
-    monkeypatch.setattr("hushcount.base.native._FLAGS", ["-std=c99", "-O1", "-shared", "-fPIC"])
+    monkeypatch.setattr("hushcount.base.building.FLAGS", ["-std=c99", "-O1", "-shared"])
 
 
 def case(graph, outputs=None, rows=5):

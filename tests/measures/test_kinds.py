@@ -1,4 +1,4 @@
-"""A new kind takes one module and one C file, and then works in every command."""
+"""A new kind takes one module and one C file with its header, and then works in every command."""
 
 import datetime as dt
 import json

@@ -76,11 +76,11 @@ def test_a_clock_that_was_reset_to_its_epoch_is_not_followed(lock):
 
 
 def test_flying_west_across_midnight_loses_no_step(lock):
-    c = load_on_host(lock, None)
+    c, study = load_on_host(lock, None, "ram_storage.h")
     ram, memory, device = c.ffi.new("ram_storage *"), bytearray(b"\xff" * 4096), c.ffi.new("hc_device *")
     c.lib.ram_storage_start(ram, c.pointer("uint8_t", memory), 1024)
-    state = c.ffi.new("hc_this_state *")
-    c.lib.hc_open(device, c.lib.this_study(), c.ffi.addressof(state, "common"), c.ffi.addressof(ram, "storage"))
+    state = c.ffi.new("uint64_t[]", study.state_size // 8)
+    c.lib.hc_open(device, study, c.ffi.cast("hc_state *", state), c.ffi.addressof(ram, "storage"))
     c.lib.hc_enrol(device, c.ffi.new("hc_enrolment *", {"key": list(range(8))}))
     for day, minute, steps in (DAY0 + 1, 30, 100), (DAY0, 1380, 200), (DAY0 + 1, 600, 300):
         values = c.ffi.new("int32_t[]", [steps * 1000])

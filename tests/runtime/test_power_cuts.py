@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from hushcount.base import resources
-from hushcount.device.codegen.host import load_on_host
+from support.generated import generated
 from support.studies import DAY0, make_lock
 
 PERIODS, AFFORDABLE = 6, 4
@@ -21,7 +21,7 @@ class PowerCut(Exception):
 @pytest.fixture(scope="module")
 def c(tmp_path_factory):
     lock = make_lock(tmp_path_factory.mktemp("study"), days=7 * PERIODS, total=2 * AFFORDABLE)
-    return load_on_host(lock, None, resources.sources(Path(__file__).parent, "faulty_flash.[ch]"), "faulty_flash.h")
+    return generated(lock, None, resources.sources(Path(__file__).parent, "faulty_flash.[ch]"), "faulty_flash.h")
 
 
 class Wearable:

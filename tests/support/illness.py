@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from hushcount import boards, cortex
-from hushcount.base import resources
+from hushcount.base import csource, resources
 from hushcount.measures.departure import DepartureMeasure
 
 DAY = (pl.col("date") - dt.date(2021, 1, 1)).dt.total_days()  # from onset
@@ -51,7 +51,9 @@ def cost_on_the_m0():
     sources = resources.sources(resources.RUNTIME, "hc_column.c", "hc_departure.c")
     board, wiring = boards.board("lpc11u24"), measure.wiring("x")
     flags = ["-Os", "-std=c99", "-Wall", "-Wextra", "-Wconversion", "-Werror"]
-    machine = cortex.Machine(cortex.link(sources | {"day.c": _A_DAY % wiring.definition}, board, ["day"], flags), board)
+    machine = cortex.Machine(
+        cortex.link(sources | {"day.c": _A_DAY % csource.definition(wiring.settings)}, board, ["day"], flags), board
+    )
     days = np.cumsum([1] * 20 + [7, 1])
     readings = np.concatenate(measure.readings((days[None] >= 18).astype(int), np.random.default_rng(0)), axis=2)[0]
     rows = np.column_stack([days, readings]).astype("<i4")

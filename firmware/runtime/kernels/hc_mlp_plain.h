@@ -7,19 +7,6 @@
 
 #include "hc_mlp_rounding.h"
 
-typedef struct {
-    int32_t bias;       /* includes the input's zero point */
-    int32_t multiplier; /* the real factor is multiplier * 2^(shift - 31) */
-    int32_t shift;
-} hc_mlp_neuron;
-
-typedef struct {
-    const int8_t *weights; /* a row for each output */
-    const hc_mlp_neuron *neurons;
-    uint16_t inputs, outputs;
-    int8_t zero_point, low, high;
-} hc_mlp_layer;
-
 static inline int8_t hc_mlp_output(uint32_t products, const hc_mlp_neuron *neuron, const hc_mlp_layer *layer)
 {
     int32_t value = hc_mlp_scale((int32_t)(products + (uint32_t)neuron->bias), neuron->multiplier, neuron->shift);

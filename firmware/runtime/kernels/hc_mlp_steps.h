@@ -8,6 +8,19 @@
 
 #include <stdint.h>
 
+typedef struct {
+    int32_t bias;       /* includes the input's zero point */
+    int32_t multiplier; /* the real factor is multiplier * 2^(shift - 31) */
+    int32_t shift;
+} hc_mlp_neuron;
+
+typedef struct {
+    const int8_t *weights; /* a row for each output */
+    const hc_mlp_neuron *neurons;
+    uint16_t inputs, outputs;
+    int8_t zero_point, low, high;
+} hc_mlp_layer;
+
 /* Tap (i, j) of output pixel (y, x) reads the input pixel (y, x) * stride + (i, j) * dilation - before. */
 typedef struct {
     int32_t size[2], kernel[2], stride[2], dilation[2], before[2], out[2];

@@ -16,10 +16,6 @@
 #endif
 #endif
 
-#if defined(__GNUC__) && defined(__AVX2__) && !defined(HC_MLP_PORTABLE)
-#define HC_MLP_VECTOR 1
-#endif
-
 /* Weak, so that folders compiled apart link together and keep one copy. A kernel that is INCLUDED is defined in a
  * header, so that it costs nothing where a tuned one takes its place. */
 #ifdef __GNUC__

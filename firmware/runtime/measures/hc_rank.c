@@ -3,6 +3,11 @@
 
 #include <stddef.h>
 
+/* On a computer a network is a table and not a function, and the library there calls it in its own way. */
+#ifndef HC_RANK_INFER
+#define HC_RANK_INFER(infer, inputs, scores) (infer)(inputs, scores)
+#endif
+
 enum { LAST = HC_WEEK_DAYS - 1, WHOLE_WEEK = (1 << HC_WEEK_DAYS) - 1 };
 
 /* Two readings can lie further apart than an int32 holds, so distances are unsigned. */
@@ -112,7 +117,7 @@ uint8_t hc_rank_days(const hc_ranker *ranker, const hc_scenario *scenario, const
     if (scenario->infer) {
         int8_t inputs[HC_WEEK_DAYS], scores[HC_RANK_MOST_BINS];
         hc_rank_inputs(ranker, scenario, days, inputs);
-        scenario->infer(inputs, scores);
+        HC_RANK_INFER(scenario->infer, inputs, scores);
         return hc_rank_best(ranker, scores);
     }
     int32_t figure = aggregate(ranker, days, HC_WEEK_DAYS);

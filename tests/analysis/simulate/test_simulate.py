@@ -7,8 +7,8 @@ import pytest
 
 from hushcount.analysis.simulate import fleet, simulate
 from hushcount.api import estimate
+from hushcount.base import native
 from hushcount.base.errors import HushcountError
-from hushcount.device.codegen.host import load_on_host
 from hushcount.measures.rank.shipped import Ranking, Scenario
 from hushcount.study import lock as locks
 from hushcount.study.schema import load_study
@@ -79,12 +79,13 @@ def test_reports_are_those_of_the_serial_firmware_with_the_same_key(tmp_path, mo
     assert reports.select("period", "report").rows() == [(report.period, report.payload) for report in sent]
 
 
-def test_the_quick_checksum_is_crc32(tmp_path):
-    study = load_study(write_study(tmp_path))
-    c = load_on_host(locks.current(study), study.models, fleet.fleet_sources(), "fleet.h", "hc_crc.h")
-    c.lib.fleet_prepare()
-    content = np.random.default_rng(0).bytes(300)
-    assert all(c.lib.hc_crc32(7, content, size) == zlib.crc32(content[:size], 7) for size in range(300))
+def test_the_quick_checksum_is_crc32():
+    c, content = native.library("quick_crc.h", "hc_crc.h"), np.random.default_rng(0).bytes(300)
+    tables = c.ffi.new("crc_tables *")
+    c.lib.quick_crc_start(tables)
+    found = [c.lib.hc_crc32(7, content, size) for size in range(300)]
+    c.lib.quick_crc_stop()
+    assert found == [zlib.crc32(content[:size], 7) for size in range(300)]
 
 
 def test_a_small_budget_thins_every_period_alike_and_is_never_passed(tmp_path):

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from hushcount import boards
 from hushcount.analysis.screening.finding import find_anomalies
-from hushcount.base import resources
+from hushcount.base import csource, resources
 from hushcount.base.errors import HushcountError
 from hushcount.device.codegen import fit, study_program
 from hushcount.device.image import build_image
@@ -190,7 +190,7 @@ def test_the_most_extreme_detector_cannot_overflow_the_c(tmp_path, sensors, shif
     with pytest.raises(ValidationError):
         Detector(**fields | {"handicaps": [2**26 + 1]})
     head = f'#include "hc_anomaly_index.h"\n#define WORDS {emitting.state_words(detector)}\n'
-    (tmp_path / "main.c").write_text(head + emitting.definition(detector, "worst") + _EXTREME_DAYS)
+    (tmp_path / "main.c").write_text(head + csource.definition(emitting.table(detector, "worst")) + _EXTREME_DAYS)
     units = [*resources.RUNTIME.rglob("hc_anomaly*.c"), resources.RUNTIME / "core" / "hc_column.c"]
     flags = [
         "-fsanitize=address,undefined",

@@ -1,8 +1,4 @@
-/* The kind `peak`: a period's value is its highest valid day. */
-#include "hc_study.h"
-
-hc_add_row peak_add_row;
-hc_end_day peak_end_day;
+#include "peak.h"
 
 void peak_add_row(const hc_measure *measure, hc_progress *progress, const hc_row *row)
 {

@@ -31,11 +31,10 @@ class LockedPeak(LockedColumn):
 
     def wiring(self, symbol):
         return Wiring(
-            files=[Path(__file__).with_suffix(".c")],
+            files=[Path(__file__).with_suffix(suffix) for suffix in (".c", ".h")],
             add_row="peak_add_row",
             end_day="peak_end_day",
-            settings=f"{symbol}_column",
-            definition=csource.constant("hc_column", f"{symbol}_column", self.traits.daily.c_fields),
+            settings=csource.Table("hc_column", f"{symbol}_column", self.traits.daily.c_fields),
             state_bytes=12,
             shown_bytes=0,
             code_bytes=120,

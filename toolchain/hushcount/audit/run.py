@@ -17,7 +17,7 @@ from hushcount.audit.noise import NoiseAudit
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import progress
 from hushcount.device.link.hosted import HostedFirmware
-from hushcount.privacy.encoding import encoder_sources, load_encoders
+from hushcount.privacy import encoding
 from hushcount.privacy.release import Release
 from hushcount.privacy.scale import Scale
 from hushcount.study.lock import Lock
@@ -48,8 +48,7 @@ def audit(
         with progress("Auditing", len(lock.releases) + 1 + len(on_servers) + len(on_boards)) as advance:
             for started in (*on_boards, *on_servers.values()):
                 started.add_done_callback(lambda _: advance(1))
-            ours = encoder_sources()
-            encoders = load_encoders(ours | {name: text for name, text in (sources or {}).items() if name in ours})
+            encoders = encoding.encoders(sources)
             firmware, by_measure = HostedFirmware(lock, models, sources), {}
             for name, release in lock.releases.items():
                 on_device = _on_device(release)

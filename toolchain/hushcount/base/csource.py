@@ -4,14 +4,47 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 # A string is a C expression and is written as it is, so it must never be a user's text.
-Value: TypeAlias = "int | str | Sequence[Value] | Mapping[str, Value] | None"
+Value: TypeAlias = "int | str | Sequence[Value] | Mapping[str, Value] | Table | None"
 
 _WIDTH = 116
 _INDENT = "    "
 _FULL_LINE = re.compile(rf"\S(?:.{{0,{_WIDTH - 2}}}|.*?),(?=\t|$)", re.M)  # of items that are separated by tabs
+
+
+@dataclass(frozen=True)
+class Table:
+    """A constant that others point to. `definition` writes it as C, and `native.Library.table` makes it in memory.
+
+    A string in it is the name of a function or of an enum's constant.
+    """
+
+    ctype: str
+    name: str
+    value: Value  # None if another C file defines it
+
+    @property
+    def is_array(self) -> bool:
+        return isinstance(self.value, list | tuple)
+
+
+def definition(table: Table, *, static: bool = True) -> str:
+    """C for a table, after those that it points to."""
+    if table.value is None:
+        return f"extern const {table.ctype} {table.name};\n"
+    return "".join(map(definition, _tables_in(table.value))) + constant(
+        table.ctype, table.name, table.value, static=static
+    )
+
+
+def _tables_in(value: Value) -> list[Table]:
+    if isinstance(value, Table):
+        return [value]
+    parts = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
+    return [table for part in parts for table in _tables_in(part)]
 
 
 def initialiser(value: Value) -> str:
@@ -22,6 +55,8 @@ def initialiser(value: Value) -> str:
         return value
     if isinstance(value, int):
         return _integer(value)
+    if isinstance(value, Table):
+        return value.name if value.is_array else f"&{value.name}"
     if isinstance(value, Mapping):
         items = [f".{field} = {initialiser(each)}" for field, each in value.items()]
     else:

@@ -9,10 +9,12 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel carries these folders inside the package; a checkout has them at its top.
 _ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]
 
-RUNTIME = _ROOT / "firmware" / "runtime"
-HOST = _ROOT / "firmware" / "host"
-APP = _ROOT / "firmware" / "app"
+FIRMWARE = _ROOT / "firmware"
+RUNTIME = FIRMWARE / "runtime"
+HOST = FIRMWARE / "host"
+APP = FIRMWARE / "app"
 BOARDS = _ROOT / "boards"
+LIBRARIES = _PACKAGE / "bundled" / "libraries"  # only in a wheel
 CACHE = platformdirs.user_cache_path("hushcount")
 
 

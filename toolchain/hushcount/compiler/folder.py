@@ -11,7 +11,6 @@ from hushcount.base.errors import HushcountError
 from hushcount.boards import Chip
 from hushcount.compiler import source
 from hushcount.compiler.allowance import Allowance
-from hushcount.compiler.kernels import host
 from hushcount.compiler.kernels.targets import TARGETS
 from hushcount.compiler.network import Network, Steps
 from hushcount.compiler.selection import Choices, choose
@@ -29,7 +28,7 @@ _SYSTEM_HEADERS = {
 @dataclass(frozen=True)
 class Folder:
     files: dict[str, str]  # file name to text
-    # Upper bounds for a build with -Os or -O2, made without the compiler. They are 0 for the host.
+    # Upper bounds for a build with -Os or -O2, made without the compiler. They are 0 with no chip.
     flash_bytes: int = 0
     stack_bytes: int = 0
     # For a chip: how each network is run, and how else they could be.
@@ -38,7 +37,7 @@ class Folder:
 
 
 def generate(networks: Mapping[str, Network], board: Chip | None, flash_budget: int | None = None) -> Folder:
-    """Sources that define `NAME_infer` for each named network, for a board or (with None) for this computer.
+    """Sources that define `NAME_infer` for each named network, for a board or (with None) in plain C alone.
 
     They use the fastest kernels that fit `flash_budget`, or raise `OverBudget`. Without one, they balance speed and
     size.
@@ -47,26 +46,20 @@ def generate(networks: Mapping[str, Network], board: Chip | None, flash_budget: 
     simplified = [network.simplified() for network in networks.values()]
     portable = [_portable(steps) for steps in simplified]
     choices = Choices(simplified, board, [Allowance.of(network) for network in networks.values()]) if board else None
-    tuned = choose(choices, flash_budget) if choices else [host.pipeline(steps) for steps in simplified]
+    tuned = choose(choices, flash_budget) if choices else portable
     files = {
-        f"{name}.h": source.header(name, network, max(each.arena.words for each in pipelines), host=board is None)
+        f"{name}.h": source.header(name, network, max(each.arena.words for each in pipelines))
         for (name, network), *pipelines in zip(networks.items(), tuned, portable, strict=True)
     }
     files |= _runtime_files(tuned + portable)
 
-    define = source.definition if board else host.definition
-    tuned_text, portable_text = (
-        {name: define(name, pipeline) for name, pipeline in zip(networks, pipelines, strict=True)}
-        for pipelines in (tuned, portable)
-    )
     if board is None:
-        # One file, since the C compiler takes longer over the vector header than over a network.
-        for name in list(networks)[:1]:
-            files[f"{name}.c"] = source.body("HC_MLP_VECTOR", tuned_text, portable_text, warn=False)
-        return Folder(files)
+        return Folder(
+            files | {f"{name}.c": source.body(name, each) for name, each in zip(networks, portable, strict=True)}
+        )
     target = TARGETS[board.core.kernels]
-    for name, pipeline in zip(networks, tuned, strict=True):
-        files[f"{name}.c"] = source.body(target.macro, {name: tuned_text[name]}, {name: portable_text[name]})
+    for name, pipeline, plain in zip(networks, tuned, portable, strict=True):
+        files[f"{name}.c"] = source.body(name, plain, (target.macro, pipeline))
         if pipeline.routines:
             files[f"{name}_kernels.S"] = source.assembly(target.macro, pipeline)
     stack_bytes = max((pipeline.stack_bytes for pipeline in tuned), default=0)
@@ -102,7 +95,7 @@ def _runtime_files(pipelines: Iterable[Pipeline]) -> dict[str, str]:
         *("hc_mlp_thumb.h" for pipeline in pipelines if pipeline.routines),
     }
     files: dict[str, str] = {}
-    kernels = resources.sources(resources.RUNTIME, "hc_mlp*") | resources.sources(resources.HOST, "hc_mlp*")
+    kernels = resources.sources(resources.RUNTIME, "hc_mlp*")
     while pending:
         name = pending.pop()
         files[name] = kernels[name]

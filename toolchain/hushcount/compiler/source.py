@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -37,7 +37,7 @@ void {name}_infer(const int8_t *in, int8_t *out);
 /* The same in the caller's arena, such as a `static int32_t arena[{macro}_ARENA_SIZE / 4]`. It must be
  * aligned to 4 bytes and apart from `in` and `out`. Nothing is kept in it between calls. */
 void {name}_infer_in(const int8_t *in, int8_t *out, void *arena);
-{more}
+
 #ifdef __cplusplus
 }}
 #endif
@@ -51,13 +51,7 @@ _WARNING = """\
 """
 
 
-_MANY_ROWS = """
-/* The same for many rows, one after another in memory. It is faster than a loop. */
-void {name}_infer_rows(const int8_t *in, int8_t *out, uint32_t rows);
-"""
-
-
-def header(name: str, network: Network, arena_words: int, host: bool) -> str:
+def header(name: str, network: Network, arena_words: int) -> str:
     macro = name.upper()
     return _HEADER.format(
         banner=BANNER,
@@ -65,7 +59,6 @@ def header(name: str, network: Network, arena_words: int, host: bool) -> str:
         macro=macro,
         ends=_ends(f"{macro}_INPUT", network.inputs) + _ends(f"{macro}_OUTPUT", network.outputs),
         arena_bytes=4 * max(arena_words, 1),  # C has no empty arrays.
-        more=_MANY_ROWS.format(name=name) if host else "",
         shape=" -> ".join(map(str, network.widths)),
     )
 
@@ -88,15 +81,13 @@ def _ends(prefix: str, ends: Sequence[End]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def body(condition: str, tuned: Mapping[str, str], portable: Mapping[str, str], *, warn: bool = True) -> str:
-    """A C file with the tuned definitions wherever the macro `condition` is defined, or else the portable ones."""
-    includes = "".join(f'#include "{name}.h"\n' for name in tuned)
-    either, other = ("\n".join(definitions.values()) for definitions in (tuned, portable))
-    return (
-        f'{BANNER} */\n{includes}\n#include "hc_mlp.h"\n#include "hc_mlp_target.h"\n\n'
-        f"#ifdef {condition}\n\n{either}\n"
-        f"#else /* The same for any other processor. */\n\n{_WARNING * warn}{other}\n#endif\n"
-    )
+def body(name: str, portable: Pipeline, tuned: tuple[str, Pipeline] | None = None) -> str:
+    """A C file with the tuned pipeline wherever its macro is defined, or else the portable one."""
+    text = definition(name, portable)
+    if tuned:
+        either = f"#ifdef {tuned[0]}\n\n{definition(name, tuned[1])}\n"
+        text = f"{either}#else /* The same for any other processor. */\n\n{_WARNING}{text}\n#endif\n"
+    return f'{BANNER} */\n#include "{name}.h"\n\n#include "hc_mlp.h"\n#include "hc_mlp_target.h"\n\n{text}'
 
 
 def assembly(condition: str, pipeline: Pipeline) -> str:

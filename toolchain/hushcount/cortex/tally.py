@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator
-from functools import cache
 
 import unicorn
 from unicorn import arm_const as arm
 from unicorn.unicorn_py3.unicorn import uclib
 
-from hushcount.base import native, resources
+from hushcount.base import native
 
 Span = tuple[int, int]  # a block's address and size
 _MAX_BLOCKS = 500_000_000
 
 
-@cache
-def _library() -> native.Library:
-    return native.load(resources.sources(resources.HOST, "block_tally.*"), "block_tally.h")
-
-
 class Tally:
     def __init__(self, core: unicorn.Uc) -> None:
-        ffi, lib = _library().ffi, _library().lib
+        self._c = native.library("block_tally.h")
+        ffi, lib = self._c.ffi, self._c.lib
         self._state = state = ffi.new("block_tally *")
         state.read_register = ffi.cast("void *", ctypes.cast(uclib.uc_reg_read, ctypes.c_void_p).value)
         state.stop = ffi.cast("void *", ctypes.cast(uclib.uc_emu_stop, ctypes.c_void_p).value)
@@ -36,7 +31,7 @@ class Tally:
             raise unicorn.UcError(status)
 
     def reset(self) -> None:
-        _library().lib.block_tally_reset(self._state, _MAX_BLOCKS)
+        self._c.lib.block_tally_reset(self._state, _MAX_BLOCKS)
 
     @property
     def lowest_sp(self) -> int:

@@ -87,8 +87,7 @@ class LockedAssociation(LockedColumn):
             files=[],  # They come with the bands.
             add_row="hc_association_add_row",
             end_day="hc_association_end_day",
-            settings=name,
-            definition=csource.constant("hc_association_settings", name, settings),
+            settings=csource.Table("hc_association_settings", name, settings),
             state_bytes=native.declared("hc_bands.h").ffi.sizeof("hc_association_state"),
             shown_bytes=0,
             code_bytes=360,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pydantic import Field
 
-from hushcount.base import native
 from hushcount.base.columns import Combine
 from hushcount.base.section import Range, Section
 from hushcount.base.units import MAX_MILLI, MILLI
@@ -30,12 +29,6 @@ class Daily(Section):
     @property
     def c_fields(self) -> dict[str, int | str]:
         return {"low": self.low, "high": self.high, "combine": f"HC_COMBINE_{self.combine.upper()}"}
-
-    @property
-    def host_fields(self) -> dict[str, int]:
-        """The same for cffi, which takes a number in place of a constant's name."""
-        combine = getattr(native.declared("hc_column.h").lib, str(self.c_fields["combine"]))
-        return {"low": self.low, "high": self.high, "combine": combine}
 
     def nearest(self, reading: float) -> int:
         """The plausible reading that is nearest to this one."""

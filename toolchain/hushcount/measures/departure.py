@@ -163,14 +163,13 @@ class LockedDeparture(Locked):
 
     def wiring(self, symbol: str) -> Wiring:
         columns = [each.model_dump() | {"column": each.column.c_fields} for each in self.watched]
-        settings = {"columns": f"{symbol}_watched", "threshold": self.threshold, "count": len(columns)}
+        watched = csource.Table("hc_watched", f"{symbol}_watched", columns)
+        settings: csource.Value = {"columns": watched, "threshold": self.threshold, "count": len(columns)}
         return Wiring(
             files=resources.runtime_files("hc_departure"),
             add_row="hc_departure_add_row",
             end_day="hc_departure_end_day",
-            settings=f"{symbol}_departure",
-            definition=csource.constant("hc_watched", f"{symbol}_watched", columns)
-            + csource.constant("hc_departure", f"{symbol}_departure", settings),  # type: ignore[arg-type]
+            settings=csource.Table("hc_departure", f"{symbol}_departure", settings),
             state_bytes=len(columns) * _C.ffi.sizeof("hc_normal"),
             shown_bytes=0,
             code_bytes=1100,

@@ -17,6 +17,7 @@ from pydantic import Field, model_validator
 
 from hushcount.base import native
 from hushcount.base.columns import oldest_age
+from hushcount.base.csource import Table
 from hushcount.base.errors import HushcountError
 from hushcount.base.section import Label, Section
 from hushcount.measures.column import Daily
@@ -66,11 +67,10 @@ class Traits:
 class Wiring:
     """The members of an `hc_measure`, and the C behind them."""
 
-    files: Sequence[Path]  # besides the runtime's core
+    files: Sequence[Path]  # besides the runtime's core; a header among them declares the functions
     add_row: str
     end_day: str | None
-    settings: str | None  # the name of a constant
-    definition: str  # of that constant, or the #include that declares it
+    settings: Table | None  # with no value if `compile_models` defines it
     state_bytes: int  # after its hc_progress
     shown_bytes: int  # how many of those the wearer may read
     code_bytes: int  # flash on the M0, once for all measures of the kind
@@ -137,6 +137,10 @@ class Locked(Section):
     @abstractmethod
     def wiring(self, symbol: str) -> Wiring:
         """`symbol` starts the C names that belong to this measure."""
+
+    def settings_on_host(self, symbol: str, models: Path) -> Table | None:
+        """A kind whose settings come from `compile_models` gives them here, with its models as tables."""
+        return self.wiring(symbol).settings
 
     @classmethod
     @abstractmethod

@@ -134,13 +134,12 @@ def _string_readings() -> list[int]:
 
 
 def _wiring(measure: LockedColumn, symbol: str, end_day: str, add_row_of_format_1: str) -> Wiring:
-    daily, name = measure.daily, f"{symbol}_column"
+    daily = measure.daily
     return Wiring(
         files=[],
         add_row="hc_summary_add_row" if daily else add_row_of_format_1,
         end_day=end_day if daily else None,
-        settings=name if daily else None,
-        definition=csource.constant("hc_column", name, daily.c_fields) if daily else "",
+        settings=csource.Table("hc_column", f"{symbol}_column", daily.c_fields) if daily else None,
         state_bytes=native.declared("hc_summary.h").ffi.sizeof("hc_summary_state") if daily else 0,
         shown_bytes=0,
         code_bytes=260,

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hushcount.base import native, resources
+from hushcount.base import native
 from hushcount.privacy.mechanisms import Mechanism
 
 _C = native.declared("hc_encode.h").lib
@@ -20,20 +19,8 @@ QUESTION = np.dtype(
 )
 
 
-def encoder_sources() -> dict[str, str]:
-    runtime = resources.sources(
-        resources.RUNTIME, "hc_encode.c", "hc_noise.c", "hc_summary.c", "hc_column.c", "hc_crc.c"
-    )
-    return runtime | resources.sources(resources.HOST, "encode_batch.[ch]")
-
-
-def load_encoders(sources: Mapping[str, str]) -> native.Library:
-    return native.load(sources, "encode_batch.h")
-
-
-@cache
-def _encoders() -> native.Library:
-    return load_encoders(encoder_sources())
+def encoders(changed: Mapping[str, str] | None = None) -> native.Library:
+    return native.library("encode_batch.h", changed=changed)
 
 
 def new_keys(count: int, rng: np.random.Generator | None = None) -> NDArray[np.uint32]:
@@ -51,7 +38,7 @@ def questions(answers: ArrayLike, keys: ArrayLike, periods: ArrayLike = 0) -> ND
 
 def encode(mechanism: Mechanism, asked: NDArray[np.void], library: native.Library | None = None) -> NDArray[np.uint8]:
     """The reports, one a row."""
-    c = library or _encoders()
+    c = library or encoders()
     reports = np.empty((len(asked), mechanism.report_size), np.uint8)
     c.lib.encode_batch(
         getattr(c.lib, mechanism.encoder),
@@ -67,7 +54,7 @@ def encode(mechanism: Mechanism, asked: NDArray[np.void], library: native.Librar
 def text_reading(text: str) -> int:
     """The reading, and also the answer, that stands for a string."""
     encoded = text.encode()
-    return _encoders().lib.hc_text_reading(encoded, len(encoded))
+    return encoders().lib.hc_text_reading(encoded, len(encoded))
 
 
 def bloom_bits(mechanism: Mechanism, answers: ArrayLike) -> NDArray[np.int64]:
@@ -75,7 +62,7 @@ def bloom_bits(mechanism: Mechanism, answers: ArrayLike) -> NDArray[np.int64]:
     fields = mechanism.c_fields
     flat = np.ascontiguousarray(answers, np.int32).ravel()
     if fields.get("hashes"):
-        c = _encoders()
+        c = encoders()
         bits = np.empty((len(flat), fields["cohorts"], fields["hashes"]), np.int64)
         described = c.ffi.new("hc_mechanism *", fields)
         c.lib.bloom_batch(described, c.pointer("int32_t", flat), len(flat), c.pointer("int64_t", bits))

@@ -21,14 +21,9 @@ def sources() -> dict[str, str]:
 
 
 @cache
-def library() -> native.Library:
-    return native.load(sources() | resources.sources(resources.HOST, "prio3_batch.[ch]"), "prio3_batch.h")
-
-
-@cache
 def chunk_length(length: int) -> int:
     """The shortest that gives the shortest proof. It is part of the format of a report."""
-    c = library()
+    c = native.library("prio3_batch.h")
 
     def size(chunk: int) -> float:
         return c.lib.hc_prio3_leader_size(c.ffi.new("hc_prio3 *", [c.ffi.NULL, 0, length, chunk, 2])) or float("inf")
@@ -43,7 +38,7 @@ def signed(element: int) -> int:
 
 class Prio3:
     def __init__(self, length: int, context: bytes) -> None:
-        self._c, self.length = library(), length
+        self._c, self.length = native.library("prio3_batch.h"), length
         self._context = self._in(context)  # The struct does not keep it alive.
         self.parameters = self._c.ffi.new("hc_prio3 *", [self._context, len(context), length, chunk_length(length), 2])
         self.leader_share_bytes: int = self._c.lib.hc_prio3_leader_size(self.parameters)

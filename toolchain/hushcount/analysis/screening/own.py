@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushcount.base import native, resources
+from hushcount.base import native
 from hushcount.base.errors import HushcountError
 from hushcount.base.printing import ShownTable
 from hushcount.base.units import MILLI
@@ -88,17 +87,12 @@ def _alone(measure: LockedDeparture) -> Lock:
     return Lock(format=2, name="own", settings="0" * 64, measures={"own": measure.model_copy(update={"release": None})})
 
 
-@cache
-def _library() -> native.Library:
-    own = resources.sources(resources.RUNTIME, "hc_column.c", "hc_departure.c")
-    return native.load(own | resources.sources(resources.HOST, "departure_batch.[ch]"), "departure_batch.h")
-
-
 def _scores(measure: LockedDeparture, table: pl.DataFrame, days: int) -> tuple[NDArray[np.int32], NDArray[np.void]]:
-    c, rows = _library(), device_rows(_alone(measure), table)
-    watched = c.ffi.new("hc_watched[]", [dict(each, column=each.column.host_fields) for each in measure.watched])
-    settings = c.ffi.new("hc_departure *", [watched, measure.threshold, len(watched)])
-    scores, parts = np.empty(days, np.int32), np.zeros((days, len(watched)), _DEPARTED)
+    c, rows = native.library("departure_batch.h"), device_rows(_alone(measure), table)
+    described = measure.wiring("own").settings
+    assert described is not None
+    settings = c.table(described)
+    scores, parts = np.empty(days, np.int32), np.zeros((days, len(measure.watched)), _DEPARTED)
     people, dates = table["number"].to_numpy().astype(np.uint32), rows.days.astype(np.uint16)
     given = c.pointer("uint32_t", people), c.pointer("uint16_t", dates), c.pointer("int32_t", rows.values)
     c.lib.score_days(settings, len(table), *given, c.pointer("int32_t", scores), c.pointer("hc_departed", parts))

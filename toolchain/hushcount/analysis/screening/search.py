@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-from functools import cache
-
 import numpy as np
 from numpy.typing import NDArray
 
-from hushcount.base import native, resources
+from hushcount.base import native
 
 ISOLATED = 0
 _SAMPLE, _PEERS = 500, 20_000
 _WITH_A_PEER = (0.75, 0.95)
 _LARGE_SHARE, _LARGE_COUNT = 0.05, 5
-
-
-@cache
-def _library() -> native.Library:
-    return native.load(resources.sources(resources.HOST, "search.[ch]"), "search.h")
 
 
 def index_clusters(indexes: NDArray[np.uint8], radius: int) -> NDArray[np.int32]:
@@ -32,7 +25,7 @@ def clusters(codes: NDArray[np.uint64], radius: int, keys: NDArray[np.uint16] | 
 
     `codes` is count × lanes × tables × planes; search.h gives the distance, and what `keys` must satisfy.
     """
-    c, (count, lanes, tables, planes) = _library(), codes.shape
+    c, (count, lanes, tables, planes) = native.library("search.h"), codes.shape
     keys = np.zeros(count, np.uint16) if keys is None else keys
     names = np.argsort(keys, kind="stable").astype(np.uint32)
     words = np.ascontiguousarray(codes.reshape(count, lanes * tables * planes)[names].T)

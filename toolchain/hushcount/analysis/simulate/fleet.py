@@ -13,7 +13,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushcount.analysis.simulate.people import People, study_days
-from hushcount.base import resources
 from hushcount.base.errors import HushcountError
 from hushcount.device.codegen.host import load_on_host
 from hushcount.privacy.encoding import new_keys
@@ -23,16 +22,10 @@ from hushcount.study.lock import Lock
 _REPORTS_AT_ONCE = 1 << 20
 
 
-def fleet_sources() -> dict[str, str]:
-    own = resources.sources(resources.HOST, "fleet.[ch]")
-    return own | {"hc_crc.c": "", "hc_crc.inc": (resources.RUNTIME / "core" / "hc_crc.c").read_text("utf-8")}
-
-
 class Fleet:
     def __init__(self, lock: Lock, models: Path) -> None:
         self._lock = lock
-        self._c = load_on_host(lock, models, fleet_sources(), "fleet.h")
-        self._c.lib.fleet_prepare()
+        self._c, self._study = load_on_host(lock, models, "fleet.h")
         self.most_donors = max(1, _REPORTS_AT_ONCE // sum(turns.periods.stop for turns in lock.turns.values()))
 
     def run(
@@ -79,7 +72,7 @@ class Fleet:
         last_day = study_days(self._lock).stop
 
         def run_part(part: tuple[int, int]) -> int:
-            return c.lib.fleet_run(donors, *part, count, last_day, boxes)
+            return c.lib.fleet_run(self._study, donors, *part, count, last_day, boxes)
 
         cores = os.cpu_count() or 1
         with ThreadPoolExecutor(cores) as pool:

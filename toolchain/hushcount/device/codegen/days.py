@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hushcount.base import native, resources
+from hushcount.base import native
+from hushcount.base.csource import Table
 from hushcount.device.codegen.rows import MISSING, Rows
 from hushcount.measures.column import Daily
 from hushcount.study.lock import Lock
@@ -29,12 +29,6 @@ class Days:
         return f"counted as missing {' and '.join(parts)}{unworn}" if parts else None
 
 
-@cache
-def _library() -> native.Library:
-    own = resources.sources(resources.HOST, "days_batch.[ch]")
-    return native.load(own | resources.sources(resources.RUNTIME, "hc_column.c"), "days_batch.h")
-
-
 def days_of(lock: Lock, name: str, rows: Rows, people: NDArray[np.integer] | None = None) -> Days:
     """Of a measure's first column."""
     measure = lock.measures[name]
@@ -43,7 +37,7 @@ def days_of(lock: Lock, name: str, rows: Rows, people: NDArray[np.integer] | Non
 
 def column_days(rows: Rows, position: int, rule: Daily, people: NDArray[np.integer] | None = None) -> Days:
     """The rows are in order of person, if there are several, and time."""
-    c = _library()
+    c = native.library("days_batch.h")
     readings = np.ascontiguousarray(rows.values[:, position])
     given = readings != MISSING
     days = rows.days
@@ -55,7 +49,7 @@ def column_days(rows: Rows, position: int, rule: Daily, people: NDArray[np.integ
         ends_day[:-1] |= people[1:] != people[:-1]
 
     values = np.empty(np.count_nonzero(ends_day), np.int32)
-    column = c.ffi.new("hc_column *", rule.host_fields)
+    column = c.table(Table("hc_column", "rule", rule.c_fields))
     implausible = c.lib.combine_days(
         column, c.pointer("int32_t", readings), c.pointer("uint8_t", ends_day), len(days), c.pointer("int32_t", values)
     )

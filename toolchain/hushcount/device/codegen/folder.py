@@ -12,7 +12,6 @@ from hushcount import compiler
 from hushcount.base import native
 from hushcount.boards import Board, Chip
 from hushcount.device.codegen import fit
-from hushcount.device.codegen.host import load_on_host
 from hushcount.device.codegen.kernels import benchmarks
 from hushcount.device.codegen.program import Kernel, Program
 from hushcount.device.codegen.sources import study_sources
@@ -24,7 +23,7 @@ _MODEL_SAMPLES = 32
 
 def study_program(lock: Lock, models: Path, board: Chip, flash_budget: int | None = None) -> Program:
     sources = study_sources(lock, models, board, flash_budget)
-    host = load_on_host(lock, models)
+    host = native.load(study_sources(lock, models, None), "hc_kernels.h")
     kernels = tuple(_kernel(host, b.title, symbol, b.inputs, b.out_size) for symbol, (_, b) in benchmarks(lock).items())
     return Program(sources, kernels, has_study=True, study_name=name_hash(lock))
 

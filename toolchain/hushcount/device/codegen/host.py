@@ -1,22 +1,23 @@
-"""A study's C, compiled for this computer."""
+"""A study's tables, handed as data to the library on this computer."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from hushcount.base import native, resources
-from hushcount.device.codegen.sources import study_sources
+from hushcount.device.codegen import tables
 from hushcount.study.lock import Lock
 
-# cffi cannot reach a constant struct in a library that it only opens.
-_HEADER = (
-    '#include "hc_this_study.h"\n#include "hc_kernels.h"\n#include "ram_storage.h"\nconst hc_study *this_study(void);\n'
-)
-_SOURCE = '#include "host.h"\nconst hc_study *this_study(void) { return &hc_this_study; }\n'
 
-
-def load_on_host(lock: Lock, models: Path, sources: Mapping[str, str] | None = None, *headers: str) -> native.Library:
-    """The runtime with this lock's tables, `this_study()`, `ram_storage`, and any further `sources` and `headers`."""
-    own = resources.sources(resources.HOST, "ram_storage.[ch]") | {"host.h": _HEADER, "host.c": _SOURCE}
-    return native.load(study_sources(lock, models, None) | own | dict(sources or {}), "host.h", *headers)
+def load_on_host(
+    lock: Lock, models: Path, *headers: str, changed: Mapping[str, str] | None = None
+) -> tuple[native.Library, Any]:
+    """The library, with these headers too, and the lock's `hc_study *`. `changed` is as for `native.library`."""
+    files = (file for wiring in tables.wirings(lock).values() for file in wiring.files)
+    added = {file.name: file.read_text("utf-8") for file in files if resources.RUNTIME not in file.parents}
+    c = native.library(*tables.headers(lock), "network.h", *headers, changed=added | dict(changed or {}))
+    symbols = tables.symbols(lock)
+    settings = {name: measure.settings_on_host(symbols[name], models) for name, measure in lock.measures.items()}
+    return c, c.table(tables.study_table(lock, settings))

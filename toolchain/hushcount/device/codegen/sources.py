@@ -15,7 +15,7 @@ from hushcount.study.lock import Lock
 
 
 def study_sources(lock: Lock, models: Path, board: Chip | None, flash_budget: int | None = None) -> dict[str, str]:
-    """For `board`, or for this computer. Models get the fastest kernels that leave room for the serial firmware,
+    """For `board`, or in plain C alone. Models get the fastest kernels that leave room for the serial firmware,
     or that keep the study's own code within `flash_budget`."""
     own = (file for wiring in wirings(lock).values() for file in wiring.files)
     files = resources.sources(resources.RUNTIME / "core", "*.[ch]") | {

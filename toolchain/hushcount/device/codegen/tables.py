@@ -1,13 +1,16 @@
-"""The lock as C tables: `hc_this_study.h` and `hc_this_study.c`."""
+"""The lock as the tables of hc_study.h, and those as `hc_this_study.h` and `hc_this_study.c`."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 import jinja2
 
 from hushcount.base import csource, native, resources
+from hushcount.base.csource import Table, Value
 from hushcount.base.units import day_number
 from hushcount.device.codegen.names import identifiers
 from hushcount.measures.kind import Locked, Wiring
@@ -22,7 +25,6 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     keep_trailing_newline=True,
 )
-_TEMPLATES.filters["initialiser"] = csource.initialiser
 
 
 def render(name: str, **values: object) -> dict[str, str]:
@@ -62,8 +64,14 @@ def state_size(lock: Lock) -> int:
 
 
 def _used_state(lock: Lock) -> int:
+    return _offsets(lock)[-1]
+
+
+def _offsets(lock: Lock) -> list[int]:
+    """Where each measure's state starts, and where the last ends."""
     sizeof = native.declared("hc_device.h").ffi.sizeof
-    return sizeof("hc_state") + sum(sizeof("hc_progress") + _state_words(each) * 4 for each in wirings(lock).values())
+    sizes = (sizeof("hc_progress") + _state_words(each) * 4 for each in wirings(lock).values())
+    return list(accumulate(sizes, initial=sizeof("hc_state")))
 
 
 def _state_words(wiring: Wiring) -> int:
@@ -74,31 +82,97 @@ def _padding(lock: Lock) -> int:
     return -_used_state(lock) % native.declared("hc_device.h").lib.HC_STORAGE_LINE
 
 
-def study_tables(lock: Lock) -> dict[str, str]:
-    columns = identifiers(lock.columns)
-    values = {
-        "lock": lock,
-        "columns": columns.values(),
-        "measures": [_measure(lock, name, its, columns) for name, its in wirings(lock).items()],
-        "headers": sorted({file.name for its in wirings(lock).values() for file in its.files if file.suffix == ".h"}),
-        "name_hash": name_hash(lock),
-        "lock_words": lock_words(lock),
-        "start": day_number(lock.start) if lock.start else 0,
+def study_table(lock: Lock, settings: Mapping[str, Table | None]) -> Table:
+    """The hc_study, given each measure's settings."""
+    measures = []
+    for (name, wiring), symbol, offset in zip(
+        wirings(lock).items(), symbols(lock).values(), _offsets(lock), strict=False
+    ):
+        places = [lock.columns.index(column) for column in lock.measures[name].columns]
+        measure: Value = {
+            "add_row": wiring.add_row,
+            "end_day": wiring.end_day,
+            "settings": settings[name],
+            "columns": Table("uint8_t", f"{symbol}_columns", places),
+            "release": _release(lock, name, symbol),
+            "state_offset": offset,
+            "shown_size": wiring.shown_bytes,
+        }
+        measures.append(measure)
+    study: Value = {
+        "measures": Table("hc_measure", "measures", measures),
+        "name": name_hash(lock),
+        "lock": lock_words(lock),
+        "epsilon_total": lock.epsilon_total_millionths,
+        "start": _start(lock),
         "end": day_number(lock.end or LATEST_START),
         "state_size": state_size(lock),
-        "padding": _padding(lock),
+        "measure_count": len(measures),
+        "column_count": len(lock.columns),
     }
-    return render("hc_this_study.h", **values) | render("hc_this_study.c", **values)
+    return Table("hc_study", "hc_this_study", study)
 
 
-def _measure(lock: Lock, name: str, its_wiring: Wiring, columns: dict[str, str]) -> dict[str, object]:
-    measure = lock.measures[name]
-    values: dict[str, object] = {
-        "identifier": identifiers(lock.measures)[name],
-        "symbol": symbols(lock)[name],
-        "wiring": its_wiring,
-        "columns": [f"HC_COLUMN_{columns[column].upper()}" for column in measure.columns],
-        "release": measure.release,
-        "state_words": _state_words(its_wiring),
+def _start(lock: Lock) -> int:
+    return day_number(lock.start) if lock.start else 0
+
+
+def _release(lock: Lock, name: str, symbol: str) -> Table | None:
+    release = lock.measures[name].release
+    if release is None:
+        return None
+    mechanism, scale, turns = release.mechanism, release.scale, lock.turns[name]
+    ends: dict[str, Value] = {"low": scale.low, "high": scale.high, "steps": scale.steps} if scale else {}
+    fields: dict[str, Value] = {
+        "encode": mechanism.encoder,
+        "mechanism": mechanism.c_fields,
+        "scale": ends | {"rounding": f"HC_ROUND_{scale.rounding.upper() if scale else 'NONE'}"},
+        "digest": int(lock.digests[name][:8], 16),
+        "charge": mechanism.charge,
+        "rate": turns.rate,
+        "first_slot": turns.first_slot,
+        "every_days": release.every_days,
+        "min_days": release.min_days,
+        "periods": turns.periods.stop,
+        "report_size": mechanism.report_size,
     }
-    return values | ({"digest": lock.digests[name], "turns": lock.turns[name]} if measure.release else {})
+    if release.baseline_days:
+        fields["first_period"] = turns.periods.start
+        fields["baseline_end"] = _start(lock) + release.baseline_days
+        fields["min_baseline_days"] = min(release.min_days, release.baseline_days)
+    if bands := release.bands:
+        assert scale is not None
+        own: Value = {
+            "place": f"hc_place_by_{bands.by}",
+            "edges": Table("int32_t", f"{symbol}_edges", bands.edges),
+            "levels": scale.levels,
+            "edge_count": len(bands.edges),
+        }
+        fields["bands"] = Table("hc_bands", f"{symbol}_bands", own)
+    return Table("hc_release", f"{symbol}_release", fields)
+
+
+def headers(lock: Lock) -> list[str]:
+    """Those that declare what its tables name."""
+    own = {file.name for wiring in wirings(lock).values() for file in wiring.files if file.suffix == ".h"}
+    return ["hc_device.h", "hc_summary.h", *sorted(own)]
+
+
+def study_tables(lock: Lock) -> dict[str, str]:
+    wired = wirings(lock)
+    measures = [
+        {
+            "identifier": word,
+            "symbol": symbol,
+            "digest": lock.digests[name] if name in lock.releases else None,
+            "state_words": _state_words(wired[name]),
+        }
+        for (name, word), symbol in zip(identifiers(lock.measures).items(), symbols(lock).values(), strict=True)
+    ]
+    table = study_table(lock, {name: wiring.settings for name, wiring in wired.items()})
+    columns = identifiers(lock.columns).values()
+    header = render(
+        "hc_this_study.h", lock=lock, columns=columns, measures=measures, headers=headers(lock), padding=_padding(lock)
+    )
+    tables = csource.definition(table, static=False)
+    return header | render("hc_this_study.c", lock=lock, state_size=state_size(lock), tables=tables)

@@ -10,34 +10,36 @@ from pathlib import Path
 
 import numpy as np
 
-from hushcount.base import native, resources
+from hushcount.base import native
+from hushcount.device.codegen.fit import TooBig, block_bytes
 from hushcount.device.codegen.host import load_on_host
-from hushcount.device.codegen.tables import state_size
 from hushcount.device.link.session import Refused
 from hushcount.study.lock import Lock
 
-_BLOCK_SIZE = 8192
+_C = native.declared("hosted.h").lib
 _in_use = threading.Lock()  # The firmware has one device's variables.
 
 
 def blank_memory() -> bytearray:
-    return bytearray(b"\xff") * _BLOCK_SIZE * native.declared("hc_storage.h").lib.HC_STORAGE_MIN_BLOCKS
+    return bytearray(b"\xff") * _C.HOSTED_BLOCK_SIZE * _C.HC_STORAGE_MIN_BLOCKS
 
 
 class HostedFirmware:
     def __init__(self, lock: Lock, models: Path, sources: Mapping[str, str] | None = None) -> None:
         """`sources` replace files of the same name."""
-        assert state_size(lock) < _BLOCK_SIZE
-        app = resources.sources(resources.APP, "donor.[ch]", "protocol.h")
-        self._c = load_on_host(lock, models, app | dict(sources or {}), "donor.h")
+        if block_bytes(lock) > _C.HOSTED_BLOCK_SIZE:
+            raise TooBig(
+                f"the study stores {block_bytes(lock):,} bytes, and a device on this computer has room for "
+                f"{_C.HOSTED_BLOCK_SIZE:,}; use fewer measures"
+            )
+        self._c, self._study = load_on_host(lock, models, "hosted.h", changed=sources)
 
     @contextmanager
     def boot(self, memory: bytearray | mmap) -> Iterator[HostedFirmware]:
         """Be the device whose non-volatile memory this is."""
-        ram = self._c.ffi.new("ram_storage *")
+        assert len(memory) == len(blank_memory())
         with _in_use, self._c.pointer("uint8_t", memory) as view:
-            self._c.lib.ram_storage_start(ram, view, _BLOCK_SIZE)
-            self._c.lib.donor_start(self._c.ffi.addressof(ram, "storage"))
+            self._c.lib.hosted_start(self._study, view)
             yield self
 
     def request(self, opcode: int, payload: bytes = b"") -> bytes:

@@ -2,49 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import chain
 
-from hushcount.base.csource import Value, constant
+from hushcount.base.csource import Table, Value
 from hushcount.measures.anomaly.detector import INDEX_BYTES, Detector, Summary, constants
 
-Table = tuple[str, Sequence[int] | Sequence[dict[str, int]]]  # an element's C type, and the elements
+
+def table(summary: Summary, name: str) -> Table:
+    """An hc_indexer if the summary is a detector with an index, and otherwise an hc_detector."""
+    if isinstance(summary, Detector) and summary.index:
+        return indexer(summary, name)
+    return Table("hc_detector", name, _fields(summary, name))
 
 
-def numbers(summary: Summary) -> dict[str, int]:
-    """The fields of an hc_detector that are not tables."""
+def indexer(summary: Summary, name: str) -> Table:
+    index = summary.index if isinstance(summary, Detector) else None
+    own = index.model_dump(include={"seed", "gain"}) if index else {}
+    return Table("hc_indexer", name, own | {"detector": _fields(summary, name)})
+
+
+def _fields(summary: Summary, name: str) -> dict[str, Value]:
     one = 1 << constants().HC_ANOMALY_RATE_BITS
-    fields = {
+    fields: dict[str, Value] = {
         "sample_rate": -(-one // summary.step_minutes),
         "block_rate": -(-one * summary.blocks // summary.samples),
         "sensor_count": len(summary.sensors),
         "features": summary.features,
     }
     fields |= summary.model_dump(include={"first_minute", "samples", "blocks", "fewest_samples"})
+    arrays: dict[str, tuple[str, Value]] = {"sensors": ("hc_anomaly_sensor", [s.model_dump() for s in summary.sensors])}
     if isinstance(summary, Detector):
         fields |= summary.model_dump(include={"threshold", "gap", "gain", "fewest_features"})
         fields |= {"direction_count": len(summary.directions), "centre_count": len(summary.centres)}
-    return fields
-
-
-def tables(summary: Summary) -> dict[str, Table]:
-    found: dict[str, Table] = {"sensors": ("hc_anomaly_sensor", [sensor.model_dump() for sensor in summary.sensors])}
-    if isinstance(summary, Detector):
         scales = [{"middle": middle, "gain": gain} for middle, gain in zip(summary.middles, summary.gains, strict=True)]
-        found["scales"] = ("hc_anomaly_scale", scales)
-        found["directions"] = ("int8_t", list(chain(*summary.directions)))
-        found["centres"] = ("int8_t", list(chain(*summary.centres)))
-        found["penalties"] = ("uint32_t", summary.handicaps)
-    return found
-
-
-def definition(detector: Detector, name: str) -> str:
-    """C for the constant `name`: an hc_indexer if the detector has an index, and otherwise an hc_detector."""
-    arrays = "".join(constant(ctype, f"{name}_{field}", rows) for field, (ctype, rows) in tables(detector).items())
-    fields: Value = {**numbers(detector), **{field: f"{name}_{field}" for field in tables(detector)}}
-    if index := detector.index:
-        return arrays + constant("hc_indexer", name, {"seed": index.seed, "gain": index.gain, "detector": fields})
-    return arrays + constant("hc_detector", name, fields)
+        arrays["scales"] = ("hc_anomaly_scale", scales)
+        arrays["directions"] = ("int8_t", list(chain(*summary.directions)))
+        arrays["centres"] = ("int8_t", list(chain(*summary.centres)))
+        arrays["penalties"] = ("uint32_t", summary.handicaps)
+    return fields | {field: Table(ctype, f"{name}_{field}", rows) for field, (ctype, rows) in arrays.items()}
 
 
 def shown_bytes(detector: Detector) -> int:
@@ -57,6 +52,6 @@ def state_words(detector: Detector) -> int:
 
 
 def table_bytes(detector: Detector) -> int:
-    """The flash that `definition` takes on a 32-bit chip."""
+    """The flash that `table` takes on a 32-bit chip."""
     rows = 4 + len(detector.directions) + len(detector.centres)
     return 64 + 20 * len(detector.sensors) + rows * detector.features + 4 * len(detector.centres)

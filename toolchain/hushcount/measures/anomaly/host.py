@@ -2,32 +2,22 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hushcount.base import native, resources
+from hushcount.base import native
 from hushcount.measures.anomaly import emitting
 from hushcount.measures.anomaly.detector import INDEX_BYTES, Detector, Summary, constants
 
 NO_SCORE: int = constants().HC_ANOMALY_NO_SCORE
 
 
-@cache
-def _library() -> native.Library:
-    runtime = resources.sources(resources.RUNTIME, "hc_anomaly*.c", "hc_column.c")
-    return native.load(runtime | resources.sources(resources.HOST, "anomaly_batch.[ch]"), "anomaly_batch.h")
-
-
 def _run(function: str, summary: Summary, *arguments: NDArray[Any] | int) -> None:
     """Call a function of anomaly_batch.h. Arrays must be contiguous."""
-    c = _library()
-    tables = {name: c.ffi.new(f"{ctype}[]", list(rows)) for name, (ctype, rows) in emitting.tables(summary).items()}
-    indexer = c.ffi.new("hc_indexer *", {"detector": emitting.numbers(summary) | tables})
-    if isinstance(summary, Detector) and summary.index:
-        indexer.seed, indexer.gain = summary.index.seed, summary.index.gain
+    c = native.library("anomaly_batch.h")
+    indexer = c.table(emitting.indexer(summary, "indexer"))
     getattr(c.lib, function)(indexer, *(x if isinstance(x, int) else c.pointer(f"{x.dtype}_t", x) for x in arguments))
 
 

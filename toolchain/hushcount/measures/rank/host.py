@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushcount.base import native, resources
-from hushcount.measures.rank.emitting import emit
+from hushcount.base import native
+from hushcount.measures.rank.emitting import host_ranker
 from hushcount.measures.rank.readings import DeviceRows
 from hushcount.measures.rank.shipped import Ranking
 
@@ -35,19 +35,8 @@ class Days:
 
 class HostRanker:
     def __init__(self, ranking: Ranking, models: Path = Path()) -> None:
-        emitted = emit({"host": ranking}, models, None, None)
-        sources = emitted.files | resources.sources(resources.HOST, "hc_rank_host.[ch]")
-        kernels = [f"{emitted.networks[one.model]}_infer_rows" if one.model else "0" for one in ranking.scenarios]
-        # One unit, so that the compiler can fit the runtime to this ranker and inline it into the loops.
-        sources["hc_rank_host.c"] = "\n".join(
-            [
-                *resources.sources(resources.RUNTIME, "hc_column.c", "hc_rank.c").values(),
-                sources.pop("hc_rankers.c"),
-                f"#define HC_HOST_KERNELS {', '.join(kernels)}",
-                sources["hc_rank_host.c"],
-            ]
-        )
-        self._c = native.load(sources, "hc_rank_host.h")
+        self._c = native.library("hc_rank_host.h")
+        self._ranker = self._c.table(host_ranker(ranking, models))
 
     def rank_rows(self, readings: DeviceRows) -> Days:
         """Give each person's readings to a device of their own."""
@@ -59,7 +48,7 @@ class HostRanker:
             # A part begins with a person's first row.
             start, stop = (int(np.searchsorted(person, person[at])) if at < count else at for at in (start, stop))
             views = [self._view(column[start:stop]) for column in columns]
-            self._c.lib.hc_host_rank_rows(self._c.ffi.new("hc_host_rows *", views), stop - start)
+            self._c.lib.hc_host_rank_rows(self._ranker, self._c.ffi.new("hc_host_rows *", views), stop - start)
 
         _in_parts(run, count)
         row = reason != self._c.lib.HC_HOST_NOT_LAST
@@ -70,14 +59,18 @@ class HostRanker:
     def aggregates(self, days: NDArray[np.int32], starts: NDArray[np.int32], length: int) -> NDArray[np.int64]:
         """The figure that is ranked, for the `length` plausible days from each of `starts`."""
         figures = np.empty(len(starts), np.int64)
-        self._c.lib.hc_host_aggregates(self._view(days), self._view(starts), len(starts), length, self._view(figures))
+        self._c.lib.hc_host_aggregates(
+            self._ranker, self._view(days), self._view(starts), len(starts), length, self._view(figures)
+        )
         return figures
 
     def deciles(self, scenario: int, weeks: Weeks) -> NDArray[np.uint8]:
         weeks, deciles = np.ascontiguousarray(weeks, np.int32), np.empty(len(weeks), np.uint8)
 
         def run(start: int, stop: int) -> None:
-            self._c.lib.hc_host_rank(scenario, self._view(weeks[start:]), stop - start, self._view(deciles[start:]))
+            self._c.lib.hc_host_rank(
+                self._ranker, scenario, self._view(weeks[start:]), stop - start, self._view(deciles[start:])
+            )
 
         _in_parts(run, len(weeks))
         return deciles
@@ -85,13 +78,13 @@ class HostRanker:
     def inputs(self, scenario: int, weeks: Weeks) -> NDArray[np.int8]:
         """What the scenario's network is given."""
         weeks, inputs = np.ascontiguousarray(weeks, np.int32), np.empty(weeks.shape, np.int8)
-        self._c.lib.hc_host_inputs(scenario, self._view(weeks), len(weeks), self._view(inputs))
+        self._c.lib.hc_host_inputs(self._ranker, scenario, self._view(weeks), len(weeks), self._view(inputs))
         return inputs
 
     def infer(self, scenario: int, inputs: NDArray[np.int8]) -> NDArray[np.uint8]:
         """The deciles that the scenario's network gives for contiguous rows of `inputs`."""
         deciles = np.empty(len(inputs), np.uint8)
-        self._c.lib.hc_host_infer(scenario, self._view(inputs), len(inputs), self._view(deciles))
+        self._c.lib.hc_host_infer(self._ranker, scenario, self._view(inputs), len(inputs), self._view(deciles))
         return deciles
 
     def _view(self, array: NDArray[Any]) -> Any:

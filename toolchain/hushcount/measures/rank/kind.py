@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from hushcount.base import native, resources
+from hushcount.base.csource import Table
 from hushcount.base.section import Label
 from hushcount.base.units import MILLI
 from hushcount.measures.column import Daily
@@ -137,13 +138,17 @@ class LockedRank(Locked):
             files=resources.runtime_files("hc_weekly", "hc_rank"),
             add_row="hc_weekly_add_row",
             end_day="hc_weekly_end_day",
-            settings=f"{symbol}_ranker",
-            definition='#include "hc_rankers.h"',
+            settings=Table("hc_ranker", f"{symbol}_ranker", None),
             state_bytes=native.declared("hc_rank.h").ffi.sizeof("hc_week"),
             shown_bytes=0,
             code_bytes=1450,
             table_bytes=0,
         )
+
+    def settings_on_host(self, symbol: str, models: Path) -> Table:
+        from hushcount.measures.rank.emitting import host_ranker
+
+        return host_ranker(self.ranking, models)
 
     @classmethod
     def compile_models(

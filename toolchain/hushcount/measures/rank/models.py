@@ -10,6 +10,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.models import REMEDY, read_stored
 from hushcount.compiler import Network, read_model
 from hushcount.compiler.fixedpoint import Integers
+from hushcount.compiler.kernels.host import is_dense_chain
 from hushcount.compiler.steps.dense import Dense, forward
 from hushcount.measures.rank.shipped import TOP_LEVEL, WEEK, Ranking, Scenario
 
@@ -21,6 +22,8 @@ def load_model(folder: Path, digest: str, bins: int) -> Network:
             f"the model {digest} maps {network.input_size} values to {network.output_size}, "
             f"not {WEEK} days to {bins} bins; {REMEDY}"
         )
+    if not is_dense_chain(network):
+        raise HushcountError(f"the model {digest} is not a chain of dense layers, as a rank's must be; {REMEDY}")
     return network
 
 
@@ -36,7 +39,7 @@ def equals_cuts(ranking: Ranking, scenario: Scenario, network: Network) -> bool:
     neuron weighs all days alike, the 256 levels are all the cases that there are.
     """
     layers = [step for step in network.steps if isinstance(step, Dense)]
-    if (ranking.aggregate, ranking.inputs) != ("mean", "carried") or len(layers) < len(network.steps):
+    if (ranking.aggregate, ranking.inputs) != ("mean", "carried"):
         return False
     levels = np.arange(TOP_LEVEL + 1)
     grid = scenario.origin + scenario.step * levels

@@ -1,0 +1,99 @@
+"""A study's tables do the same when they are handed to the library as data as when they are generated as C."""
+
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from hushcount.base import native, resources
+from hushcount.base.csource import Table
+from hushcount.base.errors import HushcountError
+from hushcount.base.models import store_model
+from hushcount.device.link.hosted import HostedFirmware, blank_memory
+from hushcount.measures.kinds import KINDS
+from hushcount.measures.rank.host import HostRanker
+from hushcount.privacy.options import ReleaseOptions
+from hushcount.study.lock import parse_lock
+from support.generated import generated
+from support.hosted import two_servers, wear, with_networks
+from support.models import random_chain
+from support.studies import every_kind
+
+
+class Generated(HostedFirmware):
+    """The firmware as a board has it."""
+
+    def __init__(self, lock, models, memory):
+        own = resources.sources(resources.APP, "donor.[ch]", "protocol.h")
+        own |= resources.sources(resources.HOST, "ram_storage.[ch]")
+        self._c = c = generated(lock, models, own, "donor.h", "ram_storage.h")
+        self._ram = c.ffi.new("ram_storage *")
+        c.lib.ram_storage_start(self._ram, c.pointer("uint8_t", memory), len(memory) // c.lib.HC_STORAGE_MIN_BLOCKS)
+        c.lib.donor_start(c.ffi.addressof(self._ram, "storage"))
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    return tmp_path_factory.mktemp("models")
+
+
+@pytest.fixture(scope="module")
+def locks(tmp_path_factory, models):
+    first = Path(__file__).parents[2] / "formats" / "1" / "study.lock"
+    return {
+        "local": with_networks(every_kind(tmp_path_factory.mktemp("local")), models),
+        "two servers": two_servers(tmp_path_factory.mktemp("shared")),
+        "format 1": parse_lock(first.read_bytes(), first),
+    }
+
+
+def test_these_locks_have_every_kind_and_mechanism(locks):
+    assert {type(each) for lock in locks.values() for each in lock.measures.values()} == {k.locked for k in KINDS}
+    local = get_args(get_args(ReleaseOptions.model_fields["mechanism"].annotation)[0])
+    assert {each.mechanism.name for lock in locks.values() for each in lock.releases.values()} == {
+        *local,
+        "two_servers",
+    }
+
+
+@pytest.mark.parametrize("name", ["local", "two servers", "format 1"])
+def test_outcomes_reports_and_stored_bytes_are_those_of_the_generated_c(locks, models, name):
+    lock, reported, deciles = locks[name], set(), set()
+    firmware = HostedFirmware(lock, models)
+    for age in range(5, 80, 10):
+        ours, theirs = blank_memory(), blank_memory()
+        with firmware.boot(ours) as link:
+            both = wear(link, lock, 56, age), wear(Generated(lock, models, theirs), lock, 56, age)
+            for (outcomes, reports), expected in zip(*both, strict=True):
+                assert (outcomes, reports) == expected
+                assert ours == theirs
+                reported |= {report.measure for report in reports}
+                deciles |= {outcomes[0].value} if age < 60 else set()
+    assert reported == set(lock.releases)
+    assert name != "local" or len(deciles) > 4
+
+
+def test_many_weeks_at_once_rank_as_the_generated_c_does_in_every_build(locks, models, monkeypatch):
+    lock = locks["local"]
+    ranking, c = lock.measures["activity"].ranking, generated(lock, models, {})
+    ranker = c.ffi.cast("hc_ranker *", c.lib.this_study().measures[0].settings)
+    weeks = np.random.default_rng(0).integers(0, 2 * 10**7, (333, 7), np.int32)
+    for level in range(native.best_level() + 1):
+        monkeypatch.setattr(native, "best_level", lambda level=level: level)
+        host = HostRanker(ranking, models)
+        for number in range(len(ranking.scenarios)):
+            expected = [c.lib.hc_rank_days(ranker, ranker.scenarios + number, c.pointer("int32_t", w)) for w in weeks]
+            assert host.deciles(number, weeks).tolist() == expected
+
+
+def test_a_rank_whose_model_is_not_dense_layers_alone_is_refused(locks, models):
+    digest = store_model(models, random_chain([7, 10]).softmax().tflite())
+    ranking = locks["local"].measures["activity"].ranking
+    with pytest.raises(HushcountError, match="not a chain of dense layers"):
+        HostRanker(ranking.with_models([digest] * len(ranking.scenarios)), models)
+
+
+def test_a_number_that_does_not_fit_its_field_is_never_cut_short():
+    with pytest.raises(OverflowError):
+        native.library("hc_study.h").table(Table("hc_scale", "scale", {"steps": 1 << 16}))

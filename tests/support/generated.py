@@ -1,0 +1,15 @@
+"""A study's generated C, compiled for this computer."""
+
+from hushcount.base import native
+from hushcount.device.codegen.sources import study_sources
+
+# cffi cannot reach a constant struct in a library that it only opens.
+_THIS = {
+    "this.h": '#include "hc_this_study.h"\nconst hc_study *this_study(void);\n',
+    "this.c": '#include "this.h"\nconst hc_study *this_study(void) { return &hc_this_study; }\n',
+}
+
+
+def generated(lock, models, sources, *headers):
+    """With `this_study()`, and further sources and headers."""
+    return native.load(study_sources(lock, models, None) | _THIS | sources, "this.h", *headers)

@@ -1,0 +1,85 @@
+"""Run as a script, this takes every spoiled lock that is accepted through the library, and prints how many."""
+
+import json
+import random
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from hushcount.base.errors import HushcountError
+from hushcount.device.link.donor import Donor
+from hushcount.device.link.hosted import HostedFirmware, blank_memory
+from hushcount.measures.rank.host import HostRanker
+from hushcount.measures.rank.kind import rankings
+from hushcount.study.lock import parse_lock
+from support.hosted import two_servers, with_networks
+from support.studies import DAY0, drain, every_kind
+
+AWKWARD = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    2,
+    255,
+    256,
+    1024,
+    65536,
+    2**31,
+    -(2**31),
+    2**31 - 1,
+    2**64,
+    0.5,
+    "",
+    "*/",
+    [],
+    {},
+    [0],
+    ["x"] * 40,
+]
+
+
+def places(node):
+    """Every container and key in a JSON document."""
+    for key in node if isinstance(node, dict) else range(min(len(node), 3)) if isinstance(node, list) else ():
+        yield node, key
+        yield from places(node[key])
+
+
+def spoiled(lock, tries):
+    """The locks that are accepted with one field changed."""
+    document, rng = json.loads(lock.to_json()), random.Random(0)
+    for node, key in list(places(document)):
+        sound = node[key]
+        for node[key] in rng.sample(AWKWARD, tries):
+            with suppress(HushcountError):
+                yield parse_lock(json.dumps(document).encode(), "lock")
+        node[key] = sound
+
+
+def main(folder):
+    rng, count = np.random.default_rng(0), 0
+    networks = with_networks(every_kind(folder), folder)
+    for lock in networks, *spoiled(every_kind(folder), 4), *spoiled(two_servers(folder / "two"), 8):
+        with suppress(HushcountError), HostedFirmware(lock, folder).boot(blank_memory()) as link:
+            donor = Donor(link, lock)
+            donor.enrol(rng.bytes(32), None, (1, rng.integers(80)))
+            for day in range(DAY0, DAY0 + 15):
+                donor.advance(day)
+                values = rng.integers(-(2**31), 2**31, (24, len(lock.columns))) >> rng.integers(8 * (day > DAY0), 20)
+                donor.add_readings(np.arange(0, 1440, 60), values)
+                drain(donor, day + 1)
+            count += len([donor.outcome(name) for name in lock.measures]) > 0
+    for ranking in rankings(networks.measures).values():
+        ranker = HostRanker(ranking, folder)
+        for number in range(len(ranking.scenarios)):
+            for rows in 1, 64, 131:
+                ranker.deciles(number, rng.integers(ranking.low, ranking.high, (rows, 7)))
+    print(count)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
