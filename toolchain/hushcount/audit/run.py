@@ -77,7 +77,9 @@ def _workers() -> Iterator[Executor]:
 
 def _start_boards(lock: Lock, models: Path, images: Path, pool: Executor) -> list[Future[list[Finding]]]:
     from hushcount.audit import boards
+    from hushcount.device.link import renode
 
+    renode.require_support("audit with --no-boards")
     return boards.start(lock, models, images, pool)
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import secrets
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hushcount.base.errors import HushcountError
+
+_BUSY_TRIES, _BUSY_SECONDS = 20, 0.1
 
 
 @contextmanager
@@ -24,7 +27,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
     try:
         yield draft
         sync(draft)
-        draft.replace(path)
+        _move(draft, path)
         sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
@@ -35,12 +38,29 @@ def write(path: Path, content: str | bytes, mode: int = 0o666) -> None:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def _move(draft: Path, path: Path) -> None:
+    """Windows replaces no file that is open, and its virus scanner opens each new one for a moment."""
+    if sys.platform != "win32":
+        draft.replace(path)
+        return
+    for _ in range(_BUSY_TRIES):
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(_BUSY_SECONDS)
+    raise HushcountError(f"{path} is read-only or open in another program; close it there, and try again")
+
+
 def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    """Wait until a file, or a folder's list of names, is on the disk. Windows has no way to ask that of a folder."""
+    if sys.platform == "win32" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
-        if hasattr(fcntl, "F_FULLFSYNC"):  # On macOS, fsync leaves the data in the drive's cache.
+        if sys.platform == "darwin":  # There, fsync leaves the data in the drive's cache.
+            import fcntl
+
             with suppress(OSError):  # Not every file system has it.
                 fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
@@ -49,8 +69,9 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Make `folder`, and wait until no other process is working in it."""
+    """Make `folder`, and wait until no other process or thread is working in it."""
+    from filelock import FileLock
+
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / ".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with FileLock(folder / ".lock", thread_local=False):
         yield

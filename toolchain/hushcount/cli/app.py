@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import sys
 
@@ -38,10 +39,22 @@ for _panel, _modules in _COMMANDS.items():
 def main() -> None:
     # Our matrices are small. BLAS's threads gain nothing on them, and on a busy computer they waste most of the time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in sys.stdout, sys.stderr:
+        if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):  # A pipe's code page there has no ε.
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         app()
     except HushcountError as error:
         notice(f"hushcount: {error}")
+        sys.exit(1)
+    except ModuleNotFoundError as error:
+        library = (error.name or "").partition(".")[0]
+        if library in ("", "hushcount", *sys.stdlib_module_names):
+            raise
+        notice(
+            f"hushcount: this needs the library {library}, which a donor's install leaves out; for the full one, "
+            "run `pip uninstall hushcount-donor` and then, in hushcount's source, `pip install .`"
+        )
         sys.exit(1)
     except OSError as error:
         notice(f"hushcount: {error.filename}: {error.strerror}" if error.filename else f"hushcount: {error}")

@@ -25,7 +25,7 @@ def command(
     """Check each kernel's outputs over the serial line, and report its latency and energy."""
     from hushcount.device.codegen import TooBig
     from hushcount.device.energy import measure_trace
-    from hushcount.device.link import bench, bench_report, board_on, connect
+    from hushcount.device.link import bench, bench_report, board_on, connect, renode
     from hushcount.device.link.flash import flash
     from hushcount.device.source import image_for, networks_image
 
@@ -41,6 +41,8 @@ def command(
     }
     if mistake := next((message for message, made in mistakes.items() if made), None):
         raise HushcountError(mistake)
+    if not (port or load):
+        renode.require_support("name a real board with --port")
     windows = measure_trace(trace, volts) if trace else None
     names = [board] if board else [board_on(port)] if port else boards.NAMES
 

@@ -15,9 +15,10 @@ def command(
     memory: Path | None = typer.Option(None, help="A file that keeps the board's storage between runs."),
 ) -> None:
     """Boot firmware in Renode, and print the name of its serial port. It runs until standard input ends."""
-    from hushcount.device.link import Emulator
+    from hushcount.device.link import Emulator, renode
     from hushcount.device.source import binary_for
 
+    renode.require_support()
     with Emulator(binary_for(firmware, boards.board(board)), memory) as emulator:
         print(emulator.port, flush=True)
         notice("The board is running. Enter presses its reset button, and Ctrl-D switches it off.")

@@ -38,7 +38,7 @@ class BackgroundCollector:
             self.port,
             *self._options,
         ]
-        self.process = subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True)
+        self.process = subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, encoding="utf-8")
         said = ""
         for line in self.process.stderr or ():
             if line.startswith(LISTENING):

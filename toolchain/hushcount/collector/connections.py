@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import heapq
-import resource
 import socket
+import sys
 import time
 from contextlib import suppress
 from typing import Any
@@ -137,6 +137,10 @@ class Server(uvicorn.Server):
 
 def _room_for_connections() -> int:
     """Raises this process's limit on open files as far as it needs and may."""
+    if sys.platform == "win32":  # Sockets are not files there.
+        return MAX_CONNECTIONS
+    import resource
+
     wanted = MAX_CONNECTIONS + _SPARE_FILES
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import hashlib
 import json
 import secrets
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -33,6 +34,8 @@ class _Key(BaseModel):
 class Keyring:
     def __init__(self, folder: Path) -> None:
         """A new folder gets a new key."""
+        if sys.platform == "win32":
+            raise HushcountError("on Windows neither of two servers could notice a restored key; run it on Linux")
         self.folder, self._key, self._times = folder, folder / "key.json", folder / "times.json"
         self._witnesses = folder / "witness", self._key
         folder.mkdir(0o700, parents=True, exist_ok=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import signal
 import socket
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -76,7 +77,7 @@ def run(app: FastAPI, host: str, port: int, certificate: Path | None = None, key
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
         server = Server(config, listener)
         # uvicorn raises the signal again once it has stopped, which by default would end us with the store open.
-        for stop in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        for stop in signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGBREAK" if sys.platform == "win32" else "SIGHUP"):
             if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
                 signal.signal(stop, server.handle_exit)
         scheme, shown = "https" if certificate else "http", f"[{host}]" if ipv6 else host

@@ -36,6 +36,8 @@ def find_gcc() -> Path:
         install = "sudo apt-get install gcc-arm-none-eabi libnewlib-arm-none-eabi"
         if sys.platform == "darwin":
             install = "brew install --cask gcc-arm-embedded"
+        elif sys.platform == "win32":
+            install = "winget install Arm.GnuArmEmbeddedToolchain"
         raise MissingCompiler(f"arm-none-eabi-gcc was not found; install it: {install}")
     return Path(found)
 
@@ -57,8 +59,8 @@ def link(sources: Mapping[str, str], board: Chip, roots: Sequence[str], flags: S
     command += [*flags, *(name for name in sources if name.endswith((".c", ".S"))), "-o", "bare.elf"]
     with tempfile.TemporaryDirectory() as folder:
         for name, text in (sources | {"bare.ld": _SCRIPT.replace("RAM_START", hex(board.ram_start))}).items():
-            Path(folder, name).write_text(text, "utf-8")
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+            Path(folder, name).write_bytes(text.encode())
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         if result.returncode:
             raise HushcountError(f"arm-none-eabi-gcc could not build the code:\n{result.stderr.strip()}")
         return Path(folder, "bare.elf").read_bytes()

@@ -5,20 +5,22 @@ from __future__ import annotations
 import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from hushcount import boards
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.device.codegen import study_program
-from hushcount.device.image import Image, build_image
-from hushcount.device.link import Link, NoAnswer, connect
+from hushcount.device.link import Link, NoAnswer, connect, renode
 from hushcount.device.link.donor import Donor
-from hushcount.device.link.flash import flash
 from hushcount.device.link.hosted import HostedFirmware, blank_memory
 from hushcount.device.link.session import open_port
 from hushcount.donor.folder import DonorFolder, KeyHolder, Settings
 from hushcount.study.lock import Lock
+
+if TYPE_CHECKING:
+    from hushcount.device.image import Image
 
 HOST = "host"  # in place of a board: the same C, run on this computer
 
@@ -27,7 +29,11 @@ def prepare(folder: DonorFolder, settings: Settings, lock: Lock) -> Image | Host
     """Build on this computer, from the lock's integers. It fails before anything on the device has changed."""
     if settings.board == HOST:
         return HostedFirmware(lock, folder.models)
+    from hushcount.device.image import build_image  # A donor's install has no boards.
+
     board = boards.board(settings.board)
+    if not settings.port:
+        renode.require_support("leave out --board, or name a real board's --port")
     return build_image(study_program(lock, folder.models, board), board, folder.path / "images")
 
 
@@ -49,6 +55,8 @@ def reach(folder: DonorFolder, settings: Settings, lock: Lock) -> Iterator[Donor
 
 
 def _load(image: Image, folder: DonorFolder, settings: Settings, lock: Lock) -> None:
+    from hushcount.device.link.flash import flash
+
     assert settings.port is not None
     enrolment = None
     with open_port(settings.port) as line, suppress(NoAnswer):

@@ -22,5 +22,7 @@ def command(
 ) -> None:
     """Train, run on two emulated boards, collect a small trial's private reports and estimate from them."""
     from hushcount.cli.demo.story import demo
+    from hushcount.device.link import renode
 
+    renode.require_support()
     demo(output, data, layout, donors)

@@ -42,7 +42,7 @@ class Project:
         """Build in the empty `folder`. Returns the ELF, and the binary, which is missing if it would be too big."""
         for name, text in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text, "utf-8")
+            (folder / name).write_bytes(text.encode())
         # The user's own PlatformIO settings would change the image without changing its build id.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PLATFORMIO_")}
         command = [sys.executable, "-m", "platformio", "run", "--silent", "--environment", self.board.name]

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hushcount.base.errors import HushcountError
-from hushcount.device.image import Image
 from hushcount.device.link.emulator import Emulator
 from hushcount.device.link.session import Link, open_port
+
+if TYPE_CHECKING:
+    from hushcount.device.image import Image
 
 
 @contextmanager

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
 import shutil
 import socket
 import subprocess
 import tempfile
-import tty
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from hushcount.base import resources
 from hushcount.base.errors import HushcountError
-from hushcount.device.image import Binary
 from hushcount.device.link import memory as memory_file
 from hushcount.device.link import renode
 from hushcount.device.link.session import Link, open_port
+
+if TYPE_CHECKING:
+    from hushcount.device.image import Binary
 
 _COMMAND_SECONDS = 90
 # Renode synchronises its threads after each quantum of virtual time, even while the core sleeps.
@@ -121,6 +121,8 @@ class Emulator:
 
     def _start(self) -> None:
         program, environment = renode.command()
+        import tty  # Windows has none.
+
         self._claim_memory()
         self._folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="hushcount-")))
         (self._folder / "boards").symlink_to(resources.BOARDS)
@@ -153,9 +155,10 @@ class Emulator:
     def _claim_memory(self) -> None:
         """Two boards that shared one memory could each spend the same budget."""
         if self._memory:
+            from filelock import FileLock, Timeout
+
             self._memory.parent.mkdir(parents=True, exist_ok=True)
-            lock = self._cleanup.enter_context(self._memory.with_name(f"{self._memory.name}.lock").open("w"))
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+                self._cleanup.enter_context(FileLock(f"{self._memory}.lock", timeout=0, thread_local=False))
+            except Timeout:
                 raise HushcountError(f"another emulated board is using {self._memory}; wait for it to end") from None

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import hashlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
-from hushcount.device.image import Binary
+
+if TYPE_CHECKING:
+    from hushcount.device.image import Binary
 
 HEADER_SIZE = 64
 _FORMAT = "hushcount-memory 1"

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import shutil
+import sys
 from pathlib import Path
 
 from hushcount.base import files, resources
@@ -15,8 +15,15 @@ VERSION = "1.16.1"
 VARIABLE = "HUSHCOUNT_RENODE"
 
 
+def require_support(remedy: str = "run this on Linux, or under WSL") -> None:
+    """Call it before any long work. A copy that the user names is tried on any system with pseudo-terminals."""
+    if sys.platform == "win32" or (sys.platform != "linux" and not os.environ.get(VARIABLE)):
+        raise HushcountError(f"emulated boards run in Renode, which hushcount can start only on Linux; {remedy}")
+
+
 def command() -> tuple[str, dict[str, str]]:
     """The program that starts Renode, and its environment."""
+    require_support()
     if named := os.environ.get(VARIABLE):
         if not shutil.which(named):
             raise HushcountError(f"{VARIABLE} is {named}, which is not a program; name Renode's launcher or unset it")
@@ -46,6 +53,8 @@ def prefix() -> Path:
         with files.locked(folder):
             if not complete.exists():
                 notice(f"Installing Renode {VERSION} (1 GB) from conda-forge into {folder} ...")
+                import asyncio
+
                 asyncio.run(_install(folder))
                 files.write(complete, "")
     return folder

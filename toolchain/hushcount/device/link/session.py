@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import secrets
 import struct
-import termios
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
-
-import serial
+from typing import TYPE_CHECKING, Protocol
 
 from hushcount.base import native
 from hushcount.base.errors import HushcountError
 from hushcount.device.link.frames import PROTOCOL, Reply, ReplyDecoder, encode_request
+
+if TYPE_CHECKING:
+    import serial
+
+if sys.platform == "win32":
+    _PORT_ERRORS = (OSError,)
+else:
+    import termios
+
+    _PORT_ERRORS = (OSError, termios.error)
 
 BAUD = 115_200
 _BYTE_SECONDS = 10 / BAUD
@@ -133,7 +141,7 @@ class Link:
         try:
             try:
                 self.port.send_break()
-            except (OSError, termios.error):
+            except _PORT_ERRORS:
                 # On Linux an mbed board can fail this with the break begun, and is held in reset until it ends.
                 self.port.break_condition = False
         except OSError as error:
@@ -171,9 +179,11 @@ class Link:
 
 
 def open_port(name: str) -> serial.Serial:
+    import serial  # A donor's install has no boards.
+
     try:
         return serial.Serial(name, BAUD, timeout=0.05, write_timeout=PATIENCE_SECONDS, exclusive=True)
-    except (OSError, termios.error) as error:
+    except _PORT_ERRORS as error:
         raise HushcountError(
             f"cannot open the serial port {name} ({error}); check that the board is plugged in, "
             "that no other program has the port open, and on Linux that you are in the dialout group"
