@@ -14,7 +14,7 @@ PORT :=
 UNLOCK :=
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test lint flash bench limits pins
+.PHONY: help setup demo test lint flash bench limits wheels pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-7s %s\n", $$1, $$2}' Makefile
@@ -45,6 +45,12 @@ bench: setup .venv/.peers ## Measure again every figure under docs/figures
 
 limits: setup ## Accept today's cycles, flash and RAM as the regression limits
 	PYTHONPATH=tests $(BIN)/python -m support.limits
+
+TARGETS := win_amd64 macosx_11_0_arm64 macosx_11_0_x86_64 manylinux_2_17_x86_64 manylinux_2_17_aarch64
+wheels: | $(BIN)/uv ## Build hushcount and hushcount-donor for Windows, macOS and Linux, into dist/
+	@for target in $(TARGETS); do for project in . packaging/donor; do \
+		HUSHCOUNT_TARGET=$$target $(BIN)/uv build --wheel --out-dir dist "$$project" || exit 1; \
+	done; done
 
 PIN = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 pins: | $(BIN)/uv ## Pin the libraries again after a change to pyproject.toml

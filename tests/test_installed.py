@@ -1,28 +1,118 @@
+"""The two wheels, away from the checkout."""
+
+import email
 import os
+import re
+import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from support import journey
+from support.journey_inputs import write_inputs
 from support.studies import write_study
 
 ROOT = Path(__file__).parents[1]
+UV = Path(sys.executable).with_name("uv")
 
 
-def test_a_wheel_builds_and_runs_an_image_away_from_the_checkout(tmp_path):
-    uv = Path(sys.executable).with_name("uv")
-    subprocess.run([uv, "build", "--quiet", "--wheel", "--python", sys.executable, "-o", tmp_path, ROOT], check=True)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+def unpacked(project, folder, *options):
+    subprocess.run([UV, "build", "--quiet", *options, "--python", sys.executable, "-o", folder, project], check=True)
+    (wheel,) = folder.glob("*-py3-none-*.whl")
+    assert not wheel.name.endswith("-any.whl")
+    zipfile.ZipFile(wheel).extractall(folder / "site")
+    return folder / "site"
+
+
+def without(site, modules):
+    """Importing one of them from there fails, as if it were not installed."""
+    (site / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({sorted(modules)}))\n")
+
+
+def installed_with(requirements, found):
+    for requirement in map(Requirement, requirements):
+        name = canonicalize_name(requirement.name)
+        if name not in found and (not requirement.marker or requirement.marker.evaluate({"extra": ""})):
+            found.add(name)
+            installed_with(requires(name) or (), found)
+    return found
+
+
+@pytest.fixture(scope="module")
+def full(tmp_path_factory):
+    """Built from an sdist."""
+    site = unpacked(ROOT, tmp_path_factory.mktemp("full"))
+    without(site, ["ziglang"])
+    return site
+
+
+@pytest.fixture(scope="module")
+def donors(tmp_path_factory):
+    """It can import only the libraries that its install would bring."""
+    site = unpacked(ROOT / "packaging" / "donor", tmp_path_factory.mktemp("donor"), "--wheel")
+    (metadata,) = site.glob("*.dist-info/METADATA")
+    own = installed_with(email.message_from_bytes(metadata.read_bytes()).get_all("Requires-Dist"), {"hushcount"})
+    others = {
+        module for module, names in packages_distributions().items() if not own & {*map(canonicalize_name, names)}
+    }
+    assert {"platformio", "SCons", "unicorn", "capstone", "rattler", "tensorflow", "scipy", "matplotlib"} <= others
+    without(site, others)
+    return site
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    write_inputs(folder := tmp_path_factory.mktemp("inputs"))
+    return folder
+
+
+def shell(site, folder):
+    """With no program on the PATH, and nothing in the cache."""
+    return journey.Shell(folder, PYTHONPATH=str(site), PATH="", XDG_CACHE_HOME=str(folder / "cache"))
+
+
+def test_a_wheel_builds_and_runs_an_image_away_from_the_checkout(full, tmp_path):
     write_study(tmp_path)
 
     def python(*arguments):
-        environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+        environment = os.environ | {"PYTHONPATH": str(full)}
         return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
 
-    assert python("-c", "from hushcount.base import resources; print(resources.BOARDS)").startswith(str(tmp_path))
+    assert python("-c", "from hushcount.base import resources; print(resources.BOARDS)").startswith(str(full))
     assert "square_wave encoder" in python("-m", "hushcount", "bench", "study.toml", "--board", "lpc11u24")
 
+
+def test_both_wheels_carry_the_whole_package(full, donors):
     def carried(folder):
         return {path.relative_to(folder) for path in folder.rglob("*.*") if "__pycache__" not in path.parts}
 
-    assert carried(ROOT / "toolchain" / "hushcount") <= carried(tmp_path / "site" / "hushcount")
+    assert carried(ROOT / "toolchain" / "hushcount") < carried(full / "hushcount") == carried(donors / "hushcount")
+
+
+def test_compiling_and_the_analysis_need_no_compiler(full, inputs, tmp_path):
+    folder = shutil.copytree(inputs, tmp_path / "study")
+    answers = journey.analysis(shell(full, folder))
+    (sleep, *_) = (each["mean"] for each in answers["estimates"] if each["measure"] == "sleep")
+    assert sleep["low"] < 440 < sleep["high"]
+    assert "model_infer" in (folder / "model" / "model.c").read_text()
+    assert not (folder / "cache" / "hushcount" / "native").exists()
+
+
+def test_a_donor_needs_no_compiler_and_no_library_that_their_install_leaves_out(full, donors, inputs, tmp_path):
+    folder = shutil.copytree(inputs, tmp_path / "study")
+    answers = journey.donation(shell(donors, folder), shell(full, folder))
+    assert sum("decile" in day["text"] for day in answers["days"]) == 21 - 6
+    assert "steps" in shell(donors, folder).run("import export.zip")
+
+
+@pytest.mark.parametrize("line", ["compile model.tflite --core cortex-m3 -o model", "serve networks.toml", "demo"])
+def test_in_a_donors_install_other_commands_name_the_full_one(donors, inputs, tmp_path, line):
+    with pytest.raises(AssertionError) as refusal:
+        shell(donors, shutil.copytree(inputs, tmp_path / "study")).run(line)
+    assert re.fullmatch(r".*: hushcount: this needs the library \w+, .*`pip install \.`\n", str(refusal.value))

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, PlainSerializer
 
 from hushcount.base.units import MAX_VALUE, MILLI
 
 _SPACES_AND_JOINERS = re.compile("[\u00a0\u200c\u200d\u202f\u3000]")  # ordinary text that Python calls unprintable
+# With forward slashes on every system, so that a lock that was made on one is current on another.
+FileName = Annotated[Path, PlainSerializer(lambda path: path.as_posix(), when_used="json")]
 
 
 class Section(BaseModel):

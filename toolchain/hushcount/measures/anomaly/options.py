@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from hushcount.base import native
-from hushcount.base.section import Label, Section
+from hushcount.base.section import FileName, Label, Section
 
 MAX_SENSORS: int = native.declared("hc_anomaly_index.h").lib.HC_MOST_COLUMNS
 FALSE_ALARMS = 0.01
@@ -25,7 +24,7 @@ Columns = Annotated[tuple[Label, ...], Field(min_length=1, max_length=MAX_SENSOR
 
 
 class AnomalyOptions(Section):
-    reference: Path  # a table of normal people's curves, relative to the study file
+    reference: FileName  # a table of normal people's curves, relative to the study file
     columns: Columns | None = None  # by default, every sensor of the reference
     false_alarms: float = Field(FALSE_ALARMS, ge=MIN_FALSE_ALARMS, le=MAX_FALSE_ALARMS)  # of normal days
     release_index: bool = Field(False, strict=True)  # The index has no privacy guarantee.

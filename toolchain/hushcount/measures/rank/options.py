@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from itertools import pairwise
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from hushcount.base import native
 from hushcount.base.columns import column, oldest_age
-from hushcount.base.section import Label, Range, Section
+from hushcount.base.section import FileName, Label, Range, Section
 from hushcount.privacy.options import Epsilon
 
 MAX_RANK_BINS: int = native.declared("hc_rank.h").lib.HC_RANK_MOST_BINS
@@ -24,7 +23,7 @@ Aggregate = Literal["mean", "variability"]
 
 class RankOptions(Section):
     column: Label
-    cohort: Path | None = None  # relative to the study file
+    cohort: FileName | None = None  # relative to the study file
     learn_epsilon: Epsilon | None = None  # in place of a cohort, for one report of the study's first week
     range: Range | None = None
     combine: Literal["sum", "mean"] | None = None  # several readings on one day
