@@ -37,8 +37,7 @@ for _panel, _modules in _COMMANDS.items():
 
 
 def main() -> None:
-    # Our matrices are small. BLAS's threads gain nothing on them, and on a busy computer they waste most of the time.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # base/blas.py says why. This spares even starting them.
     for stream in sys.stdout, sys.stderr:
         if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):  # A pipe's code page there has no ε.
             stream.reconfigure(encoding="utf-8", errors=stream.errors)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hushcount.base import native
+from hushcount.base import blas, native
 from hushcount.base.section import Section
 
 if TYPE_CHECKING:
@@ -167,6 +167,7 @@ class Window(Mechanism):
         chances[rows, columns] += keep * uniform(self.window)
         return chances
 
+    @blas.one_thread()
     def unbiased_weights(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         """For each row of a value by level, weights on the outputs that expect it, and expect 0 for "no data".
 

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from hushcount.base import blas
 from hushcount.privacy.mechanisms import COIN_SIDES, Window
 
 Floats = NDArray[np.float64]
@@ -115,6 +116,7 @@ def _posterior_means(shares: Floats, curve: Floats, floor: Floats, slope: float,
     return onto_simplex(result + (1 - result.sum()) * doubts / doubts.sum())
 
 
+@blas.one_thread()
 def _fit_curve(
     seen: Floats, variances: Floats, observe: Callable[[Floats], Floats], widths: Floats, spiked: tuple[int, ...] = ()
 ) -> Floats:

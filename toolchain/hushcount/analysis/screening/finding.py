@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from hushcount.analysis.screening import collected, panels, search
 from hushcount.analysis.screening import paper as published
 from hushcount.analysis.screening.paper import Paper
+from hushcount.base import blas
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.printing import ShownTable
@@ -56,6 +57,7 @@ class Anomalies(ShownTable):
         return [f"Flagged {flagged:,} of {scored:,} days, which score above {self.threshold:g}"]
 
 
+@blas.one_thread()
 def find_anomalies(
     table: Table | str,
     reference: Table | str | None = None,
