@@ -39,9 +39,10 @@ flash: setup ## Load a board: BOARD=nrf52840, lpc1768 or lpc11u24 [STUDY=study.t
 
 bench: setup .venv/.peers ## Measure again every figure under docs/figures
 	@sh .ci/require wrk
-	@for benchmark in $(filter-out benchmarks/figures.py,$(wildcard benchmarks/*.py)); do \
-		echo "$$benchmark"; $(BIN)/python "$$benchmark" || exit 1; \
-	done
+	@failed=; for benchmark in $$(grep -l '^if __name__' benchmarks/*.py); do \
+		began=$$(date +%s); $(BIN)/python "$$benchmark" || failed="$$failed $$benchmark"; \
+		echo "$$benchmark took $$(($$(date +%s) - began)) s"; \
+	done; [ -z "$$failed" ] || { echo "These failed, so their pages are as they were:$$failed" >&2; exit 1; }
 
 limits: setup ## Accept today's cycles, flash and RAM as the regression limits
 	PYTHONPATH=tests $(BIN)/python -m support.limits

@@ -2,8 +2,6 @@
 
 import contextlib
 import io
-import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -11,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from figures import SHARED, machine, table, write_figures
+from figures import SHARED, machine, peak_megabytes, table, write_figures
 from sklearn.metrics import roc_auc_score
 
 from hushcount import boards
@@ -21,7 +19,7 @@ from hushcount.base.units import to_milli
 from hushcount.measures.anomaly import host
 from hushcount.measures.anomaly.curves import CurveTable
 from hushcount.measures.anomaly.fitting import fit
-from hushcount.measures.anomaly.synthetic import ANOMALIES, as_table, synthetic_curves, synthetic_values
+from hushcount.measures.anomaly.synthetic import ANOMALIES, synthetic_curves, synthetic_values
 from hushcount.tables.layout import Layout
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -169,39 +167,18 @@ def searching():
                 f"{all_pairs / seconds:.0f}×",
             ]
         )
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     return f"""
 ## A million people
 
 Synthetic, with 20% night workers and 0.6% anomalies. CPU seconds on one thread of {machine()}.
 Scoring and hashing take {scoring:.1f} s. The search finds all clusters and isolated indexes; the first radius is the
 default. faiss {faiss.__version__} (IndexBinaryFlat) finds only the isolated ones, and is timed on {len(asked)} people
-and scaled up. The two agree on those. The benchmark's peak memory was {peak:,} MB.
+and scaled up. The two agree on those. The benchmark's peak memory was {peak_megabytes():,.0f} MB.
 
 {table(["Radius", "Isolated", "Clusters", "hushcount, s", "faiss, all pairs, s", "Ratio"], rows)}
 """
 
 
-def command_line():
-    rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        for people in (100, 2000, 20_000):
-            path = Path(folder, "curves.csv")
-            as_table(synthetic_values(["normal"] * people)).write_csv(path)
-            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-            subprocess.run(
-                [Path(sys.executable).with_name("hushcount"), "anomalies", path], check=True, capture_output=True
-            )
-            rows.append([f"{people:,}", f"{sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.1f}"])
-    return f"""
-## The command
-
-`hushcount anomalies` on a synthetic CSV of 4 sensors × 96 samples, from start to exit.
-
-{table(["People", "CPU seconds"], rows)}
-"""
-
-
 if __name__ == "__main__":
     a_million = searching()  # first, so that the peak memory is its own
-    write_figures("anomalies", "# Anomaly detection\n" + detection() + on_chip() + a_million + command_line())
+    write_figures("anomalies", "# Anomaly detection\n" + detection() + on_chip() + a_million)

@@ -21,7 +21,7 @@ from hushcount.study import lock
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.overhead import app_overhead
 
-ROUNDS, ROUND_SECONDS = 5, 0.5
+ROUNDS, ROUND_SECONDS = 5, 0.2
 
 
 def seconds(work: Callable[[], object]) -> float:

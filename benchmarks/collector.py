@@ -21,7 +21,7 @@ from hushcount.reports.store import Store, batches
 from hushcount.study import lock
 from hushcount.study.schema import load_study
 
-DONORS, ROUNDS, SECONDS, CONNECTIONS = 1_200_000, 5, 5, 64
+DONORS, ROUNDS, SECONDS, CONNECTIONS = 1_200_000, 5, 3, 64
 STUDY = """format = 1
 name = "load"
 start = 2027-03-01

@@ -1,160 +1,209 @@
-"""Every command and API call, on a usual input and on one ten times its size. All inputs are synthetic."""
+"""Every command, `api` function and route, on a usual input and on one ten times its size."""
 
-import datetime as dt
-import os
+import inspect
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import redirect_stderr
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-import polars as pl
-from figures import machine, table, write_figures
+from figures import Usage, machine, peak_megabytes, run_hushcount, table, write_figures
 
 from hushcount import api
-from hushcount.measures.anomaly.synthetic import synthetic_curves
-from hushcount.measures.rank.synthetic import FIRST_DAY
 
-HUSHCOUNT = Path(sys.executable).with_name("hushcount")
-STUDY = """format = 1
-name = "timing"
-start = {start}
-days = 28
-epsilon_total = 8
-
-[measure.activity]
-kind = "rank"
-column = "steps"
-cohort = "days.csv"
-
-[measure.sleep]
-kind = "distribution"
-column = "sleep_min"
-range = [180, 720]
-epsilon = 2
-"""
-# Each has its size at the usual scale, and the unit of that size.
-COMMANDS = [
-    ("train study.toml", 3000, "people × 28 days; 10 networks"),
-    ("lock study.toml", 3000, "people, trained already"),
-    ("plan study.toml --donors {size}", 10_000, "donors"),
-    ("rank study.toml days.csv -o ranks.csv", 3000, "people × 28 days"),
-    ("simulate study.toml days.csv -o reports.parquet", 3000, "people × 28 days"),
-    ("simulate study.toml --donors {size} -o many.parquet", 100_000, "donors × 4 reports"),
-    ("estimate study.toml many.parquet --json", 400_000, "reports"),
-    ("estimate study.toml many.parquet --html report.html", 400_000, "reports"),
-    ("anomalies curves.csv -o scores.csv", 1500, "people × 4 × 96 samples"),
-    ("import aggregates_steps.csv -o imported.csv", 1000, "days"),
-    ("invite study.toml -n {size}", 10_000, "tokens"),
-    ("audit study.toml --no-boards --samples {size}", 500_000, "samples"),
-    ("collect join study.toml --board host --to mine.parquet --home me --sex F --age 40 --yes", 0, ""),
-    ("collect sync mine.csv --home me --today 2036-01-20", 365, "days"),
-]
-UNSIZED = [
-    "--help",
-    "init new",
-    "compile {model} --board lpc11u24 --name model -o model",
-    "build study.toml",
-    "build study.toml --image",
-    "bench study.toml --board lpc11u24",
-    "audit study.toml",
-    "export study.toml -o exported.parquet",
-    "collect status --home me",
-    "collect leave --home me",
-    "demo",
-]
+SCALES = (1, 10)
+NEEDS_A_BOARD = {"flash"}
+WIDE, DAYS, ME = "1 measure", "3,000 people × 28 days", "--home me --today"
+# In the order in which they run. N is the first number of the size.
+COMMANDS = {
+    "--help": "",
+    "init new": "",
+    "train study.toml": f"{DAYS}; 10 networks",
+    "lock study.toml": "3,000 people, trained already",
+    "lock wide/study.toml": WIDE,
+    "plan wide/study.toml": WIDE,
+    "plan study.toml --donors N": "10,000 donors",
+    "rank study.toml days.csv -o ranks.csv": DAYS,
+    "simulate study.toml days.csv -o reports.parquet": DAYS,
+    "simulate study.toml --donors N -o many.parquet": "100,000 donors × 4 reports",
+    "simulate long.toml --donors 1000 -o long.parquet": "52 periods",
+    "estimate study.toml many.parquet --json": "400,000 reports",
+    "estimate study.toml many.parquet --html report.html": "400,000 reports",
+    "estimate long.toml long.parquet --json": "52 periods",
+    "estimate study.toml study.sqlite": "40,000 reports stored",
+    "export study.toml -o exported.parquet": "40,000 reports stored",
+    "invite study.toml -n N": "10,000 tokens",
+    "invite study.toml -n N --url https://study.example --cards cards.html": "100 cards",
+    "audit wide/study.toml --no-boards": WIDE,
+    "audit wide/study.toml": WIDE,
+    "anomalies curves.csv -o scores.csv": "1,500 people × 4 × 96 samples",
+    "anomalies years.csv --own -o own.csv": "300 people × 365 days",
+    "import aggregates_steps.csv -o imported.csv": "1,000 days",
+    "energy trace.csv --volts 3": "500,000 samples",
+    "compile model.tflite --core cortex-m4 --name model -o model": "21,000 weights",
+    "build wide/study.toml --core cortex-m4": WIDE,
+    "emulate wide/study.toml --board nrf52840": f"{WIDE}; until it runs",
+    "bench wide/study.toml --board nrf52840": WIDE,
+    f"collect join long.toml --board host --to mine.parquet --yes {ME} START": "52 periods",
+    f"collect sync mine.csv {ME} END": "364 days",
+    f"collect send --at-once {ME} END": "52 reports",
+    "collect status --home me": "364 days",
+    "collect sent --home me": "52 reports",
+    "collect leave --home me": "364 days",
+    "demo --donors N -o demo": "600 donors",
+}
 
 
-def write_inputs(folder: Path, scale: int) -> None:
-    (folder / "study.toml").write_text(STUDY.format(start=FIRST_DAY))
-    api.synthetic_cohort(3000 * scale, 28, seed=scale).write_csv(folder / "days.csv")
-    api.synthetic_cohort(1, 365 * scale).write_csv(folder / "mine.csv")
-    synthetic_curves(1500 * scale, anomalous_share=0.03, seed=scale)[0].write_csv(folder / "curves.csv")
-    dates = [dt.date(1990, 1, 1) + dt.timedelta(day) for day in range(1000 * scale)]
-    steps = np.random.default_rng(0).integers(1000, 20_000, len(dates))
-    pl.DataFrame({"date": dates, "value": steps}).write_csv(folder / "aggregates_steps.csv")
+class Given:
+    """The arguments of the calls. They are made before the clock starts."""
+
+    def __init__(self, folder: Path, scale: int) -> None:
+        self.folder, self.scale, self.study = folder, scale, api.load_study(folder / "study.toml")
+
+    def frame(self, name: str) -> object:
+        import polars as pl
+
+        return pl.read_csv(self.folder / name, try_parse_dates=True)
+
+    @cached_property
+    def results(self) -> object:
+        return api.estimate(self.folder / "long.toml", self.folder / "long.parquet")
+
+    @cached_property
+    def axes(self) -> object:
+        from matplotlib.figure import Figure
+
+        return Figure().subplots()
 
 
-def run(line: str, folder: Path) -> float:
-    started = time.perf_counter()
-    result = subprocess.run([HUSHCOUNT, *line.split()], cwd=folder, capture_output=True, text=True)
-    assert result.returncode == 0, f"{line}: {result.stderr}"
-    return time.perf_counter() - started
+# Each function's usual size, and its arguments.
+CALLS: dict[str, tuple[str, Callable[[Given], tuple[object, ...]]]] = {
+    "load_study": (WIDE, lambda g: (g.folder / "wide" / "study.toml",)),
+    "lock": (WIDE, lambda g: (g.folder / "wide" / "study.toml",)),
+    "plan": (WIDE, lambda g: (g.folder / "wide" / "study.toml",)),
+    "train": ("3,000 people, trained already", lambda g: (g.study,)),
+    "rank": (DAYS, lambda g: (g.study, g.frame("days.csv"))),
+    "simulate": (DAYS, lambda g: (g.study, g.frame("days.csv"), g.folder / "reports.parquet")),
+    "tally": ("400,000 reports", lambda g: (g.study, g.folder / "many.parquet")),
+    "estimate": ("400,000 reports", lambda g: (g.study, g.folder / "many.parquet")),
+    "html_report": ("52 periods", lambda g: (g.results,)),
+    "draw_means": ("52 periods", lambda g: (g.axes, g.results.estimates)),
+    "anomalies": ("1,500 people × 4 × 96 samples", lambda g: (g.frame("curves.csv"),)),
+    "departures": ("300 people × 365 days", lambda g: (g.frame("years.csv"),)),
+    "import_exports": ("1,000 days", lambda g: ([g.folder / "aggregates_steps.csv"],)),
+    "synthetic_cohort": (DAYS, lambda g: (3000 * g.scale, 28)),
+    "synthetic_curves": ("1,500 people", lambda g: (1500 * g.scale,)),
+}
 
 
-def api_calls(folder: Path, scale: int) -> dict[str, Callable[[], object]]:
-    study, days = api.load_study(folder / "study.toml"), pl.read_csv(folder / "days.csv", try_parse_dates=True)
-    curves = pl.read_csv(folder / "curves.csv", try_parse_dates=True)
-    return {
-        "load_study": lambda: api.load_study(study.path),
-        "train": lambda: api.train(study),
-        "plan": lambda: api.plan(study, 10_000 * scale),
-        "rank": lambda: api.rank(study, days),
-        "simulate": lambda: api.simulate(study, days, folder / "reports.parquet"),
-        "estimate": lambda: [estimate.shares for estimate in api.estimate(study, folder / "many.parquet").estimates],
-        "anomalies": lambda: api.anomalies(curves),
-        "import_exports": lambda: api.import_exports([folder / "aggregates_steps.csv"]),
-    }
+def be_the_caller(name: str, folder: str, scale: str) -> None:
+    arguments = CALLS[name][1](Given(Path(folder), int(scale)))
+    began = time.perf_counter()
+    result = getattr(api, name)(*arguments)
+    if name == "estimate":  # Its figures are worked out when they are first asked for.
+        assert all(each.mean and each.quantiles for each in result.estimates)
+    print(time.perf_counter() - began, peak_megabytes())
 
 
-def best_of_two(call: Callable[[], object]) -> float:
-    times = []
-    with Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
-        for _ in range(2):
-            started = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - started)
-    return min(times)
+def time_calls(folder: Path, scale: int) -> Iterator[tuple[str, Usage]]:
+    for name in CALLS:
+        done = subprocess.run([sys.executable, __file__, name, folder, str(scale)], capture_output=True, text=True)
+        assert done.returncode == 0, f"{name}: {done.stderr}"
+        seconds, megabytes = map(float, done.stdout.split()[-2:])
+        yield name, Usage(seconds, 0, megabytes)
+
+
+def time_commands(folder: Path, scale: int) -> Iterator[tuple[str, Usage]]:
+    from commands_inputs import day, fill_store
+
+    for line, size in COMMANDS.items():
+        if "study.sqlite" in line:
+            fill_store(api.load_study(folder / "study.toml"), 10_000 * scale)
+        count = int(size.split()[0].replace(",", "")) * scale if size else None
+        words = {"N": count, "START": day(0), "END": day(364 * scale + 30)}
+        yield line, run_hushcount(*(words.get(word, word) for word in line.split()), cwd=folder)
+
+
+def untimed(folder: Path) -> list[object]:
+    """The commands, functions and routes that the product has and this benchmark lacks."""
+    import commands_routes
+    import typer.main
+
+    from hushcount.cli.app import app
+
+    def leaves(name: str, command: object) -> list[str]:
+        inner = getattr(command, "commands", {})
+        return [leaf for word, each in inner.items() for leaf in leaves(f"{name}{word} ", each)] or [name]
+
+    lines = [f"{line} " for line in (*COMMANDS, *commands_routes.COMMANDS, *NEEDS_A_BOARD)]
+    commands = [c for c in leaves("", typer.main.get_command(app)) if not any(line.startswith(c) for line in lines)]
+    functions = {name for name in api.__all__ if inspect.isfunction(getattr(api, name))} - set(CALLS)
+    return [*commands, *functions, *commands_routes.all_routes(folder) - set(commands_routes.ROUTES)]
 
 
 def main() -> None:
-    commands, calls = {}, {}
-    with tempfile.TemporaryDirectory() as scratch:
-        for scale in (1, 10):
-            folder = Path(scratch, str(scale))
+    import commands_routes as servers
+    from commands_inputs import write_inputs
+
+    found = defaultdict(list)
+    # Beside this file, since /tmp may be in memory.
+    with tempfile.TemporaryDirectory(dir=Path(__file__).parent) as scratch:
+        if lacking := untimed(Path(scratch)):
+            sys.exit(f"these are not timed; add them to benchmarks/commands.py: {lacking}")
+        for scale in SCALES:
+            folder = Path(scratch, str(scale)).resolve()
             folder.mkdir()
             write_inputs(folder, scale)
-            for line, size, _ in COMMANDS:
-                commands.setdefault(line, []).append(run(line.format(size=size * scale), folder))
-            for name, call in api_calls(folder, scale).items():
-                calls.setdefault(name, []).append(best_of_two(call))
-        model = max((folder / "build" / "models").iterdir(), key=lambda path: path.stat().st_size)
-        unsized = [
-            (f"`{line.format(model='FULL.tflite')}`", f"{run(line.format(model=model), folder):.1f}")
-            for line in UNSIZED
-        ]
+            for part in time_commands, time_calls, servers.one_server, servers.two_servers, servers.donating:
+                for key, usage in part(folder, scale):
+                    found[part is time_calls, key].append(usage)
 
-    sized = [
-        (
-            f"`{line.format(size='N').partition(' --board')[0]}`",
-            f"{size:,} {unit}" if size else "",
-            *(f"{s:.1f}" for s in commands[line]),
-        )
-        for line, size, unit in COMMANDS
-    ]
-    called = [(f"`{name}`", *(f"{1000 * s:,.0f}" for s in seconds)) for name, seconds in calls.items()]
+    def figures(key: object, unit: int = 1, is_call: bool = False) -> list[str]:
+        usual, large = found[is_call, key]
+        times = [f"{each.seconds * unit:,.{int(each.seconds * unit < 100)}f}" for each in (usual, large)]
+        return [*times, f"{usual.megabytes:,.0f}", f"{large.megabytes:,.0f}"]
+
+    def headings(unit: str) -> list[str]:
+        return ["Usual size", f"Usual, {unit}", f"Ten times, {unit}", "Usual, MB", "Ten times, MB"]
+
+    commands = [[f"`{line}`", size, *figures(line)] for line, size in (COMMANDS | servers.COMMANDS).items()]
+    calls = [[f"`{name}`", size, *figures(name, 1000, True)] for name, (size, _) in CALLS.items()]
+    routes = [[key[0], f"`{key[1]}`", size, *figures(key, 1000)] for key, size in servers.ROUTES.items()]
     write_figures(
         "commands",
-        f"""# Time taken by each command
+        f"""# Time and memory of each command, function and route
 
-Wall time, **measured** on {machine()}, on synthetic inputs. Each command ran once, so its time includes starting Python
-and any compiling of C for a new lock. `flash` needs a board, and `serve` has [its own page](collector.md).
+Elapsed time and peak memory, measured on {machine()}. All inputs are synthetic.
+"Ten times" multiplies the first number of the size. A row with no size ran twice on the same input.
 
-{table(["Command", "Usual size", "Usual, s", "Ten times, s"], sized)}
+## Commands
 
-{table(["Command", "Seconds"], unsized)}
+Each ran once, in this order, and its time includes starting Python. Memory is that of the largest process, which is
+Renode where a board is emulated. `audit` builds the images that `emulate` and `bench` use. `flash` needs a board, so it
+is not timed.
 
-## From Python
+{table(["Command", *headings("s")], commands)}
 
-The same inputs, with tables passed as frames. Each is the better of two calls, and `train` has nothing new to do.
+## Functions of `hushcount.api`
 
-{table(["Call", "Usual, ms", "Ten times, ms"], called)}
+Each was called once in a new process, so its time includes the modules that it loads. Tables are passed as frames.
+Memory is that of the whole process.
+
+{table(["Function", *headings("ms")], calls)}
+
+## Routes
+
+One client asks over loopback. Each time is the median of {servers.REPEATS} requests, or of {servers.SLOW_REPEATS} for
+the slow routes. The buttons of `donate` are pressed once.
+Memory is the server's. [Load on the collector](collector.md) has many clients at once.
+
+{table(["Server", "Route", *headings("ms")], routes)}
 """,
     )
 
 
 if __name__ == "__main__":
-    main()
+    be_the_caller(*sys.argv[1:]) if sys.argv[1:] else main()

@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 import polars as pl
-from estimation_peers import coarse_estimates, peer_estimates, square_wave_with_ems
+from estimation_peers import coarse_estimates, hiding_estimates, peer_estimates, square_wave_with_ems
 from figures import SHARED, table, write_figures
 
 from hushcount.analysis.estimate.results import Estimate, Question
@@ -25,10 +25,12 @@ FEW_BINS = {
     "deciles, even": [10] * 10,
     "deciles, skewed": [2, 3, 5, 7, 9, 11, 13, 15, 17, 18],
     "ten ragged bins": [18, 2] * 5,
+    "eight bins": [5, 10, 20, 25, 15, 5, 12, 8],
     "five bins": [10, 20, 40, 20, 10],
     "two bins": [30, 70],
 }
 RUNS, FEW_RUNS, SLOW_RUNS = 200, 30, 12
+FEW_BINS_DONORS, FEW_BINS_RUNS = 10_000, 500
 
 
 def shapes():
@@ -120,30 +122,32 @@ def main():
         if name in REAL:
             others = [best_errors(method, shape, epsilon, donors, runs) for method in (coarse_estimates, ems)]
             fairness.append(case + [f"{found[1]:.2f} / {found[2]:.2f}" for found in (*others, wave)])
-    for (name, shape), (epsilon, donors) in product(FEW_BINS.items(), SETTINGS):
-        shape = np.array(shape) / 100
-        peer = best_errors(peer_estimates, shape, epsilon, donors, RUNS, always_iterate=True)[0]
-        bins = our_errors("counts", shape, epsilon, donors, RUNS)[0]
-        case = [f"{name} (synthetic)", epsilon, f"{donors:,}"]
-        counted.append([*case, f"{peer:.1e}", f"{bins:.1e}", f"{bins / peer:.2f}"])
-    write_figures("estimation", page(ordered, fairness, counted))
+    write_figures("estimation", page(ordered, fairness, counted, list(few_bins())))
 
 
-def page(ordered, fairness, counted):
+def few_bins():
+    for (name, percents), epsilon in product(FEW_BINS.items(), (3, 1)):
+        case = np.array(percents) / 100, epsilon, FEW_BINS_DONORS, FEW_BINS_RUNS
+        plain, hiding = (best_errors(p, *case, always_iterate=True)[0] for p in (peer_estimates, hiding_estimates))
+        bins = our_errors("counts", *case)[0]
+        yield [name, epsilon, f"{bins:.1e}", f"{bins / plain:.2f}", f"{bins / hiding:.2f}"]
+
+
+def page(ordered, fairness, counted, few):
     case = ["Data", "ε", "Donors"]
     missing = "" if SHARED else "\n**The rows for real data are missing, as HUSHCOUNT_SHARED was not set.**\n"
     return f"""
 # Accuracy of the estimates
 
-Measured in simulation on a computer. Each run draws donors with replacement, each sends one report on the range 0 to
-219, and errors are against the drawn sample. Fitabase is 17,666 heart rates of one wearer (Furberg et al., 2016), and
-LifeSnaps 4,422 daily resting rates of 71 people (Yfantidou et al., 2022). There are {RUNS} runs for `distribution` on
-real data and for few bins, and otherwise {FEW_RUNS}, at which an error of the mean is good to about 13%.
+Measured in simulation on a computer. Each run draws donors with replacement, and each donor sends one report on the
+range 0 to 219. Errors are against the drawn sample. Fitabase is 17,666 heart rates of a wearer (Furberg et al., 2016).
+LifeSnaps is 4,422 daily resting rates of 71 people (Yfantidou et al., 2022). A row of `distribution` on real data has
+{RUNS} runs. Other rows have {FEW_RUNS} unless stated, so their error of the mean is good to about 13%.
 
-Our reports come from the device's C. "Peer" is the best **for each cell** of pure-ldp 1.2.0 (unary and direct
-encoding, four normalisations) and multi-freq-ldpy 0.2.5 (those and subset selection, by inversion and by iterative
-update, the last in {SLOW_RUNS} runs). Their counts are drawn from their clients' distributions. They have no symbol for
-"no data", which costs us a little.
+Our reports come from the device's C. The peers are pure-ldp 1.2.0 and multi-freq-ldpy 0.2.5, and "Peer" is the best of
+their methods **for each cell**. Those are unary encoding, direct encoding and subset selection, decoded by inversion,
+by four normalisations and by iterative update. The last is slow, and has {SLOW_RUNS} runs. The peers' counts are drawn
+from their clients' distributions. They have no symbol for "no data", and we do.
 {missing}
 ## `distribution`
 
@@ -160,12 +164,19 @@ mean. Those two take the mean of a biased shape, which has less noise than an un
 
 {table([*case, "Peer on coarse bins", "Square wave with EMS", "Ours"], fairness)}
 
-## `counts` and deciles
+## `counts`
 
-The mean squared error of a bin's smoothed share. Under 1 is better than the peer. With few bins and no trend there is
-nothing to smooth, and what shows is the price of hiding who has no data.
+The mean squared error of a bin's smoothed share. A ratio under 1 is better than the peer.
 
 {table([*case, "Peer", "Ours", "Ours / peer"], counted)}
+
+## Deciles and other few bins
+
+The same error, on synthetic shapes, with {FEW_BINS_DONORS:,} donors and {FEW_BINS_RUNS} runs a row. A ratio is good to
+about 4% on ten bins and 9% on two. Every donor has data. We still spend one symbol on "no data", so that the study
+cannot tell who wore their device. For the last column the peers are given that extra symbol too.
+
+{table(["Data", "ε", "Ours", "Ours / peer", 'Ours / peer that hides "no data"'], few)}
 """
 
 

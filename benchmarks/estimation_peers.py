@@ -53,6 +53,12 @@ def peer_estimates(people, epsilon, random, iterate):
     return estimates
 
 
+def hiding_estimates(people, epsilon, random, iterate):
+    """The same with one more bin, for "no data", and shares among those who have data."""
+    found = peer_estimates(np.append(people, 0), epsilon, random, iterate)
+    return {name: shares[:-1] / shares[:-1].sum() for name, shares in found.items()}
+
+
 def coarse_estimates(people, epsilon, random, iterate):
     """The same on wider bins, with each bin's share then spread evenly over it."""
     estimates = {}

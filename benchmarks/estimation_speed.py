@@ -4,8 +4,6 @@ import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from estimation import BINS, question_for
-from figures import machine, table, write_figures
+from figures import machine, run_hushcount, table, write_figures
 from multi_freq_ldpy.pure_frequency_oracles import GRR, SS, UE
 from pure_ldp.frequency_oracles.direct_encoding import DEClient, DEServer
 from pure_ldp.frequency_oracles.unary_encoding import UEClient, UEServer
@@ -25,13 +23,7 @@ from hushcount.study.lock import update
 from hushcount.study.schema import load_study
 from hushcount.study.starter import write_starter
 
-EPSILON, OURS, THEIRS, ROUNDS = 3.0, 1_000_000, 20_000, 5
-HUSHCOUNT = Path(sys.executable).with_name("hushcount")
-# A child starts with its parent's peak memory, so commands are run from a small process.
-METER = """import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1e6 * 1024)"""
+EPSILON, OURS, THEIRS, ROUNDS = 3.0, 1_000_000, 20_000, 3
 
 
 def frame_of(lock, reports, random):
@@ -95,20 +87,15 @@ def compare(kind, bins, random):
 
 
 def command(what, *arguments):
-    measured = subprocess.run([sys.executable, "-c", METER, HUSHCOUNT, *arguments], capture_output=True, check=True)
-    cpu, megabytes = map(float, measured.stdout.split())
-    return [what, f"{cpu:.1f}", f"{megabytes:,.0f}"]
+    used = run_hushcount(*arguments)
+    return [what, f"{used.cpu_seconds:.1f}", f"{used.megabytes:,.0f}"]
 
 
 def commands(folder, random):
     study, reports = write_starter(folder), folder / "reports.parquet"
     lock = update(load_study(study))
-    simulate = ("simulate", study, "-o", reports, "--donors")
-    command("to compile the C", *simulate, "1")
-    yield command("`plan`", "plan", study)
-    for donors in (1000, 1_000_000):
-        yield command(f"`simulate`, {donors:,} donors, 3 periods", *simulate, str(donors))
-        yield command(f"`estimate`, their {3 * donors:,} reports", "estimate", study, reports)
+    yield command("`simulate`, 1,000,000 donors, 3 periods", "simulate", study, "-o", reports, "--donors", 1_000_000)
+    yield command("`estimate`, their 3,000,000 reports", "estimate", study, reports)
     sent = encoding.encode(lock.releases["pulse"].mechanism, encoding.questions([0] * OURS, encoding.new_keys(OURS)))
     write_reports((frame_of(lock, sent, random) for _ in range(100)), reports)
     yield command("`estimate`, 100,000,000 reports of as many donors, in no order", "estimate", study, reports)
@@ -136,11 +123,11 @@ digests and bytes and looks for repeats, which they do not.
 
 {table(["Measure", "Step", "Ours", "Best peer", "Ratio"], rows)}
 
-## Whole commands
+## Very large studies
 
-On the study that `init` writes, with start-up included.
+On the study that `init` writes, with start-up included. [Commands](commands.md) has the usual sizes.
 
-{table(["Command", "Seconds", "Peak MB"], whole)}
+{table(["Command", "CPU seconds", "Peak MB"], whole)}
 """,
     )
 

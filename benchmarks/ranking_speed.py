@@ -1,8 +1,5 @@
 """Training beside Keras, preparing 27 million days, and ranking beside LiteRT."""
 
-import resource
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -11,7 +8,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from figures import machine, table, write_figures
+from figures import machine, run_hushcount, table, write_figures
 from ranking import COLUMNS, make_study
 
 from hushcount.measures.rank.deciles import rank_table
@@ -27,12 +24,9 @@ from hushcount.measures.rank.synthetic import synthetic_cohort
 from hushcount.measures.rank.training import Training, train_study
 from hushcount.study.schema import Study
 
-KERAS_SCENARIOS = 5
+KERAS_SCENARIOS = 3
 WEEKS = 1_000_000
 LITERT_BATCH = 4000
-PEAK = "from hushcount.cli import app; app(standalone_mode=False); " + (
-    "print(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1])"
-)
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
@@ -45,14 +39,6 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return min(times)
 
 
-def command(*arguments: object) -> tuple[float, float]:
-    """The CPU seconds and peak gigabytes of one hushcount command."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    result = subprocess.run([sys.executable, "-c", PEAK, *map(str, arguments)], capture_output=True, check=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return sum(after[:2]) - sum(before[:2]), int(result.stdout.split()[-1]) * 1024 / 1e9
-
-
 def keras_fit(training_set: TrainingSet, widths: tuple[int, ...], steps: int) -> None:
     keras = tensorflow().keras
     layers = [keras.layers.Dense(width, "relu") for width in widths]
@@ -63,8 +49,7 @@ def keras_fit(training_set: TrainingSet, widths: tuple[int, ...], steps: int) ->
 
 
 def training(study: Study) -> str:
-    whole, _ = command("train", study.path)
-    again, _ = command("train", study.path)
+    whole, again = (run_hushcount("train", study.path).cpu_seconds for _ in range(2))
     training_sets = [
         one.training_set for options in study.measure.values() for one in prepare(study.context(), options).scenarios
     ]
@@ -108,7 +93,6 @@ Keras was timed on {KERAS_SCENARIOS} scenarios and scaled up.
 def write_days(path: Path) -> None:
     days = synthetic_cohort(900_000, 30, seed=2).drop("sleep_min", "weight_kg")
     days.write_csv(path.with_suffix(".csv"))
-    days.write_parquet(path.with_suffix(".parquet"))
     days.sort("date", maintain_order=True).write_parquet(path.with_name("by_date.parquet"))
 
 
@@ -116,9 +100,9 @@ def preparing(folder: Path) -> str:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         pool.submit(write_days, folder / "large").result()
     rows = []
-    for name, file in {"CSV": "large.csv", "Parquet": "large.parquet", "Parquet, by date": "by_date.parquet"}.items():
-        cpu, peak = command("train", make_study(folder, "large", {"steps": (file, 'method = "cuts"')}).path)
-        rows.append((name, f"{cpu:.0f}", f"{peak:.2f}"))
+    for name, file in {"CSV, sorted by person": "large.csv", "Parquet, sorted by date": "by_date.parquet"}.items():
+        used = run_hushcount("train", make_study(folder, "large", {"steps": (file, 'method = "cuts"')}).path)
+        rows.append((name, f"{used.cpu_seconds:.0f}", f"{used.megabytes / 1000:.2f}"))
         (folder / file).unlink()
     return f"""## Preparing 27 million days
 
@@ -164,7 +148,7 @@ def inferring(trained: Training) -> str:
     days = synthetic_cohort(WEEKS // 25, 31, seed=3).drop("sleep_min", "weight_kg")
     days.write_csv(context.folder / "wearers.csv")
     in_python = seconds(lambda: rank_table(context, trained.rankings, days), 3)
-    in_shell, _ = command("rank", context.path, context.folder / "wearers.csv", "-o", context.folder / "ranks.csv")
+    in_shell = run_hushcount("rank", context.path, "wearers.csv", "-o", "ranks.csv", cwd=context.folder).cpu_seconds
     return f"""## Ranking a million weeks
 
 CPU milliseconds, the least of five interleaved rounds. LiteRT uses XNNPACK, on batches of {LITERT_BATCH:,}.

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import datetime as dt
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -14,29 +11,23 @@ from xml.parsers import expat
 
 import numpy as np
 import polars as pl
-from figures import machine, table, write_figures
+from figures import machine, run_hushcount, table, write_figures
 
 from hushcount.tables.read import read_table
 
-ROWS = 2_000_000
-APPLE_BYTES = 2_000_000_000
+ROWS, ROUNDS = 2_000_000, 5
+ISO = "%Y-%m-%dT%H:%M:%S"
+APPLE_BYTES = 500_000_000
 RECORD = (
     ' <Record type="HKQuantityTypeIdentifier{kind}" sourceName="{source}" sourceVersion="17.3" '
     'device="&lt;&lt;HKDevice: 0x{serial:09x}&gt;, name:Apple Watch, manufacturer:Apple Inc., model:Watch&gt;" '
     'unit="count" creationDate="{stamp}" startDate="{stamp}" endDate="{stamp}" value="{value}"/>\n'
 )
-# Linux hands a parent's peak memory on to its child, so the command reads its own.
-IMPORT = """
-import atexit, pathlib, re
-from hushcount.cli import main
-atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]))
-main()
-"""
 
 
 def quickest(*jobs: Callable[[], object]) -> list[tuple[float, float]]:
     """Each job's least CPU time and least elapsed time, over interleaved runs."""
-    runs = np.zeros((7, len(jobs), 2))
+    runs = np.zeros((ROUNDS, len(jobs), 2))
     for run in runs:
         for times, job in zip(run, jobs, strict=True):
             cpu, elapsed = time.process_time(), time.perf_counter()
@@ -73,33 +64,38 @@ def table_rows(folder: Path) -> Iterator[list[str]]:
             {"separator": ";", "decimal_comma": True, "date_format": "%d.%m.%Y"},
         ),
         ("Days, CSV, 20,000 rows", days.head(20_000), {}),
-        ("Pulse, ISO times", pulse, {"datetime_format": "%Y-%m-%dT%H:%M:%S"}),
+        ("Pulse, ISO times", pulse, {"datetime_format": ISO}),
         ("Pulse, ISO times with an offset", pulse, {"datetime_format": "%Y-%m-%dT%H:%M:%S+01:00"}),
+        ("Pulse, ISO times in milliseconds", pulse, {"datetime_format": "%Y-%m-%d %H:%M:%S%.3f"}),
+        ("Pulse, ISO times, shuffled", pulse.sample(fraction=1, shuffle=True, seed=0), {"datetime_format": ISO}),
         ("Pulse, `1/31/2024 1:05:00 PM`", pulse, {"datetime_format": "%-m/%-d/%Y %-I:%M:%S %p"}),
     ]
     path = folder / "table"
     for name, frame, options in cases:
         frame.write_csv(path, **options)
         dialect = {key: options[key] for key in ("separator", "decimal_comma") if key in options}
-        yield compare(name, path, frame, lambda dialect=dialect: pl.read_csv(path, **dialect))
+        spelling = options.get("datetime_format") or options.get("date_format", "%Y-%m-%d")
+        yield compare(name, path, frame, lambda dialect=dialect: pl.read_csv(path, **dialect), spelling)
     curves = pulse.drop("heart_rate").with_columns(**{axis: random.normal(0, 9, ROWS).round(3) for axis in "xyz"})
     curves.write_csv(path, datetime_format="%Y-%m-%d %H:%M:%S", float_precision=3)
-    yield compare("Three sensors, ISO times", path, curves, lambda: pl.read_csv(path))
+    yield compare("Three sensors, ISO times", path, curves, lambda: pl.read_csv(path), "%Y-%m-%d %H:%M:%S")
     days.write_parquet(path)
-    yield compare("Days, Parquet", path, days, lambda: pl.read_parquet(path))
+    yield compare("Days, Parquet", path, days, lambda: pl.read_parquet(path), None)
 
 
-def compare(name: str, path: Path, frame: pl.DataFrame, bare: Callable[[], object]) -> list[str]:
+def compare(
+    name: str, path: Path, frame: pl.DataFrame, bare: Callable[[], pl.DataFrame], spelling: str | None
+) -> list[str]:
+    def with_dates() -> pl.DataFrame:
+        when = frame.columns[1]
+        parsed = pl.col(when).str.strptime(frame[when].dtype, spelling, cache=when == "date")
+        return bare().with_columns(parsed) if spelling else bare()
+
     columns = frame.columns[2:]
     assert read_table(path, columns).select(frame.columns).equals(frame)
-    (our_cpu, ours), (bare_cpu, theirs) = quickest(lambda: read_table(path, columns), bare)
-    return [
-        name,
-        f"{ours * 1000:.0f} ms",
-        f"{theirs * 1000:.0f} ms",
-        f"{ours / theirs:.1f}×",
-        f"{our_cpu / bare_cpu:.1f}×",
-    ]
+    (our_cpu, ours), (bare_cpu, theirs), (dated_cpu, _) = quickest(lambda: read_table(path, columns), bare, with_dates)
+    ratios = ours / theirs, our_cpu / bare_cpu, our_cpu / dated_cpu
+    return [name, f"{ours * 1000:.0f} ms", f"{theirs * 1000:.0f} ms", *(f"{ratio:.1f}×" for ratio in ratios)]
 
 
 def write_apple(path: Path, steps_every: int) -> int:
@@ -131,15 +127,13 @@ def bare_pass(path: Path, handler: Callable[[str, dict[str, str]], None] | None)
 def apple_row(folder: Path, name: str, steps_every: int) -> list[str]:
     export, days = folder / "export.xml", folder / "days.csv"
     total = write_apple(export, steps_every)
-    before = os.times()
-    done = subprocess.run([sys.executable, "-c", IMPORT, "import", export, "-o", days], capture_output=True, check=True)
-    after = os.times()
+    used = run_hushcount("import", export, "-o", days)
     assert pl.read_csv(days)["steps"].sum() == total
-    ours = after.children_user + after.children_system - before.children_user - before.children_system
+    ours = used.cpu_seconds
     passes = bare_pass(export, lambda *_: None), bare_pass(export, None)
     return [
         name,
-        f"{int(done.stdout) * 1024 / 1e6:.0f} MB",
+        f"{used.megabytes:.0f} MB",
         f"{ours:.1f} s",
         *(f"{bare:.1f} s ({bare / ours:.2f}×)" for bare in passes),
     ]
@@ -149,6 +143,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         tables = list(table_rows(Path(scratch)))
         apple = [apple_row(Path(scratch), "1 in 10", 10), apple_row(Path(scratch), "all", 1)]
+    headings = ["File", "`read_table`", "Bare Polars", "Ratio, elapsed", "Ratio, CPU time"]
     write_figures(
         "reading",
         f"""
@@ -158,16 +153,17 @@ Measured on {machine()}, with Polars {pl.__version__}. All data is synthetic, an
 
 ## Tables
 
-`read_table` beside `polars.read_csv` or `read_parquet`, which leave dates in a CSV as text and check nothing.
-Each file has {ROWS:,} rows unless stated. Times are the best of 7 interleaved runs.
+Bare Polars is `read_csv` or `read_parquet`. It leaves the dates in a CSV as text, and checks nothing. For the last
+column Polars also parses the dates, and is told their format. Each file has {ROWS:,} rows unless stated. Times are the
+best of {ROUNDS} interleaved runs.
 
-{table(["File", "`read_table`", "Bare Polars", "Ratio, elapsed", "Ratio, CPU time"], tables)}
+{table([*headings, "Ratio, CPU time, to Polars with dates"], tables)}
 
 ## Apple Health
 
-The whole `hushcount import` command on a {APPLE_BYTES / 1e9:.0f} GB `export.xml`, beside one pass of Python's expat
-parser. Times are CPU time, of one run. In brackets is the import's speed as a multiple of that pass's. The second row
-is the worst case, since every record must be parsed and remembered.
+The whole `hushcount import` command on a {APPLE_BYTES / 1e6:.0f} MB `export.xml`, beside one pass of Python's expat
+parser. Times are the CPU time of one run. In brackets is expat's time divided by the import's. The second row is the
+worst case, since every record must be parsed and kept.
 
 {table(["Records that are steps", "Peak memory", "Import", "expat, empty handler", "expat, no handler"], apple)}
 """,

@@ -15,7 +15,7 @@ from random import Random
 
 import numpy as np
 import polars as pl
-from figures import SHARED, machine, table, write_figures
+from figures import SHARED, machine, peak_megabytes, table, write_figures
 
 from hushcount import boards
 from hushcount.analysis.estimate.ratio import difference
@@ -119,10 +119,6 @@ def verifying(count=20_000):
     return split, count / min(times)
 
 
-def peak_megabytes(pid):
-    return next(int(line.split()[1]) for line in Path(f"/proc/{pid}/status").open() if line.startswith("VmHWM")) // 1024
-
-
 def closing_a_pool(folder, count):
     with (
         BackgroundCollector(folder / "helper", command="helper") as helper,
@@ -135,7 +131,8 @@ def closing_a_pool(folder, count):
         token, began = (folder / "helper" / "study-token.txt").read_text().strip(), time.perf_counter()
         (closed,) = leader.close_pools(store, keyring, token, dt.date(2030, 1, 1))
         assert closed.reports == count
-        return [f"{count:,}", f"{count / (time.perf_counter() - began):,.0f}", peak_megabytes(helper.process.pid)]
+        rate = count / (time.perf_counter() - began)
+        return [f"{count:,}", f"{rate:,.0f}", f"{peak_megabytes(helper.process.pid):.0f}"]
 
 
 def main():

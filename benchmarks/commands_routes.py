@@ -1,0 +1,210 @@
+"""The servers' part of commands.py: starting them, each of their routes, and `close`. All stays on loopback."""
+
+import http.client
+import json
+import re
+import subprocess
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import median
+from urllib.parse import urlsplit
+
+from commands_inputs import SLEEP, apple_export, day, write_study
+from fastapi import FastAPI
+from figures import HUSHCOUNT, Usage, peak_megabytes, run_hushcount
+
+from hushcount import api
+from hushcount.collector import leader
+from hushcount.collector.app import make_app
+from hushcount.collector.background import BackgroundCollector
+from hushcount.collector.helper import make_helper, token_file
+from hushcount.collector.keyring import Keyring
+from hushcount.donor.folder import Settings
+from hushcount.donor.page import server as page
+from hushcount.donor.page.visit import Visit
+from hushcount.reports import wire
+from hushcount.reports.links import link_to
+from hushcount.reports.pools import Sealed
+from hushcount.reports.sealing import Pool, for_the_helper
+from hushcount.reports.store import Store
+
+REPEATS, SLOW_REPEATS = 21, 3
+STORED = "40,000 reports stored"
+# Of a study with a helper, whose collector has every route.
+SHARED_STUDY = '[helper]\nurl = "{}"\n[measure.x]\nkind = "mean"\ncolumn = "steps"\nepsilon = 0.5\n'
+COMMANDS = {
+    "serve": f"{STORED}; until it listens",
+    "helper": "until it listens",
+    "close": "2,000 sealed reports",
+    "donate": "52 periods; until it listens",
+}
+ROUTES = {
+    ("collector", "GET /join"): STORED,
+    ("collector", "GET /v1/lock"): STORED,
+    ("collector", "GET /v1/models/{sha256}"): STORED,
+    ("collector", "GET /v1/token"): STORED,
+    ("collector", "GET /v1/key"): "2,000 sealed reports stored",
+    ("collector", "GET /v1/estimates"): STORED,
+    ("collector", "GET /v1/reports.parquet"): STORED,
+    ("collector", "GET /openapi.json"): STORED,
+    ("collector", "POST /v1/reports"): "4 reports in the batch",
+    ("collector", "POST /v1/reports, sealed"): "4 reports in the batch",
+    ("helper", "GET /v1/key"): "",
+    ("helper", "GET /openapi.json"): "",
+    ("helper", "POST /v1/sums"): "200 reports in the part",
+    ("donate", "POST /export"): "364 days of Apple Health, at 96 records a day",
+    **{("donate", f"GET /{path}"): "364 days" for path in ("", "status", "page.css", "page.js")},
+    **{("donate", f"POST /{step}"): "52 periods" for step in ("agree", "open", "send", "stop", "leave", "finish")},
+}
+Timings = Iterator[tuple[object, Usage]]
+
+
+def all_routes(folder: Path) -> set[tuple[str, str]]:
+    """As the servers themselves list them."""
+    write_study(folder / "listed.toml", SHARED_STUDY.format("https://helper.example"))
+    with closing(Store(folder / "listed.sqlite")) as store:
+        apps: dict[str, FastAPI] = {
+            "collector": make_app(api.lock(folder / "listed.toml"), None, store),
+            "helper": make_helper(Keyring(folder / "listed"), "helper"),
+            "donate": page.make_app(Visit(folder, Settings(source=""), lambda: day(0), 1), "", "secret", "", print),
+        }
+    return {
+        (name, f"{method.upper()} {path.removeprefix('/secret')}")
+        for name, app in apps.items()
+        for path, methods in (app.openapi()["paths"] | {app.openapi_url: ["get"]}).items()
+        for method in methods
+        if path
+    }
+
+
+class Timed:
+    """A running server, which is asked over one connection."""
+
+    def __init__(self, name: str, url: str, pid: int) -> None:
+        self._name, self._pid, self._address = name, pid, urlsplit(url)
+        self._origin, self.answer = f"http://{self._address.netloc}", b""
+
+    def ask(
+        self, route: str, requests: Iterable[tuple[str, bytes | None]], status: int = 200, **parts: str
+    ) -> tuple[tuple[str, str], Usage]:
+        """The median time of the requests, which are each a token and a body, and the server's peak during them."""
+        method, path = route.partition(",")[0].format(**parts).split()
+        Path(f"/proc/{self._pid}/clear_refs").write_text("5")  # This starts its peak afresh.
+        times = []
+        with closing(http.client.HTTPConnection(self._address.netloc)) as connection:
+            for token, body in requests:
+                began, headers = time.perf_counter(), {"Authorization": f"Bearer {token}", "Origin": self._origin}
+                connection.request(method, self._address.path.rstrip("/") + path, body, headers)
+                response = connection.getresponse()
+                self.answer = response.read()
+                times.append(time.perf_counter() - began)
+                assert response.status == status, f"{route}: {response.status} {self.answer[:300]!r}"
+        return (self._name, route), Usage(median(times), 0, peak_megabytes(self._pid))
+
+    def get(self, path: str, token: str = "", repeats: int = REPEATS, **parts: str) -> tuple[tuple[str, str], Usage]:
+        return self.ask(f"GET {path}", [(token, None)] * repeats, **parts)
+
+
+def _start(running: ExitStack, path: Path, command: str = "serve") -> tuple[Timed, str, Usage]:
+    began = time.perf_counter()
+    server = running.enter_context(BackgroundCollector(path, command=command))
+    usage = Usage(time.perf_counter() - began, 0, peak_megabytes(server.process.pid))
+    return Timed("collector" if command == "serve" else command, server.url, server.process.pid), server.url, usage
+
+
+def _batch(study: str, reports: Iterable[dict[str, object]]) -> bytes:
+    return wire.Batch(format=1, study=study, reports=[wire.SentReport(**r) for r in reports]).model_dump_json().encode()
+
+
+def _tokens(path: Path) -> tuple[list[str], str]:
+    with closing(Store(path)) as store:
+        return next(store.invite(REPEATS)), store.new_study_token()
+
+
+def one_server(folder: Path, scale: int) -> Timings:
+    study = api.load_study(folder / "study.toml")
+    tokens, own = _tokens(study.store)
+    with ExitStack() as running:
+        collector, _, start = _start(running, study.path)
+        yield "serve", start
+        yield collector.get("/join")
+        yield collector.get("/v1/lock")
+        yield collector.get("/v1/models/{sha256}", sha256=min(api.lock(study).model_hashes))
+        yield collector.get("/v1/token", tokens[0])
+        yield collector.get("/openapi.json")
+        yield collector.get("/v1/reports.parquet", own, SLOW_REPEATS)
+        yield collector.get("/v1/estimates", own, SLOW_REPEATS)
+
+        write_study(folder / "taking.toml", SLEEP, 28 * scale, 8 * scale)
+        study = api.load_study(folder / "taking.toml")
+        sent = {"measure": "sleep", "digest": api.lock(study).digests["sleep"], "report": "5000"}
+        batch = _batch(study.name, (sent | {"period": period} for period in range(4 * scale)))
+        tokens, _ = _tokens(study.store)
+        yield _start(running, study.path)[0].ask("POST /v1/reports", [(token, batch) for token in tokens])
+
+
+def two_servers(folder: Path, scale: int) -> Timings:
+    with ExitStack() as running:
+        helper, url, start = _start(running, folder / "helper", "helper")
+        yield "helper", start
+        yield helper.get("/v1/key")
+        yield helper.get("/openapi.json")
+
+        write_study(folder / "two.toml", SHARED_STUDY.format(url), 35 * scale, 3 * scale)
+        study, theirs = api.load_study(folder / "two.toml"), Keyring(folder / "helper")
+        lock, token = api.lock(study), token_file(theirs).read_text().strip()
+        first, *later = (Pool.of(lock, "x", period, None) for period in range(1 + 4 * scale))
+        with closing(Store(study.store)) as store:
+            ours = leader.keyring_of(store)
+            keys = ours.public_key, theirs.public_key
+            sealed = [first.seal(at % 18, *keys) for at in range(2000 * scale)]
+            store.add([[Sealed(donor, first, url, report) for donor, report in enumerate(sealed)]])
+
+        some, key = sorted(sealed[: 200 * scale]), ours.private_key
+        openings = first.vdaf.open(ours.verify_key, [first.leaders_share(key, report) for report in some])
+        content = b"".join(map(for_the_helper, some, openings)).hex()
+        part = wire.Part(pool=first, verify_key=ours.verify_key.hex(), first=True, last=False, reports=content)
+        yield helper.ask("POST /v1/sums", [(token, part.model_dump_json().encode())] * SLOW_REPEATS)
+
+        def batch() -> bytes:
+            names = {"measure", "digest", "period"}
+            return _batch(lock.name, (p.model_dump(include=names) | {"report": p.seal(0, *keys).hex()} for p in later))
+
+        collector = _start(running, study.path)[0]
+        yield collector.get("/v1/key")
+        yield collector.ask("POST /v1/reports, sealed", [(each, batch()) for each in _tokens(study.store)[0]])
+        yield "close", run_hushcount("close", study.path, "--token", token, "--today", day(7 + leader.WAIT_DAYS))
+        with closing(Store(study.store)) as store:
+            assert len(store.pools.rows()) == 1
+
+
+def donating(folder: Path, scale: int) -> Timings:
+    """A donor who comes on the study's last day. The timer is stopped, since `collect sync` does its work."""
+    days = 364 * scale
+    write_study(folder / "walk.toml", '[measure.x]\nkind = "mean"\ncolumn = "steps"\nepsilon = 1\n', days, days)
+    study, export = api.load_study(folder / "walk.toml"), apple_export(days)
+    listed = json.dumps([{"path": "export.xml", "size": len(export), "modified": 0}]).encode()
+    with ExitStack() as running:
+        link = link_to(_start(running, study.path)[1], _tokens(study.store)[0][0])
+        command = [HUSHCOUNT, "donate", link, "--no-browser", "--home", folder / "donor", "--today", str(day(days - 1))]
+        began = time.perf_counter()
+        process = running.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        running.callback(process.kill)
+        donate = Timed("donate", process.stdout.readline().strip(), process.pid)
+        yield "donate", Usage(time.perf_counter() - began, 0, peak_megabytes(process.pid))
+
+        def press(step: str, body: bytes = b"", status: int = 303) -> tuple[tuple[str, str], Usage]:
+            timed = donate.ask(f"POST /{step}", [("", body)], status)
+            donate.get("/", repeats=1)
+            assert not (trouble := re.search(r'id="trouble"[^>]*>(.*?)</', donate.answer.decode(), re.S)[1].strip()), (
+                trouble
+            )
+            return timed
+
+        yield press("agree")
+        yield press("export", listed + b"\n" + export, 204)
+        yield from map(donate.get, ("/", "/status", "/page.css", "/page.js"))
+        yield from map(press, ("open", "send", "stop", "leave"))
+        yield donate.ask("POST /finish", [("", b"")])
