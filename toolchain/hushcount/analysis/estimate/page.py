@@ -49,7 +49,7 @@ def _plots(results: Estimates, name: str) -> list[tuple[str, str]]:
     """Each is an image and its caption."""
     question, periods = results.questions[name], results.by_measure[name]
     answered = [estimate for estimate in periods if estimate.with_data]
-    plots = [_plot_alarms(results.looks[name])] if name in results.looks and answered else []
+    plots = []
     groups = {group: results.of_group(name, group) for group in results.lock.groups[:_MAX_PANELS]}
     if any(estimate.mean for estimate in periods):
         if len(periods) == 1:
@@ -62,6 +62,9 @@ def _plots(results: Estimates, name: str) -> list[tuple[str, str]]:
         plots.append(_plot_shapes(answered))
     elif answered and question.value != "flag" and len(question.labels) > 1:
         plots.append(_plot_bars(answered[-1]))
+    if answered and name in results.looks:
+        alarmed = any(alarm.measure == name for alarm in results.alarms)
+        plots.insert(0 if alarmed else len(plots), _plot_alarms(results.looks[name]))
     return plots
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from hushcount.analysis.plan.text import forecast_paragraphs, margins_table
 from hushcount.base import pages
 from hushcount.study.lock import Lock
 from hushcount.study.statement import epsilon_in_words
+
+_ABOUT = ("purpose", "contact", "retention")
+_OPTION = re.compile(r" \(--[a-z-]+\)")  # These readers have no command line.
 
 
 def as_html(plan: Plan, lock: Lock, findings: Sequence[object], is_draft: bool) -> str:
@@ -21,7 +25,9 @@ def as_html(plan: Plan, lock: Lock, findings: Sequence[object], is_draft: bool) 
         lock=lock,
         traits=traits,
         table=margins_table(plan),
-        forecast=forecast_paragraphs(plan),
+        forecast=[(_OPTION.sub("", each), each in plan.objections) for each in forecast_paragraphs(plan)],
+        about=_ABOUT,
+        missing=[key for key in _ABOUT if not getattr(lock, key)],
         epsilon=epsilon_in_words(lock.epsilon_total_millionths),
         findings=findings,
         is_draft=is_draft,

@@ -13,14 +13,16 @@ from hushcount.base import pages
 from hushcount.base.printing import Table
 from hushcount.device.codegen.rows import MISSING
 
-_DRAWN, _LISTED, _DAYS_DRAWN = 8, 50, 180
+_DRAWN, _LISTED, _DAYS_DRAWN = 8, 25, 180
 _ALERT, _LINE, _PLAIN = "#c62828", "#1f5fa8", "#8d99a6"
 
 
 def render(found: Departures) -> str:
     days = found.table.with_row_index("row")
     highest = days.drop_nulls("score").sort("score", descending=True, maintain_order=True)
-    alerts = highest.filter(pl.col("anomaly") == 1).head(_LISTED)
+    alerts = highest.filter(pl.col("anomaly") == 1)
+    each = max(1, _LISTED // max(1, alerts["person"].n_unique()))  # so that one long illness does not fill the list
+    alerts = alerts.filter(pl.int_range(pl.len()).over("person") < each).head(_LISTED)
     rows = [[person, str(date), f"{score:.2f}", _moved(found, row)] for row, person, date, score, _ in alerts.rows()]
     worst = highest.unique("person", keep="first", maintain_order=True).head(_DRAWN)
     near = [
@@ -31,6 +33,7 @@ def render(found: Departures) -> str:
         Path(__file__).with_name("own_report.html"),
         remarks=found.remarks(),
         table=Table(["Person", "Day", "Score", "What moved"], rows, ""),
+        each=each,
         people=[(own["person"][0], _plot(found, own)) for own in near],
     )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -24,7 +23,7 @@ _JOBS = {  # by the start of a kernel's name
     "full network": "Full network",
     "pruned network": "Pruned network",
     f"{RANK}: rank": "Rank a week",
-    f"{ALERT}: ": "Check a day for illness",
+    f"{ALERT}: ": "Score a day for an alert",
     f"{CHANGE}: ": "Encode a report",
 }
 
@@ -64,23 +63,27 @@ def about_training(setting: Setting, trained: Trained) -> list[str]:
     return [cohort, method, checked]
 
 
-def board_rows(runs: Sequence[Run], weeks: pl.DataFrame) -> list[list[str]]:
-    """A heading, and then a column for each board."""
-    columns = []
-    for run in runs:
-        image, board = run.image, run.image.board
-        right = int((run.deciles == weeks["decile"]).sum())
-        cells = {
-            "": f"{board.name}: {board.core.title}, {board.clock_hz / 1e6:g} MHz",
-            "Accuracy, held-out people": f"{percent(right / len(weeks))}, {right} of {len(weeks)}",
-            "Flash, and RAM with stack": f"{image.flash_bytes:,} and {image.ram_bytes + image.stack_bytes:,} bytes",
-        }
-        for kernel in (kernel for figures in run.figures for kernel in figures.kernels):
-            job = next(job for start, job in _JOBS.items() if kernel.name.startswith(start))
-            cycles, ms, uj = kernel.cycles_mean.high, kernel.latency_mean_ms.high, kernel.energy_mean_uj.high
-            cells[job] = f"{cycles:,.0f} cycles, {ms:.3f} ms, {uj:4.1f} µJ"
-        columns.append(cells)
-    return [[label, *(cells[label] for cells in columns)] for label in columns[0]]
+def costs(run: Run) -> dict[str, tuple[str, str, str]]:
+    """By job, the mean cycles, milliseconds and microjoules, with flash waits."""
+    return {
+        next(job for start, job in _JOBS.items() if kernel.name.startswith(start)): (
+            f"{kernel.cycles_mean.high:,.0f}",
+            f"{kernel.latency_mean_ms.high:.3f}",
+            f"{kernel.energy_mean_uj.high:.1f}",
+        )
+        for figures in run.figures
+        for kernel in figures.kernels
+    }
+
+
+def board_title(run: Run) -> str:
+    board = run.image.board
+    return f"{board.name}: {board.core.title}, {board.clock_hz / 1e6:g} MHz"
+
+
+def accuracy_on_board(run: Run, weeks: pl.DataFrame) -> str:
+    right = int((run.deciles == weeks["decile"]).sum())
+    return f"{percent(right / len(weeks))}, {right} of {len(weeks)}"
 
 
 def about_trial(setting: Setting, donors: int) -> list[str]:
@@ -99,8 +102,8 @@ def about_privacy(lock: Lock) -> list[str]:
     total = lock.epsilon_total_millionths / MICRO
     return [
         "Each donor sends one report, of their own change, split between two servers (here, both local).",
-        "Unless those collude, neither can read it. They add noise, and release only each arm's totals.",
-        f"What those can give away about one donor is limited, to a total ε of {total:g}.",
+        "Unless they collude, neither can read it. They add noise, and release only each arm's totals.",
+        f"What the totals can give away about one donor is limited: the privacy loss ε is {total:g} in all.",
         epsilon_in_words(lock.epsilon_total_millionths),
     ]
 

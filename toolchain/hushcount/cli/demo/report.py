@@ -36,7 +36,6 @@ def as_html(
     donors: int,
     notes: Sequence[str],
 ) -> str:
-    headings, *rows = findings.board_rows(runs, weeks)
     trained = training.measures[RANK]
     return pages.render(
         Path(__file__).with_name("report.html"),
@@ -44,8 +43,8 @@ def as_html(
         setting=setting,
         trained=trained,
         accuracy=_accuracy(trained),
-        boards=Table(headings, rows, ""),
-        kernels=[(run, _kernels(run), bench_report.sizes(run.figures[-1])) for run in runs],
+        weeks=weeks,
+        boards=[(run, _costs(run), _kernels(run), bench_report.sizes(run.figures[-1])) for run in runs],
         wearers=wearers,
         arms=_arms(results),
         results=results,
@@ -53,7 +52,8 @@ def as_html(
         answer=answer,
         own_change_sd=own_change_sd(setting),
         donors=donors,
-        notes=[*notes, *summary(trained.counts, trained.notes)],
+        notes=notes,
+        cohort_notes=summary(trained.counts, trained.notes),
     )
 
 
@@ -65,6 +65,10 @@ def _accuracy(trained: Trained) -> Table:
         for scenario, found in trained.scenarios
     ]
     return Table(["Peers", "People", "Held out", *map(_METHODS.__getitem__, methods)], rows, "")
+
+
+def _costs(run: Run) -> Table:
+    return Table(["Job", "Cycles", "ms", "µJ"], [[job, *cells] for job, cells in findings.costs(run).items()], "")
 
 
 def _kernels(run: Run) -> Table:

@@ -63,7 +63,9 @@ def demo(folder: Path, data: Path | None, layout: Layout, donors: int) -> None:
             readings = invent_days(setting, lock, donors)
             wearers = rehearse(study, lock, helper, runs, readings, weeks.select("sex", "age").head(1))
     rows = [[f"The {wearer.board}'s wearer sees", findings.seen_by(wearer)] for wearer in wearers]
+    print()
     table([*rows, ["The study's server gets", f"{wearers[0].sent[:16].hex()}… ({len(wearers[0].sent):,} bytes each)"]])
+    print()
     say(*findings.about_privacy(lock))
 
     heading(f"4. Estimate: the coached arm's change less the control arm's, in {topic.unit}")
@@ -92,7 +94,17 @@ def _show_boards(runs: Sequence[Run], weeks: pl.DataFrame, column: str) -> None:
         rows.append([who, days, str(week["decile"]), *(str(run.deciles[at]) for run in runs)])
     table(rows, right=range(2, len(rows[0])))
     print()
-    table(findings.board_rows(runs, weeks), right=range(1, 1 + len(runs)))
+    images, costs = [run.image for run in runs], [findings.costs(run) for run in runs]
+    rows = [
+        ["", *map(findings.board_title, runs)],
+        ["Accuracy, held-out people", *(findings.accuracy_on_board(run, weeks) for run in runs)],
+        [
+            "Flash, and RAM with stack",
+            *(f"{i.flash_bytes:,} and {i.ram_bytes + i.stack_bytes:,} bytes" for i in images),
+        ],
+        *([job, *("{} cycles, {} ms, {:>4} µJ".format(*each[job]) for each in costs)] for job in costs[0]),
+    ]
+    table(rows, right=range(1, 1 + len(runs)))
     say("Cycles and latency are modelled, with flash waits. Energy assumes the data sheet's current.")
 
 
