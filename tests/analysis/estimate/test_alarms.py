@@ -60,3 +60,16 @@ def test_an_alarm_reaches_every_output():
     assert "ALARM, against what is usual: b from 2027-03-29" in str(results)
     assert "A cross is an alarm" in api.html_report(results)
     assert api.plan(lock_for(FLAG, 3)).measures[0].alarm_size is None
+
+
+def test_normals_that_settle_raise_no_alarm_in_a_huge_study_and_an_outbreak_still_does():
+    lock = lock_for({"kind": "departure", "epsilon": 8}, PERIODS)
+    channel = lock.releases["x"].mechanism.channel()
+
+    def alarms(shares):
+        counts = (np.rint(10**6 * np.array([1 - share, share, 0]) @ channel).astype(int) for share in shares)
+        rows = {("x", period): each[None] for period, each in zip(lock.periods("x"), counts, strict=True)}
+        return [alarm.start for alarm in api.estimate(lock, Tally(lock, rows)).alarms]
+
+    assert alarms([0.001, 0.005, 0.012, 0.02, 0.025, 0.03]) == []
+    assert alarms([0.001, 0.005, 0.012, 0.06, 0.025, 0.03]) == [lock.period_start("x", 4)]

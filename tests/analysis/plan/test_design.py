@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from statistics import NormalDist
 
 import numpy as np
 import polars as pl
@@ -90,3 +91,18 @@ def test_the_example_finds_its_planted_effect_in_real_days(tmp_path, shared):
     assert "is planted" in printed
     assert found.low < 1000 < found.high
     assert found.interval.margin < 620
+
+
+def test_the_power_allows_for_an_effect_that_the_range_clips_away():
+    lock = lock_for(MEAN, groups=["a", "b"])
+
+    def planned(mean, effect):
+        return api.plan(lock, 600, effects={"x": effect}, expected={"x": (mean, 10)}).measures[0]
+
+    people = np.random.default_rng(0).normal(90, 10, 10**6)
+    seen = (people + 20).clip(0, 100).mean() - people.clip(0, 100).mean()
+    near_the_top = planned(90, 20)
+    assert near_the_top.power == pytest.approx(
+        NormalDist().cdf(1.96 * (seen / near_the_top.difference_margin - 1)), 0.01
+    )
+    assert near_the_top.donors_needed > 3 * planned(90, -20).donors_needed

@@ -192,13 +192,17 @@ class LockedDeparture(Locked):
             Benchmark(f"{_TIMED_DAYS} days' scores", "score", _A_LAST_DAY, 1, tuple(map(np.ndarray.tobytes, inputs)))
         ]
 
+    @property
+    def settles_below(self) -> float:
+        """The share of well periods with an alert. Steady wearers have fewer until their own spread is learnt."""
+        assert self.release is not None
+        of_days = 1 - _WELL_SCORES.cdf(self.threshold / MILLI)
+        return float(round(1 - (1 - of_days) ** max(self.release.every_days / _ALERTS_IN_A_RUN, 1), 3))
+
     def typical_shares(self, expected: Typical | None) -> tuple[Typical | None, NDArray[np.float64]]:
         import numpy as np
 
-        assert self.release is not None
-        of_days = 1 - _WELL_SCORES.cdf(self.threshold / MILLI)
-        usual = round(1 - (1 - of_days) ** max(self.release.every_days / _ALERTS_IN_A_RUN, 1), 3)
-        share = min(max(expected.mean, 0), 1) if expected else usual
+        share = min(max(expected.mean, 0), 1) if expected else self.settles_below
         return Typical(share, (share * (1 - share)) ** 0.5), np.array([1 - share, share])
 
     def typical_days(self, people: int, days: int, random: np.random.Generator) -> Readings:

@@ -120,6 +120,11 @@ class Locked(Section):
         sex, age = self.traits.peer or (native.declared("hc_rank.h").lib.HC_SEX_FEMALE, 0)
         return sex, min(max(age, bands.edges[0]), oldest_age())
 
+    @property
+    def settles_below(self) -> float | None:
+        """If its mean can rise by itself as a study goes on, the level that it then stays under."""
+        return None
+
     def awaited(self, later: Locked) -> set[str]:
         """The fields that donors were told would be filled in, if a revision does only that to them."""
         return set()

@@ -2,6 +2,7 @@
 
 Every look that the study will ever take shares one false-alarm rate, so results can be checked after each period. A
 change from wearers' baselines is usually 0. Any other mean is set against the group's earlier periods with no alarm.
+One that rises by itself while devices learn their wearers must also pass the level at which it settles.
 """
 
 from __future__ import annotations
@@ -64,6 +65,9 @@ def looks(periods: Sequence[Estimate], false_alarms: float) -> list[Look]:
         question, mean = estimate.question, estimate.mean_within(threshold(estimate, false_alarms))
         usual = Interval(0, 0, 0) if question.is_change else weighted_sum([(1 / quiet, total)]) if quiet else None
         excess = difference(mean, usual)
+        if excess and (level := question.lock.measures[question.name].settles_below):
+            over_level = difference(mean, Interval(level, level, level))
+            excess = over_level if over_level and over_level.low < excess.low else excess
         height = None
         if excess:
             reach = excess.value - excess.low if excess.value > 0 else excess.high - excess.value

@@ -25,7 +25,7 @@ def objection(forecast: Forecast, donors: int, effect: float | None) -> str | No
     what = "a difference between groups" if forecast.compares_groups else "its mean"
     if effect and forecast.power(donors, effect) < _MIN_POWER:
         text = f"With {donors:,} donors {question.name!r} would miss an effect of {effect:,g} more often than not."
-        wanted = effect / 2.8
+        wanted = forecast.after_clipping(effect) / 2.8
     elif not effect and spread and (margin is None or margin > _USELESS_MARGIN * spread):
         known = f"is known to {_margin(margin)}" if margin else "cannot be estimated"
         text = (

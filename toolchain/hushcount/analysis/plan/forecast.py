@@ -200,7 +200,8 @@ def _plan_measure(
     if share_margin and question.counts_bins:
         needed.append(forecast.donors_for(lambda count: forecast.margins(count).share, share_margin))
     if effect:
-        needed.append(forecast.donors_for(forecast.answer_margin, abs(effect) * Z / (Z + NormalDist().inv_cdf(power))))
+        wanted = forecast.after_clipping(effect) * Z / (Z + NormalDist().inv_cdf(power))
+        needed.append(forecast.donors_for(forecast.answer_margin, wanted))
     out_of_reach = any(count > MAX_DONORS for count in needed)
     margins, epsilon = forecast.margins(donors), _stated(mechanism.charge)
     # A group is sent in the clear and a memoised response is reused, so the crowd would not hide those.
@@ -223,7 +224,7 @@ def _plan_measure(
         power=forecast.power(donors, effect) if effect else None,
         donors_needed=None if out_of_reach else max(needed, default=None),
         out_of_reach=out_of_reach,
-        objection=objection(forecast, donors, effect and abs(effect)),
+        objection=objection(forecast, donors, effect),
         band_margin=forecast.band_margin(donors) if question.bands else None,
         band_donors=forecast.donors_for(forecast.band_margin, mean_margin or forecast.spread / 4)
         if question.bands

@@ -44,7 +44,7 @@ class Forecast:
         self.assumed, shares = measure.typical_shares(expected)
         self._decoder, self._shares = question.decoder, np.append(shares * design.with_data, 1 - design.with_data)
         values = question.scale.level_values() if question.scale else 0 * shares
-        self.low = float(values[0])
+        self.low, self._values = float(values[0]), values
         self.spread = self.assumed.spread if self.assumed else float(shares @ (values - shares @ values) ** 2) ** 0.5
 
     def margins(self, donors: float) -> Margins:
@@ -86,7 +86,15 @@ class Forecast:
     def power(self, donors: float, effect: float) -> float:
         """The chance that the 95% interval leaves out zero, on the effect's side."""
         margin = self.answer_margin(donors)
-        return 0 if margin is None else NormalDist().cdf(abs(effect) * Z / max(margin, 1e-300) - Z)
+        return 0 if margin is None else NormalDist().cdf(self.after_clipping(effect) * Z / max(margin, 1e-300) - Z)
+
+    def after_clipping(self, effect: float) -> float:
+        """How far the mean moves if everyone's value moves by `effect`, since the range holds some of them back."""
+        if self.assumed is None:
+            return abs(effect)
+        measure = self.question.lock.measures[self.question.name]
+        moved = Typical(self.assumed.mean + effect, self.assumed.spread)
+        return abs(float((measure.typical_shares(moved)[1] - measure.typical_shares(self.assumed)[1]) @ self._values))
 
     @staticmethod
     def donors_for(margin: Callable[[int], float | None], wanted: float) -> int:
