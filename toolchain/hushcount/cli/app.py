@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -38,6 +40,7 @@ for _panel, _modules in _COMMANDS.items():
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # base/blas.py says why. This spares even starting them.
+    atexit.register(gc.freeze)  # Collecting garbage on the way out would take a sixth of a short command's time.
     for stream in sys.stdout, sys.stderr:
         if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):  # A pipe's code page there has no ε.
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
