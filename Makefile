@@ -37,12 +37,16 @@ flash: setup ## Load a board: BOARD=nrf52840, lpc1768 or lpc11u24 [STUDY=study.t
 	$(BIN)/hushcount flash $(call given,STUDY) --board "$$BOARD" $(call given,DRIVE,--drive) $(call given,PORT,--port) \
 		$(if $(filter 1,$(UNLOCK)),--unlock)
 
+BENCHMARKS = $(shell grep -l '^if __name__' benchmarks/*.py)
+RUN_BENCHMARK = sh -c 'began=$$(date +%s); $(BIN)/python "$$0" > /dev/null || { echo "$$0 FAILED"; exit 1; }; \
+	echo "$$0 took $$(($$(date +%s) - began)) s"'
 bench: setup .venv/.peers ## Measure again every figure under docs/figures
 	@sh .ci/require wrk
-	@failed=; for benchmark in $$(grep -l '^if __name__' benchmarks/*.py); do \
-		began=$$(date +%s); $(BIN)/python "$$benchmark" || failed="$$failed $$benchmark"; \
-		echo "$$benchmark took $$(($$(date +%s) - began)) s"; \
-	done; [ -z "$$failed" ] || { echo "These failed, so their pages are as they were:$$failed" >&2; exit 1; }
+	@# Those that name the machine measure times, so each has it to itself. The others run two at a time.
+	@status=0; \
+	grep -L 'machine()' $(BENCHMARKS) | xargs -n 1 -P 2 $(RUN_BENCHMARK) || status=1; \
+	grep -l 'machine()' $(BENCHMARKS) | xargs -n 1 $(RUN_BENCHMARK) || status=1; \
+	exit $$status
 
 limits: setup ## Accept today's cycles, flash and RAM as the regression limits
 	PYTHONPATH=tests $(BIN)/python -m support.limits

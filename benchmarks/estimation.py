@@ -30,7 +30,7 @@ FEW_BINS = {
     "two bins": [30, 70],
 }
 RUNS, FEW_RUNS, SLOW_RUNS = 200, 30, 12
-FEW_BINS_DONORS, FEW_BINS_RUNS = 10_000, 500
+FEW_BINS_DONORS, FEW_BINS_ERRORS = 10_000, 1500
 
 
 def shapes():
@@ -127,7 +127,7 @@ def main():
 
 def few_bins():
     for (name, percents), epsilon in product(FEW_BINS.items(), (3, 1)):
-        case = np.array(percents) / 100, epsilon, FEW_BINS_DONORS, FEW_BINS_RUNS
+        case = np.array(percents) / 100, epsilon, FEW_BINS_DONORS, FEW_BINS_ERRORS // (len(percents) - 1)
         plain, hiding = (best_errors(p, *case, always_iterate=True)[0] for p in (peer_estimates, hiding_estimates))
         bins = our_errors("counts", *case)[0]
         yield [name, epsilon, f"{bins:.1e}", f"{bins / plain:.2f}", f"{bins / hiding:.2f}"]
@@ -172,9 +172,9 @@ The mean squared error of a bin's smoothed share. A ratio under 1 is better than
 
 ## Deciles and other few bins
 
-The same error, on synthetic shapes, with {FEW_BINS_DONORS:,} donors and {FEW_BINS_RUNS} runs a row. A ratio is good to
-about 4% on ten bins and 9% on two. Every donor has data. We still spend one symbol on "no data", so that the study
-cannot tell who wore their device. For the last column the peers are given that extra symbol too.
+The same error, on synthetic shapes, with {FEW_BINS_DONORS:,} donors. With k bins a row has {FEW_BINS_ERRORS:,} / (k − 1)
+runs, so a ratio has a standard error of 5%. Every donor has data. We still spend one symbol on "no data", so that the
+study cannot tell who wore their device. For the last column the peers are given that extra symbol too.
 
 {table(["Data", "ε", "Ours", "Ours / peer", 'Ours / peer that hides "no data"'], few)}
 """

@@ -17,7 +17,7 @@ from hushcount.tables.read import read_table
 
 ROWS, ROUNDS = 2_000_000, 5
 ISO = "%Y-%m-%dT%H:%M:%S"
-APPLE_BYTES = 500_000_000
+APPLE_BYTES = 1_000_000_000
 RECORD = (
     ' <Record type="HKQuantityTypeIdentifier{kind}" sourceName="{source}" sourceVersion="17.3" '
     'device="&lt;&lt;HKDevice: 0x{serial:09x}&gt;, name:Apple Watch, manufacturer:Apple Inc., model:Watch&gt;" '
@@ -161,7 +161,7 @@ best of {ROUNDS} interleaved runs.
 
 ## Apple Health
 
-The whole `hushcount import` command on a {APPLE_BYTES / 1e6:.0f} MB `export.xml`, beside one pass of Python's expat
+The whole `hushcount import` command on a {APPLE_BYTES / 1e9:.0f} GB `export.xml`, beside one pass of Python's expat
 parser. Times are the CPU time of one run. In brackets is expat's time divided by the import's. The second row is the
 worst case, since every record must be parsed and kept.
 

@@ -18,7 +18,7 @@ from hushcount.tables.days import SECOND
 _ENDING = r"[T ]\d\d?:\d\d(:\d\d(\.\d{1,6})?)?(?P<half> ?[AaPp][Mm])?(?P<zone>Z| UTC| ?[+-]\d\d:?\d\d)?$"
 _LONGEST = 48
 _BLOCK_ROWS = 1 << 15  # within the processor's cache
-_FEWEST_ROWS, _SHORTEST_MEAN_RUN = 10_000, 3
+_FEWEST_ROWS, _SHORTEST_MEAN_RUN = 50_000, 3
 _INVALID = -(1 << 50)
 
 
