@@ -30,7 +30,7 @@ CORES = {name: boards.bare(f"cortex-{name}") for name in ("m0", "m3", "m4")}
 PAPER_SHAPE = (7, 64, 128, 64, 10)
 WITHOUT_RELU = (48, 64, 48, 8)
 
-# CMSIS-NN is not built here: docs/kernels.md says how it was. Each pair is cycles without and with flash waits.
+# CMSIS-NN is not built here: docs/figures/method.md says how it was. Each pair is cycles without and with flash waits.
 Pair = tuple[int, int]
 TUNED_CMSIS = {M0: (147_982, 237_106), M3: (82_535, 94_206)}
 STOCK_CMSIS = {M0: (176_598, 295_166), M3: (121_826, 130_364)}
@@ -343,7 +343,7 @@ def main() -> None:
 Cycles are **modelled**, not measured on a board: an emulator runs the code, and each instruction is priced from
 Arm's tables. Each figure is at zero wait states, and **in brackets with the chip's flash waits**: the LPC11U24's at
 48 MHz for the M0, and the LPC1768's at 96 MHz for the M3. Every output was checked against TensorFlow Lite Micro.
-[Kernels](../kernels.md#how-cycles-are-counted) explains both models of flash, and gives the flags with which CMSIS-NN
+[The method](method.md) explains both models of flash, and gives the flags with which CMSIS-NN
 was built. Its counts were taken once, with the same counter; the rest are taken at each run.
 
 ## Five public models

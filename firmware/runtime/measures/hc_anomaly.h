@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The kind `anomaly`: how far a day's curves lie from those of a reference. A period's value is whether any day was
- * unusual. docs/anomalies.md describes the method; the toolchain checks every bound that is given here. */
+ * unusual. docs/design/methods.md has the method; the toolchain checks every bound that is given here. */
 #ifndef HC_ANOMALY_H
 #define HC_ANOMALY_H
 

@@ -17,6 +17,7 @@ from hushcount.cortex.elf import Elf
 from hushcount.cortex.stack import CallGraph
 from hushcount.device.codegen import write_folder
 from hushcount.device.codegen.footprint import footprint
+from hushcount.device.codegen.tables import study_tables
 from support.limits import everything_program, network_program
 from support.models import random_mlp
 from support.studies import DAY0, make_lock
@@ -153,3 +154,10 @@ def test_the_command_takes_a_core_and_several_studies(tmp_path, hushcount):
         "s9_lives_hc_this_study.h",
     }
     assert "same name" in hushcount("build", files[0], files[0], cwd=tmp_path, refused=True).stderr
+
+
+def test_firmware_that_sends_reports_as_they_are_does_not_compile_for_a_study_with_a_helper(tmp_path):
+    lock = make_lock(tmp_path, extra='helper.url = "https://helper.example"')
+    header = study_tables(lock)["hc_this_study.h"]
+    assert "HC_DIGEST_PULSE" in (ROOT / "examples" / "vendoring" / "wearable.c").read_text()
+    assert re.findall(r"#define (\w*DIGEST\w*)", header) == ["HC_SHARED_DIGEST_PULSE"]

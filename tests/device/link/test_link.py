@@ -42,7 +42,7 @@ def count(link):
 
 
 def documented_reply(status, sequence, payload):
-    """As docs/protocol.md spells it."""
+    """As docs/design/formats.md spells it."""
     body = struct.pack("<BI", status, sequence) + payload
     body += struct.pack("<I", zlib.crc32(body, 1))
     return b"\xc0" + body.replace(b"\xdb", b"\xdb\xdd").replace(b"\xc0", b"\xdb\xdc") + b"\xc0"

@@ -1,1 +1,1 @@
-"""Noisy reports as a study keeps them. docs/estimating.md has the format."""
+"""Noisy reports as a study keeps them. docs/design/formats.md has the format."""

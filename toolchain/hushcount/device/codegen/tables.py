@@ -165,6 +165,7 @@ def study_tables(lock: Lock) -> dict[str, str]:
             "identifier": word,
             "symbol": symbol,
             "digest": lock.digests[name] if name in lock.releases else None,
+            "is_shared": name in lock.shared,
             "state_words": _state_words(wired[name]),
         }
         for (name, word), symbol in zip(identifiers(lock.measures).items(), symbols(lock).values(), strict=True)

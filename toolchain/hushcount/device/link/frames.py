@@ -1,4 +1,4 @@
-"""The bytes on the serial line. firmware/app/frame.c is the other end, and docs/protocol.md the description."""
+"""The bytes on the serial line. firmware/app/frame.c is the other end, and docs/design/formats.md the description."""
 
 from __future__ import annotations
 
