@@ -172,9 +172,10 @@ The mean squared error of a bin's smoothed share. A ratio under 1 is better than
 
 ## Deciles and other few bins
 
-The same error, on synthetic shapes, with {FEW_BINS_DONORS:,} donors. With k bins a row has {FEW_BINS_ERRORS:,} / (k − 1)
-runs, so a ratio has a standard error of 5%. Every donor has data. We still spend one symbol on "no data", so that the
-study cannot tell who wore their device. For the last column the peers are given that extra symbol too.
+The same error, on synthetic shapes, with {FEW_BINS_DONORS:,} donors. A row with k bins has
+{FEW_BINS_ERRORS:,} / (k − 1) runs, so a ratio has a standard error of 5%. Every donor has data. We still spend one
+symbol on "no data", so that the study cannot tell who wore their device. For the last column the peers are given that
+extra symbol too.
 
 {table(["Data", "ε", "Ours", "Ours / peer", 'Ours / peer that hides "no data"'], few)}
 """
