@@ -105,3 +105,17 @@ def test_the_lock_that_a_note_names_reads_the_reports(tmp_path, hushcount):
     said = hushcount("estimate", study, reports).stdout
     assert "Left out 40 reports" in said and "(`k` 8, not 16)" in said and f"estimate them with {kept}." in said
     assert estimate(kept, reports).estimates[0].reports == 40
+
+
+def test_small_files_that_are_read_together_are_each_named_and_counted(tmp_path):
+    sound = crowd(9)
+    damaged = crowd(3).with_columns(report=pl.when(pl.int_range(3) != 1).then("report"))
+    tables = [sound[:4], damaged, sound[:0], pl.concat([sound[4:], sound[:1]])]
+    files = [save(rows, tmp_path / f"{number}.parquet", "devices") for number, rows in enumerate(tables)]
+    found = estimate(LOCK, files)
+    assert found.estimates[0].reports == 11
+    assert found.tally.donors == {files[0]: 4, files[1]: 2, files[3]: 5}
+    assert [(entry.reason, entry.reports, entry.first) for entry in found.left_out] == [
+        ("damaged", 1, f"row 2 of {files[1]}"),
+        ("repeat", 1, f"row 6 of {files[3]}"),
+    ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -102,11 +103,12 @@ def read_reports(path: Path) -> Iterator[pl.DataFrame]:
     """A Parquet file's rows, a batch at a time."""
     origin_of(path)
     try:
-        table = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
-        rows = table.select(pl.len()).collect().item()
-        table = conform(table, path)
-        for first in range(0, rows, BATCH_ROWS):
-            yield table.slice(first, BATCH_ROWS).collect()
+        table = conform(pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False), path)
+        for first in itertools.count(0, BATCH_ROWS):
+            if rows := len(batch := table.slice(first, BATCH_ROWS).collect()):
+                yield batch
+            if rows < BATCH_ROWS:
+                return
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         reason = str(error).partition("\n")[0]
         raise HushcountError(f"{path} is damaged ({reason}); copy or export it again") from None

@@ -16,6 +16,7 @@ from hushcount.reports.format import BATCH_ROWS, conform, origin_of, read_report
 Reports = Path | str | pl.DataFrame
 _IN_FOLDERS = {".parquet", ".pq", ".db", ".sqlite", ".sqlite3"}
 _MIN_DONORS_FILES = 2
+_SMALL_BYTES, _SMALL_ROWS = 1 << 16, 4096
 POSING = (
     "a donor's file holds one pseudonym, and this holds several. If it is an export or a simulation, keep it out of "
     "the folder of donors' files and name it separately"
@@ -30,6 +31,7 @@ class Source:
     path: Path | None = None
     is_store: bool = False
     posing: bool = False  # It is taken for one donor's file, yet has several pseudonyms, so it must not count.
+    whole: pl.DataFrame | None = None  # of a small file, such as a donor's, which is read only once
 
 
 def open_sources(given: Reports | Sequence[Reports]) -> list[Source]:
@@ -86,7 +88,12 @@ def _paths(path: Path) -> list[Path]:
 def _file(path: Path) -> Source:
     if store.is_store(path):
         return Source(str(path), "devices", lambda: store.batches(path), path, is_store=True)
-    return Source(str(path), origin_of(path), lambda: read_reports(path), path)
+    source = Source(str(path), origin_of(path), lambda: read_reports(path), path)
+    if path.stat().st_size <= _SMALL_BYTES:
+        first = next(source.batches(), None)
+        if first is not None and len(first) <= _SMALL_ROWS and first.estimated_size() <= _SMALL_BYTES:
+            return replace(source, batches=lambda: iter([first]), whole=first)
+    return source
 
 
 def _frame(frame: pl.DataFrame, name: str) -> Source:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hushcount.analysis.estimate.panel import Panel
 from hushcount.base.errors import HushcountError
@@ -32,6 +33,7 @@ Slot = tuple[str, int]  # a measure and a period, for which each donor has at mo
 Donors = NDArray[np.uint64]
 Flags = NDArray[np.bool_]
 _MAX_NAMED = 50
+_FILES_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -129,30 +131,43 @@ class _Repeats:
         return repeats
 
 
+def _lots(sources: list[Source]) -> Iterator[list[Source]]:
+    """Small files are read together, since each table has a cost of its own, however few its rows."""
+    for (_, are_small), alike in groupby(
+        sources, lambda each: (each.origin, each.whole is not None and not each.posing)
+    ):
+        listed, size = list(alike), _FILES_AT_ONCE if are_small else 1
+        yield from (listed[first : first + size] for first in range(0, len(listed), size))
+
+
 class _Reading:
     """One pass through the sources."""
 
     def __init__(self, lock: Lock, find_repeats: Callable[[Slot, Donors], Flags | None]) -> None:
         self._lock, self._find_repeats = lock, find_repeats
         self._tally = Tally(lock)
-        self._source = self._origin = ""
-        self._counted: Counter[Slot] = Counter()  # of that source
+        # The sources that are being read as one table. Its rows count from 1.
+        self._lot: list[Source] = []
+        self._first_rows = np.ones(1, np.int64)
+        self._counted: dict[Slot, NDArray[np.int64]] = {}  # for each of them
 
     def read(self, sources: list[Source]) -> Tally:
-        for source in sources:
-            self._source, self._counted, row = source.name, Counter(), 1
-            self._origin = source.origin
-            if source.posing:
-                self._leave_out("several pseudonyms", None, None, sum(map(len, source.batches())), row)
+        for lot in _lots(sources):
+            wholes, first, row = [source.whole for source in lot if source.whole is not None], lot[0], 1
+            self._lot, self._counted = lot, {}
+            self._first_rows = np.cumsum([1, *map(len, wholes[:-1])])
+            if first.posing:
+                self._leave_out("several pseudonyms", None, None, sum(map(len, first.batches())), row)
                 continue
-            for batch in source.batches():
+            for batch in [pl.concat(wholes, rechunk=True)] if wholes else first.batches():
                 self._read_batch(batch.with_row_index("row", row))
                 row += len(batch)
-            self._tally.origins[source.origin] += row - 1
-            if source.path and self._counted:
-                self._tally.donors[source.path] += max(self._counted.values())
-            if source.path and source.is_store:
-                self._tally.stores.add(source.path)
+            self._tally.origins[first.origin] += row - 1
+            for source, counts in zip(lot, zip(*self._counted.values(), strict=True), strict=False):
+                if source.path and max(counts):
+                    self._tally.donors[source.path] += int(max(counts))
+            if first.path and first.is_store:
+                self._tally.stores.add(first.path)
         return self._tally
 
     def _read_batch(self, batch: pl.DataFrame) -> None:
@@ -207,9 +222,12 @@ class _Reading:
             counts = mechanism.count(reports, groups, len(self._lock.groups) + 1)
             self._tally.counts[slot] = self._tally.counts.get(slot, 0) + counts
             if name in self._lock.shared:  # A row is a pool, which stands for all its reports.
-                self._tally.origins[self._origin] += int(counts[:, 0].sum()) - len(reports)
+                self._tally.origins[self._lot[0].origin] += int(counts[:, 0].sum()) - len(reports)
                 continue
-            self._counted[slot] += len(reports)
+            by_source = np.array([len(reports)])
+            if len(self._lot) > 1:
+                by_source = np.bincount(self._source_of(rows["row"].to_numpy()[chosen]), minlength=len(self._lot))
+            self._counted[slot] = self._counted.get(slot, 0) + by_source
             if len(periods) > 1:
                 self._tally.panels.setdefault(name, Panel()).add(all_donors[chosen], period, groups, reports)
 
@@ -228,4 +246,9 @@ class _Reading:
         return rows.filter(sound)
 
     def _leave_out(self, reason: Reason, measure: str | None, digest: str | None, reports: int, row: int) -> None:
-        self._tally.leave_out(LeftOut(reason, measure, digest, reports, f"row {row:,} of {self._source}"))
+        at = int(self._source_of(row))
+        place = f"row {row - self._first_rows[at] + 1:,} of {self._lot[at].name}"
+        self._tally.leave_out(LeftOut(reason, measure, digest, reports, place))
+
+    def _source_of(self, rows: ArrayLike) -> NDArray[np.intp]:
+        return np.searchsorted(self._first_rows, np.asarray(rows), "right") - 1
