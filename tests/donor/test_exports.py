@@ -48,6 +48,9 @@ def test_a_bad_value_costs_only_its_day_and_a_table_named_like_an_export_stays_a
     assert read_own(reading("steps"), tmp_path / "aggregates_steps.csv", Reading())["steps"].to_list() == [70]
     (tmp_path / "weight.csv").write_text("date,weight_kg,heart_rate\n2027-03-01,70,61\n")
     assert read_own(reading("heart_rate"), tmp_path / "weight.csv", Reading())["heart_rate"].to_list() == [61]
+    pl.DataFrame({"date": [START], "steps": [70]}).write_excel(tmp_path / "days.xlsx")
+    workbook = (tmp_path / "days.xlsx").rename(tmp_path / "days.dat")
+    assert read_own(reading("steps"), workbook, Reading())["steps"].to_list() == [70]
 
 
 def test_at_a_terminal_a_mistyped_name_closes_no_period(tmp_path):

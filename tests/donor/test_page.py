@@ -17,6 +17,7 @@ from hushcount.reports.links import link_to
 from support.browsing import apple_export, chromium, donating, press, tab_to, visiting
 from support.collector import Collector, relay
 from support.donors import answers
+from support.serving import eventually
 from support.studies import START, make_lock
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -161,8 +162,6 @@ def test_a_question_is_asked_in_the_donors_words_and_another_link_adds_no_days(b
     (tmp_path / "fitbit_export.csv").write_text('Body\nDate,Weight,BMI,Fat\n"2027-03-02","154.3","0","0"\n')
     with Collector(tmp_path / "study.toml") as collector:
         mine, theirs = (link_to(collector.url, token) for token in collector.invite(2))
-        with visiting(browser, tmp_path / "home", mine[:-1], 3) as page:
-            expect(page.locator("#trouble")).to_contain_text("The study does not know this link")
         with visiting(browser, tmp_path / "home", mine, 3) as page:
             press(page, "agree")
             page.set_input_files("#files", tmp_path / "fitbit_export.csv")
@@ -172,6 +171,9 @@ def test_a_question_is_asked_in_the_donors_words_and_another_link_adds_no_days(b
             expect(page.locator("#days1 table")).to_contain_text(re.compile("2 March 2027.?70"))
         with visiting(browser, tmp_path / "home", theirs, 3) as page:
             expect(page.locator("#offer")).to_contain_text("already joined the study with another link")
+            assert page.locator("#files, figure").count() == 0
+        with visiting(browser, tmp_path / "home", theirs[:-1], 3) as page:
+            expect(page.locator("#trouble")).to_contain_text("The study does not know this link")
             assert page.locator("#files, figure").count() == 0
 
 
@@ -198,8 +200,21 @@ def test_only_the_page_itself_gets_an_answer(study, tmp_path):
         http.post(address + "export", content=json.dumps(listed) + "\nx", headers={"origin": origin})
         assert "We could not use that file" in http.get(address).text
         assert not list(tmp_path.rglob("escaped.csv"))
-    with donating(tmp_path / "home", None, 7) as again:
-        assert secret not in again
+
+
+def test_each_start_has_its_own_secret_and_the_browsers_command_line_works_once(study, tmp_path, monkeypatch):
+    opener, opened = tmp_path / "browser", tmp_path / "opened"
+    opener.write_text(f'#!/bin/sh\nprintf %s "$1" > {opened}.part && mv {opened}.part {opened}')
+    opener.chmod(0o700)
+    monkeypatch.setenv("BROWSER", str(opener))
+    with donating(tmp_path / "home", study.link, 7) as earlier:
+        pass
+    with donating(tmp_path / "home", study.link, 7, browser=True) as address, httpx.Client(trust_env=False) as http:
+        eventually(opened.exists)
+        secret = httpx.URL(address).path
+        assert secret != httpx.URL(earlier).path
+        assert secret.strip("/") not in opened.read_text()
+        assert [http.get(opened.read_text()).headers.get("location") for _ in range(2)] == [secret, None]
 
 
 def test_the_study_hears_nothing_between_the_agreement_and_the_reports(study, tmp_path):

@@ -22,9 +22,17 @@ def chromium():
 
 
 @contextmanager
-def donating(home, link, day, wait=2):
+def donating(home, link, day, wait=2, browser=False):
     """The page's address, on that day of the study."""
-    options = ["--no-browser", "--home", home, "--today", START + dt.timedelta(day), "--wait", wait]
+    options = [
+        "--browser" if browser else "--no-browser",
+        "--home",
+        home,
+        "--today",
+        START + dt.timedelta(day),
+        "--wait",
+        wait,
+    ]
     command = [sys.executable, "-m", "hushcount", "donate", *filter(None, [link]), *map(str, options)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:

@@ -20,7 +20,6 @@ from hushcount.donor.closing import Closing
 from hushcount.donor.folder import Wearer
 from hushcount.measures.rank.readings import wearers
 from hushcount.study.lock import Lock
-from hushcount.study.lock.format import GRACE_DAYS
 from hushcount.tables.grid import NoRows
 from hushcount.tables.layout import Layout
 from hushcount.tables.vendors import import_own, is_export
@@ -152,7 +151,9 @@ class Coverage:
         gaps = [days[0] for name in self._valid if (days := self._lacking(name, closing, first_day))]
         return max(closing.closed, min([closing.latest_clock, self._newest, *gaps]))
 
-    def remarks(self, earlier: Coverage | None, closing: Closing, first_day: int, settled: int) -> Iterator[str]:
+    def remarks(
+        self, earlier: Coverage | None, closing: Closing, first_day: int, settled: int, grace: int
+    ) -> Iterator[str]:
         """`settled` is what the mirror said before this sync."""
         lock = self._lock
         for name, valid in self._valid.items():
@@ -168,10 +169,10 @@ class Coverage:
             just_closed = [end for end in ends if settled < end <= closing.closed]
             if empty := sum(len(valid.intersection(range(end - every, end))) < needed for end in just_closed):
                 yield f'{name}: {empty} period{"s" * (empty > 1)} closed as "no data", for lack of {column}.'
-            if closing.open and (lacking := self._lacking(name, closing, first_day)):
+            if grace and closing.open and (lacking := self._lacking(name, closing, first_day)):
                 yield (
                     f"{name}: no {column} yet for {_span(lacking)}. Sync a fresh export by "
-                    f"{date_of(closing.open + GRACE_DAYS)}, when the days before {date_of(closing.open)} close."
+                    f"{date_of(closing.open + grace)}, when the days before {date_of(closing.open)} close."
                 )
 
     def _lacking(self, name: str, closing: Closing, first_day: int) -> list[int]:

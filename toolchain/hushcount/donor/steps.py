@@ -103,8 +103,7 @@ def sync(
     contact(folder, today)
     sending = SendingTime.from_now(folder, day_number(today))
     fresh = None if readings is None else read(folder, readings, today, how or own.Reading())
-    for remark in feed(folder, fresh, today):
-        notice(remark)
+    feed(folder, fresh, today)
     return sending
 
 
@@ -135,11 +134,8 @@ def first_day(folder: DonorFolder) -> int:
     return max(folder.settings.readings_from, day_number(start) if start else 0)
 
 
-def feed(folder: DonorFolder, fresh: pl.DataFrame | None, today: dt.date, grace: int = GRACE_DAYS) -> list[str]:
-    """Keep what `read` gave, feed the device, and close the periods that ended `grace` days ago. It contacts nobody.
-
-    Returns remarks on the days that are missing.
-    """
+def feed(folder: DonorFolder, fresh: pl.DataFrame | None, today: dt.date, grace: int = GRACE_DAYS) -> None:
+    """Keep what `read` gave, feed the device, and close the periods that ended `grace` days ago. It contacts nobody."""
     _require_member(folder)
     settings, settled, day = folder.settings, folder.settled, _device_day(today)
     lock = folder.lock(settings.running)
@@ -160,7 +156,8 @@ def feed(folder: DonorFolder, fresh: pl.DataFrame | None, today: dt.date, grace:
     if settings.to_file:
         send(folder, today)
     folder.note(preview(folder, lock, table.filter(day > own.DAY), until, day))
-    return list(coverage.remarks(earlier, closing, first, settled))
+    for remark in coverage.remarks(earlier, closing, first, settled, grace):
+        notice(remark)
 
 
 def _check_date(folder: DonorFolder, day: int) -> None:

@@ -32,7 +32,7 @@ class Visit:
         self._home, self._given, self._today, self._wait = home, given, today, wait
         self._one_step = threading.Lock()
         self._called_off = threading.Event()
-        self._path = _joined_at(home, given.source)
+        self._path = _joined_with(home, given)
         self._fresh: pl.DataFrame | None = None  # read, and kept apart until the timer takes it
         self._timer: tuple[float, float] | None = None  # its start and end
 
@@ -211,10 +211,10 @@ class Visit:
             return look(folder, self._fresh, day_number(self._today()))
 
 
-def _joined_at(home: Path, source: str) -> Path | None:
+def _joined_with(home: Path, link: Settings) -> Path | None:
     """Found without the study's server, so that the donor's own results show when that is out of reach."""
     for path in joined_folders(home):
         with DonorFolder.open(path) as folder:
-            if folder.has_settings and folder.settings.source == source:
+            if folder.has_settings and (folder.settings.source, folder.settings.token) == (link.source, link.token):
                 return path
     return None

@@ -82,14 +82,15 @@ def import_exports(
 
 def is_export(path: Path) -> bool:
     """Or else it is for the table reader, which also takes a lone Fitabase file and a wearer's own `weight.csv`."""
+    if not path.is_file():
+        return path.is_dir()
     with ExitStack() as still_open:
         members = list_members(path, still_open)
+        if len(members) != 1:
+            return not any(member.path.parts[0] == "xl" for member in members)  # A workbook is a zip too.
         vendors = wearer.sort_by_vendor(members)
-        if path.is_dir() or len(members) != 1:
-            return True
-        return (
-            bool(vendors) and fitabase not in vendors and not (withings in vendors and b"weightkg" in members[0].words)
-        )
+        is_own_weight = withings in vendors and b"weightkg" in members[0].words
+        return bool(vendors) and fitabase not in vendors and not is_own_weight
 
 
 def import_own(exports: Sequence[Path], layout: Layout, weight_unit: str | None, needs_weights: bool) -> Imported:
