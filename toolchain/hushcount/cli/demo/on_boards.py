@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 import polars as pl
@@ -28,7 +27,6 @@ _STAGES = 4
 
 @dataclass(frozen=True)
 class Run:
-    emulator: Emulator  # still running the study's image
     figures: list[bench.Figures]  # the study's image comes last
     deciles: pl.Series
 
@@ -37,28 +35,28 @@ class Run:
         return self.figures[-1].image
 
 
-def run_boards(study: Study, weeks: pl.DataFrame, running: ExitStack) -> list[Run]:
-    """Both at once. The emulators stay up until `running` closes."""
+def run_boards(study: Study, weeks: pl.DataFrame) -> list[Run]:
+    """Both at once."""
     with progress("Building and running", _STAGES * len(BOARDS)) as advance, ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda name: _run(boards.board(name), study, weeks, running, advance), BOARDS))
+        return list(pool.map(lambda name: _run(boards.board(name), study, weeks, advance), BOARDS))
 
 
 @held(shows_progress=False)
-def _run(board: Board, study: Study, weeks: pl.DataFrame, running: ExitStack, advance: Callable[[int], None]) -> Run:
+def _run(board: Board, study: Study, weeks: pl.DataFrame, advance: Callable[[int], None]) -> Run:
     networks = networks_image(study.path, board)
     advance(1)
     image = image_for(study.path, board)
     advance(1)
-    emulator, figures = running.enter_context(Emulator(networks or image)), []
-    if networks:
-        figures.append(bench.measure(networks, emulator.link))
-        emulator.load(image)
+    figures = []
+    with Emulator(networks or image) as emulator:
+        if networks:
+            figures.append(bench.measure(networks, emulator.link))
+            emulator.load(image)
+        advance(1)
+        figures.append(bench.measure(image, emulator.link))
+        deciles = _rank_on_board(emulator.link, image, weeks)
     advance(1)
-    figures.append(bench.measure(image, emulator.link))
-    deciles = _rank_on_board(emulator.link, image, weeks)
-    emulator.release_port()
-    advance(1)
-    return Run(emulator, figures, deciles)
+    return Run(figures, deciles)
 
 
 def _rank_on_board(link: Link, image: Image, weeks: pl.DataFrame) -> pl.Series:

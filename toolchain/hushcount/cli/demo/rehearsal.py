@@ -19,7 +19,7 @@ from hushcount.analysis.simulate.people import from_table
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import progress
 from hushcount.cli.demo.donors import with_vital_signs
-from hushcount.cli.demo.on_boards import Run
+from hushcount.cli.demo.on_boards import BOARDS
 from hushcount.cli.demo.study import CHANGE
 from hushcount.cli.demo.terminal import held
 from hushcount.collector import leader
@@ -38,6 +38,8 @@ from hushcount.study.lock.format import GRACE_DAYS, SUMMED_DAYS
 from hushcount.study.schema import Study
 from hushcount.tables.layout import Layout
 
+_A_BOARD = 500  # simulated donors take about as long
+
 
 @dataclass(frozen=True)
 class Wearer:
@@ -47,7 +49,7 @@ class Wearer:
 
 
 def rehearse(
-    study: Study, lock: Lock, helper: BackgroundCollector, runs: Sequence[Run], days: pl.DataFrame, peer: pl.DataFrame
+    study: Study, lock: Lock, helper: BackgroundCollector, days: pl.DataFrame, peer: pl.DataFrame
 ) -> list[Wearer]:
     """The first donors of `days` wear the boards, with the sex and age of `peer`. Afterwards the store has the sums."""
     arms = days.unique("person", maintain_order=True)["group"]
@@ -59,15 +61,17 @@ def rehearse(
 
         def wear(donor: int) -> Wearer:
             own = with_vital_signs(days.filter(person=donor), lock, feverish=donor == 1).join(peer, how="cross")
-            board, port = runs[donor].image.board.name, runs[donor].emulator.port
-            return _wear(study, lock, Settings(source=collector.url, token=tokens[donor], board=board, port=port), own)
+            return _wear(study, lock, Settings(source=collector.url, token=tokens[donor], board=BOARDS[donor]), own)
 
-        with ThreadPoolExecutor() as pool, progress("Sending reports", len(arms)) as advance:
-            wearers = pool.map(wear, range(len(runs)))
+        with ThreadPoolExecutor() as pool, progress("Reporting", len(arms) + _A_BOARD * len(BOARDS)) as advance:
+            wearers = pool.map(wear, range(len(BOARDS)))
             keys = [bytes.fromhex(Server(each.url).key().key) for each in (collector, helper)]
-            reports = _sealed(study, lock, days.filter(pl.col("person") >= len(runs)), keys)
-            post_as_donors(collector.url, lock, reports, tokens[len(runs) :], advance)
-            worn = list(wearers)
+            reports = _sealed(study, lock, days.filter(pl.col("person") >= len(BOARDS)), keys)
+            post_as_donors(collector.url, lock, reports, tokens[len(BOARDS) :], advance)
+            worn = []
+            for wearer in wearers:
+                worn.append(wearer)
+                advance(_A_BOARD)
     _close(study, lock, helper)
     return worn
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 import polars as pl
@@ -38,8 +37,7 @@ def demo(folder: Path, data: Path | None, layout: Layout, donors: int) -> None:
     renode.command()  # A first run installs it, and says so.
     _claim(folder)
 
-    with ExitStack() as running:
-        helper = running.enter_context(BackgroundCollector(folder / "helper", "--name", "the demo", command="helper"))
+    with BackgroundCollector(folder / "helper", "--name", "the demo", command="helper") as helper:
         setting = set_up(folder, helper.url, people, days, data)
         study, topic = setting.study, setting.topic
         say("hushcount runs a health study on wearables, in which the study never sees a reading.", indent="")
@@ -54,14 +52,14 @@ def demo(folder: Path, data: Path | None, layout: Layout, donors: int) -> None:
 
         heading("2. Run on two emulated boards")
         with held():
-            runs = run_boards(study, weeks, running)
+            runs = run_boards(study, weeks)
         _show_boards(runs, weeks, topic.column)
 
         heading("3. Report privately: a small trial")
         say(*findings.about_trial(setting, donors))
         with held():
             readings = invent_days(setting, lock, donors)
-            wearers = rehearse(study, lock, helper, runs, readings, weeks.select("sex", "age").head(1))
+            wearers = rehearse(study, lock, helper, readings, weeks.select("sex", "age").head(1))
     rows = [[f"The {wearer.board}'s wearer sees", findings.seen_by(wearer)] for wearer in wearers]
     print()
     table([*rows, ["The study's server gets", f"{wearers[0].sent[:16].hex()}… ({len(wearers[0].sent):,} bytes each)"]])
