@@ -12,7 +12,9 @@ _MAX_SHOWN = 6
 
 def explain(error: ValidationError, model: type[BaseModel]) -> str:
     schema = model.model_json_schema()
-    lines = list(dict.fromkeys(_explain_one(dict(mistake), schema) for mistake in error.errors()[:_MAX_SHOWN]))
+    # A file from a later release has keys that are no mistakes.
+    mistakes = [each for each in error.errors() if (each["type"], each["loc"]) == ("literal_error", ("format",))]
+    lines = list(dict.fromkeys(_explain_one(dict(each), schema) for each in mistakes or error.errors()[:_MAX_SHOWN]))
     return lines[0] if len(lines) == 1 else "\n  ".join([f"{error.error_count()} mistakes:", *lines])
 
 

@@ -25,7 +25,7 @@ from hushcount.tables.layout import Layout
 from hushcount.tables.vendors import import_own, is_export
 
 DAY = pl.col("date").cast(pl.Int32)
-_FORMAT = {"hushcount-readings": "1"}
+_FORMAT_KEY, _FORMAT = "hushcount-readings", "1"
 NOTHING = pl.DataFrame(schema={"date": pl.Date, "time": pl.Datetime("us")})
 
 
@@ -93,8 +93,13 @@ def _read(lock: Lock, source: Source, how: Reading) -> pl.DataFrame:
 
 def load(path: Path, lock: Lock) -> pl.DataFrame:
     """Without the columns that a revision has dropped, or now reads in another way."""
+    if not path.exists():
+        return NOTHING
     try:
-        kept = pl.read_parquet(path, glob=False) if path.exists() else NOTHING
+        content = path.read_bytes()
+        if (version := pl.read_parquet_metadata(content).get(_FORMAT_KEY, _FORMAT)) != _FORMAT:
+            raise HushcountError(f"{path} has format {version}, and this release reads {_FORMAT}; upgrade hushcount")
+        kept = pl.read_parquet(content)
     except pl.exceptions.PolarsError as error:
         notice(f"{path} is damaged ({error}), so give your whole table again.")
         return NOTHING
@@ -105,7 +110,7 @@ def load(path: Path, lock: Lock) -> pl.DataFrame:
 
 def save(table: pl.DataFrame, path: Path) -> None:
     with files.replacing(path, 0o600) as draft:
-        table.write_parquet(draft, metadata=_FORMAT)
+        table.write_parquet(draft, metadata={_FORMAT_KEY: _FORMAT})
 
 
 def merged(kept: pl.DataFrame, fresh: pl.DataFrame) -> pl.DataFrame:

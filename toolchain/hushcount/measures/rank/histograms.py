@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
+from hushcount.base.mistakes import explain
 from hushcount.base.section import Section
 from hushcount.measures.context import Context
 from hushcount.privacy.release import Release
@@ -42,8 +43,11 @@ def kept(context: Context, name: str) -> Histogram | None:
         found = _Kept.model_validate_json(_path(context).read_bytes())
     except FileNotFoundError:
         return None
-    except ValidationError:
-        raise HushcountError(f"{_path(context)} is damaged; remove it, and run `train --reports` again") from None
+    except ValidationError as error:
+        raise HushcountError(
+            f"{_path(context)} cannot be read: {explain(error, _Kept)}. If it is damaged, remove it and run "
+            "`train --reports` again"
+        ) from None
     column, histogram = found.measures.get(name, (None, None))
     release = context.measure[name + SUFFIX].release()  # type: ignore[attr-defined]
     same = histogram and (found.study, column) == (context.name, _column(context, name))
