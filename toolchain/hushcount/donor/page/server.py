@@ -56,6 +56,7 @@ def serve(visit: Visit, port: int, open_browser: bool) -> None:
     if open_browser:
         threading.Thread(target=webbrowser.open, args=(f"http://{host}/{ticket}",), daemon=True).start()
     with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Otherwise each answer waits 40 ms.
         server.run([listener])
 
 
