@@ -12,6 +12,7 @@ from hushcount import api
 from hushcount.base.units import day_number
 from hushcount.measures.rank.synthetic import FIRST_DAY
 from hushcount.reports.store import Row, Store
+from hushcount.study.lock import open_lock
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.models import random_mlp
@@ -71,5 +72,5 @@ def fill_store(study: api.Study, donors: int) -> None:
     )
     rows = list(map(Row._make, reports.sort("donor").select(Row._fields).iter_rows()))
     with closing(Store(study.store)) as store:
-        store.remember(api.lock(study))
+        store.remember(open_lock(study))
         store.add([rows])

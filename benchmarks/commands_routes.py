@@ -29,6 +29,7 @@ from hushcount.reports.links import link_to
 from hushcount.reports.pools import Sealed
 from hushcount.reports.sealing import Pool, for_the_helper
 from hushcount.reports.store import Store
+from hushcount.study.lock import open_lock
 
 REPEATS, SLOW_REPEATS = 21, 3
 STORED = "40,000 reports stored"
@@ -131,7 +132,7 @@ def one_server(folder: Path, scale: int) -> Timings:
         yield "serve", start
         yield collector.get("/join")
         yield collector.get("/v1/lock")
-        yield collector.get("/v1/models/{sha256}", sha256=min(api.lock(study).model_hashes))
+        yield collector.get("/v1/models/{sha256}", sha256=min(open_lock(study).model_hashes))
         yield collector.get("/v1/token", tokens[0])
         yield collector.get("/openapi.json")
         yield collector.get("/v1/reports.parquet", own, SLOW_REPEATS)
@@ -175,7 +176,9 @@ def two_servers(folder: Path, scale: int) -> Timings:
         collector = _start(running, study.path)[0]
         yield collector.get("/v1/key")
         yield collector.ask("POST /v1/reports, sealed", [(each, batch()) for each in _tokens(study.store)[0]])
-        yield "close", run_hushcount("close", study.path, "--token", token, "--today", day(7 + leader.WAIT_DAYS))
+        with closing(Store(study.store)) as store:
+            today = leader.next_closing(store)
+        yield "close", run_hushcount("close", study.path, "--token", token, "--today", today)
         with closing(Store(study.store)) as store:
             assert len(store.pools.rows()) == 1
 

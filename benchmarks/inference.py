@@ -3,7 +3,11 @@
 import json
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -330,13 +334,25 @@ def fastest(runners: Sequence[Callable[[], object]]) -> list[float]:
     return best
 
 
-def main() -> None:
-    reference = budgets = public = "Left out: these models are not part of the repository. Set `HUSHCOUNT_SHARED`."
+def count_cycles() -> dict[str, str]:
+    """By section, two at a time. They measure no time, so they cannot disturb each other."""
+    sections = {"trained": trained_figures, "shapes": shape_figures, "wearable": wearable_figures}
     if SHARED:
         model = (SHARED / "reference" / "paper_mlp.tflite").read_bytes()
         rows = np.load(SHARED / "reference" / "paper_mlp_inputs.npy")
-        reference, budgets = reference_figures(model, rows), budget_figures(model, rows)
-        public = public_figures(SHARED / "reference" / "models")
+        sections = {
+            "budgets": partial(budget_figures, model, rows),
+            "reference": partial(reference_figures, model, rows),
+            "public": partial(public_figures, SHARED / "reference" / "models"),
+        } | sections
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        started = {name: pool.submit(section) for name, section in sections.items()}
+    left_out = "Left out: these models are not part of the repository. Set `HUSHCOUNT_SHARED`."
+    return defaultdict(lambda: left_out, {name: each.result() for name, each in started.items()})
+
+
+def main() -> None:
+    counted = count_cycles()
     page = f"""
 # Inference
 
@@ -353,7 +369,7 @@ inputs. CMSIS-NN is the best of eight to ten builds for each model and core. Siz
 skipping zeros and packing multiplications on the M0 and M3, and from denser SMLAD loops on the M4. Half of the work of
 visual wake words is in channels that are constant for every input, which the compiler drops.
 
-{public}
+{counted["public"]}
 
 ## Networks that the kernels were not tuned on
 
@@ -361,31 +377,31 @@ Modelled cycles for each multiplication, with pooling and all else included. Wei
 activations are larger than a trained network's, which costs time on the M0 and M3. On the public convolutional models
 CMSIS-NN takes 11 to 14 on the M0, 5.4 to 7.2 on the M3 and 2.7 to 4.5 on the M4.
 
-{wearable_figures()}
+{counted["wearable"]}
 
 ## The reference model
 
 7-64-128-64-10 with ReLU, trained on synthetic weeks of steps, on its 256 sample inputs.
 
-{reference}
+{counted["reference"]}
 
 ### Under a flash budget, on the M0
 
-{budgets}
+{counted["budgets"]}
 
 ## Other weights of that shape
 
 Trained in Keras for 1,500 steps to rank synthetic weeks of steps, converted by TensorFlow, and run on 64 of those
 weeks. Time follows the share of activations above zero and their size, and both are larger without batch norm.
 
-{trained_figures()}
+{counted["trained"]}
 
 ## Other dense shapes
 
 Untrained Gaussian weights with ReLU, on synthetic Gaussian inputs. Their activations are larger than the reference
 model's, which costs time. CMSIS-NN is built with `-O2`.
 
-{shape_figures()}
+{counted["shapes"]}
 
 ## On the host
 
