@@ -134,7 +134,7 @@ def set_up(
 
 
 def synthetic_table() -> pl.DataFrame:
-    return synthetic_cohort(_PEOPLE, _DAYS)
+    return synthetic_cohort(_PEOPLE, _DAYS, seed=1)  # With 0, one network needs a second try, which takes seconds.
 
 
 def _write(folder: Path, helper: str, topic: Topic, pooled: bool) -> Study:
