@@ -87,13 +87,15 @@ q = 16, p = 4 and T = q.
 {missing}
 {table(["Curves", "Reference", "Score", "Index", "Peers, raw curves", "Peers, our features", "Paper"], aucs)}
 
-- Synthetic: 2,000 people, 4 vital signs × 96 samples, and 500 more as the reference. 1% each have a fever, a peak
-  8 hours late, and a swing 2.5 times as wide. Night workers peak 8 hours early and are normal. With gaps,
-  a tenth of the readings are lost and half the people miss up to 6 hours. The fever row has 1,000 people.
-- NHANES 2005-2006 (CDC): one day of hourly steps and counts for each of 2,000 adults, and 500 more as the reference.
-  Planted: 1% each shifted by 10 hours, tripled, and cut to 15%. Faults: adults with a minute of over 250 steps.
-- BasicMotions (UEA archive): each activity in turn is normal, with one recording of each other mixed in. A reference
-  takes 5 of the 10 normal recordings.
+- The synthetic curves are of 2,000 people, with 4 vital signs × 96 samples each. Another 500 people are the reference.
+  1% have a fever, 1% peak 8 hours late, and 1% swing 2.5 times as widely. Night workers peak 8 hours early, and are
+  normal. With gaps, a tenth of the readings are lost, and half the people miss up to 6 hours. The row with one fever
+  has 1,000 people.
+- NHANES 2005-2006 (CDC) gives one day of hourly steps and counts for each of 2,000 adults. Another 500 are the
+  reference. In the planted rows, 1% are shifted by 10 hours, 1% are tripled, and 1% are cut to 15%. A sensor fault is
+  a minute with over 250 steps.
+- In BasicMotions (UEA archive) each activity in turn is normal, and one recording of each other activity is mixed in.
+  A reference takes 5 of the 10 normal recordings.
 
 ### At a stated false-alarm rate of 1%
 

@@ -197,8 +197,8 @@ Memory is that of the whole process.
 ## Routes
 
 One client asks over loopback. Each time is the median of {servers.REPEATS} requests, or of {servers.SLOW_REPEATS} for
-the slow routes. The buttons of `donate` are pressed once.
-Memory is the server's. [Load on the collector](collector.md) has many clients at once.
+the slow routes. The buttons of `donate` are pressed once. Memory is the server's.
+[Load on the collector](collector.md) has many clients at once.
 
 {table(["Server", "Route", *headings("ms")], routes)}
 """,

@@ -159,8 +159,9 @@ minute. Square wave blurs spikes, so use `counts` for data like `spiky` and `spa
 ## With the peers tuned by hand
 
 Most of that gain comes from using the order of the values, which the peers can do with coarser bins (the best of 5, 10
-and 20 wide). Square wave with its authors' decoder, EMS, is written here from their paper. Cells are W1 / error of the
-mean. Those two take the mean of a biased shape, which has less noise than an unbiased mean but no interval.
+and 20 wide). EMS is the decoder that square wave's authors give, written here from their paper. Each cell is W1 / the
+error of the mean. Both rivals take the mean of a biased shape. That has less noise than our unbiased mean, but it has
+no interval.
 
 {table([*case, "Peer on coarse bins", "Square wave with EMS", "Ours"], fairness)}
 

@@ -94,11 +94,13 @@ def page():
     missing = "" if SHARED else "\n**The rows for real data are left out, because HUSHCOUNT_SHARED is not set.**\n"
     return f"""# What a lock shows of its cohort
 
-Many cohorts are drawn from one population, and a lock is made of each. The attacker has a lock, a candidate's own data,
-and the other locks with their members, as shadows. Cells give the AUC of telling members from others, for **typical /
-extreme** candidates; 0.5 is a guess. These are measured attacks on one measure, not a proof: someone who knows all the
-other members does better, and so does someone who combines several measures of the same people. NHANES is real data
-from the CDC.
+Many cohorts are drawn from one population, and a lock is made of each. The attacker has one lock and a candidate's
+own data, and guesses whether the candidate was in its cohort. The attacker also has the other locks and knows their
+members. Those are the "shadows".
+
+Each cell is the AUC of the guess, for **typical / extreme** candidates. An AUC of 0.5 is no better than chance. These
+attacks are on one measure, and are not a proof. Someone who knows all the other members does better, and so does
+someone who combines several measures of the same people. NHANES is real data from the CDC.
 {missing}
 | Attack | A member is taken to |
 | --- | --- |
@@ -110,18 +112,18 @@ from the CDC.
 
 ## Cut points
 
-{COHORTS:,} cohorts a row, each one cell. The held-out quarter count as members. Extreme people
-have the lowest and highest 5% of means. The standard error is about 0.001 / 0.003. The error is the root mean squared
-distance of a cut point from the population's decile, in percentile points. Networks add nothing, as they see only weeks
-generated from the cut points.
+Each row has {COHORTS:,} cohorts, which are not split by sex or age. The held-out quarter count as members. Extreme
+people have the lowest and highest 5% of means. The standard error is about 0.001 / 0.003. "Error" is the root mean
+squared distance of a cut point from the population's decile, in percentile points. Networks give away nothing more, as
+they see only weeks that are generated from the cut points.
 
 {cohorts()}
 
 ## Anomaly detectors
 
-{REFERENCES} references a row, all hourly. Extreme people have the top 10% of scores. With 30 people the standard
-error is about 0.003 / 0.01. False alarms are among non-members, at a stated 1%. The first row is the detector of
-`anomalies --reference`, which is not published.
+Each row has {REFERENCES} references of hourly curves. Extreme people have the top 10% of scores. With 30 people the
+standard error is about 0.003 / 0.01. False alarms are counted among non-members, at a stated rate of 1%. The first row
+is the detector of `anomalies --reference`, which is not published.
 
 {references()}
 
