@@ -22,7 +22,7 @@ from hushcount.measures.rank.preparing import prepare
 from hushcount.measures.rank.pruning import prune
 from hushcount.measures.rank.synthetic import synthetic_cohort
 from hushcount.measures.rank.training import Training, train_study
-from hushcount.study.schema import Study
+from hushcount.study.schema import Study, load_study
 
 KERAS_SCENARIOS = 3
 WEEKS = 1_000_000
@@ -163,7 +163,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         synthetic_cohort(10_000, 14, seed=0).write_parquet(folder / "days.parquet")
-        study = make_study(folder, "speed", dict.fromkeys(COLUMNS, ("days.parquet", "")))
+        study = load_study(make_study(folder, "speed", dict.fromkeys(COLUMNS, ("days.parquet", ""))).path)
         sections = [training(study), inferring(train_study(study.context())), preparing(folder)]
     heading = f"# Ranking: speed\n\nMeasured on {machine()}, with synthetic people."
     write_figures("ranking_speed", "\n\n".join([heading, *sections]))

@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
 from hushcount.audit import audit
+from hushcount.audit.noise import FALSE_ALARM, _misfits, limits
 from hushcount.base import resources
 from support.studies import every_kind, make_lock
 
@@ -40,6 +42,13 @@ def test_every_mechanism_passes_with_limits_close_around_the_stated_epsilon(tmp_
 def test_every_kind_is_estimated_as_what_it_is(tmp_path):
     findings = audit(every_kind(tmp_path), None, samples=30_000, seed=0)
     assert [f.holds for f in findings if f.promise.startswith("readings are estimated")] == [True] * 6
+
+
+@pytest.mark.parametrize("chance", [0, 0.001, 0.3, 1])
+def test_a_count_is_a_misfit_just_when_its_limits_leave_out_the_stated_chance(chance):
+    hits = np.arange(401)
+    low, high = limits(hits, 400, FALSE_ALARM)
+    assert [_misfits(each, 400, chance) for each in hits] == ((low > chance) | (high < chance)).tolist()
 
 
 RATES = "noise has the chances that the decoder assumes"

@@ -28,7 +28,7 @@ _Z = NormalDist().inv_cdf(1 - FALSE_ALARM / 10)
 
 class EndToEnd:
     def __init__(
-        self, lock: Lock, name: str, firmware: HostedFirmware, encoders: native.Library, rng: np.random.Generator | None
+        self, lock: Lock, name: str, firmware: HostedFirmware, encoders: native.Library, rng: np.random.Generator
     ) -> None:
         self._lock, self._name, self._measure, self._release = lock, name, lock.measures[name], lock.releases[name]
         self._firmware, self._encoders, self._rng = firmware, encoders, rng

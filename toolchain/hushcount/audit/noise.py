@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import singledispatch, singledispatchmethod
 from itertools import combinations_with_replacement
@@ -31,13 +32,15 @@ def limits(hits: ArrayLike, tries: ArrayLike, alpha: float) -> tuple[NDArray[np.
 
 
 def _misfits(hits: ArrayLike, tries: ArrayLike, stated: ArrayLike) -> int:
-    """How many counts rule out their stated chance."""
-    low, high = limits(hits, tries, FALSE_ALARM / max(np.size(hits), 1))
-    return int(np.count_nonzero(np.greater(low, stated) | np.less(high, stated)))
+    """How many counts have their stated chance outside their `limits`. The tails are quicker to find than those."""
+    k, n, chance = np.asarray(hits, float), np.asarray(tries, float), np.asarray(stated, float)
+    at_least = np.where(k == 0, 1, special.betainc(np.maximum(k, 1), n - k + 1, chance))
+    at_most = np.where(k == n, 1, special.betainc(np.maximum(n - k, 1), k + 1, 1 - chance))
+    return int(np.count_nonzero(np.minimum(at_least, at_most) < FALSE_ALARM / max(k.size, 1) / 2))
 
 
 class NoiseAudit:
-    def __init__(self, name: str, release: Release, encoders: native.Library, rng: np.random.Generator | None) -> None:
+    def __init__(self, name: str, release: Release, encoders: native.Library, rng: np.random.Generator) -> None:
         self._name, self._release, self._encoders, self._rng = name, release, encoders, rng
         self._answers = np.append(np.arange(release.answer_levels or 1000) * LEVEL, NO_DATA)
 
@@ -69,16 +72,14 @@ class NoiseAudit:
             candidates = combinations_with_replacement(self._answers[:-1][:30], 2)
             first, last = max(candidates, key=lambda pair: max(map(len, _differences(mechanism, *pair))))
         pairs = [(NO_DATA, first), (last, NO_DATA)] + ([(first, last)] if first != last else [])
+        # The pairs share each answer's reports. Their chances of a false alarm add up no worse for that.
+        hits: Counter[tuple[tuple[int, int], int]] = Counter()
+        for answer in dict.fromkeys([NO_DATA, first, last]):
+            for _, reports in self._reports(mechanism, np.full(samples, answer)):
+                hits.update({(pair, answer): _telling(mechanism, reports, *pair) for pair in pairs if answer in pair})
         intervals = []
         for pair in pairs:
-            hits = [
-                sum(
-                    _telling(mechanism, reports, *pair)
-                    for _, reports in self._reports(mechanism, np.full(samples, answer))
-                )
-                for answer in pair
-            ]
-            low, high = limits(hits, samples, FALSE_ALARM / (2 * len(pairs)))
+            low, high = limits([hits[pair, answer] for answer in pair], samples, FALSE_ALARM / (2 * len(pairs)))
             intervals.append((_log_ratio(low[0], high[1]), _log_ratio(high[0], low[1])))
         least, most = (max(0.0, *ends) for ends in zip(*intervals, strict=True))
         evidence = f"measured {least:.3f} to {most:.3f}, from {samples:,} reports of each answer"

@@ -19,9 +19,7 @@ from hushcount.study.lock import Lock
 _DONORS = 20
 
 
-def findings(
-    lock: Lock, firmware: HostedFirmware, encoders: native.Library, rng: np.random.Generator | None
-) -> list[Finding]:
+def findings(lock: Lock, firmware: HostedFirmware, encoders: native.Library, rng: np.random.Generator) -> list[Finding]:
     reports = changed = unexpected = most_spent = 0
     for key in new_keys(_DONORS, rng):
         counts: Counter[str] = Counter()

@@ -40,7 +40,7 @@ def audit(
     """
     if not lock.releases:
         return []
-    rng = None if seed is None else np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)  # These keys guard nothing, so they need not come from the system.
     # The boards and the servers mostly wait, for other programs and for the disk, so they run beside the rest.
     with _workers() as pool:
         on_boards = _start_boards(lock, models, images, pool) if images else []
