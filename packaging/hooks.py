@@ -8,7 +8,6 @@ import re
 import sys
 import tempfile
 import tomllib
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
@@ -43,10 +42,10 @@ class HostLibrary(BuildHookInterface):
         tag = TARGET or next(tag for tag in platform_tags() if not tag.startswith(("manylinux", "musllinux")))
         command, sources = building.compiler(TARGETS.get(TARGET), tag), building.library_sources(ROOT / "firmware")
         levels = building.LEVELS if tag.endswith(("x86_64", "amd64")) else building.LEVELS[:1]
-        paths = [Path(self._folder.name, building.file_name(level, tag)) for level in range(len(levels))]
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda flags, path: building.build([*command, *flags], sources, path), levels, paths))
-        build_data["force_include"] |= {str(path): f"hushcount/bundled/libraries/{path.name}" for path in paths}
+        for level, tuning in enumerate(levels):
+            path = Path(self._folder.name, building.file_name(level, tag))
+            building.build(command, sources, path, tuning)
+            build_data["force_include"][str(path)] = f"hushcount/bundled/libraries/{path.name}"
         build_data |= {"pure_python": False, "tag": f"py3-none-{tag}"}
 
     def finalize(self, version, build_data, artifact_path):

@@ -107,7 +107,7 @@ def test_compiling_and_the_analysis_need_no_compiler(full, inputs, tmp_path):
 def test_a_donor_needs_no_compiler_and_no_library_that_their_install_leaves_out(full, donors, inputs, tmp_path):
     folder = shutil.copytree(inputs, tmp_path / "study")
     answers = journey.donation(shell(donors, folder), shell(full, folder))
-    assert sum("decile" in day["text"] for day in answers["days"]) == 21 - 6
+    assert [sum("decile" in day["text"] for day in days) for days in answers.values()] == [21 - 6] * 2
     assert "steps" in shell(donors, folder).run("import export.zip")
 
 

@@ -125,7 +125,8 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("file", "sound", "faulty", "promise"), FAULTS.values(), ids=FAULTS)
-def test_a_planted_fault_is_caught(tmp_path, file, sound, faulty, promise):
+def test_a_planted_fault_is_caught(tmp_path, monkeypatch, file, sound, faulty, promise):
+    monkeypatch.setattr("hushcount.base.building.FLAGS", ["-std=c99", "-O1"])  # quicker to build
     lock = make_lock(tmp_path, MEASURES.get(promise[0], MEASURES["grr"] + MEASURES["wave"]), total=24)
     source = resources.sources(resources.RUNTIME, file)[file]
     assert source.count(sound) == 1

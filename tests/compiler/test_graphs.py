@@ -16,7 +16,7 @@ EVERYTHING = slice(None)
 
 @pytest.fixture(autouse=True)
 def _quick_host_builds(monkeypatch):
-    monkeypatch.setattr("hushcount.base.building.FLAGS", ["-std=c99", "-O1", "-shared"])
+    monkeypatch.setattr("hushcount.base.building.FLAGS", ["-std=c99", "-O1"])
 
 
 def case(graph, outputs=None, rows=5):

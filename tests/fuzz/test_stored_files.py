@@ -16,6 +16,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.device.codegen.sources import study_sources
 from hushcount.study.schema import load_study
 from hushcount.study.statement import statement
+from support.hosted import two_servers, with_networks
 from support.spoiling import spoiled
 from support.studies import PULSE, every_kind, make_lock
 
@@ -32,6 +33,10 @@ def test_a_lock_with_any_field_changed_is_refused_or_builds(tmp_path):
 
 
 def test_no_lock_that_is_accepted_leads_the_library_to_undefined_behaviour(tmp_path):
+    local = every_kind(tmp_path)
+    locks = with_networks(local, tmp_path), *spoiled(local, 3), *spoiled(two_servers(tmp_path / "two"), 6)
+    for number, lock in enumerate(locks):
+        (tmp_path / f"{number:04}.json").write_text(lock.to_json())
     sanitizer = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     environment = os.environ | {
         "CC": "gcc -fsanitize=address,undefined -fno-sanitize-recover",
@@ -41,7 +46,7 @@ def test_no_lock_that_is_accepted_leads_the_library_to_undefined_behaviour(tmp_p
     }
     command = [sys.executable, "-m", "support.spoiling", tmp_path]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stderr[:4000]
     assert int(done.stdout) > 50
 
 

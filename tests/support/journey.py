@@ -12,9 +12,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import tomllib
+import urllib.request
 from contextlib import contextmanager
-from datetime import date
+from datetime import timedelta
 from hashlib import sha256
 from pathlib import Path
 
@@ -40,13 +42,13 @@ class Shell:
         return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
     @contextmanager
-    def collector(self, study):
+    def server(self, line, announced_on):
         """Yields its address, on loopback."""
-        command = [*HUSHCOUNT, "serve", study, "--port", "0"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, **self._options) as server:
+        command = [*HUSHCOUNT, *line.split()]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **self._options) as server:
             try:
-                said = server.stderr.readline()
-                assert said.startswith("Listening"), said + server.stderr.read()
+                said = getattr(server, announced_on).readline()
+                assert "http://127.0.0.1:" in said, said + server.stderr.read()
                 yield said.split()[-1]
             finally:
                 server.kill()
@@ -71,22 +73,44 @@ def analysis(shell):
 
 
 def donation(donor, study):
-    """The donor's key is random, so reports are compared only with what the collector got."""
+    """One donor uses the commands, and one the page. Keys are random, so reports are only counted."""
     start = tomllib.loads((study.folder / "networks.toml").read_text("utf-8"))["start"]
-    today = date.fromordinal(start.toordinal() + 21)
-    token = study.run("invite networks.toml").split()[0]
-    with study.collector("networks.toml") as url:
-        wearer = "--board host --sex F --age 35"
-        donor.run(f"collect join {url} --token {token} {wearer} --yes --today {start} --home me")
-        seen = donor.json(f"collect sync mine.xlsx --today {today} --home me")
+    today = start + timedelta(21)
+    with study.server("serve networks.toml --port 0", "stderr") as url:
+        first, second = study.run(f"invite networks.toml -n 2 --url {url}").split()
+        donor.run(f"collect join {first} --board host --sex F --age 35 --yes --today {start} --home me")
+        donor.run(f"collect sync mine.xlsx --today {today} --home me")
         donor.run(f"collect send --at-once --today {today} --home me")
-    sent = donor.json("collect sent --home me")["reports"]
-    donor.run("collect leave --home me")
+        with donor.server(f"donate {second} --no-browser --today {start} --home you", "stdout") as page:
+            _request(page, "agree", b"sex=F&age=15")
+        with donor.server(f"donate --no-browser --wait 5 --today {today} --home you", "stdout") as page:
+            _drop_and_finish(page, donor.folder / "export.zip")
+    answers, sent = {}, []
+    for home in "me", "you":
+        answers[home] = donor.json(f"collect status --home {home}")["days"]
+        sent += donor.json(f"collect sent --home {home}")["reports"]
+        donor.run(f"collect leave --home {home}")
     study.run("export networks.toml -o received.parquet")
     received = study.json("estimate networks.toml received.parquet")["estimates"]
-    assert sum(each["reports"] for each in received) >= len(sent) > 0
-    assert {report["state"] for report in sent} == {"sent"}
-    return {"days": seen["days"], "spent": seen["epsilon_spent"], "sent": len(sent)}
+    # Two measures for three weeks each, but `collect` gives the last week a few more days for a later export.
+    assert [report["state"] for report in sent] == ["sent"] * 10, sent
+    assert sum(each["reports"] for each in received if each["start"]) == 10, received
+    return answers
+
+
+def _request(page, route, body=None):
+    request = urllib.request.Request(page + route, body, {"Origin": page.rsplit("/", 2)[0]})
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+        return answer.read().decode()
+
+
+def _drop_and_finish(page, export):
+    content = export.read_bytes()
+    listed = json.dumps([{"path": export.name, "size": len(content), "modified": 0}])
+    _request(page, "export", f"{listed}\n".encode() + content)
+    while (status := json.loads(_request(page, "status")))["done"] is not None or status["activity"]:
+        time.sleep(0.2)
+    _request(page, "finish", b"")
 
 
 def differences(ours, theirs, place=""):

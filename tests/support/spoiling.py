@@ -1,4 +1,4 @@
-"""Run as a script, this takes every spoiled lock that is accepted through the library, and prints how many."""
+"""Spoiled locks. Run as a script, this takes a folder's locks through the library, and prints how many got through."""
 
 import json
 import random
@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from hushcount.base import building
 from hushcount.base.errors import HushcountError
 from hushcount.device.link.donor import Donor
 from hushcount.device.link.hosted import HostedFirmware, blank_memory
 from hushcount.measures.rank.host import HostRanker
 from hushcount.measures.rank.kind import rankings
 from hushcount.study.lock import parse_lock
-from support.hosted import two_servers, with_networks
-from support.studies import DAY0, drain, every_kind
+from support.studies import DAY0, drain
 
 AWKWARD = [
     None,
@@ -62,8 +62,9 @@ def spoiled(lock, tries):
 
 def main(folder):
     rng, count = np.random.default_rng(0), 0
-    networks = with_networks(every_kind(folder), folder)
-    for lock in networks, *spoiled(every_kind(folder), 4), *spoiled(two_servers(folder / "two"), 8):
+    building.FLAGS = ["-std=c99", "-O1"]  # quicker to build
+    networks, *others = (parse_lock(path.read_bytes(), path) for path in sorted(folder.glob("*.json")))
+    for lock in networks, *others:
         with suppress(HushcountError), HostedFirmware(lock, folder).boot(blank_memory()) as link:
             donor = Donor(link, lock)
             donor.enrol(rng.bytes(32), None, (1, rng.integers(80)))

@@ -12,12 +12,13 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hushcount.base.errors import HushcountError
 
 PLATFORM = sysconfig.get_platform()
-FLAGS = ["-std=c99", "-O3", "-ffp-contract=off", "-shared"]
+FLAGS = ["-std=c99", "-O3", "-ffp-contract=off"]
 _AVX2 = ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"]
 _VNNI = [*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"]
 # x86-64 has all these builds, of which processor.c picks one. Other processors have the first.
@@ -38,7 +39,12 @@ def file_name(stem: object, platform: str = PLATFORM) -> str:
 def own_compiler() -> list[str] | None:
     """Windows' compilers are passed over: one lacks C99's arrays, and the other misaligns vectors on the stack."""
     command = shlex.split(os.environ.get("CC", "cc"))
-    return command if sys.platform != "win32" and command and shutil.which(command[0]) else None
+    if sys.platform == "win32" or not command or not shutil.which(command[0]):
+        return None
+    # Without Apple's tools, a Mac's `cc` only offers to install them.
+    if sys.platform == "darwin" and subprocess.run(["/usr/bin/xcode-select", "-p"], capture_output=True).returncode:
+        return None if command == ["cc"] else command
+    return command
 
 
 def compiler(target: str | None = None, platform: str = PLATFORM) -> list[str]:
@@ -53,17 +59,22 @@ def compiler(target: str | None = None, platform: str = PLATFORM) -> list[str]:
     return [*command, *FLAGS, "-fPIC", *["-fno-semantic-interposition", "-Wl,-Bsymbolic"] * ("linux" in platform)]
 
 
-def build(command: Sequence[str], sources: Mapping[str, str], library: Path) -> None:
+def build(command: Sequence[str], sources: Mapping[str, str], library: Path, tuning: Sequence[str] = ()) -> None:
     """Compile each `.c` file among `sources` that no other includes."""
     included = set(re.findall(r'^#include "(.+\.c)"', "\n".join(sources.values()), re.M))
     units = [name for name in sources if name.endswith(".c") and name not in included]
     with tempfile.TemporaryDirectory() as folder:
+
+        def run(*arguments: str) -> None:
+            result = subprocess.run([*command, *arguments], cwd=folder, capture_output=True)
+            if result.returncode:
+                complaint = result.stderr.decode(errors="replace").strip()
+                raise HushcountError(f"the runtime could not be compiled:\n{complaint}")
+
         for name, text in sources.items():
             Path(folder, name).write_bytes(text.encode())
-        made = Path(folder, f"host{library.suffix}")
-        result = subprocess.run([*command, *units, "-o", made], cwd=folder, capture_output=True)
-        if result.returncode:
-            raise HushcountError(
-                f"the runtime could not be compiled:\n{result.stderr.decode(errors='replace').strip()}"
-            )
-        shutil.copyfile(made, library)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(lambda unit: run(*tuning, "-c", unit, "-o", f"{unit}.o"), units))
+        # Linked without the tuning, for each of which Zig would build its own C library.
+        run("-shared", *(f"{unit}.o" for unit in units), "-o", made := f"host{library.suffix}")
+        shutil.copyfile(Path(folder, made), library)

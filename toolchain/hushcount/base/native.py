@@ -133,11 +133,11 @@ def _declarations(sources: Mapping[str, str], headers: tuple[str, ...]) -> str:
     return "\n".join(texts.values())
 
 
-def _compiled(sources: Mapping[str, str], flags: Sequence[str] = ()) -> Path:
-    command = [*building.compiler(), *flags]
-    key = hashlib.sha256(json.dumps([command, building.PLATFORM, sources], sort_keys=True).encode()).hexdigest()
+def _compiled(sources: Mapping[str, str], tuning: Sequence[str] = ()) -> Path:
+    command = building.compiler()
+    key = hashlib.sha256(json.dumps([command, tuning, building.PLATFORM, sources], sort_keys=True).encode()).hexdigest()
     path = resources.CACHE / "native" / building.file_name(key[:32])
     if not path.exists():
         with files.replacing(path) as draft:
-            building.build(command, sources, draft)
+            building.build(command, sources, draft, tuning)
     return path
