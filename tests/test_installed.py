@@ -98,8 +98,8 @@ def test_both_wheels_carry_the_whole_package(full, donors):
 def test_compiling_and_the_analysis_need_no_compiler(full, inputs, tmp_path):
     folder = shutil.copytree(inputs, tmp_path / "study")
     answers = journey.analysis(shell(full, folder))
-    (sleep, *_) = (each["mean"] for each in answers["estimates"] if each["measure"] == "sleep")
-    assert sleep["low"] < 440 < sleep["high"]
+    weeks = [each["mean"]["value"] for each in answers["estimates"] if each["measure"] == "sleep" and each["mean"]]
+    assert weeks == pytest.approx([440] * 3, abs=50)  # Four standard errors.
     assert "model_infer" in (folder / "model" / "model.c").read_text()
     assert not (folder / "cache" / "hushcount" / "native").exists()
 

@@ -103,6 +103,7 @@ def test_writes_pass_the_drives_cache_on_macos(tmp_path, monkeypatch):
     with closing(database.open_database(tmp_path / "a.db", database.Kind("a", 1, "CREATE TABLE a (b)"))) as db:
         assert db.execute("PRAGMA fullfsync").fetchone() == (1,)
     commands = []
+    monkeypatch.setattr("sys.platform", "darwin")
     monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
     monkeypatch.setattr(fcntl, "fcntl", lambda _, command: commands.append(command))
     files.write(tmp_path / "file", "text")

@@ -10,7 +10,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.device.codegen import study_program
 from hushcount.device.image import build_image
 from hushcount.device.link import Emulator
-from hushcount.donor import devices, steps
+from hushcount.donor import steps
 from hushcount.donor.folder import DonorFolder, Settings
 from support.studies import PULSE, START, make_lock
 
@@ -19,7 +19,7 @@ def test_a_revision_reflashes_an_lpc1768_and_its_budget_comes_back(tmp_path, mon
     board, first = boards.board("lpc1768"), make_lock(tmp_path / "spring", days=42, total=12)
     make_lock(tmp_path / "autumn", name="autumn")
     with Emulator(build_image(study_program(first, None, board), board, tmp_path)) as chip:
-        monkeypatch.setattr(devices, "flash", lambda image, drive, port: chip.load(image))
+        monkeypatch.setattr("hushcount.device.link.flash.flash", lambda image, drive, port: chip.load(image))
 
         def join(study):
             source, out = str(tmp_path / study / "study.lock"), tmp_path / f"{study}.parquet"

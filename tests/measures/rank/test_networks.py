@@ -79,7 +79,7 @@ def test_train_prints_thirty_accurate_scenarios_and_no_chatter(run):
         assert row["methods"]["full"]["widths"] == [7, 64, 128, 64, 10]
         assert all(method["exact"] and method["generated"]["weeks"] == 5000 for method in row["methods"].values())
     ours = ("steps: ", "sleep_min: ", "weight_kg: ", "Training ", "Pruning ", "Wrote ", "The training report")
-    assert all(line.startswith(ours) for line in run[1].stderr.splitlines()), run[1].stderr
+    assert all(line.lstrip().startswith(ours) for line in run[1].stderr.splitlines()), run[1].stderr
 
 
 def test_pruned_and_full_networks_give_the_true_decile_of_hard_weeks(thirty):
