@@ -12,14 +12,16 @@ from hushcount.device.image import build_image
 from hushcount.study import lock
 from hushcount.study.schema import load_study
 
+WIDE = "range = [0, 219]\nepsilon = 3\n"
 FORMS = {
-    "Square wave": 'mechanism = "square_wave"',
-    "Generalised randomised response": 'mechanism = "grr"',
-    "One-time RAPPOR (unary)": 'mechanism = "unary"',
-    "RAPPOR, permanent and instantaneous response": "fixed = true",
+    "Square wave": WIDE + 'mechanism = "square_wave"',
+    "Generalised randomised response": WIDE + 'mechanism = "grr"',
+    "One-time RAPPOR (unary)": WIDE + 'mechanism = "unary"',
+    "RAPPOR, permanent and instantaneous response": WIDE + "fixed = true",
+    "Subset selection, of 10 values at ε = 1": 'range = [1, 10]\nepsilon = 1\nmechanism = "subset"',
 }
-HEAD = 'format = 1\nname = "encoders"\nstart = 2027-03-01\ndays = 7\nepsilon_total = 12\n'
-MEASURE = '[measure."{}"]\nkind = "counts"\ncolumn = "x"\nrange = [0, 219]\nepsilon = 3\n{}\n'
+HEAD = 'format = 1\nname = "encoders"\nstart = 2027-03-01\ndays = 7\nepsilon_total = 13\n'
+MEASURE = '[measure."{}"]\nkind = "counts"\ncolumn = "x"\n{}\n'
 
 
 def main() -> None:
@@ -41,9 +43,9 @@ def main() -> None:
         "encoders",
         f"""# Cycles for one noisy report
 
-220 values and "no data" at ε = 3, ChaCha20 included and storage left out. The cycles are modelled at zero flash wait
-states, and in brackets with the chip's, on the linked image; none was measured on a board.
-Each count is the same for all 24 values and keys tried.
+Unless a row says otherwise, there are 220 values and "no data" at ε = 3. ChaCha20 is included, and storage is left
+out. The cycles are modelled at zero flash wait states, and in brackets with the chip's, on the linked image; none was
+measured on a board. Each count is the same for all 24 values and keys tried.
 
 {table(["Mechanism", *(boards.board(name).core.title for name in boards.NAMES), "Report bytes"], rows)}
 """,

@@ -71,7 +71,7 @@ def test_the_studys_side_and_the_donors_do_not_import_each_other():
 
 def test_only_measures_asks_which_kind_and_only_privacy_which_mechanism():
     kinds = r"(?<!dtype)\.kind (==|!=|in|not in) [(\[{]?[\"']|isinstance\([^()]*(Locked[A-Z]\w+|[A-Z]\w+Measure)\b"
-    for owner, pattern in ("measures", kinds), ("privacy", r"isinstance\([^()]*\b(Window|Bits|Unary|Rappor)\b"):
+    for owner, pattern in ("measures", kinds), ("privacy", r"isinstance\([^()]*\b(Window|Bits|Unary|Subset|Rappor)\b"):
         assert [path for path in MODULES if package_of(path) != owner and re.search(pattern, path.read_text())] == []
 
 

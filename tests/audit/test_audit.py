@@ -11,6 +11,7 @@ MEASURES = {
     for name, keys in {
         "unary": "range = [0, 219]",
         "grr": 'range = [1, 10]\nmechanism = "grr"',
+        "subset": "range = [1, 30]",
         "wave": 'range = [0, 219]\nmechanism = "square_wave"',
         "rappor": 'range = [0, 219]\nmechanism = "rappor"',
         "fixed": "range = [0, 9]\nfixed = true",
@@ -31,11 +32,19 @@ def test_every_width_passes(tmp_path, width):
     assert broken(make_lock(tmp_path, measures)) == set()
 
 
+@pytest.mark.parametrize("width", [1, 7, 8, 30])
+def test_subsets_of_every_size_pass(tmp_path, width):
+    measure = (
+        '[measure.at{0}]\nkind = "counts"\ncolumn = "x"\nrange = [1, {1}]\nepsilon = 0.{0}\nmechanism = "subset"\n'
+    )
+    assert broken(make_lock(tmp_path, "".join(measure.format(tenths, width) for tenths in (1, 9)))) == set()
+
+
 def test_every_mechanism_passes_with_limits_close_around_the_stated_epsilon(tmp_path):
     findings = audit(make_lock(tmp_path, "".join(MEASURES.values()), total=30), None, samples=100_000, seed=0)
     assert [finding for finding in findings if not finding.holds] == []
     measured = [finding.evidence.split() for finding in findings if finding.promise.startswith("ε is")]
-    assert len(measured) == 7
+    assert len(measured) == 8
     assert all(2.5 < float(words[1]) < 3 and 2.95 < float(words[3].rstrip(",")) < 3.5 for words in measured)
 
 
@@ -78,6 +87,13 @@ FAULTS = {
         "below(random[1] >> 1, mechanism->keep | 0x07FFFFFF)",
         ("grr", RATES),
     ),
+    "a subset always holds the answer": (
+        "hc_encode.c",
+        "pick(kept, own_bit(",
+        "pick(kept | ~kept, own_bit(",
+        ("subset", "ε is at most 3"),
+    ),
+    "a subset's members are neighbours": ("hc_encode.c", "2u << uniform(*random++, last)", "2u", ("subset", RATES)),
     "words of a report share their noise": ("hc_noise.c", "noise->input[12]++;", "", ("unary", RATES)),
     "every period has the same noise": (
         "hc_encode.c",

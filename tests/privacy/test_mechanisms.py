@@ -7,6 +7,7 @@ import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from hushcount import boards, cortex
 from hushcount.analysis.estimate.linear import decoder_for
@@ -14,7 +15,7 @@ from hushcount.base import native, resources
 from hushcount.base.errors import HushcountError
 from hushcount.privacy import choose
 from hushcount.privacy.encoding import LEVEL, NO_DATA, encode, new_keys, questions
-from hushcount.privacy.mechanisms import MICRO, charge_for, format_epsilon
+from hushcount.privacy.mechanisms import COIN_SIDES, MICRO, Subset, charge_for, format_epsilon
 from hushcount.privacy.options import RapporOptions
 from hushcount.privacy.scale import Scale
 
@@ -77,6 +78,50 @@ def test_bits_are_charged_their_worst_ratio_over_every_possible_report(levels, e
     assert math.log(worst) <= mechanism.charge / MICRO <= epsilon
 
 
+@pytest.mark.parametrize(("levels", "members"), [(1, 1), (4, 2), (6, 6), (9, 4)])
+def test_each_subset_is_as_likely_as_its_charge_assumes(levels, members):
+    mechanism = Subset(name="subset", levels=levels, members=members, keep=COIN_SIDES // 3)
+    subsets = [sum(1 << bit for bit in bits) for bits in itertools.combinations(range(levels + 1), members)]
+    keys = new_keys(100_000, np.random.default_rng(0))
+    for bit, answer in (0, 0), (levels - 1, (levels - 1) * LEVEL), (levels, NO_DATA):
+        sent = encode(mechanism, questions(np.full(len(keys), answer), keys)) @ [1, 256][: mechanism.report_size]
+        seen, has_it = np.bincount(sent, minlength=2 << levels)[subsets], np.array(subsets) >> bit & 1
+        chances = 2 / 3 / len(subsets) + has_it / 3 / has_it.sum()
+        assert seen.sum() == len(keys)
+        assert stats.chisquare(seen, chances * len(keys)).pvalue > 1e-4
+        assert float(mechanism.odds) == pytest.approx(chances.max() / chances.min(), rel=1e-7)
+        assert mechanism.odds >= 1 + Fraction(mechanism.keep * (levels + 1), (COIN_SIDES - mechanism.keep) * members)
+
+
+@given(st.integers(1, 30), epsilons)
+def test_a_subset_costs_what_was_asked_and_only_its_own_size_is_valid(levels, epsilon):
+    mechanism = choose.subset(levels, epsilon)
+    assert epsilon - 1e-3 < mechanism.charge / MICRO <= epsilon
+    reports = encode(mechanism, questions(np.arange(levels) * LEVEL, new_keys(levels, np.random.default_rng(0))))
+    assert mechanism.is_valid(reports).all()
+    reports[:, 0] ^= 1
+    assert not mechanism.is_valid(reports).any()
+
+
+@pytest.mark.parametrize("name", boards.NAMES)
+def test_on_a_board_a_subset_has_the_hosts_bytes_and_the_same_cycles_for_every_answer(name):
+    mechanism, board = choose.subset(30, 0.1), boards.board(name)
+    fields = ", ".join(f".{field} = {value}" for field, value in mechanism.c_fields.items())
+    caller = f"""#include "hc_encode.h"
+        void ask(const hc_question *in, uint8_t *out) {{ hc_encode_subset(&(hc_mechanism){{{fields}}}, in, out); }}"""
+    sources = {"ask.c": caller} | resources.sources(resources.RUNTIME, "hc_noise.c", "hc_encode.c")
+    machine = cortex.Machine(cortex.link(sources, board, ["ask"]), board)
+    asked = questions([NO_DATA, *range(0, 30 * LEVEL, LEVEL)], new_keys(31, np.random.default_rng(0)))
+    calls = [machine.call("ask", each.tobytes(), 4) for each in asked]
+    assert b"".join(call.output for call in calls) == encode(mechanism, asked).tobytes()
+    assert len({(call.cycles, call.cycles_with_waits) for call in calls}) == 1
+
+
+def test_too_many_bins_for_a_subset_are_refused():
+    with pytest.raises(HushcountError, match="at most 30 bins, and this has 31"):
+        choose.subset(31, 1)
+
+
 def test_the_papers_f_is_rounded_towards_more_noise():
     mechanism = choose.rappor(220, 3, RapporOptions(f=0.365), hashed=False, memoised=True)
     assert mechanism.flip == 47  # 46 would cost 3.037
@@ -99,7 +144,8 @@ def test_a_stated_epsilon_is_never_rounded_down():
 
 
 @pytest.mark.parametrize(
-    ("levels", "epsilon", "name"), [(10, 3, "grr"), (10, 1, "unary"), (220, 3, "unary"), (2, 1, "grr")]
+    ("levels", "epsilon", "name"),
+    [(10, 3, "grr"), (10, 1, "subset"), (31, 1, "unary"), (220, 3, "unary"), (2, 1, "grr")],
 )
 def test_counting_takes_the_mechanism_of_least_variance(levels, epsilon, name):
     assert choose.for_counting(levels, epsilon).name == name
@@ -115,7 +161,7 @@ def test_near_the_crossing_the_default_has_the_smaller_error_of_shares(levels, e
     def encoded_by(mechanism, values):
         return encode(mechanism, questions(values * LEVEL, new_keys(len(values), np.random.default_rng(0))))
 
-    rivals = [make(levels, epsilon) for make in (choose.grr, choose.unary)]
+    rivals = [make(levels, epsilon) for make in (choose.grr, choose.unary, choose.subset)]
     assert choose.for_counting(levels, epsilon) == min(rivals, key=error)
 
 

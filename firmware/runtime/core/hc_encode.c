@@ -112,6 +112,23 @@ void hc_encode_unary(const hc_mechanism *mechanism, const hc_question *question,
     }
 }
 
+void hc_encode_subset(const hc_mechanism *mechanism, const hc_question *question, uint8_t *report)
+{
+    hc_noise noise;
+    start(&noise, question, STREAM_FRESH, question->period);
+    const uint32_t *random = hc_noise_take(&noise, mechanism->members + 1u);
+    uint32_t width = mechanism->levels + 1u, kept = below(*random++ >> 1, mechanism->keep);
+    uint32_t first = pick(kept, own_bit(mechanism, question->answer), uniform(*random++, width));
+
+    /* Floyd's algorithm draws the other members without repeats, as distances round from the first. */
+    uint32_t set = 1;
+    for (uint32_t last = width + 1u - mechanism->members; last < width; last++) {
+        uint32_t drawn = 2u << uniform(*random++, last);
+        set |= pick(below(0, set & drawn), 1u << last, drawn);
+    }
+    put_bits(report, set << first | set >> (width - first), width);
+}
+
 uint32_t hc_bloom_bit(int32_t answer, uint32_t cohort, uint32_t hash, uint32_t bits)
 {
     /* Public, so it need only mix well. The multipliers are those of MurmurHash3's finaliser. */

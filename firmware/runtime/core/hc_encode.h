@@ -18,12 +18,13 @@ enum {
     HC_COIN_BITS = 31,     /* `keep` counts in 2^-31 */
     HC_CHANCE_BITS = 8,    /* `flip`, `if_clear` and `if_set` count in 2^-8 */
     HC_MOST_HASHES = 8,    /* Bloom bits for one answer */
+    HC_SUBSET_LEVELS = 30, /* the most; with "no data", a subset fits in 31 bits */
     HC_MOST_LEVELS = 1023, /* with "no data", 1,024 bits */
     HC_REPORT_MAX = 129    /* those bits and a cohort */
 };
 
 typedef struct {
-    uint32_t keep;     /* window: the chance of the answer's own window; unary: of forcing its bit to 1 */
+    uint32_t keep;     /* window: the chance of the answer's own window; unary and subset: of forcing its bit to 1 */
     uint16_t levels;   /* levels or Bloom bits; "no data" comes after them */
     uint16_t window;   /* window: outputs that stand for one answer; 1 is generalised randomised response */
     uint16_t flip;     /* RAPPOR: f / 2, the permanent response's chance of inverting a bit */
@@ -32,6 +33,7 @@ typedef struct {
     uint16_t cohorts;  /* RAPPOR; with more than one, a report ends with its cohort */
     uint8_t hashes;    /* RAPPOR's h; 0 gives each level its own bit */
     uint8_t memoised;  /* RAPPOR: the permanent response is the same in every period */
+    uint8_t members;   /* subset: the bits that are set, fewer than HC_NOISE_WORDS and at most `levels` */
 } hc_mechanism;
 
 /* Everything that decides a report. The same question gives the same bytes. */
@@ -51,6 +53,9 @@ void hc_encode_window(const hc_mechanism *mechanism, const hc_question *question
 
 /* One-time RAPPOR: levels + 1 bits, lowest first. */
 void hc_encode_unary(const hc_mechanism *mechanism, const hc_question *question, uint8_t *report);
+
+/* Subset selection: levels + 1 bits, lowest first, of which exactly `members` are set. */
+void hc_encode_subset(const hc_mechanism *mechanism, const hc_question *question, uint8_t *report);
 
 /* RAPPOR with permanent and instantaneous response: levels + 1 bits, lowest first, then any cohort. */
 void hc_encode_rappor(const hc_mechanism *mechanism, const hc_question *question, uint8_t *report);

@@ -40,6 +40,19 @@ def test_intervals_cover_the_truth_however_few_have_data(measure, levels, first,
         assert 0.93 <= coverage(shares, 1 / len(levels)) <= 0.97
 
 
+@pytest.mark.parametrize(("donors", "with_data", "epsilon"), [(60, 1, 2), (600, 0.7, 1)])
+def test_a_subsets_intervals_cover_the_truth(donors, with_data, epsilon):
+    lock, random = lock_for(COUNTS | {"range": [0, 13], "epsilon": epsilon}), np.random.default_rng(donors)
+    assert lock.releases["x"].mechanism.name == "subset"
+    values = np.where(random.random((RUNS, donors)) < with_data, random.choice([1, 1, 1, 9], (RUNS, donors)), -1)
+    estimates = repeated(lock, values, random)
+    assert 0.93 <= coverage([e.mean for e in estimates], 3) <= 0.97
+    found = [e.with_data for e in estimates]
+    assert found[0].standard_error == pytest.approx(np.std([share.value for share in found]), rel=0.12)
+    for level, truth in (0, 0), (1, 0.75):
+        assert 0.93 <= coverage([e.unbiased_shares and e.unbiased_shares[level] for e in estimates], truth) <= 0.97
+
+
 @pytest.mark.parametrize("measure", [PULSE, COUNTS, BLOOM, COUNTS | {"mechanism": "rappor"}])
 def test_a_mean_near_the_end_of_the_range_is_not_pulled_to_the_middle(measure):
     random = np.random.default_rng(1)

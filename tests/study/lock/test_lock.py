@@ -67,10 +67,11 @@ def test_a_locked_mechanism_outlasts_a_slightly_better_default(tmp_path):
     def counts(bins, keys=""):
         return f'[measure.x]\nkind = "counts"\ncolumn = "x"\nrange = [1, {bins}]\nepsilon = 1\n{keys}\n'
 
-    assert make_lock(tmp_path / "new", counts(8)).releases["x"].mechanism.name == "unary"
+    assert make_lock(tmp_path / "new", counts(8)).releases["x"].mechanism.name == "subset"
     first = make_lock(tmp_path, counts(8, 'mechanism = "grr"'))  # which release 0.1 chose by default
     for measures in counts(8), counts(8) + PULSE:
         assert make_lock(tmp_path, measures).digests["x"] == first.digests["x"]
     assert make_lock(tmp_path, counts(8, 'mechanism = "unary"')).releases["x"].mechanism.name == "unary"
+    assert make_lock(tmp_path, counts(8)).releases["x"].mechanism.name == "unary"
     make_lock(tmp_path, counts(50, 'mechanism = "grr"'))
     assert make_lock(tmp_path, counts(50)).releases["x"].mechanism.name == "unary"

@@ -119,8 +119,9 @@ class NoiseAudit:
         # Bits that share their noise would each look right, and together give the answer away.
         _, reports = next(self._reports(mechanism, np.full(min(samples, _PAIR_REPORTS), NO_DATA)))
         sent_numbers = _bits(mechanism, reports).astype(np.float32)
-        chances, pairs = stated[np.arange(width) // mechanism.levels], np.triu_indices(width, 1)
-        misfits += _misfits((sent_numbers.T @ sent_numbers)[pairs], len(reports), np.outer(chances, chances)[pairs])
+        pairs = np.triu_indices(width, 1)
+        together = np.array(mechanism.pair_chances, float)[pairs[1] // mechanism.levels]
+        misfits += _misfits((sent_numbers.T @ sent_numbers)[pairs], len(reports), together)
         return self._rates_finding(misfits, samples)
 
     def _rates_finding(self, misfits: int, samples: int) -> Finding:

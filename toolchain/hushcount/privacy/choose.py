@@ -6,16 +6,18 @@ import bisect
 import math
 from collections.abc import Callable
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from hushcount.base.errors import HushcountError
 from hushcount.privacy.mechanisms import (
     CHANCE_SIDES,
     COIN_SIDES,
     MAX_LEVELS,
+    MAX_SUBSET_LEVELS,
     MICRO,
     Mechanism,
     Rappor,
+    Subset,
     Unary,
     Window,
     format_epsilon,
@@ -24,6 +26,7 @@ from hushcount.privacy.options import RapporOptions
 
 _MEAN_LEVELS, _MAX_SEARCHED_EPSILON = 101, 10
 _AFFORDABLE_VARIANCE = 1.025  # Wide unary reports accept this much more variance to draw fewer random bits.
+_CLOSE_VARIANCE = 1.5  # Up to this much more variance, a running study does better to keep its mechanism.
 
 
 def to_micro(epsilon: float) -> int:
@@ -31,7 +34,7 @@ def to_micro(epsilon: float) -> int:
     return int(Decimal(repr(epsilon)) * MICRO)
 
 
-def _largest_keep(make: Callable[[int], Window | Unary], epsilon: float) -> int:
+def _largest_keep(make: Callable[[int], Mechanism], epsilon: float) -> int:
     return bisect.bisect_right(range(1, COIN_SIDES), to_micro(epsilon), key=lambda keep: make(keep).charge)
 
 
@@ -105,24 +108,47 @@ def unary(levels: int, epsilon: float) -> Unary:
     return make(_largest_keep(make, epsilon))
 
 
-def _lead_of_unary(levels: int, epsilon: float) -> float:
-    """The variance of generalised randomised response over that of the unary form."""
-    symbols, keep = levels + 1, grr(levels, epsilon).keep / COIN_SIDES
-    if_other = (1 - keep) / symbols
+@lru_cache
+def subset(levels: int, epsilon: float) -> Subset:
+    if levels > MAX_SUBSET_LEVELS:
+        raise HushcountError(f"a subset has at most {MAX_SUBSET_LEVELS} bins, and this has {levels:,}; use unary")
+
+    def make(members: int, keep: int) -> Subset:
+        return Subset(name="subset", levels=levels, members=members, keep=keep)
+
+    # The best size is one of the two whole numbers around this (Ye and Barg, 2018).
+    ideal = (levels + 1) / (math.exp(epsilon) + 1)
+    sizes = {max(size, 1) for size in (math.floor(ideal), min(math.ceil(ideal), (levels + 1) // 2))}
+    return min((make(size, _largest_keep(partial(make, size), epsilon)) for size in sorted(sizes)), key=_variance_of)
+
+
+def _variance_of(mechanism: Window | Unary | Subset) -> float:
+    symbols = mechanism.levels + 1
+    if isinstance(mechanism, Window):
+        keep = mechanism.keep / COIN_SIDES
+        return _variance(symbols, (1 - keep) / symbols, keep + (1 - keep) / symbols)
     # The decoder holds the shares to a sum of 1, which takes away one symbol's worth of the unary form's noise.
-    of_unary = _variance(symbols, *map(float, unary(levels, epsilon).chances)) * levels / symbols
-    return _variance(symbols, if_other, keep + if_other) / of_unary
+    left = mechanism.levels / symbols if isinstance(mechanism, Unary) else 1
+    return _variance(symbols, *map(float, mechanism.chances)) * left
 
 
-def for_counting(levels: int, epsilon: float) -> Window | Unary:
-    """Whichever of generalised randomised response and the unary form has less variance."""
-    return unary(levels, epsilon) if _lead_of_unary(levels, epsilon) > 1 else grr(levels, epsilon)
+def _counting_rivals(levels: int, epsilon: float) -> list[Window | Unary | Subset]:
+    """A subset of one is generalised randomised response."""
+    few = [subset(levels, epsilon)] if levels <= MAX_SUBSET_LEVELS else []
+    return [grr(levels, epsilon), unary(levels, epsilon), *(each for each in few if each.members > 1)]
 
 
-def is_close_second(mechanism: Mechanism, epsilon: float) -> bool:
-    """Whether `for_counting` passes it over for a gain of at most one symbol's worth of variance."""
-    levels = mechanism.levels
-    return mechanism == grr(levels, epsilon) and 1 < _lead_of_unary(levels, epsilon) <= 1 + 1 / levels
+def for_counting(levels: int, epsilon: float) -> Window | Unary | Subset:
+    """Whichever has the least variance."""
+    return min(_counting_rivals(levels, epsilon), key=_variance_of)
+
+
+def is_close_second(mechanism: Mechanism, chosen: Mechanism, epsilon: float) -> bool:
+    """Whether `for_counting` gave `chosen`, and gained little by passing over `mechanism`."""
+    best, *others = sorted(_counting_rivals(chosen.levels, epsilon), key=_variance_of)
+    return chosen == best and mechanism in (
+        each for each in others if _variance_of(each) <= _CLOSE_VARIANCE * _variance_of(best)
+    )
 
 
 def rappor(levels: int, epsilon: float, options: RapporOptions, *, hashed: bool, memoised: bool) -> Rappor:

@@ -1,4 +1,4 @@
-"""The three mechanisms as the integers that `hc_encode.c` is given, and the exact privacy loss of each.
+"""The mechanisms as the integers that `hc_encode.c` is given, and the exact privacy loss of each.
 
 A mechanism has `levels` possible answers and one more, "no data", which is protected like any other.
 """
@@ -6,6 +6,7 @@ A mechanism has `levels` possible answers and one more, "no data", which is prot
 from __future__ import annotations
 
 import decimal
+import math
 from abc import abstractmethod
 from fractions import Fraction
 from functools import lru_cache
@@ -26,6 +27,7 @@ _C = native.declared("hc_encode.h").lib
 COIN_SIDES: int = 1 << _C.HC_COIN_BITS
 CHANCE_SIDES: int = 1 << _C.HC_CHANCE_BITS
 MAX_LEVELS: int = _C.HC_MOST_LEVELS
+MAX_SUBSET_LEVELS: int = _C.HC_SUBSET_LEVELS
 MICRO = 1_000_000  # Budgets count millionths of ε.
 _WORD = 1 << 32
 
@@ -181,12 +183,18 @@ class Window(Mechanism):
 
 
 class Bits(Mechanism):
-    """A report of `levels` + 1 bits, each randomised by itself. The last stands for "no data"."""
+    """A report of `levels` + 1 randomised bits. The last stands for "no data"."""
 
     @property
     @abstractmethod
     def chances(self) -> tuple[Fraction, Fraction]:
         """The chance that a bit is sent as 1 if it is truly clear, and if it is truly set."""
+
+    @property
+    def pair_chances(self) -> tuple[Fraction, Fraction]:
+        """The chance that two bits are both sent as 1 if both are truly clear, and if one is truly set."""
+        if_clear, if_set = self.chances
+        return if_clear**2, if_clear * if_set
 
     @property
     def bit_bytes(self) -> int:
@@ -248,6 +256,60 @@ class Unary(Bits):
     @property
     def odds(self) -> Fraction:
         return self._odds_of_moving_one_bit()
+
+
+class Subset(Bits):
+    """Subset selection (Ye and Barg, 2018): `members` bits are set at random, with the true one forced among them
+    with chance `keep`."""
+
+    encoder = "hc_encode_subset"
+    code_bytes = 300
+
+    name: Literal["subset"]
+    levels: int = Field(ge=1, le=MAX_SUBSET_LEVELS)
+    members: int = Field(ge=1, lt=_C.HC_NOISE_WORDS)
+    keep: Keep
+
+    @property
+    def c_fields(self) -> dict[str, int]:
+        return {"keep": self.keep, "levels": self.levels, "members": self.members}
+
+    @property
+    def chances(self) -> tuple[Fraction, Fraction]:
+        return self._chances_of_all(1)
+
+    @property
+    def pair_chances(self) -> tuple[Fraction, Fraction]:
+        return self._chances_of_all(2)
+
+    def _chances_of_all(self, bits: int) -> tuple[Fraction, Fraction]:
+        def among(count: int, members: int, symbols: int) -> Fraction:
+            return Fraction(math.perm(members, count), math.perm(symbols, count) or 1)
+
+        keep = Fraction(self.keep, COIN_SIDES)
+        by_chance = (1 - keep) * among(bits, self.members, self.levels + 1)
+        if_clear, if_set = (keep * among(others, self.members - 1, self.levels) for others in (bits, bits - 1))
+        return by_chance + if_clear, by_chance + if_set
+
+    def is_valid(self, reports: Reports) -> NDArray[np.bool_]:
+        import numpy as np
+
+        members = sum(np.bitwise_count(reports[..., byte]) for byte in range(self.report_size))
+        return super().is_valid(reports) & (members == self.members)
+
+    @property
+    def odds(self) -> Fraction:
+        # A 32-bit draw does not divide evenly, so set the likeliest other members against the rarest.
+        draws = range(self.levels + 2 - self.members, self.levels + 1)
+        uneven = math.prod(Fraction(-(-_WORD // count), _WORD // count) for count in draws)
+        as_first = Fraction(self.members * (_WORD // (self.levels + 1)), _WORD)
+        return 1 + Fraction(self.keep, COIN_SIDES - self.keep) * uneven / as_first
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.members > self.levels:
+            raise ValueError("a subset cannot have more members than there are levels")
+        return self
 
 
 class Rappor(Bits):

@@ -58,7 +58,7 @@ class ReleaseOptions(Section):
     epsilon: Epsilon | None = None  # without it, the result stays on the device
     every_days: Days = 7
     min_days: Days = 1  # with fewer valid days a period is "no data"
-    mechanism: Literal["square_wave", "grr", "unary", "rappor"] | None = None
+    mechanism: Literal["square_wave", "grr", "subset", "unary", "rappor"] | None = None
     rappor: RapporOptions | None = None
     most_periods: Days | None = None  # later ones are not reported
     by_age: tuple[Annotated[int, Field(ge=0, le=120, strict=True)], ...] = Field((), max_length=20)  # first ages

@@ -11,7 +11,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.section import Section
 from hushcount.privacy import choose
 from hushcount.privacy.bands import Bands
-from hushcount.privacy.mechanisms import COIN_SIDES, Mechanism, Rappor, Unary, Window
+from hushcount.privacy.mechanisms import COIN_SIDES, Mechanism, Rappor, Subset, Unary, Window
 from hushcount.privacy.options import Days, RapporOptions, ReleaseOptions
 from hushcount.privacy.scale import Scale
 from hushcount.privacy.shared import MAX_SYMBOLS, MOMENT_LEVELS, Shared
@@ -21,6 +21,7 @@ _MAKERS: dict[str | None, Callable[[int, float], Mechanism]] = {
     "square_wave": choose.square_wave,
     "grr": choose.grr,
     "unary": choose.unary,
+    "subset": choose.subset,
     None: choose.for_counting,
 }
 
@@ -28,7 +29,7 @@ _MAKERS: dict[str | None, Callable[[int, float], Mechanism]] = {
 class Release(Section):
     every_days: Days = Field(description="periods of another length")
     scale: Scale | None = Field(description="another range or other bins")  # None for strings
-    mechanism: Window | Unary | Rappor | Shared = Field(discriminator="name")
+    mechanism: Window | Unary | Subset | Rappor | Shared = Field(discriminator="name")
     min_days: Days = 1
     baseline_days: Days | None = Field(None, description="another baseline")
     most_periods: Days | None = Field(None, description="another number of periods")

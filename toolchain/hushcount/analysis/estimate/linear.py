@@ -16,7 +16,7 @@ from hushcount.analysis.estimate.ratio import Interval, Ratios, Z
 from hushcount.analysis.estimate.shapes import onto_simplex, shape_from_shares, shape_from_wave
 from hushcount.base.errors import HushcountError
 from hushcount.privacy.encoding import LEVEL, NO_DATA, bloom_bits, text_reading
-from hushcount.privacy.mechanisms import COIN_SIDES, Bits, Mechanism, Window
+from hushcount.privacy.mechanisms import COIN_SIDES, Bits, Mechanism, Subset, Window
 from hushcount.privacy.scale import Scale
 
 Floats = NDArray[np.float64]
@@ -279,6 +279,21 @@ class BitsDecoder(ShareDecoder):
         return squares / cohorts
 
 
+class SubsetDecoder(ShareDecoder):
+    """Subset selection, whose bits are not independent."""
+
+    def __init__(self, mechanism: Subset) -> None:
+        if_clear, if_set, both_clear, one_set = map(float, (*mechanism.chances, *mechanism.pair_chances))
+        self._if_clear, self._gap, each = if_clear, if_set - if_clear, np.eye(mechanism.levels + 1)
+        weights = np.pad(each, [(0, 0), (0, 1)], constant_values=-if_clear) / self._gap
+        own = self._gap - 2 * (one_set - both_clear)
+        noise = (if_clear - both_clear) * each + both_clear - if_clear**2
+        super().__init__(mechanism, weights, own / self._gap**2, noise / self._gap**2)
+
+    def expected(self, shares: Floats) -> Floats:
+        return np.append(self._if_clear + self._gap * shares, 1)
+
+
 class StringDecoder(BitsDecoder):
     """Candidates, and then one level for all other strings, which is taken to set every bit alike."""
 
@@ -321,6 +336,11 @@ def _(mechanism: Bits, scale: Scale | None, candidates: Sequence[str]) -> Decode
     if scale is None:
         return StringDecoder(mechanism, candidates)
     return BitsDecoder(mechanism, _design(mechanism, list(range(0, scale.levels * LEVEL, LEVEL))))
+
+
+@decoder_for.register
+def _(mechanism: Subset, scale: Scale | None, candidates: Sequence[str]) -> Decoder:
+    return SubsetDecoder(mechanism)
 
 
 def only(ratios: Ratios, z: float = Z) -> Interval | None:

@@ -93,9 +93,9 @@ def _with_locked_mechanisms(study: Study, earlier: Lock, lock: Lock) -> Lock:
     kept = {}
     for name, options in study.measures.items():
         old, new = earlier.releases.get(name), lock.releases.get(name)
-        if old and new and old != new and options.epsilon and not options.mechanism and new.mechanism.name == "unary":
+        if old and new and old != new and options.epsilon and not options.mechanism:
             is_unchanged = new.model_copy(update={"mechanism": old.mechanism}) == old
-            if is_unchanged and is_close_second(old.mechanism, options.epsilon):
+            if is_unchanged and is_close_second(old.mechanism, new.mechanism, options.epsilon):
                 kept[name] = lock.measures[name].model_copy(update={"release": old})
     return lock.changed(measures=lock.measures | kept) if kept else lock
 
