@@ -24,7 +24,9 @@ demo: setup ## Train, run on two emulated boards, and estimate a private trial [
 
 test: setup ## Run every test, the Renode suites and their regression limits included
 	@sh .ci/require c++ chromium clang ip
-	$(BIN)/pytest -n 2 --dist loadfile
+	@# The tests start hundreds of commands, each of which would otherwise compile its modules again.
+	@$(BIN)/python -m compileall -q toolchain
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: setup ## Check formatting, style and types
 	$(BIN)/ruff check
