@@ -25,8 +25,11 @@ def _baseline_days(lock: Lock) -> int:
     return lock.releases[CHANGE].baseline_days or 0
 
 
-def invent_days(setting: Setting, lock: Lock, donors: int, seed: int = 0) -> pl.DataFrame:
-    """Each donor's days are drawn at random from one person's. Every second donor is coached."""
+def invent_days(setting: Setting, lock: Lock, donors: int, seed: int | None = None) -> pl.DataFrame:
+    """Each donor's days are drawn at random from one person's. Every second donor is coached.
+
+    Each run has new donors, since one fixed sample could be unlucky in every run on someone's table.
+    """
     assert lock.start is not None and lock.days is not None
     random, topic = np.random.default_rng(seed), setting.topic
     _, firsts, counts = np.unique(setting.days["person"].to_numpy(), return_index=True, return_counts=True)
