@@ -28,7 +28,7 @@ def benchmark_study() -> Study:
                 notice("TensorFlow (the `train` extra) is not installed, so ranks come from cut points, not networks.")
             write_table(synthetic_cohort(_PEOPLE, _DAYS), folder / "cohort.parquet")
             write_table(synthetic_curves(_PEOPLE, samples=_SAMPLES)[0], folder / "reference.parquet")
-            files.write(folder / "study.toml", *rendered.values())
+            files.write(folder / "study.toml", rendered["study.toml"])
             lock.update(load_study(folder / "study.toml"))
     return load_study(folder / "study.toml")
 

@@ -146,9 +146,8 @@ def for_counting(levels: int, epsilon: float) -> Window | Unary | Subset:
 def is_close_second(mechanism: Mechanism, chosen: Mechanism, epsilon: float) -> bool:
     """Whether `for_counting` gave `chosen`, and gained little by passing over `mechanism`."""
     best, *others = sorted(_counting_rivals(chosen.levels, epsilon), key=_variance_of)
-    return chosen == best and mechanism in (
-        each for each in others if _variance_of(each) <= _CLOSE_VARIANCE * _variance_of(best)
-    )
+    close = [each for each in others if _variance_of(each) <= _CLOSE_VARIANCE * _variance_of(best)]
+    return chosen == best and mechanism in close
 
 
 def rappor(levels: int, epsilon: float, options: RapporOptions, *, hashed: bool, memoised: bool) -> Rappor:
