@@ -62,6 +62,14 @@ def test_a_report_file_with_released_sums_is_read_whole(folder):
     assert results.by_measure["change"][0].mean.value == pytest.approx(-9.9, abs=0.1)
 
 
+def test_reports_by_subset_selection_keep_their_digest_and_their_shares(folder):
+    study = api.load_study(folder / "subset/study.toml")
+    assert lock.current(study).digests == {"mood": "dbdc3f972e604546"}
+    [estimate] = api.estimate(study, folder / "subset/reports.parquet").estimates
+    assert estimate.reports == 4000
+    assert estimate.shares == pytest.approx([0, 0.75, 0, 0, 0, 0, 0.25, 0], abs=0.06)
+
+
 def test_the_learnt_histogram_gives_the_same_ranks_again(folder, locked):
     (folder / "study.lock").unlink()
     again = api.lock(folder / "study.toml").measures["activity"].ranking
