@@ -48,10 +48,13 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def machine() -> str:
-    """The computer on which host times were measured."""
+    """The computer on which host times were measured. Its widest vectors change some of them several times over."""
     cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    return f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, Python {platform.python_version()}"
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    model = re.search(r"model name\s*: (.*)", text)
+    vectors = " with AVX-512" if "avx512f" in text else " with AVX2" if "avx2" in text else ""
+    processor = (model[1] if model else platform.machine()) + vectors
+    return f"{os.cpu_count()} cores of {processor}, Python {platform.python_version()}"
 
 
 def write_figures(topic: str, markdown: str) -> None:
