@@ -28,7 +28,7 @@ def test_no_named_mechanism_gives_a_narrower_margin(kind, epsilon):
 @pytest.mark.parametrize("kind", ["mean", "distribution", "resting_rate"])
 def test_a_change_is_from_the_wearers_own_first_days_and_those_are_not_sent(tmp_path, kind):
     study = write_study(tmp_path, CHANGE.format(kind, 10, 30, "min_days = 2"), total=90)
-    days = {0: 50, 9: 54, 10: 56, 13: 58, 14: 49, 15: 49, 21: 70}
+    days = {0: 50, 9: 54, 10: 56, 16: 58, 17: 49, 18: 49, 24: 70}
     own = pl.DataFrame({"date": [START + dt.timedelta(day) for day in days], "rate": list(days.values())})
     table = own.join(pl.DataFrame({"person": range(300)}), how="cross")
     table = table.with_columns(resting_hr=pl.col("rate") + pl.col("person") % 30)

@@ -13,13 +13,17 @@ def release(every_days, epsilon):
     return Release(every_days=every_days, scale=Scale.of_bins((0, 1), None), mechanism=choose.grr(2, epsilon))
 
 
+def scheduled(releases, days, total):
+    return schedule(releases, [each.calendar(3, days) for each in releases], total)
+
+
 measures = st.lists(st.tuples(st.integers(1, 84), st.sampled_from([0.5, 1, 2, 2.2, 3])), min_size=1, max_size=5)
 
 
 @given(measures, st.integers(3, 40))
 def test_no_phase_overspends_and_every_period_has_donors(measures, total):
     releases = [release(*measure) for measure in measures]
-    planned = schedule(releases, 84, total * MICRO)
+    planned = scheduled(releases, 84, total * MICRO)
     phases = np.random.default_rng(0).integers(0, COIN_SIDES, (4000, 1))
     spent = 0
     for its, turns in zip(releases, planned.turns, strict=True):
@@ -32,9 +36,9 @@ def test_no_phase_overspends_and_every_period_has_donors(measures, total):
 
 
 def test_a_budget_that_just_covers_every_period_thins_nothing():
-    assert [turns.share for turns in schedule([release(28, 2), release(84, 2)], 90, 8 * MICRO).turns] == [1, 1]
+    assert [turns.share for turns in scheduled([release(28, 2), release(84, 2)], 84, 8 * MICRO).turns] == [1, 1]
 
 
 def test_equal_costs_use_the_whole_budget():
-    planned = schedule([release(7, 2), release(28, 2)], 84, 8 * MICRO)
+    planned = scheduled([release(7, 2), release(28, 2)], 84, 8 * MICRO)
     assert abs(planned.turns[0].share - 4 / 15) < 1e-9

@@ -35,9 +35,10 @@ def test_a_period_gives_the_clipped_mean_of_its_plausible_days_or_no_data(tmp_pa
         feed(donor, DAY0 + 7, (0, 240), (1, 47_184_480), (2, 0))
         feed(donor, DAY0 + 21, (0, -5))
         feed(donor, DAY0 + 36, (0, 80))  # in the partial last period
+        feed(donor, DAY0 + 38, (0, 200))  # after the study
         reports = drain(donor, DAY0 + 500)
-    assert [report.period for report in reports] == [0, 1, 2, 3, 4]
-    assert outputs(reports) == [78, 219, 220, 220, 220]
+    assert [report.period for report in reports] == [0, 1, 2, 3, 4, 5]
+    assert outputs(reports) == [78, 219, 220, 220, 220, 80]
 
 
 @pytest.fixture(scope="module")

@@ -229,7 +229,8 @@ static hc_status end_periods(hc_device *device)
             const hc_release *release = study->measures[i].release;
             uint32_t passed = hc_progress_of(device, i)->boundaries;
             if (!release || passed > release->periods) continue;
-            uint32_t boundary = study->start + passed * release->every_days;
+            uint32_t boundary = release->start + passed * release->every_days;
+            if (boundary > study->end) boundary = study->end;
             if (boundary < earliest) {
                 earliest = boundary;
                 measure = i;
@@ -257,7 +258,8 @@ static void end_day(hc_device *device)
         const hc_mean before = progress->period;
         if (measure->end_day) measure->end_day(measure, progress, state->day, state->wearer);
         /* After the clock was set back, a day of a period that has ended must not count in the open one. */
-        if (measure->release && state->day < study->start + (progress->boundaries - 1) * measure->release->every_days)
+        const hc_release *release = measure->release;
+        if (release && state->day < release->start + (progress->boundaries - 1) * release->every_days)
             progress->period = before;
     }
 }

@@ -29,7 +29,7 @@ typedef struct {
 /* The start of every measure's stored state. What its kind needs besides comes directly after. */
 typedef struct {
     hc_mean period;      /* the value to report; its count is that of the valid days */
-    uint16_t boundaries; /* how many period boundaries the clock has passed, the study's start included */
+    uint16_t boundaries; /* how many period boundaries the clock has passed, the start of period 0 included */
     uint16_t charged;    /* a memoised measure has been paid for */
     hc_outcome outcome;  /* last, so that the shown bytes follow it */
 } hc_progress;
@@ -68,9 +68,10 @@ typedef struct {
     uint32_t charge;     /* epsilon in millionths: of each report, or of all of them if memoised */
     uint32_t rate;       /* the share of periods that a donor reports, in 2^-HC_COIN_BITS */
     uint32_t first_slot; /* reported periods of the measures before this one, which the schedule runs through first */
-    uint16_t every_days, periods;
-    uint16_t first_period; /* those before it lie within the baseline, and are neither sent nor charged */
-    uint16_t baseline_end; /* the day after the baseline, or 0 if values are reported as they are */
+    uint16_t start;      /* of period 0, so placed that a period starts when the baseline ends */
+    uint16_t every_days, periods; /* the last stops with the study */
+    uint16_t first_period;        /* those before it lie within the baseline, and are neither sent nor charged */
+    uint16_t baseline_end;        /* the day after the baseline, or 0 if values are reported as they are */
     uint16_t min_baseline_days;
     uint16_t min_days; /* with fewer valid days a period is "no data" */
     uint8_t report_size;

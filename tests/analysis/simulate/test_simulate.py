@@ -54,10 +54,10 @@ def test_a_periods_value_follows_the_rules(tmp_path):
     readings = [(6, 90.0), (0, 50.0), (3, None), (14, 300.0), (15, 180.0), (22, 1.0), (-1, 7.0), (24, 7.0)]
     absent = crowd([(40, 1.0)], 5).with_columns(pl.col("person") + "late")
     result, reports, study = run(tmp_path, pl.concat([crowd(readings), absent]))
-    assert (result.donors, result.reports, result.rows_outside) == (25, 25 * 9, 45)
+    assert (result.donors, result.reports, result.rows_outside) == (25, 25 * 12, 45)
     by_measure = estimate(study, reports).by_measure
     modes = {name: [e.mean and e.shares.argmax() for e in periods] for name, periods in by_measure.items()}
-    assert modes == {"mean": [70, None, 200], "last": [90, None, 180], "first": [50, 50, 50]}
+    assert modes == {"mean": [70, None, 200, 1], "last": [90, None, 180, 1], "first": [50] * 4}
     assert by_measure["mean"][0].mean.value == pytest.approx(70)
     assert by_measure["mean"][0].with_data.value == pytest.approx(0.8)
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushcount.analysis.estimate.results import Estimate, Question
+from hushcount.analysis.simulate.people import study_days
 from hushcount.audit.finding import Finding
 from hushcount.audit.noise import FALSE_ALARM
 from hushcount.audit.resets import due, expected_payload
@@ -73,7 +74,7 @@ class EndToEnd:
     def _live(self, key: NDArray[np.uint32], period: int, place: float) -> tuple[int, Report]:
         """Wear a device to the end of a period. Returns the value that it should report, and the report."""
         lock, traits, release = self._lock, self._measure.traits, self._release
-        start, end = day_number(lock.period_start(self._name, 0)), lock.period_end(self._name, period)
+        start, end = study_days(lock).start, lock.period_end(self._name, period)
         values = []
         with self._firmware.boot(blank_memory()) as link:
             donor = Donor(link, lock)
@@ -88,7 +89,7 @@ class EndToEnd:
                 donor.advance(day + 1)
                 if (outcome := donor.outcome(self._name)).day and not outcome.reason:
                     value = MILLI * (outcome.alert if traits.value == "flag" else outcome.value)
-                if value is not None and day >= end - release.every_days:
+                if value is not None and day >= day_number(lock.period_start(self._name, period)):
                     values.append(value)
             report = self._reports(donor, period)[-1]
         return values[-1] if len(values) >= release.min_days else MISSING, report

@@ -13,6 +13,7 @@ from hushcount.privacy import choose
 from hushcount.privacy.bands import Bands
 from hushcount.privacy.mechanisms import COIN_SIDES, Mechanism, Rappor, Subset, Unary, Window
 from hushcount.privacy.options import Days, RapporOptions, ReleaseOptions
+from hushcount.privacy.periods import Calendar
 from hushcount.privacy.scale import Scale
 from hushcount.privacy.shared import MAX_SYMBOLS, MOMENT_LEVELS, Shared
 
@@ -36,9 +37,8 @@ class Release(Section):
     bands: Bands | None = Field(None, description="other bands")
     encoding: Literal[1, 2] = 1  # 2 on a Bloom filter of numbers, to set it apart from those that are `spoilt`
 
-    def periods(self, days: int) -> range:
-        """Those of a study that long which may be reported: the whole ones that do not lie within the baseline."""
-        return range((self.baseline_days or 0) // self.every_days, days // self.every_days)[: self.most_periods]
+    def calendar(self, lock_format: int, days: int) -> Calendar:
+        return Calendar.of(lock_format, days, self.every_days, self.baseline_days, self.most_periods)
 
     @property
     def shared(self) -> Shared | None:

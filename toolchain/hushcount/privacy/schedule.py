@@ -1,7 +1,7 @@
 """Which periods a donor reports in, when the budget cannot pay for all of them.
 
 The periods of all measures are laid end to end as slots. A donor takes slot j if (phase + j × rate) mod 2^31 is
-below `rate`, as `hc_device.c` does. The phase comes from the donor's key, so every slot has the same share of
+below `rate`, as `hc_device.c` does. The phase is random, so every slot has the same share of
 donors, and each donor's turns are evenly spread.
 """
 
@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hushcount.privacy.mechanisms import COIN_SIDES
+from hushcount.privacy.options import MAX_DAYS
+from hushcount.privacy.periods import Calendar
 from hushcount.privacy.release import Release
 
 
@@ -46,15 +48,15 @@ class Schedule:
     """Days are counted from the study's start, and ε in millionths."""
 
     releases: tuple[Release, ...]
-    days: int
+    calendars: tuple[Calendar, ...]  # one for each release
     rate: int
 
     @cached_property
     def turns(self) -> tuple[Turns, ...]:
         """One for each release. A memoised value is paid for once, so thinning it would save nothing."""
         turns, slot = [], 0
-        for release in self.releases:
-            turns.append(Turns(release.periods(self.days), slot, COIN_SIDES if release.memoised else self.rate))
+        for release, calendar in zip(self.releases, self.calendars, strict=True):
+            turns.append(Turns(calendar.periods, slot, COIN_SIDES if release.memoised else self.rate))
             slot += 0 if release.memoised else len(turns[-1].periods)
         return tuple(turns)
 
@@ -65,18 +67,13 @@ class Schedule:
     @property
     def most_spent(self) -> int:
         """By any donor over the whole study."""
-        return self.most_spent_between(0, self.days)
+        return self.most_spent_between(0, MAX_DAYS)
 
     def most_spent_between(self, first_day: int, end_day: int) -> int:
         """By any donor, on the periods whose last day is one of these."""
-        first_day, end_day = max(first_day, 0), min(end_day, self.days)
         parts = [
-            (
-                release,
-                turns,
-                _within(turns.periods, first_day // release.every_days, end_day // release.every_days),
-            )
-            for release, turns in zip(self.releases, self.turns, strict=True)
+            (release, turns, calendar.ending_within(first_day, end_day))
+            for release, turns, calendar in zip(self.releases, self.turns, self.calendars, strict=True)
         ]
 
         def spent(phase: int) -> int:
@@ -88,18 +85,16 @@ class Schedule:
         return max((spent((1 - edge) * self.rate % COIN_SIDES) for edge in edges), default=0)
 
 
-def _within(periods: range, first: int, end: int) -> range:
-    return range(max(first, periods.start), min(end, periods.stop))
-
-
-def schedule(releases: Sequence[Release], days: int, total: int, spent: int = 0, elapsed: int = 0) -> Schedule:
+def schedule(
+    releases: Sequence[Release], calendars: Sequence[Calendar], total: int, spent: int = 0, elapsed: int = 0
+) -> Schedule:
     """The densest schedule in which no donor passes `total`, even one who had `spent` that after `elapsed` days."""
 
     def at(rate: int) -> Schedule:
-        return Schedule(tuple(releases), days, rate)
+        return Schedule(tuple(releases), tuple(calendars), rate)
 
     def cost(rate: int) -> int:
-        rest = at(rate).most_spent_between(elapsed, days) if spent else 0
+        rest = at(rate).most_spent_between(elapsed, MAX_DAYS) if spent else 0
         return max(at(rate).most_spent, rest and spent + rest)
 
     return at(COIN_SIDES if cost(COIN_SIDES) <= total else bisect.bisect_right(range(1, COIN_SIDES), total, key=cost))

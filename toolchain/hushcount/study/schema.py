@@ -142,14 +142,12 @@ class Study(Section):
                     f"one report of {name!r} costs epsilon = {measure.epsilon:g}, more than the whole budget "
                     f"of {self.epsilon_total:g}; lower its epsilon or raise epsilon_total"
                 )
-            if (baseline := getattr(measure, "baseline_days", 0)) and (
-                baseline // measure.every_days >= self.days // measure.every_days
-            ):
+            if (getattr(measure, "baseline_days", None) or 0) >= self.days:
                 raise ValueError(f"no period of {name!r} ends after its baseline; lower baseline_days or raise days")
             if measure.every_days > self.days:
                 raise ValueError(
                     f"a period of {name!r} lasts {measure.every_days} days and the study only {self.days}, "
-                    "so it would never be reported; lower its every_days or raise days"
+                    "so it would never be reported whole; lower its every_days or raise days"
                 )
         return self
 

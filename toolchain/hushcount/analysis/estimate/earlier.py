@@ -49,6 +49,7 @@ def _keys(lock: Lock, name: str) -> dict[str, object]:
     if release := measure.release:
         mechanism, scale = release.mechanism, release.scale
         keys |= {"every_days": release.every_days, "mechanism": mechanism.name}
+        keys["first period"] = f"from {lock.period_start(name, lock.periods(name)[0])}"
         if scale:
             keys |= {"range": f"[{scale.low / MILLI:.10g}, {scale.high / MILLI:.10g}]", "bins": scale.bins or "unset"}
         if cohorts := mechanism.c_field("cohorts"):

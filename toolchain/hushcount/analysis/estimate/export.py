@@ -92,6 +92,7 @@ def _estimate(estimate: Estimate) -> dict[str, Any]:
         "measure": estimate.measure,
         "period": estimate.period,
         "start": estimate.start.isoformat(),
+        "days": estimate.days,
         "reports": estimate.reports,
         "too_few": estimate.with_data is None and not estimate.question.obstacle,
         "with_data": _interval(estimate.with_data),

@@ -46,7 +46,7 @@ def about_measure(periods: Sequence[Estimate]) -> list[str]:
     if question.obstacle:
         return [f"{name!r} has no figures: {question.obstacle}."]
     flaw = question.lock.flaws.get(name)
-    notes = [f"{name!r} was locked by release 0.1: {flaw}."] if flaw else []
+    notes = [f"{name!r} was locked by an earlier release: {flaw}."] if flaw else []
     if isinstance(decoder, ShareDecoder) and any(e.with_data and decoder.misfit(e.counts) > 1 for e in periods):
         notes.append(f"A common string of {name!r} is missing from the candidates, so the intervals are wider.")
     drifted = [(estimate.start, estimate.drift) for estimate in periods if estimate.drift and estimate.drift.retrain]

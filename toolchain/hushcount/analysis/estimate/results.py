@@ -126,6 +126,11 @@ class Estimate:
         return self.question.lock.period_start(self.measure, self.period)
 
     @property
+    def days(self) -> int:
+        """The last period may have fewer than the others."""
+        return self.question.lock.calendars[self.measure].length(self.period)
+
+    @property
     def band(self) -> str | None:
         return self.question.band
 

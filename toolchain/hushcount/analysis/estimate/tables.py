@@ -123,7 +123,8 @@ def _in_one_cell(interval: Interval | None, percent: bool, signed: bool = True) 
 
 
 def _when(estimate: Estimate) -> str:
-    return str(estimate.start) if estimate.group is None else f"{estimate.group}, {estimate.start}"
+    when = f"{estimate.start}" + f" ({estimate.days} d)" * (estimate.days < estimate.question.release.every_days)
+    return when if estimate.group is None else f"{estimate.group}, {when}"
 
 
 def _means(title: str, estimates: Sequence[Estimate], with_spread: bool) -> Table:

@@ -131,6 +131,7 @@ def _release(lock: Lock, name: str, symbol: str) -> Table | None:
         "charge": mechanism.charge,
         "rate": turns.rate,
         "first_slot": turns.first_slot,
+        "start": day_number(lock.period_start(name, 0)),
         "every_days": release.every_days,
         "min_days": release.min_days,
         "periods": turns.periods.stop,

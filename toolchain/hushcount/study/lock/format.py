@@ -11,7 +11,7 @@ import hashlib
 import json
 import unicodedata
 from functools import cached_property
-from typing import Literal, Self
+from typing import Final, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -24,11 +24,13 @@ from hushcount.measures.kind import Index
 from hushcount.measures.kinds import LockedMeasure
 from hushcount.privacy.mechanisms import MICRO
 from hushcount.privacy.options import Days, HelperUrl
+from hushcount.privacy.periods import Calendar
 from hushcount.privacy.release import Release
 from hushcount.privacy.schedule import Schedule, Turns, schedule
 from hushcount.privacy.shared import Shared
 from hushcount.study.schema import MAX_EPSILON, MAX_MEASURES, Groups, Start
 
+LATEST_FORMAT: Final = 3
 MAX_LOCK_BYTES = 8 << 20
 GRACE_DAYS = 3  # `collect` closes a period this long after its end, so that a fresh export can arrive
 SUMMED_DAYS = GRACE_DAYS + 4  # two servers sum it this long after its end, since not all donors send daily
@@ -49,7 +51,7 @@ class Spent(Section):
 
 
 class Lock(Section):
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]  # 3 has other periods: see `Calendar`
     name: Label
     settings: str = Field(pattern="^[0-9a-f]{64}$")  # the fingerprint of the study file that it was made from
     purpose: Text | None = None
@@ -90,25 +92,49 @@ class Lock(Section):
 
     @property
     def flaws(self) -> dict[str, str]:
-        """By measure, what is wrong with it because release 0.1 locked it."""
+        """By measure, what is wrong with it because an earlier release locked it."""
         spoilt = "its devices encoded the top of the range wrongly, so its reports cannot be estimated"
-        found = {name: flaw for name, measure in self.measures.items() if (flaw := measure.traits.flaw)}
+        found = {name: f"its last {days} days are in no report" for name, days in self._days_dropped.items() if days}
+        found |= {name: flaw for name, measure in self.measures.items() if (flaw := measure.traits.flaw)}
         return found | {name: spoilt for name, release in self.releases.items() if release.spoilt}
+
+    @property
+    def _days_dropped(self) -> dict[str, int]:
+        now = self._calendars(LATEST_FORMAT)
+        return {
+            name: now[name].end(now[name].periods[-1]) - then.end(then.periods[-1])
+            for name, then in self.calendars.items()
+        }
 
     @cached_property
     def every_days(self) -> dict[str, int]:
-        """The length of a period, for each measure that sends anything."""
+        """The length of a whole period, for each measure that sends anything. The last may be shorter."""
         return {name: sent.every_days for name, sent in (self.releases | self.indexes).items()}
+
+    @cached_property
+    def calendars(self) -> dict[str, Calendar]:
+        """For each measure that sends anything."""
+        return self._calendars(self.format)
+
+    def _calendars(self, lock_format: int) -> dict[str, Calendar]:
+        days = self.days or 0
+        found = {name: Calendar.of(lock_format, days, every, None, None) for name, every in self.every_days.items()}
+        return found | {name: release.calendar(lock_format, days) for name, release in self.releases.items()}
 
     @cached_property
     def digests(self) -> dict[str, str]:
         """By measure, 16 hex digits. Reports can be pooled only if theirs are equal."""
-        return {name: fingerprint(self.name, self.start, name, measure)[:16] for name, measure in self.measures.items()}
+        offsets = {name: [calendar.offset] for name, calendar in self.calendars.items() if calendar.offset}
+        return {
+            name: fingerprint(self.name, self.start, name, measure, *offsets.get(name, ()))[:16]
+            for name, measure in self.measures.items()
+        }
 
     @cached_property
     def schedule(self) -> Schedule:
         before = (self.spent.epsilon_millionths, self._elapsed(self.spent.by)) if self.spent else ()
-        return schedule(list(self.releases.values()), self.days or 0, self.epsilon_total_millionths, *before)
+        calendars = [self.calendars[name] for name in self.releases]
+        return schedule(list(self.releases.values()), calendars, self.epsilon_total_millionths, *before)
 
     @property
     def end(self) -> dt.date | None:
@@ -146,16 +172,18 @@ class Lock(Section):
 
     def periods(self, measure: str) -> range:
         """Those that may be reported."""
-        release = self.releases.get(measure)
-        return release.periods(self.days or 0) if release else range((self.days or 0) // self.every_days[measure])
+        return self.calendars[measure].periods
 
     def period_start(self, measure: str, period: int) -> dt.date:
-        assert self.start is not None  # A lock that sends anything has one.
-        return self.start + dt.timedelta(days=period * self.every_days[measure])
+        return self._date(self.calendars[measure].start(period))
 
     def period_end(self, measure: str, period: int) -> int:
         """The number of the day after the period."""
-        return day_number(self.period_start(measure, period + 1))
+        return day_number(self._date(self.calendars[measure].end(period)))
+
+    def _date(self, elapsed: int) -> dt.date:
+        assert self.start is not None  # A lock that sends anything has one.
+        return self.start + dt.timedelta(days=elapsed)
 
     def changed(self, **fields: object) -> Lock:
         """A checked copy, without what this one has worked out."""

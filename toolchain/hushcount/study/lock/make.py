@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from pathlib import Path
+from typing import Literal
 
 from pydantic import ValidationError
 
@@ -16,7 +17,7 @@ from hushcount.measures.context import Context
 from hushcount.privacy.choose import is_close_second, to_micro
 from hushcount.privacy.mechanisms import format_epsilon
 from hushcount.study.lock import revision
-from hushcount.study.lock.format import Lock, fingerprint, parse_lock
+from hushcount.study.lock.format import LATEST_FORMAT, Lock, fingerprint, parse_lock
 from hushcount.study.schema import Study, load_study
 
 
@@ -53,7 +54,7 @@ def current(study: Study) -> Lock:
             f"with `hushcount lock {study.path}`; reports of a changed measure are not pooled with earlier ones"
         )
     for name, flaw in lock.flaws.items():
-        notice(f"{name!r} was locked by release 0.1: {flaw}. `hushcount lock {study.path}` revises it")
+        notice(f"{name!r} was locked by an earlier release: {flaw}. `hushcount lock {study.path}` revises it")
     return lock
 
 
@@ -81,11 +82,42 @@ def draft(study: Study, reported_to: dt.date | None = None) -> Lock:
 
 
 def _revised(study: Study, lock: Lock, reported_to: dt.date | None) -> Lock:
+    earlier = _earlier(study)
+    return revision.after(earlier, _with_locked_mechanisms(study, earlier, lock), reported_to) if earlier else lock
+
+
+def _earlier(study: Study) -> Lock | None:
     try:
-        earlier = open_lock(study.lock_path)
+        return open_lock(study.lock_path)
     except (FileNotFoundError, HushcountError):  # Locking again is the remedy for a damaged lock.
-        return lock
-    return revision.after(earlier, _with_locked_mechanisms(study, earlier, lock), reported_to)
+        return None
+
+
+def _format(study: Study, draft: bool) -> Literal[2, 3]:
+    """2 where that has the same periods, so that locking an unchanged study again keeps its donors' enrolments."""
+    earlier, days, is_alike = _earlier(study), study.days or 0, True
+    is_running = earlier is not None and earlier.format < LATEST_FORMAT and earlier.settings == _settings(study)
+    for name, measure in study.measures.items():
+        try:
+            release = measure.release()
+        except HushcountError as error:
+            raise HushcountError(f"{study.path}: `measure.{name}`: {error}") from None
+        if release is None:
+            is_alike &= not (getattr(measure, "release_index", False) and days % measure.every_days)
+            continue
+        calendar = release.calendar(LATEST_FORMAT, days)
+        is_alike &= calendar == release.calendar(2, days)
+        if (last := calendar.length(calendar.periods[-1])) < release.min_days:
+            if is_running:
+                return 2
+            raise HushcountError(
+                f"{study.path}: the last period of {name!r} would have {last} days, fewer than its min_days of "
+                f"{release.min_days}; set days = {days - last + release.every_days} for a whole one"
+                + f", or days = {days - last} for none"
+                * (len(calendar.periods) > 1)
+            )
+    # A plan describes the lock that donors have.
+    return 2 if is_alike or (is_running and draft) else LATEST_FORMAT
 
 
 def _with_locked_mechanisms(study: Study, earlier: Lock, lock: Lock) -> Lock:
@@ -101,14 +133,10 @@ def _with_locked_mechanisms(study: Study, earlier: Lock, lock: Lock) -> Lock:
 
 
 def _assemble(study: Study, context: Context, draft: bool) -> Lock:
-    for name, measure in study.measures.items():  # first, since training takes longer
-        try:
-            measure.release()
-        except HushcountError as error:
-            raise HushcountError(f"{study.path}: `measure.{name}`: {error}") from None
+    lock_format = _format(study, draft)  # first, since training takes longer
     try:
         return Lock(
-            format=2,
+            format=lock_format,
             name=study.name,
             settings=_settings(study),
             **study.model_dump(include={"purpose", "contact", "retention", "start", "days", "groups"}),

@@ -38,7 +38,5 @@ def after(earlier: Lock, revised: Lock, reported_to: dt.date | None) -> Lock:
 
 
 def _costs(lock: Lock) -> tuple[object, ...]:
-    releases = [
-        (r.every_days, r.baseline_days, r.most_periods, r.mechanism.charge, r.memoised) for r in lock.releases.values()
-    ]
+    releases = [(lock.calendars[name], r.mechanism.charge, r.memoised) for name, r in lock.releases.items()]
     return lock.start, lock.days, lock.epsilon_total_millionths, releases
