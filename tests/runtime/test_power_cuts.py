@@ -249,3 +249,17 @@ def test_too_few_blocks_or_ragged_ones_are_refused_and_not_written(c, blocks, si
     wearable.storage.block_count, wearable.storage.block_size = blocks, size
     assert wearable.boot() == wearable.enrol() == wearable.call("hc_leave") == c.lib.HC_ERR_ARGUMENT
     assert wearable.flash.changed == 0
+
+
+def test_devices_that_are_given_one_phase_take_the_same_turns_whatever_their_keys(c):
+    def turns_and_name(first_word, phase):
+        wearable = Wearable(c)
+        wearable.boot()
+        wearable.enrol([first_word, *KEY[1:]], phase=phase)
+        wearable.enrol(phase=2**30)  # An enrolled device keeps its own.
+        wearable.live(70_000)
+        return tuple(wearable.sent), wearable.device.phase
+
+    given, own = (zip(*(turns_and_name(word, phase) for word in range(20)), strict=True) for phase in (1, 0))
+    assert set(next(given)) == {(0, 2, 3, 5)} and len(set(next(own))) > 1
+    assert next(given) == next(own)

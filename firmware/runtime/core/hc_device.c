@@ -150,6 +150,7 @@ static hc_status start_afresh(hc_device *device, const hc_enrolment *enrolment)
     if (device->status == HC_ERR_DAMAGED && !enrolment->has_mirror) state->budget.spent = study->epsilon_total;
     state->name = study->name;
     state->enrolled = 1;
+    state->phase = enrolment->phase;
     memcpy(state->lock, study->lock, sizeof state->lock);
     memcpy(state->key, enrolment->key, sizeof state->key);
 
@@ -193,14 +194,14 @@ hc_status hc_leave(hc_device *device)
 }
 
 /* Queue a period's answer if it is this donor's turn and the budget can pay. Neither depends on the readings.
- * The turns step evenly through the periods of all measures, from a start that the key decides. */
+ * The turns step evenly through the periods of all measures, from the donor's phase. */
 static hc_status end_period(hc_device *device, uint32_t measure, uint32_t period)
 {
     const hc_release *release = device->study->measures[measure].release;
     hc_progress *progress = hc_progress_of(device, measure);
     hc_state *state = device->state;
-    uint32_t turn =
-        (device->phase + (release->first_slot + period - release->first_period) * release->rate) & INT32_MAX;
+    uint32_t phase = state->phase ? state->phase : device->phase;
+    uint32_t turn = (phase + (release->first_slot + period - release->first_period) * release->rate) & INT32_MAX;
     uint32_t charge = progress->charged ? 0 : release->charge, total = device->study->epsilon_total;
     if (period < release->first_period || turn >= release->rate) return HC_OK;
     if (charge > total || state->budget.spent > total - charge) return HC_OK;

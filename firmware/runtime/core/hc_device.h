@@ -40,7 +40,7 @@ typedef struct {
     uint32_t key[HC_KEY_WORDS];
     hc_wearer wearer;
     uint16_t day_has_readings;
-    uint32_t unused;
+    uint32_t phase;                   /* as in hc_enrolment */
     hc_queued queue[HC_QUEUE_LENGTH]; /* paid for and not yet acknowledged, oldest first */
 } hc_state;
 
@@ -57,7 +57,7 @@ typedef struct hc_device {
     hc_state *state;
     hc_store store;
     hc_status status; /* HC_OK once enrolled; otherwise what every call but hc_enrol and hc_leave answers */
-    uint32_t phase;   /* this donor's place in the schedule */
+    uint32_t phase;   /* the key's. It names the enrolment, and is its place in the schedule unless one was given */
     uint8_t changed, unstored_charge;
     const hc_vault *vault;
     hc_status (*save_with_vault)(struct hc_device *device, bool forget); /* so that other images do not link it */
@@ -69,6 +69,7 @@ typedef struct {
     hc_wearer wearer;
     uint16_t has_mirror;            /* if 0, a damaged device counts its whole budget as spent */
     int32_t fixed[HC_MOST_COLUMNS]; /* a row with the values of memoised measures */
+    uint32_t phase; /* random, and the same on a donor's devices so that they take the same turns; 0 for the key's */
 } hc_enrolment;
 
 typedef struct {
@@ -88,7 +89,7 @@ hc_status hc_open_with_vault(hc_device *device, const hc_study *study, hc_state 
                              const hc_vault *vault);
 
 /* Take a key, and the higher of the stored and the mirrored spend. A device that is already enrolled under this
- * lock keeps its key, fixed values and readings. One that is enrolled in another study must leave it first. */
+ * lock keeps its key, phase, fixed values and readings. One that is enrolled in another study must leave it first. */
 hc_status hc_enrol(hc_device *device, const hc_enrolment *enrolment);
 
 /* Move the clock to the start of `day`, and queue a report for each scheduled period that is now over.
