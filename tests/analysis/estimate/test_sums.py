@@ -110,7 +110,7 @@ def test_every_kind_works_and_no_symbol_reaches_the_file(tmp_path, hushcount):
     assert "Without the helper, the margin between groups" in " ".join(str(api.plan(study, 1500)).split())
 
 
-def test_ranks_are_learnt_and_the_first_consent_covers_them(tmp_path):
+def test_ranks_are_learnt_and_donors_who_report_them_are_asked_again(tmp_path):
     rank = '[measure.r]\nkind = "rank"\ncolumn = "steps"\nlearn_epsilon = 1\nmethod = "cuts"\nepsilon = 1\n'
     study, cohort = write_study(tmp_path, HELPER + rank, days=14), api.synthetic_cohort(2000, 7)
     cohort = cohort.with_columns(pl.col("date") - pl.col("date").min().over("person") + START)
@@ -127,7 +127,7 @@ def test_ranks_are_learnt_and_the_first_consent_covers_them(tmp_path):
     assert len(api.train(study, tmp_path / "r.parquet").to_frame()) == 10
     after = open_lock(study)
     assert after.id != before.id and api.lock(study).id == after.id
-    assert not asks_more(before, after, None)
+    assert asks_more(before, after, None) == ["other cut points or models for 'r'"]
     for lock, learnt in (before, None), (after, "pooled"):
         with pytest.raises(ValueError, match="a rank needs scenarios"):
             LockedRank.model_validate(dict(lock.measures["r"], learnt=learnt))

@@ -125,10 +125,6 @@ class Locked(Section):
         """If its mean can rise by itself as a study goes on, the level that it then stays under."""
         return None
 
-    def awaited(self, later: Locked) -> set[str]:
-        """The fields that donors were told would be filled in, if a revision does only that to them."""
-        return set()
-
     @model_validator(mode="after")
     def _check_bands(self) -> Self:
         if self.release and (self.release.bands and self.release.bands.by) not in self.bands_by:

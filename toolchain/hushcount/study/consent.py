@@ -55,7 +55,7 @@ def _of_measure(agreed: Lock, revised: Lock, name: str) -> Iterator[str]:
     if before is None or _subject(before) != _subject(after):
         yield f"a new measure, {name!r}"
         return
-    harmless = {"release", *before.awaited(after)}
+    harmless = {"release"}
     if name not in agreed.indexes or name not in revised.indexes:
         harmless |= {"index_every_days", *(() if after.release else after.traits.trained)}
     changed = _changed(before, after, harmless)

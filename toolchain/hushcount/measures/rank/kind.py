@@ -91,12 +91,6 @@ class LockedRank(Locked):
     ranking: Ranking = Field(description="other cut points or models")
     learnt: Learnt | None = None  # if the cut points come from donors' reports
 
-    def awaited(self, later: Locked) -> set[str]:
-        if not self.learnt or self.ranking.scenarios or not isinstance(later, LockedRank):
-            return set()
-        mine, theirs = (each.ranking.model_dump(exclude={"scenarios", "inputs"}) for each in (self, later))
-        return {"ranking"} if mine == theirs else set()
-
     @model_validator(mode="after")
     def _check(self) -> Self:
         scenarios = self.ranking.scenarios
