@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import re
 import subprocess
 import time
@@ -19,7 +20,7 @@ from hushcount import api
 from hushcount.collector import leader
 from hushcount.collector.app import make_app
 from hushcount.collector.background import BackgroundCollector
-from hushcount.collector.helper import make_helper, token_file
+from hushcount.collector.helper import Accepted, make_helper, token_file
 from hushcount.collector.keyring import Keyring
 from hushcount.donor.folder import Settings
 from hushcount.donor.page import server as page
@@ -27,7 +28,7 @@ from hushcount.donor.page.visit import Visit
 from hushcount.reports import wire
 from hushcount.reports.links import link_to
 from hushcount.reports.pools import Sealed
-from hushcount.reports.sealing import Pool, for_the_helper
+from hushcount.reports.sealing import LEADER, Keys, Pool, for_the_helper, slot_of
 from hushcount.reports.store import Store
 from hushcount.study.lock import open_lock
 
@@ -46,6 +47,7 @@ ROUTES = {
     ("collector", "GET /v1/lock"): STORED,
     ("collector", "GET /v1/models/{sha256}"): STORED,
     ("collector", "GET /v1/token"): STORED,
+    ("collector", "GET /v1/reports"): "4 reports of the donor's",
     ("collector", "GET /v1/key"): "2,000 sealed reports stored",
     ("collector", "GET /v1/estimates"): STORED,
     ("collector", "GET /v1/reports.parquet"): STORED,
@@ -55,6 +57,8 @@ ROUTES = {
     ("helper", "GET /v1/key"): "",
     ("helper", "GET /openapi.json"): "",
     ("helper", "POST /v1/sums"): "200 reports in the part",
+    ("helper", "GET /v1/sums"): "1 answer",
+    ("helper", "GET /v1/sums/{pool}"): "",
     ("donate", "POST /export"): "364 days of Apple Health, at 96 records a day",
     **{("donate", f"GET /{path}"): "364 days" for path in ("", "status", "page.css", "page.js")},
     **{("donate", f"POST /{step}"): "52 periods" for step in ("agree", "open", "send", "stop", "leave", "finish")},
@@ -69,7 +73,7 @@ def all_routes(folder: Path) -> set[tuple[str, str]]:
         apps: dict[str, FastAPI] = {
             "collector": make_app(api.lock(folder / "listed.toml"), None, store),
             "helper": make_helper(Keyring(folder / "listed"), "helper"),
-            "donate": page.make_app(Visit(folder, Settings(source=""), lambda: day(0), 1), "", "secret", "", print),
+            "donate": page.make_app(Visit(folder, Settings(source=""), day(0)), "", "secret", "", print),
         }
     return {
         (name, f"{method.upper()} {path.removeprefix('/secret')}")
@@ -96,7 +100,8 @@ class Timed:
         times = []
         with closing(http.client.HTTPConnection(self._address.netloc)) as connection:
             for token, body in requests:
-                began, headers = time.perf_counter(), {"Authorization": f"Bearer {token}", "Origin": self._origin}
+                headers = {"Authorization": f"Bearer {token}", "Origin": self._origin, wire.TODAY_HEADER: "2100-01-01"}
+                began = time.perf_counter()
                 connection.request(method, self._address.path.rstrip("/") + path, body, headers)
                 response = connection.getresponse()
                 self.answer = response.read()
@@ -143,7 +148,9 @@ def one_server(folder: Path, scale: int) -> Timings:
         sent = {"measure": "sleep", "digest": api.lock(study).digests["sleep"], "report": "5000"}
         batch = _batch(study.name, (sent | {"period": period} for period in range(4 * scale)))
         tokens, _ = _tokens(study.store)
-        yield _start(running, study.path)[0].ask("POST /v1/reports", [(token, batch) for token in tokens])
+        collector = _start(running, study.path)[0]
+        yield collector.ask("POST /v1/reports", [(token, batch) for token in tokens])
+        yield collector.get("/v1/reports", tokens[0])
 
 
 def two_servers(folder: Path, scale: int) -> Timings:
@@ -157,34 +164,38 @@ def two_servers(folder: Path, scale: int) -> Timings:
         study, theirs = api.load_study(folder / "two.toml"), Keyring(folder / "helper")
         lock, token = api.lock(study), token_file(theirs).read_text().strip()
         first, *later = (Pool.of(lock, "x", period, None) for period in range(1 + 4 * scale))
+        Accepted(theirs.folder).add(lock)
         with closing(Store(study.store)) as store:
             ours = leader.keyring_of(store)
-            keys = ours.public_key, theirs.public_key
-            sealed = [first.seal(at % 18, *keys) for at in range(2000 * scale)]
-            store.add([[Sealed(donor, first, url, report) for donor, report in enumerate(sealed)]])
+            keys = Keys(ours.public_key, theirs.public_key)
+            sealed = [first.seal(at % 18, os.urandom(16), keys) for at in range(2000 * scale)]
+            store.add([[Sealed(donor, first, report) for donor, report in enumerate(sealed)]])
 
-        some, key = sorted(sealed[: 200 * scale]), ours.private_key
-        openings = first.vdaf.open(ours.verify_key, [first.leaders_share(key, report) for report in some])
-        content = b"".join(map(for_the_helper, some, openings)).hex()
-        part = wire.Part(pool=first, verify_key=ours.verify_key.hex(), first=True, last=False, reports=content)
+        some, key, public = sorted(sealed[: 200 * scale]), ours.private_key, keys.leader.hex()
+        openings = first.vdaf.open(
+            ours.verify_key(keys.helper), [first.unseal(LEADER, key, keys, each) for each in some]
+        )
+        content = b"".join(for_the_helper(each) + opening for each, opening in zip(some, openings, strict=True)).hex()
+        part = wire.Part(pool=first, run=public, leader_key=public, first=True, reports=content)
         yield helper.ask("POST /v1/sums", [(token, part.model_dump_json().encode())] * SLOW_REPEATS)
 
-        def batch() -> bytes:
+        def batch(donor: str) -> bytes:
+            reports = ((pool, pool.seal(0, slot_of(donor, lock, "x", pool.period), keys).hex()) for pool in later)
             names = {"measure", "digest", "period"}
-            return _batch(lock.name, (p.model_dump(include=names) | {"report": p.seal(0, *keys).hex()} for p in later))
+            return _batch(lock.name, (pool.model_dump(include=names) | {"report": each} for pool, each in reports))
 
         collector = _start(running, study.path)[0]
         yield collector.get("/v1/key")
-        yield collector.ask("POST /v1/reports, sealed", [(each, batch()) for each in _tokens(study.store)[0]])
-        with closing(Store(study.store)) as store:
-            today = leader.next_closing(store)
-        yield "close", run_hushcount("close", study.path, "--token", token, "--today", today)
+        yield collector.ask("POST /v1/reports, sealed", [(each, batch(each)) for each in _tokens(study.store)[0]])
+        yield "close", run_hushcount("close", study.path, "--token", token, "--today", day(14), "--yes")
         with closing(Store(study.store)) as store:
             assert len(store.pools.rows()) == 1
+        yield helper.get("/v1/sums", token)
+        yield helper.get("/v1/sums/{pool}", token, pool=first.id.hex())
 
 
 def donating(folder: Path, scale: int) -> Timings:
-    """A donor who comes on the study's last day. The timer is stopped, since `collect sync` does its work."""
+    """A donor who comes on the study's last day. They leave before the reports do."""
     days = 364 * scale
     write_study(folder / "walk.toml", '[measure.x]\nkind = "mean"\ncolumn = "steps"\nepsilon = 1\n', days, days)
     study, export = api.load_study(folder / "walk.toml"), apple_export(days)
@@ -192,6 +203,7 @@ def donating(folder: Path, scale: int) -> Timings:
     with ExitStack() as running:
         link = link_to(_start(running, study.path)[1], _tokens(study.store)[0][0])
         command = [HUSHCOUNT, "donate", link, "--no-browser", "--home", folder / "donor", "--today", str(day(days - 1))]
+        command += ["--wait", "600"]
         began = time.perf_counter()
         process = running.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         running.callback(process.kill)

@@ -5,6 +5,7 @@ import os
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The matrices are small.
 
 import datetime as dt
+import os
 import runpy
 import sys
 import tempfile
@@ -22,12 +23,14 @@ from hushcount.analysis.estimate.ratio import difference
 from hushcount.analysis.estimate.results import Estimate, Question
 from hushcount.collector import leader
 from hushcount.collector.background import BackgroundCollector
+from hushcount.collector.helper import Accepted
 from hushcount.collector.keyring import Keyring
 from hushcount.measures.rank.histograms import Histogram
 from hushcount.measures.rank.learning import learn_cuts
 from hushcount.privacy.prio3 import Prio3
+from hushcount.reports.client import Server
 from hushcount.reports.pools import Sealed
-from hushcount.reports.sealing import Pool
+from hushcount.reports.sealing import Keys, Pool
 from hushcount.reports.store import Store
 from hushcount.study.lock import draft
 from hushcount.study.schema import Study
@@ -124,12 +127,16 @@ def closing_a_pool(folder, count):
         BackgroundCollector(folder / "helper", command="helper") as helper,
         closing(Store(folder / "s.sqlite")) as store,
     ):
-        pool, keyring = Pool.of(shared_lock(STEPS | {"epsilon": 1}), "x", 0, None), leader.keyring_of(store)
-        keys = keyring.public_key, Keyring(folder / "helper").public_key
+        lock = shared_lock(STEPS | {"epsilon": 1})
+        Accepted(folder / "helper").add(lock)
+        pool = Pool.of(lock, "x", 0, None)
+        keys = Keys(leader.keyring_of(store).public_key, Keyring(folder / "helper").public_key)
         for first in range(0, count, 1000):
-            store.add([[Sealed(at, pool, helper.url, pool.seal(at % 18, *keys)) for at in range(first, first + 1000)]])
+            store.add(
+                [[Sealed(at, pool, pool.seal(at % 18, os.urandom(16), keys)) for at in range(first, first + 1000)]]
+            )
         token, began = (folder / "helper" / "study-token.txt").read_text().strip(), time.perf_counter()
-        (closed,) = leader.close_pools(store, keyring, token, dt.date(2030, 1, 1))
+        (closed,) = leader.close_pools(store, Server(helper.url, rehearsed=dt.date(2030, 1, 1)), token)
         assert closed.reports == count
         rate = count / (time.perf_counter() - began)
         return [f"{count:,}", f"{rate:,.0f}", f"{peak_megabytes(helper.process.pid):.0f}"]

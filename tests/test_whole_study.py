@@ -12,7 +12,7 @@ import pytest
 from hushcount import boards
 from hushcount.analysis.simulate import simulate
 from hushcount.cli.demo.rehearsal import post_as_donors
-from hushcount.donor import session, steps
+from hushcount.donor import joining, session, steps
 from hushcount.donor.folder import DonorFolder, Settings
 from hushcount.donor.overview import overview
 from hushcount.measures.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
@@ -86,8 +86,8 @@ def finished(tmp_path_factory, hushcount):
         for board, person in zip(DEVICES, people, strict=False):
             own = readings.filter(person=person)
             settings = Settings(source=line.url, token=tokens.pop(), board=board, group=own["group"][0])
-            with DonorFolder.open(steps.join(folder / person, settings, START, lambda *_: True)) as donor:
-                steps.sync(donor, own, START + dt.timedelta(DAYS + GRACE_DAYS))
+            with DonorFolder.open(joining.join(folder / person, settings, START, lambda *_: True)) as donor:
+                steps.sync(donor, own, START + dt.timedelta(DAYS + GRACE_DAYS), wait=False)
                 steps.send(donor, START + dt.timedelta(DAYS + GRACE_DAYS + 1))
                 seen[person] = overview(donor)
         others = readings.filter(~pl.col("person").is_in(list(seen)))
@@ -130,9 +130,9 @@ def test_the_traffic_holds_no_reading_key_rank_sex_or_age(finished):
     traffic = b"".join(finished["line"].heard)
     assert len(finished["keys"]) == len(DEVICES)
     assert not any(part in traffic for key in finished["keys"] for part in (key[:4], key[:6].hex().encode()))
-    blanked = re.sub(rb'Bearer [0-9a-f]{48}|"group":"(north|south)"|"report":"[0-9a-f]{4}"', b"_", traffic)
+    blanked = re.sub(rb'Bearer [0-9a-f]{48}|hushcount-today: \S+|north|south|"report":"[0-9a-f]{4}"', b"_", traffic)
     requests = Counter(re.split(rb"(?=GET /|POST /)", blanked)[1:])
-    assert sorted(requests.values()) == [len(DEVICES), len(DEVICES), 2 * len(DEVICES)]  # token, reports, lock
+    assert sorted(requests.values()) == [len(DEVICES) * each for each in (1, 1, 2, 3)]  # token, reports, lock, list
 
     batches = re.findall(rb'"measure":"activity".*?"report":"(..)00"', traffic)
     true_ranks = [

@@ -1,3 +1,4 @@
+import datetime as dt
 import io
 import resource
 import sqlite3
@@ -7,11 +8,12 @@ from contextlib import closing, suppress
 import httpx
 import polars as pl
 import pytest
+from fastapi import FastAPI
 
 from hushcount.base.errors import HushcountError
+from hushcount.collector.requests import new_app
 from hushcount.collector.server import check_exposure
 from hushcount.donor import source
-from hushcount.reports import wire
 from support.serving import batch, post, start
 
 
@@ -86,10 +88,27 @@ def test_a_token_is_checked_without_a_trace(tmp_path):
         assert collector.kill() == ""
 
 
-def test_a_collector_without_the_route_stops_no_donor(http, collector, monkeypatch):
-    monkeypatch.setattr(wire, "TOKEN_PATH", "/v1/absent")
-    assert http.get(collector.url + wire.TOKEN_PATH).status_code == 404
-    source.Collector(collector.url).check_token("mistyped")
+def test_a_period_that_is_not_over_by_the_studys_clock_is_refused(http, collector):
+    (token,), before = collector.invite(1), len(collector.reports())
+    refused = post(http, collector, token, "2027-03-03", json=batch(collector.lock, [1, 2]))
+    assert (refused.status_code, "is not over" in refused.text) == (422, True)
+    assert post(http, collector, token, "2027-03-03", json=batch(collector.lock, [1])).is_success
+    assert len(collector.reports()) == before + 1
+
+
+def test_a_public_collector_believes_no_rehearsed_date(tmp_path, http):
+    with start(tmp_path, "--behind-proxy", first_day=dt.date.today() - dt.timedelta(10)) as collector:
+        (token,) = collector.invite(1)
+        assert [post(http, collector, token, json=batch(collector.lock, [day])).status_code for day in (8, 12)] == [
+            200,
+            422,
+        ]
+
+
+def test_neither_server_is_traced_even_if_the_host_traces_everything(monkeypatch):
+    monkeypatch.setattr("opentelemetry.trace.get_tracer_provider", object)
+    assert FastAPI()._native_telemetry.enabled()
+    assert not new_app("either", None)._native_telemetry.enabled()
 
 
 def test_the_store_has_no_place_for_an_address_a_time_or_an_order(collector):

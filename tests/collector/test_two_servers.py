@@ -1,105 +1,52 @@
-"""A collector and a helper as real processes on loopback."""
+"""Closing, and what operators do wrong."""
 
+import asyncio
 import datetime as dt
 import resource
 import shutil
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+import sqlite3
+import threading
+from contextlib import closing
 
 import httpx
 import pytest
-from scipy import stats
 
 from hushcount import api
-from hushcount.audit import audit
-from hushcount.audit.noise import FALSE_ALARM
-from hushcount.audit.servers import findings, is_likely
 from hushcount.base.errors import HushcountError
-from hushcount.collector import helper, leader, summing
+from hushcount.base.units import day_number
+from hushcount.collector import helper, leader
 from hushcount.collector.background import BackgroundCollector
 from hushcount.collector.keyring import Keyring
-from hushcount.donor import outbox, source
-from hushcount.donor.folder import DonorFolder, joined_folder
-from hushcount.privacy.shared import Shared
 from hushcount.reports import client, wire
 from hushcount.reports.sealing import Pool
-from hushcount.reports.store import Store
-from support.collector import Collector
-from support.donating import FLAG, MEAN
-from support.donors import READINGS, join, sync
-from support.shares import shared_lock
+from hushcount.reports.store import Store, uncounted
+from support.collector import relay
+from support.donors import READINGS, donate, join
 from support.studies import START, make_lock
-
-LATER = START + dt.timedelta(60)
-PULSE = (
-    '[helper]\nurl = "{}"\n[measure.pulse]\nkind = "counts"\ncolumn = "heart_rate"\nrange = [60, 79]\nepsilon = {}\n'
-)
+from support.two_servers import LATER, PULSE, servers
 
 
-@dataclass
-class Both:
-    collector: Collector
-    helper: BackgroundCollector
-    lock: object
-
-    @property
-    def token(self):
-        return (self.helper.study / "study-token.txt").read_text().strip()
-
-    def send(self, symbols, period=0):
-        pool, study = Pool.of(self.lock, "pulse", period, None), source.Collector(self.collector.url)
-        keys = [bytes.fromhex(client.Server(each.url).key().key) for each in (self.collector, self.helper)]
-        for token, symbol in zip(self.collector.invite(len(symbols)), symbols, strict=True):
-            report = wire.SentReport(
-                measure="pulse", digest=pool.digest, period=period, report=pool.seal(symbol, *keys).hex()
-            )
-            for _ in range(2):
-                study.send(wire.Batch(format=1, study=self.lock.name, reports=[report]), token)
-
-    def close(self, **options):
-        with closing(Store(self.collector.store)) as store:
-            return list(leader.close_pools(store, leader.keyring_of(store), self.token, LATER, **options))
-
-    def counts(self, period=0):
-        return api.tally(self.lock, self.collector.store).counts["pulse", period][0].tolist()
+def shares_kept(both):
+    with closing(sqlite3.connect(both.collector.store)) as db:
+        return db.execute("SELECT count(report) FROM sealed").fetchone()[0]
 
 
-@contextmanager
-def servers(folder, epsilon=100):
-    """At ε = 100 the noise is all but surely 0."""
-    with BackgroundCollector(folder / "helper", "--name", "A trials unit", command="helper") as second:
-        lock = make_lock(folder, PULSE.format(second.url, epsilon), days=14, total=200)
-        with Collector(folder / "study.toml") as first:
-            yield Both(first, second, lock)
-
-
-def test_from_donors_devices_to_the_sums_that_simulate_gives(tmp_path, hushcount, capsys):
-
+def test_from_donors_devices_to_the_sums_that_simulate_gives(tmp_path, hushcount):
     with servers(tmp_path) as both:
-        tokens = both.collector.invite(2)
         with pytest.raises(HushcountError, match="leave out --to"):
             join(tmp_path / "x", both.collector.url, to_file=tmp_path / "mine.parquet")
         with pytest.raises(HushcountError, match="only to its collector"):
             join(tmp_path / "x", tmp_path / "study.lock", to_file=tmp_path / "mine.parquet")
-        for name, token in zip("ab", tokens, strict=True):
-            join(tmp_path / name, both.collector.url, token=token)
-            _, entries = sync(tmp_path / name, 14)
-            assert [len(entry.report.report) > 1000 for entry in entries] == [True, True]
-        assert '"A trials unit"' in capsys.readouterr().err
-        assert [entry.state for entry in sync(tmp_path / "a", 15)[1]] == ["sent", "sent"]
+        join(tmp_path / "a", both.collector.url, token=both.collector.invite(1)[0])
+        assert donate(tmp_path / "a", 14) == ["sent", "sent"]
         assert not api.estimate(both.lock, both.collector.store).estimates[0].reports
 
-        closing_ = ["close", "study.toml", "--today", START + dt.timedelta(14), "--token"]
-        assert "refuses this token" in hushcount(*closing_, "wrong", cwd=tmp_path, refused=True).stderr
-        assert "can be closed on 2027-03-22" in hushcount(*closing_, both.token, cwd=tmp_path).stderr
-        with DonorFolder.open(joined_folder(tmp_path / "b", None)) as folder:
-            outbox.pass_on(folder, None)
-            assert [entry.state for entry in folder.outbox()] == ["late", "sent"]
+        assert "can be closed on 2027-03-22" in hushcount(*both.command(today=START + dt.timedelta(14))).stderr
         hushcount("export", "study.toml", "-o", "export.parquet", cwd=tmp_path)
         api.simulate(tmp_path / "study.toml", READINGS, tmp_path / "simulated.parquet")
         for reports in [tmp_path / "simulated.parquet"], [tmp_path / "export.parquet", both.collector.store]:
             assert api.tally(both.lock, reports).counts["pulse", 0][0].tolist() == both.counts()
-        assert both.counts() == [1, 1, *(level == 6 for level in range(20))]
+        assert both.values() == [66]
         assert not both.collector.kill() + both.helper.kill()
 
 
@@ -121,51 +68,193 @@ def test_killing_either_server_at_any_step_loses_and_doubles_nothing(tmp_path, m
             monkeypatch.setattr(client.Server, "post", cut)
             with pytest.raises(KeyboardInterrupt):
                 both.close()
-        assert len(list(Keyring(both.helper.study).answers())) == 1
+        assert len(Keyring(both.helper.study).answered()) == 1
         monkeypatch.setattr(client.Server, "post", post)
         both.helper.kill()
         with pytest.raises(HushcountError, match="cannot be reached"):
             both.close()
         both.helper.start()
         assert [(each.reports, each.dropped) for each in both.close()] == [(7, 1)]
-        assert both.counts()[:6] == [7, 1, 0, 0, 0, 7] and not both.close()
+        assert both.values() == [63] * 7 and not both.close()
+        assert (shares_kept(both), uncounted(both.collector.store)) == (1, {"pulse": {"dropped": 1}})
 
 
-def test_a_full_disk_or_a_backup_gives_no_second_answer(tmp_path):
+def test_close_shows_what_it_would_lose_and_runs_alone(tmp_path, hushcount):
+    with servers(tmp_path) as both:
+        both.send([1] * 5 + [21])
+        both.collector.invite(580)
+        refused = hushcount(*both.command(), refused=True)
+        assert "580" in refused.stdout and "shut out up to 580 invited donors" in refused.stderr
+        with closing(Store(both.collector.store)) as store, leader.alone(store):
+            assert "another `close`" in hushcount(*both.command("--yes"), refused=True).stderr
+        both.send([2])  # It still takes reports.
+        assert "6 1" in " ".join(hushcount(*both.command("--yes")).stdout.split()).partition("Closed")[2]
+        assert both.values() == [61] * 5 + [62]
+
+
+def test_no_report_is_dropped_unasked_and_many_need_more_than_yes(tmp_path, hushcount):
+    with servers(tmp_path) as both:
+        both.send([1] * 5 + [21])
+        assert "1 of its 6 reports do not verify" in hushcount(*both.command(), refused=True).stderr
+        both.send([21] * 3)
+        assert "only 5 of its 9 reports verify" in hushcount(*both.command("--yes"), refused=True).stderr
+        assert shares_kept(both) == 9
+        hushcount(*both.command("--anyway"))
+        assert (both.values(), shares_kept(both)) == ([61] * 5, 4)
+
+
+def test_a_period_closes_only_when_the_helpers_clock_agrees(tmp_path, monkeypatch):
+    with servers(tmp_path, start=dt.date.today() - dt.timedelta(9)) as both:
+        monkeypatch.setattr("support.two_servers.LATER", None)
+        both.send([1])
+        with closing(Store(both.collector.store)) as store:
+            closer = leader.Closer(
+                store, leader.keyring_of(store), leader.HelperClient(client.Server(both.helper.url), both.token)
+            )
+            assert closer.recover() == closer.due(day_number(dt.date.today()) + 365) == []
+    with pytest.raises(HushcountError, match="--today is for rehearsals"):
+        client.Server("https://helper.example", rehearsed=LATER)
+
+
+def test_two_copies_that_close_at_once_cannot_mix_their_parts(tmp_path):
+    with servers(tmp_path) as both:
+        part = wire.Part(pool=Pool.of(both.lock, "pulse", 0, None), run="a" * 64, leader_key=both.keys.leader.hex())
+        asked = leader.HelperClient(client.Server(both.helper.url), both.token)
+        for run in "ab":
+            asked.send(part.model_copy(update={"first": True, "run": run * 64}))
+        with pytest.raises(HushcountError, match="begun another"):
+            asked.send(part.model_copy(update={"last": True}))
+        assert asked.answered() == []
+
+
+def test_rubbish_sums_erase_no_share_and_the_true_ones_still_count(tmp_path, monkeypatch):
+    def spoilt(self, part, send=leader.HelperClient.send):
+        verdict = send(self, part)
+        if verdict.answer:
+            verdict.answer.sums[0] += 10**9
+        return verdict
+
+    with servers(tmp_path) as both:
+        both.send([1, 2])
+        with monkeypatch.context() as patch:
+            patch.setattr(leader.HelperClient, "send", spoilt)
+            assert "impossible" in both.close()[0].trouble
+        assert shares_kept(both) == 2
+        both.close()
+        assert (both.values(), shares_kept(both)) == ([61, 62], 0)
+
+
+def test_a_helper_that_has_moved_is_found_and_no_request_is_over_a_megabyte(tmp_path, hushcount):
+    with servers(tmp_path) as both:
+        pool = Pool.of(both.lock, "pulse", 0, None)
+        both.send([1] * (2 + leader._PART_BYTES // pool.report_size))
+        with relay(both.helper) as moved:
+            make_lock(tmp_path, PULSE.format(moved.url, 100), days=14, total=200)
+            hushcount(*both.command())
+        sizes = [len(request) for request in b"".join(moved.heard).split(b"POST /")]
+        assert leader._PART_BYTES / 2 < max(sizes) < 1_000_000
+        assert set(both.values()) == {61}
+
+
+def test_a_restore_loses_no_period_that_was_closed_since_and_draws_no_second_noise(tmp_path, hushcount):
     with servers(tmp_path, 0.01) as both:
         both.send([1, 2, 3])
+        both.back_up(backup := tmp_path / "backup")
+        both.send([4])
         both.send([4], period=1)
-        both.collector.process.terminate()
-        both.collector.kill()
-        with closing(Store(both.collector.store)) as store:
-            store.empty_log(5)
-        shutil.copytree(tmp_path, backup := tmp_path.with_name(tmp_path.name + "-backup"))
-
         resource.prlimit(both.helper.process.pid, resource.RLIMIT_FSIZE, (10, resource.RLIM_INFINITY))
         with pytest.raises(HushcountError, match="503"):
             both.close()
         resource.prlimit(both.helper.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-        assert [each.reports for each in both.close()] == [3, 1]
-        first = both.counts()
+        assert [each.reports for each in both.close()] == [4, 1]
+        first = both.counts(0), both.counts(1)
 
-        shutil.copy(backup / "study.sqlite", both.collector.store)
-        assert not both.close() and both.counts() == first
+        both.restore(backup, keys=False)
+        assert not both.close() and (both.counts(0), both.counts(1)) == first
+        both.restore(backup, keys=True)
+        assert "--moved" in hushcount(*both.command(), refused=True).stderr
+        assert "Fetched back" in hushcount(*both.command("--moved")).stdout
+        assert (both.counts(0), both.counts(1)) == first
 
-        for name in "study.keys", "helper":
-            shutil.rmtree(tmp_path / name)
-            shutil.copytree(backup / name, tmp_path / name)
-        shutil.copy(backup / "study.sqlite", both.collector.store)
-        with pytest.raises(HushcountError, match="503"):
-            both.close()
+
+def test_a_lost_key_stops_the_server_and_is_replaced_only_when_asked(tmp_path, hushcount):
+    with servers(tmp_path) as both:
+        join(tmp_path / "home", both.collector.url, token=both.collector.invite(1)[0])
+        donate(tmp_path / "home", 7)
+        before = both.keys
+        assert "is sound" in hushcount(*both.command("--new-key", "--yes", today=START)).stderr
+        assert both.keys == before
+
+        both.collector.kill()
+        shutil.rmtree(tmp_path / "study.keys")
+        with pytest.raises(HushcountError, match="lacks the key"):
+            both.collector.start()
+        Keyring(tmp_path / "study.keys")
+        assert "lacks the key" in hushcount(*both.command("--yes"), refused=True).stderr
+        assert "refuses this token" in hushcount(*both.command("--new-key", "--token", "wrong"), refused=True).stderr
+        assert "add --yes" in hushcount(*both.command("--new-key"), refused=True).stderr
+        hushcount(*both.command("--new-key", "--yes"))
+
+        both.collector.start()
+        assert donate(tmp_path / "home", 8, None) == ["sent"]
+        both.close()
+        assert both.values() == [66]
+
+
+def test_a_helper_that_may_have_forgotten_an_answer_gives_none(tmp_path, hushcount, monkeypatch):
+    past = dt.date.today() - dt.timedelta(30)
+    with servers(tmp_path, start=past) as both:
+        both.send([1])
+        both.send([2], period=1)
+        both.close(past + dt.timedelta(14))
+        key = both.keys.helper
         both.helper.kill()
-        with pytest.raises(HushcountError, match="has been restored"):
-            both.helper.start()
-        with pytest.raises(HushcountError, match="has been restored"):
-            Keyring(tmp_path / "study.keys").check()
-        Keyring(both.helper.study).check("new key")
+        with BackgroundCollector(both.helper.study, "--new-key", "--yes", command="helper"):
+            assert Keyring(both.helper.study).public_key == key
+
+        for path in both.helper.study.glob("answers.sqlite*"):
+            path.unlink()
+        for options, cause in {(): "lost files", ("--moved",): "lost files", ("--new-key",): "add --yes"}.items():
+            assert cause in hushcount("helper", both.helper.study, "--port", 0, *options, refused=True).stderr
+        with BackgroundCollector(both.helper.study, "--new-key", "--yes", command="helper"):
+            assert Keyring(both.helper.study).public_key != key
         both.helper.start()
-        assert ["only 0 of its" in each.trouble for each in both.close()] == [True, True]
+        assert "give the period up" in hushcount(*both.command("--yes"), refused=True).stderr
+        assert "No reports are waiting" in hushcount(*both.command("--yes", "--anyway")).stderr
+        assert uncounted(both.collector.store) == {"pulse": {"dropped": 1}}
         assert httpx.post(both.helper.url + wire.SUMS_PATH, content=b"{}", trust_env=False).status_code == 401
+
+
+def test_the_helper_remembers_its_locks_and_destroys_its_key_after_the_study(tmp_path, hushcount, monkeypatch):
+    with servers(tmp_path) as both:
+        other = make_lock(tmp_path / "other", PULSE.format(both.helper.url, 1), name="autumn")
+        accepting = "helper", both.helper.study, "--port", 0, "--accept"
+        assert "serves the study 'spring'" in hushcount(*accepting, tmp_path / "other/study.lock", refused=True).stderr
+        assert other.id not in (listed := client.Server(both.helper.url).key().locks) and listed == [both.lock.id]
+
+        def is_finished(days_later):
+            today = max(wire.today_somewhere(), day_number(LATER)) + days_later
+            return helper.is_finished(Keyring(both.helper.study), [both.lock], today)
+
+        both.send([1])
+        both.close()
+        assert not is_finished(999)
+        both.send([1], period=1)
+        both.close()
+        assert is_finished(helper.KEPT_DAYS)
+        assert not helper.is_finished(Keyring(both.helper.study), [both.lock], wire.today_somewhere() + 1)
+
+        assert "add --yes" in hushcount("helper", both.helper.study, "--end", refused=True).stderr
+        monkeypatch.setattr(helper, "is_finished", lambda *_: True)
+
+        async def start(app):
+            async with app.router.lifespan_context(app):
+                await asyncio.sleep(0)
+
+        asyncio.run(start(helper.make_helper(Keyring(both.helper.study), "x")))
+        with pytest.raises(HushcountError, match="destroyed its key"):
+            client.Server(both.helper.url).key()
+        assert '"secret":null' in (both.helper.study / "key.json").read_text()
 
 
 def test_a_keyring_survives_a_kill_at_each_write_and_can_be_moved(tmp_path, monkeypatch):
@@ -174,67 +263,24 @@ def test_a_keyring_survives_a_kill_at_each_write_and_can_be_moved(tmp_path, monk
         left = iter(range(allowed))
         monkeypatch.setattr(Keyring, "_write_times", lambda self, left=left: (next(left), write(self)))
         with pytest.raises(StopIteration):
-            keyring.check()
+            keyring.trust_copy()
         monkeypatch.undo()
-        keyring.check()
+        assert keyring.damage is None
+        keyring.trust_copy()
     moved = Keyring(shutil.copytree(tmp_path / "a", tmp_path / "b"))
-    moved.check("moved")
-    moved.check()
-    assert moved.public_key == keyring.public_key
+    assert moved.damage == "copied"
+    moved.trust_copy()
+    assert (moved.damage, moved.public_key) == (None, keyring.public_key)
 
 
-@pytest.mark.parametrize("url", ["https://study.example/helper", "http://127.0.0.1:9"])
-def test_a_study_cannot_be_its_own_helper(url):
-    with pytest.raises(HushcountError, match="no independent server"):
-        source.fetch_keys(source.Collector("https://study.example"), shared_lock(MEAN).changed(helper=url), None)
-
-
-def failed(lock, tmp_path):
-    return [finding.promise for finding in audit(lock, tmp_path, samples=20_000) if not finding.holds]
-
-
-def test_the_audit_passes_sound_servers(tmp_path):
-    assert failed(shared_lock(MEAN | {"by_age": [18, 40, 60]}, local=6), tmp_path) == []
-
-
-@pytest.mark.parametrize("epsilon", [0.01, 100])
-def test_the_audit_passes_sound_servers_at_the_least_and_the_largest_epsilon(epsilon):
-    found = findings(shared_lock(FLAG | {"range": [0, 99], "epsilon": epsilon}, epsilon_total=100), "x")
-    assert [finding.holds for finding in found] == [True] * 8
-
-
-@pytest.mark.parametrize("mean", [0.01, 4, 512])
-def test_the_noise_is_held_to_the_limits_of_the_stated_false_alarm_rate(mean):
-    low, high = map(int, stats.nbinom(360, 1 / (1 + mean)).interval(1 - FALSE_ALARM))
-    assert all(is_likely(total, 360, mean) for total in (low, high))
-    assert not any(is_likely(total, 360, mean) for total in (low - 1, high + 1, 2**127) if total >= 0)
-
-
-def plant_silent_helper(monkeypatch):
-    answer = summing.Summing.answer
-
-    def silent(self, others=None):
-        with monkeypatch.context() as patch:
-            if others is None:
-                patch.setattr(Shared, "with_noise", lambda _, sums: sums)
-            return answer(self, others)
-
-    monkeypatch.setattr(summing.Summing, "answer", silent)
-
-
-FAULTS = {
-    "helper alone adds": plant_silent_helper,
-    "collector alone adds": lambda patch: patch.setattr(Shared, "sensitivity", 1),
-    "answers a pool once": lambda patch: patch.setattr(
-        Keyring, "answer_once", lambda self, pool, make, once=Keyring.answer_once: (once(self, pool, make), make())[1]
-    ),
-    "repeated report": lambda patch: patch.setattr(helper, "max", lambda *_: b"", raising=False),
-}
-
-
-@pytest.mark.parametrize("promise", FAULTS)
-def test_the_audit_catches_a_planted_fault(promise, monkeypatch):
-
-    FAULTS[promise](monkeypatch)
-    lock = shared_lock(FLAG | {"range": [0, 99], "epsilon": 0.5})
-    assert any(promise in finding.promise and not finding.holds for finding in findings(lock, "x"))
+def test_nobody_writes_to_the_store_while_its_log_is_emptied(tmp_path):
+    with closing(Store(tmp_path / "s.sqlite")) as one, closing(Store(tmp_path / "s.sqlite")) as other:
+        with one._db.turn():
+            writer = threading.Thread(target=lambda: list(other.invite(1)))
+            writer.start()
+            writer.join(0.3)
+            assert one.count_invited() == 0
+            with pytest.raises(HushcountError, match="another program is using it"):
+                one.empty_log(0.01)
+        writer.join()
+        assert one.count_invited() == 1

@@ -41,9 +41,9 @@ def sent(tmp_path):
 
 
 @pytest.mark.parametrize(("content", "answer"), TABLES.values(), ids=TABLES)
-def test_no_table_changes_which_reports_exist_or_when(home, tmp_path, content, answer):
+def test_once_the_donor_says_so_no_table_changes_which_reports_exist_or_when(home, tmp_path, content, answer):
     (tmp_path / "days.csv").write_text(content)
-    seen = [sync(home, day, tmp_path / "days.csv", wait=0) for day in (6, 9, 10, 16, 17)]
+    seen = [sync(home, day, tmp_path / "days.csv", wait=0, regardless=True) for day in (6, 9, 10, 16, 17)]
     assert [len(outbox) for _, outbox in seen] == [0, 0, 1, 1, 2]
     assert [mirror.settled - seen[0][0].settled for mirror, _ in seen] == [0, 0, 4, 7, 11]
     assert sent(tmp_path) == [answer] * 2
@@ -59,7 +59,7 @@ def test_a_stale_table_is_remarked_on_and_a_fresh_one_is_still_in_time(home, tmp
 
 def test_days_that_come_too_late_are_named(home, tmp_path, capsys):
     sync(home, 14, READINGS.head(2))
-    assert '1 period closed as "no data"' in capsys.readouterr().err
+    assert '1 period had "no data"' in capsys.readouterr().err
     sync(home, 21)
     assert "12 days from 2027-03-03 to 2027-03-14 came after closing" in capsys.readouterr().err
     assert sent(tmp_path)[1:] == [NO_DATA, 77]
@@ -95,9 +95,9 @@ def test_the_wearer_sees_yesterdays_rank_while_a_period_waits_to_close(tmp_path)
     ]
 
 
-def test_a_computer_whose_date_is_years_ahead_spends_nothing(home, tmp_path):
+def test_a_computer_whose_date_is_a_year_ahead_spends_nothing(home, tmp_path):
     with pytest.raises(HushcountError, match="check this computer's date"):
-        sync(home, 4000)
+        sync(home, 365)
     sync(home, 7)
     assert sent(tmp_path) == [63]
 

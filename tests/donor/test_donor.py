@@ -14,12 +14,13 @@ from hushcount.base.errors import HushcountError
 from hushcount.device.link import BoardReset, NoAnswer
 from hushcount.device.link.donor import Donor
 from hushcount.donor import devices, steps
-from hushcount.donor.folder import DonorFolder, Wearer, joined_folder
+from hushcount.donor.folder import DonorFolder, Wearer
+from hushcount.donor.home import joined_folder
 from hushcount.donor.source import Collector as Client
 from hushcount.measures.anomaly.synthetic import synthetic_curves
 from hushcount.study.consent import asks_more
 from support.collector import Collector, relay
-from support.donors import READINGS, answers, join, sync
+from support.donors import READINGS, answers, join, leave, sync
 from support.studies import PULSE, START, make_lock
 
 TRUTHFUL = PULSE.replace("epsilon = 2", "epsilon = 30")
@@ -55,7 +56,7 @@ def test_reports_leave_by_the_calendar_and_a_donor_who_was_offline_catches_up(co
     collector.kill()
     sync(tmp_path, 15)
     _, outbox = sync(tmp_path, 40)
-    assert [entry.sent for entry in outbox] == [True, False, False, False]
+    assert [entry.is_counted for entry in outbox] == [True, False, False, False]
     collector.start()
     sync(tmp_path, 41)
     assert answers(newest(collector, before)) == WEEKLY_MEANS
@@ -66,11 +67,11 @@ def test_a_dropped_reply_counts_nothing_twice(collector, tmp_path):
     with relay(collector) as wire:
         join(tmp_path, wire.url, token=collector.invite(1)[0])
         sync(tmp_path, 28)
-        wire.drop_replies = True
-        assert not any(entry.sent for entry in sync(tmp_path, 29)[1])
+        wire.drop_replies_to = b"POST"
+        assert not any(entry.is_counted for entry in sync(tmp_path, 29)[1])
         assert len(newest(collector, before)) == 4
-        wire.drop_replies = False
-        assert all(entry.sent for entry in sync(tmp_path, 30)[1])
+        wire.drop_replies_to = None
+        assert all(entry.is_counted for entry in sync(tmp_path, 30)[1])
     assert answers(newest(collector, before)) == WEEKLY_MEANS
 
 
@@ -147,15 +148,16 @@ def test_a_revision_arrives_by_itself_unless_it_asks_for_more(tmp_path, capsys):
             collector.start()
             return lock
 
-        quieter = revise(PULSE.replace("epsilon = 2", "epsilon = 1"))
-        assert sync(home, 14)[0].spent == 3_000_000
+        revise(PULSE, days=21, total=6)
+        assert sync(home, 14)[0].spent == 4_000_000
+        assert "revised within what you agreed to" in capsys.readouterr().err
         costlier = revise(PULSE.replace("epsilon = 2", "epsilon = 3"), total=12)
-        assert sync(home, 21)[0].spent == 4_000_000
+        assert sync(home, 21)[0].spent == 6_000_000
         assert "a higher total ε, from 8 to 12" in capsys.readouterr().err
         join(home, collector.url, 24)
-        assert sync(home, 28)[0].spent == 7_000_000
+        assert sync(home, 28)[0].spent == 9_000_000
         sync(home, 29)
-        digests = [lock.digests["pulse"] for lock in (first, quieter, quieter, costlier)]
+        digests = [lock.digests["pulse"] for lock in (first, first, first, costlier)]
         assert collector.reports().sort("period")["digest"].to_list() == digests
 
 
@@ -176,8 +178,9 @@ def test_the_command_line_from_joining_to_leaving(truthful, tmp_path, hushcount)
     def everything_kept():
         return b"".join(path.read_bytes() for path in (tmp_path / "home").rglob("*") if path.is_file())
 
-    summed_reading = (74_000 + 75_000 + 76_000 + 77_000).to_bytes(4, "little")
-    assert summed_reading in everything_kept()
+    (memory,) = (tmp_path / "home").rglob("host.memory")
+    summed_reading = sum(range(67_000, 73_000, 1000)).to_bytes(4, "little")  # in the record before the latest
+    assert summed_reading in memory.read_bytes()
     hushcount("collect", "leave", *home)
     assert summed_reading not in everything_kept()
     assert not list((tmp_path / "home").rglob("readings.parquet"))
@@ -247,51 +250,53 @@ def test_an_index_leaves_only_after_agreement_and_never_for_earlier_periods(tmp_
     assert [any(index) for index in reports["report"]] == [True, False]
 
 
-def leave(home):
-    with DonorFolder.open(joined_folder(home, None)) as folder:
-        steps.leave(folder)
-        return folder.outbox()
-
-
-def test_coming_back_resends_nothing_and_reports_nothing_of_the_time_away(collector, tmp_path):
+def test_coming_back_with_another_link_resends_nothing(collector, tmp_path):
     before = collector.reports()
     with relay(collector) as wire:
         join(tmp_path, wire.url, token=collector.invite(1)[0])
         sync(tmp_path, 7)
-        wire.drop_replies = True
+        wire.drop_replies_to = b"POST"
         sync(tmp_path, 14)
-    sync(tmp_path, 15)  # The relay is gone, so the second report never leaves.
-    assert [entry.state for entry in leave(tmp_path)] == ["doubtful"]
+        wire.drop_replies_to = None
+        join(tmp_path, wire.url, 17, token=collector.invite(1)[0])
+        assert [entry.state for entry in sync(tmp_path, 15)[1]] == ["doubtful", "sent"]
+    assert answers(newest(collector, before)) == WEEKLY_MEANS[:2]
 
-    join(tmp_path, collector.url, 25, token=collector.invite(1)[0])
+
+def test_coming_back_reports_nothing_of_the_time_away(collector, tmp_path):
+    before, (token,) = collector.reports(), collector.invite(1)
+    join(tmp_path, collector.url, token=token)
+    sync(tmp_path, 7)
+    sync(tmp_path, 14)
+    assert [entry.state for entry in leave(tmp_path, 17)] == ["sent"]
+
+    join(tmp_path, collector.url, 25, token=token)
     sync(tmp_path, 28)
     sync(tmp_path, 29)
-    assert answers(newest(collector, before)) == [63, 86]  # the mean of days 25 to 27
+    assert answers(newest(collector, before)) == [63, 75, 86]  # the means of days 14 to 16, and 25 to 27
 
 
 def test_a_report_that_is_refused_holds_up_no_other(collector, tmp_path):
-    make_lock(tmp_path, TRUTHFUL.replace("219", "200"), total=120)
-    with Collector(tmp_path / "study.toml") as pilot:
-        join(tmp_path / "home", pilot.url, token=pilot.invite(1)[0])
-        sync(tmp_path / "home", 7)
     before = collector.reports()
-    join(tmp_path / "home", collector.url, 7, token=collector.invite(1)[0])
-    sync(tmp_path / "home", 28)
-    assert [entry.state for entry in sync(tmp_path / "home", 29)[1]] == ["waiting", "sent", "sent", "sent"]
+    with DonorFolder.open(join(tmp_path, collector.url, token=collector.invite(1)[0])) as folder:
+        steps.sync(folder, READINGS, START + dt.timedelta(31), wait=False)
+        first = folder.outbox()[0]
+        folder.replace([first._replace(report=first.report.model_copy(update={"digest": "0" * 16}))])
+    assert [entry.state for entry in sync(tmp_path, 29)[1]] == ["waiting", "sent", "sent", "sent"]
     assert answers(newest(collector, before)) == WEEKLY_MEANS[1:]
 
 
 def test_a_clock_that_was_once_ahead_strands_no_report(collector, tmp_path):
     join(tmp_path, collector.url, token=collector.invite(1)[0])
     sync(tmp_path, 400)
-    assert [entry.sent for entry in sync(tmp_path, 15)[1]] == [True, True, False, False]
+    assert [entry.is_counted for entry in sync(tmp_path, 15)[1]] == [True, True, False, False]
 
 
-def test_a_file_gets_no_report_that_the_collector_has(collector, truthful, tmp_path):
+def test_a_file_gets_no_report_that_the_collector_has(collector, tmp_path):
     join(tmp_path, collector.url, token=collector.invite(1)[0])
     sync(tmp_path, 7)
     sync(tmp_path, 8)
-    join(tmp_path, truthful, 8, to_file=tmp_path / "out.parquet")
+    join(tmp_path, collector.url, 8, to_file=tmp_path / "out.parquet")
     sync(tmp_path, 14)
     assert answers(pl.read_parquet(tmp_path / "out.parquet")) == [70]
 
@@ -316,8 +321,8 @@ def test_leaving_with_a_damaged_device_keeps_the_rest_of_the_budget(tmp_path):
     sync(tmp_path / "home", 7)
     memory = joined_folder(tmp_path / "home", None) / "host.memory"
     memory.write_bytes(memory.read_bytes().replace(b"HCL\x01", b"HCL\x02"))
-    leave(tmp_path / "home")
-    join(tmp_path / "home", tmp_path / "study.lock", 7)
+    leave(tmp_path / "home", 10)
+    join(tmp_path / "home", tmp_path / "study.lock", 10)
     assert sync(tmp_path / "home", 14)[0].spent == 4_000_000
 
 

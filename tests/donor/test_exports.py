@@ -7,17 +7,19 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.donor import sending_time, steps
+from hushcount.base.padding import Padding
+from hushcount.device.link import hosted
+from hushcount.donor import devices, steps
 from hushcount.donor.folder import DonorFolder
 from hushcount.donor.overview import overview
 from hushcount.donor.readings import Reading, read_own
-from hushcount.donor.sending_time import SendingTime
+from hushcount.donor.source import Collector as Client
 from hushcount.reports.links import parse_link
 from hushcount.tables.layout import Layout
 from support.browsing import apple_export
 from support.collector import Collector
 from support.donating import lock_for
-from support.donors import answers, join, sync
+from support.donors import READINGS, answers, join, sync
 from support.studies import DAY0, START, make_lock
 
 STEPS = '[measure.walk]\nkind = "counts"\ncolumn = "steps"\nrange = [60, 79]\nepsilon = 30\n'
@@ -31,7 +33,7 @@ def reading(column):
 def test_a_sync_reads_what_import_does(shared, folder):
     expected = pl.read_csv(shared / folder / "expected.csv", try_parse_dates=True)
     for sample in pl.read_csv(shared / folder / "samples.csv").iter_rows(named=True):
-        how = Reading(Layout(time_zone=sample["time_zone"]), attended=True)
+        how = Reading(Layout(time_zone=sample["time_zone"]))
         own = read_own(reading("steps"), shared / folder / sample["sample"], how)
         wanted = expected.filter(sample=sample["sample"])
         assert own["date", "steps"].drop_nulls().rows() == wanted["date", "steps"].drop_nulls().rows(), sample
@@ -53,49 +55,57 @@ def test_a_bad_value_costs_only_its_day_and_a_table_named_like_an_export_stays_a
     assert read_own(reading("steps"), workbook, Reading())["steps"].to_list() == [70]
 
 
-def test_at_a_terminal_a_mistyped_name_closes_no_period(tmp_path):
-    make_lock(tmp_path, STEPS, total=120)
-    with DonorFolder.open(join(tmp_path / "home", tmp_path / "study.lock", to_file=tmp_path / "out.parquet")) as folder:
-        with pytest.raises(HushcountError, match="does not exist"):
-            steps.sync(folder, tmp_path / "exprot.zip", START + dt.timedelta(31), Reading(attended=True))
-        assert folder.outbox() == []
-
-
-def test_a_link_and_an_export_are_all_that_one_sync_needs(tmp_path, hushcount, monkeypatch):
+def test_a_link_and_an_export_are_all_that_one_sync_needs(tmp_path, hushcount):
     make_lock(tmp_path, STEPS, days=7, total=30)
     (tmp_path / "export.xml").write_text(apple_export(range(60, 67)))
     with Collector(tmp_path / "study.toml") as collector:
         link = hushcount("invite", "study.toml", "--url", collector.url + "/", cwd=tmp_path).stdout
-        hushcount("collect", "join", link, "--yes", "--home", tmp_path / "home")
-        slept, today = [], START + dt.timedelta(10)
-        monkeypatch.setattr("time.sleep", slept.append)
-        with DonorFolder.open(next((tmp_path / "home").iterdir())) as folder:
-            sending = steps.sync(folder, [tmp_path / "export.xml"], today)
-            assert collector.reports().is_empty()
-            assert steps.can_send_today(folder)
-            monkeypatch.setattr("time.monotonic", lambda: sending.started + 30)
-            steps.send_on_time(folder, today, sending)
-        monkeypatch.undo()
-        assert slept == [pytest.approx(110.8 - 30)]
+        hushcount("collect", "join", "--yes", "--home", "home", cwd=tmp_path, input=link)
+        synced = hushcount("collect", "sync", "export.xml", "--home", "home", "--today", "2027-03-11", cwd=tmp_path)
+        assert "Your files cover 7 of these 7 days" in synced.stderr
         assert answers(collector.reports()) == [6]
 
 
-def test_the_sending_time_is_the_same_however_long_the_reading_took(monkeypatch):
-    sending = SendingTime(started=1000, reading=100, making=20)
+def test_the_wait_makes_up_for_however_long_the_work_took(monkeypatch):
+    def sent_after(*seconds):
+        padding = Padding(20)
+        for each in seconds:
+            monkeypatch.setattr("time.monotonic", iter([100, 100 + each]).__next__)
+            with padding.hiding():
+                pass
+            monkeypatch.undo()
+        return sum(seconds) + padding.rest
 
-    def after(seconds, made):
-        monkeypatch.setattr(sending_time.time, "monotonic", lambda: 1000 + seconds)
-        return sending.next(made=made)
-
-    assert {after(seconds, False) for seconds in (0, 0.3, 99)} | {after(119, True)} == {1120}
-    assert {after(101, False), after(219, False), after(121, True)} == {1240}
+    assert {sent_after(0), sent_after(0.25), sent_after(12, 7)} == {20}
+    assert {sent_after(21), sent_after(15, 24)} == {40}
 
 
-def test_a_longer_lock_gets_a_longer_allowance(tmp_path):
+def test_a_longer_lock_gets_a_longer_wait_and_an_ordinary_one_under_30_seconds(tmp_path, monkeypatch):
     make_lock(tmp_path, STEPS + "every_days = 1", days=3000, total=3000)
     with DonorFolder.open(join(tmp_path / "home", tmp_path / "study.lock", to_file=tmp_path / "out.parquet")) as folder:
-        allowed = [SendingTime.from_now(folder, DAY0 + day).making for day in (-5, 10, 9000)]
-    assert allowed == pytest.approx([10, 12, 610])
+        allowed = []
+        for day in -5, 730, 9000:
+            monkeypatch.setattr(steps, "device_day", lambda _, day=day: DAY0 + day)
+            allowed.append(steps.padding(folder, None).seconds)
+    assert allowed == pytest.approx([20, 25.84, 44])
+
+
+def test_no_model_is_loaded_and_no_result_worked_out_between_the_last_contact_and_sending(tmp_path, monkeypatch):
+    make_lock(tmp_path, STEPS + '[measure.ill]\nkind = "departure"\n', days=14, total=60)
+    events = []
+
+    def noting(owner, name):
+        inner = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, **k: events.append(name) or inner(*a, **k))
+
+    with Collector(tmp_path / "study.toml") as collector:
+        path = join(tmp_path / "home", collector.url, token=collector.invite(1)[0])
+        devices._hosted.cache_clear()
+        for owner, name in (hosted, "load_on_host"), (Padding, "hiding"), (steps, "preview"), (Client, "send"):
+            noting(owner, name)
+        with DonorFolder.open(path) as folder:
+            steps.sync(folder, READINGS.select("date", steps=70, resting_hr=60), START + dt.timedelta(12))
+    assert events == ["load_on_host", "hiding", "hiding", "send", "preview"]
 
 
 def test_the_newest_days_are_scored_against_the_wearers_whole_past(tmp_path):
@@ -115,6 +125,12 @@ def test_the_newest_days_are_scored_against_the_wearers_whole_past(tmp_path):
 @pytest.mark.parametrize("pasted", ["<https://a.example/x/join#ab12>", " https://a.example/x/join#ab\n12.", "'{}'"])
 def test_a_link_survives_being_copied_from_a_message(pasted):
     assert parse_link(pasted.format("https://a.example/x/join#ab12")) == ("https://a.example/x", "ab12")
+
+
+@pytest.mark.parametrize("path", ["$(tail${IFS}-n1<mine.csv)", "`id`", "a;b", "a|b", "a&b"])
+def test_a_link_that_a_shell_would_act_on_is_refused(path):
+    with pytest.raises(HushcountError, match="do not use it"):
+        parse_link(f"https://a.example/{path}/join#ab12")
 
 
 def test_invite_refuses_before_it_makes_a_token_and_never_replaces_cards(tmp_path, hushcount):

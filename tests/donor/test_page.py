@@ -12,11 +12,12 @@ from playwright.sync_api import expect
 
 from hushcount import api
 from hushcount.collector.background import BackgroundCollector
+from hushcount.collector.helper import Accepted
 from hushcount.measures.rank.synthetic import synthetic_cohort
 from hushcount.reports.links import link_to
 from support.browsing import apple_export, chromium, donating, press, tab_to, visiting
 from support.collector import Collector, relay
-from support.donors import answers
+from support.donors import answers, join, sync
 from support.serving import eventually
 from support.studies import START, make_lock
 
@@ -55,6 +56,7 @@ def test_one_visit_by_keyboard_from_the_link_to_the_sums_of_two_servers(browser,
         measures = f'[helper]\nurl = "{helper.url}"\n{STEPS.replace("30", "100")}{RANK}'
         extra = f'purpose = "{MARKUP}"\ngroups = ["a", "{MARKUP}"]'
         lock = make_lock(tmp_path, measures, days=14, total=200, name=MARKUP, extra=extra)
+        Accepted(helper.study).add(lock)
         with Collector(tmp_path / "study.toml") as collector:
             inviting = ["invite", "study.toml", "--url", collector.url, "--group", MARKUP, "--cards", "cards.html"]
             link = hushcount(*inviting, cwd=tmp_path).stdout.strip()
@@ -66,7 +68,7 @@ def test_one_visit_by_keyboard_from_the_link_to_the_sums_of_two_servers(browser,
 
             with visiting(browser, tmp_path / "home", link, 14) as page:
                 expect(page.locator("#offer")).to_contain_text(f"The study gives its purpose as: “{MARKUP}”")
-                expect(page.locator("#offer")).to_contain_text(f'calls itself "{MARKUP}"')
+                expect(page.locator("#offer")).to_contain_text(f"calls itself '{MARKUP}'")
                 for key in "Tab", "F", "Tab", "4", "0":
                     page.keyboard.press(key)
                 press(page, "agree")
@@ -75,6 +77,8 @@ def test_one_visit_by_keyboard_from_the_link_to_the_sums_of_two_servers(browser,
                 with page.expect_file_chooser() as chooser:
                     page.keyboard.press("Space")
                 chooser.value.set_files(export)
+                expect(page.locator("#now")).to_contain_text("Your files cover 12 of these 14 days.")
+                press(page, "send")
                 expect(page.locator("#now")).to_contain_text("The study needs nothing more")
 
                 seen = page.locator("#seen")
@@ -98,14 +102,18 @@ def test_one_visit_by_keyboard_from_the_link_to_the_sums_of_two_servers(browser,
 def test_a_wrong_file_costs_nothing_and_what_is_shown_is_what_the_study_gets(browser, study, export, tmp_path):
     (tmp_path / "holiday.pdf").write_bytes(b"%PDF-1.7\n\0\1")
     (tmp_path / "cut.xml").write_text(apple_export(FORTNIGHT)[:-30])
+    (tmp_path / "empty.xml").write_text(apple_export(FORTNIGHT).replace("2027", "2026"))
     (tmp_path / "other.xml").write_text(apple_export([79] * 14))
-    with visiting(browser, tmp_path / "home", study.link, 15, wait=600) as page:
+    with visiting(browser, tmp_path / "home", study.link, 15) as page:
         press(page, "agree")
         for name in "holiday.pdf", "cut.xml":
             page.set_input_files("#files", tmp_path / name)
             expect(page.locator("#trouble")).to_contain_text(f"We could not use that file: {name}")
             assert not re.search(r"--|`|/", page.locator("#trouble").inner_text())
         expect(page.locator("#now")).to_contain_text("Reports are due")
+        page.set_input_files("#files", tmp_path / "empty.xml")
+        expect(page.locator("#now .trouble")).to_contain_text("cover 0 of these 14 days, so this would say “no data”")
+        expect(page.locator("#send")).to_have_text("Send")
         page.set_input_files("#files", tmp_path / "other.xml")
         expect(page.locator("#seen")).to_contain_text("Received 14 of the 15 days")
         press(page, "stop")
@@ -116,6 +124,8 @@ def test_a_wrong_file_costs_nothing_and_what_is_shown_is_what_the_study_gets(bro
         (tmp_path / "unzipped" / "health").mkdir(parents=True)
         (tmp_path / "unzipped" / "health" / "export.xml").write_text(apple_export(FORTNIGHT))
         page.set_input_files("#folder", tmp_path / "unzipped")
+        expect(page.locator("#send")).to_have_text("Send")
+        press(page, "send")
         expect(page.locator("#now")).to_contain_text("on 22 March 2027 or later")
         shown = [json.loads(text)["report"] for text in page.locator(".reports code").all_text_contents()]
     assert answers(study.reports()) == [6, 14]
@@ -146,6 +156,8 @@ def test_a_revision_waits_for_what_is_due_and_leaving_erases(browser, study, exp
             }""",
             apple_export(FORTNIGHT),
         )
+        expect(page.locator("#send")).to_have_text("Send")
+        press(page, "send")
         expect(page.locator("#now")).to_contain_text("You are done for today")
         press(page, "agree")
         expect(page.locator("#seen")).to_contain_text("of 120")
@@ -175,6 +187,29 @@ def test_a_question_is_asked_in_the_donors_words_and_another_link_adds_no_days(b
         with visiting(browser, tmp_path / "home", theirs[:-1], 3) as page:
             expect(page.locator("#trouble")).to_contain_text("The study does not know this link")
             assert page.locator("#files, figure").count() == 0
+
+
+def test_coming_back_to_leave_sends_nothing(browser, study, tmp_path):
+    join(tmp_path / "home", study.url, token=study.link.partition("#")[2])
+    assert [entry.state for entry in sync(tmp_path / "home", 7, None)[1]] == ["waiting"]
+    with visiting(browser, tmp_path / "home", None, 12) as page:
+        expect(page.locator("#send")).to_have_text("Send them again")
+        press(page, "leaving")
+        press(page, "leave")
+        expect(page.locator("main")).to_contain_text("You have left the study")
+    assert study.reports().is_empty()
+
+
+def test_the_parts_of_an_export_can_be_added_one_at_a_time(browser, study, tmp_path):
+    for part, (hour, steps) in enumerate([(9, 30), (15, 40)]):
+        days = [{"dateTime": f"03/0{day}/27 {hour:02}:00:00", "value": str(steps)} for day in range(1, 7)]
+        with zipfile.ZipFile(tmp_path / f"takeout-00{part}.zip", "w") as archive:
+            archive.writestr(f"Takeout/Fitbit/Global Export Data/steps-2027-03-0{1 + part}.json", json.dumps(days))
+    with visiting(browser, tmp_path / "home", study.link, 7) as page:
+        press(page, "agree")
+        for part, total in enumerate([30, 70]):
+            page.set_input_files("#files", tmp_path / f"takeout-00{part}.zip")
+            expect(page.locator("#days1 table")).to_contain_text(re.compile(f"3 March 2027.?{total}"))
 
 
 def test_only_the_page_itself_gets_an_answer(study, tmp_path):
@@ -228,9 +263,11 @@ def test_the_study_hears_nothing_between_the_agreement_and_the_reports(study, tm
                 content = apple_export(text)
                 listed = [{"path": "export.xml", "size": len(content), "modified": 0}]
                 http.post("export", content=f"{json.dumps(listed)}\n{content}", timeout=60)
-                while "You are done" not in (page := http.get("").text):
+                assert not wire.heard
+                http.post("send", timeout=60)
+                while "Close hushcount" not in (page := http.get("").text):
                     assert 'class="trouble"><p>' not in page
             said = b"".join(wire.heard)
             heard.append((re.findall(rb"(?:GET|POST) \S+", said), len(said)))
-    assert heard == [([b"POST /v1/reports"], heard[0][1])] * 3
+    assert heard == [([b"POST /v1/reports", b"GET /v1/reports"], heard[0][1])] * 3
     assert sorted(answers(study.reports().filter(pl.col("period") == 0))) == [6, 6, 20]

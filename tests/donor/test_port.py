@@ -10,7 +10,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.device.codegen import study_program
 from hushcount.device.image import build_image
 from hushcount.device.link import Emulator
-from hushcount.donor import steps
+from hushcount.donor import joining, steps
 from hushcount.donor.folder import DonorFolder, Settings
 from support.studies import PULSE, START, make_lock
 
@@ -24,11 +24,11 @@ def test_a_revision_reflashes_an_lpc1768_and_its_budget_comes_back(tmp_path, mon
         def join(study):
             source, out = str(tmp_path / study / "study.lock"), tmp_path / f"{study}.parquet"
             settings = Settings(source=source, to_file=out, board=board.name, port=chip.port)
-            return steps.join(tmp_path / "home", settings, START, lambda *_: True)
+            return joining.join(tmp_path / "home", settings, START, lambda *_: True)
 
         with DonorFolder.open(join("spring")) as folder:
             steps.sync(folder, None, START + dt.timedelta(10))
-            make_lock(tmp_path / "spring", PULSE.replace("= 2\n", "= 1\n"), days=42, total=6)
+            make_lock(tmp_path / "spring", PULSE, days=21, total=6)
             steps.sync(folder, None, START + dt.timedelta(45))
             assert folder.mirror.spent == 6_000_000
         with pytest.raises(HushcountError, match="enrolled in another study"):
@@ -44,7 +44,7 @@ def test_changing_boards_erases_the_old_one_and_leaving_says_so_only_once_it_is(
 
     def join(**device):
         settings = Settings(source=str(tmp_path / "study.lock"), to_file=tmp_path / "out.parquet", **device)
-        return steps.join(tmp_path / "home", settings, START, lambda *_: True)
+        return joining.join(tmp_path / "home", settings, START, lambda *_: True)
 
     def holds_the_key(memory):
         return bytes(byte ^ 0xFF for byte in key) in memory.read_bytes()  # The EEPROM's driver inverts.
@@ -67,8 +67,8 @@ def test_changing_boards_erases_the_old_one_and_leaving_says_so_only_once_it_is(
     with DonorFolder.open(join(board="host")) as folder:
         key = first_key
         with pytest.raises(HushcountError, match=r"lpc11u24 that was on .* may still hold a key"):
-            steps.leave(folder)
+            joining.leave(folder)
         with Emulator(image, tmp_path / "unplugged.memory") as chip:
             port.symlink_to(chip.port)
-            steps.leave(folder)
+            joining.leave(folder)
     assert not holds_the_key(tmp_path / "unplugged.memory")

@@ -12,13 +12,16 @@ import polars as pl
 import pytest
 
 from hushcount import api, boards
+from hushcount.audit.servers import running
 from hushcount.base.errors import HushcountError
 from hushcount.collector import leader
+from hushcount.collector.app import make_app
 from hushcount.collector.background import BackgroundCollector
 from hushcount.collector.keyring import Keyring
 from hushcount.device.link import memory
 from hushcount.donor import readings, steps
-from hushcount.donor.folder import DonorFolder, joined_folder
+from hushcount.donor.folder import DonorFolder
+from hushcount.donor.home import joined_folder
 from hushcount.donor.overview import overview
 from hushcount.reports.client import Server
 from hushcount.reports.store import Store
@@ -103,21 +106,23 @@ def test_the_key_folder_gives_a_new_store_its_sums_back(folder):
 @pytest.mark.parametrize("name", ["helper", "study.keys"])
 def test_a_copied_key_folder_is_noticed_and_then_gives_no_second_answer(folder, name):
     keyring = Keyring(folder / name)
-    with pytest.raises(HushcountError, match="--moved"):
-        keyring.check()
-    keyring.check("moved")
-    answers = list(keyring.answers())
+    assert keyring.damage == "copied"
+    keyring.trust_copy()
+    answers = list(keyring.totals())
     assert [keyring.answer_once(each.pool.id, pytest.fail) for each in answers] == answers and len(answers) == 8
 
 
 def test_the_donors_carry_on_and_the_study_is_closed_to_the_known_answer(folder, locked, monkeypatch):
+    # Nothing is sent to the ports of that time, which anything may have now. So the collector runs in this process.
+    now, reach = {}, Server.__init__
+    monkeypatch.setattr(Server, "__init__", lambda self, url, *a, **k: reach(self, now.get(url, url), *a, **k))
+    options = "--name", "A test helper", "--moved", "--accept", folder / "study.lock"
     with (
-        BackgroundCollector(folder / "helper", "--name", "A test helper", "--moved", command="helper") as helper,
-        BackgroundCollector(folder / "study.toml") as collector,
+        BackgroundCollector(folder / "helper", *options, command="helper") as helper,
+        closing(Store(folder / "study.sqlite")) as served,
+        running(make_app(locked, None, served), day(35)) as collector,
     ):
-        # Nothing is sent to the ports of that time, which anything may have now.
-        now, reach = {COLLECTOR: collector.url, HELPER: helper.url}, Server.__init__
-        monkeypatch.setattr(Server, "__init__", lambda self, url, *more: reach(self, now[url.rstrip("/")], *more))
+        now |= {COLLECTOR: collector.url, HELPER: helper.url}
         for board, decile, total_steps in (("host", 2, 130_625), ("nrf52840", 4, 157_875)):
             with DonorFolder.open(joined_folder(folder / f"donor-{board}", None)) as donor:
                 seen = overview(donor)
@@ -125,14 +130,14 @@ def test_the_donors_carry_on_and_the_study_is_closed_to_the_known_answer(folder,
                 assert donor.outcomes("activity")[-1].value == decile
                 assert readings.load(donor.readings, locked)["steps"].sum() == total_steps
                 donor.readings.unlink()  # The last week's three days can now come only from the device's memory.
-                steps.sync(donor, None, day(31))
+                steps.sync(donor, None, day(31), wait=False)
                 steps.send(donor, day(32))
                 seen = overview(donor)
                 assert (seen.sent, seen.waiting, seen.epsilon_spent) == (10, 0, pytest.approx(518, abs=0.01))
         with closing(Store(folder / "study.sqlite")) as store:
-            (keyring := leader.keyring_of(store)).check("moved")
+            leader.keyring_of(store).trust_copy()
             token = (folder / "helper" / "study-token.txt").read_text().strip()
-            closed = list(leader.close_pools(store, keyring, token, day(35)))
+            closed = leader.close_pools(store, Server(HELPER, rehearsed=day(35)), token)
     assert [(each.reports, each.dropped, each.trouble) for each in closed] == [(16, 0, None)] * 2 + [(1, 0, None)] * 2
 
     results = api.estimate(locked, folder / "study.sqlite")
@@ -188,7 +193,7 @@ def boot(path):
         ("study.sqlite", later_database, estimate_from),
         ("reports.parquet", later_parquet, estimate_from),
         ("helper/key.json", later_json, lambda path: Keyring(path.parent).public_key),
-        ("study.keys/*.answer", later_json, lambda path: list(Keyring(path.parent).answers())),
+        ("study.keys/*.answer", later_json, lambda path: Keyring(path.parent)),
         ("donor-host/*/donor.sqlite", later_database, sync_without_the_study),
         ("donor-host/*/readings.parquet", later_parquet, sync_without_the_study),
         ("donor-nrf52840/*/nrf52840.memory", later_memory, boot),

@@ -24,7 +24,8 @@ def revised(lock, **changes):
 @pytest.mark.parametrize(
     ("measures", "options"),
     [
-        (PULSE.replace("epsilon = 2", "epsilon = 1"), {}),
+        (PULSE + "most_periods = 2", {}),
+        (PULSE, {"extra": 'contact = "Ward 3"'}),
         (PULSE, {"days": 21}),
         (PULSE, {"total": 6}),
     ],
@@ -38,6 +39,8 @@ def test_less_of_anything_goes_unasked(tmp_path, measures, options):
     [
         (PULSE.replace("219", "200"), {}, "another range or other bins for 'pulse'"),
         (PULSE.replace("epsilon = 2", "epsilon = 7.99"), {}, "less noise on 'pulse', from ε = 2 a report to 7.99"),
+        (PULSE.replace("epsilon = 2", "epsilon = 1"), {}, "other noise on 'pulse', at ε = 1 a report in place of 2"),
+        (PULSE, {"days": 22}, "reports of 'pulse' for other days"),
         (PULSE.replace("= 7", "= 1"), {}, "periods of another length for 'pulse'"),
         (PULSE + "min_days = 7", {}, "another min_days for 'pulse'"),
         (PULSE + "plausible = [100, 101]", {}, "another rule for valid days for 'pulse'"),
@@ -49,6 +52,13 @@ def test_less_of_anything_goes_unasked(tmp_path, measures, options):
 )
 def test_anything_else_needs_agreement(tmp_path, measures, options, asked):
     assert asks_more(make_lock(tmp_path / "a"), make_lock(tmp_path / "b", measures, **options), None) == [asked]
+
+
+def test_a_measure_cannot_leave_the_two_servers_unasked(tmp_path):
+    helper = '[helper]\nurl = "https://helper.example"\n[measure.w]\nkind = "counts"\ncolumn = "weight_kg"\n'
+    agreed = make_lock(tmp_path / "a", helper + "range = [40, 140]\nepsilon = 8")
+    local = make_lock(tmp_path / "b", helper + 'range = [40, 140]\nepsilon = 7.99\nmechanism = "grr"')
+    assert "the study sees one by one" in asks_more(agreed, local, None)[0]
 
 
 def test_dropping_a_measure_gives_the_others_no_more_reports_unasked(tmp_path):

@@ -33,9 +33,12 @@ def donating(home, link, day, wait=2, browser=False):
         "--wait",
         wait,
     ]
-    command = [sys.executable, "-m", "hushcount", "donate", *filter(None, [link]), *map(str, options)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    command = [sys.executable, "-m", "hushcount", "donate", *map(str, options)]
+    with subprocess.Popen(
+        command, text=True, **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    ) as process:
         try:
+            print(link or "", file=process.stdin, flush=True)
             yield process.stdout.readline().strip()
         finally:
             process.kill()

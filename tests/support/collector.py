@@ -26,16 +26,19 @@ class Collector(BackgroundCollector):
 
 
 class _Relay(socketserver.BaseRequestHandler):
+    method = b""
+
     def handle(self):
         """One request for each connection, which is what the donor's side makes."""
         with socket.create_connection(("127.0.0.1", self.server.target)) as upstream, suppress(OSError):
             threading.Thread(target=self._up, args=(upstream,), daemon=True).start()
-            while (data := upstream.recv(65536)) and not self.server.drop_replies:
+            while (data := upstream.recv(65536)) and self.method != self.server.drop_replies_to:
                 self.request.sendall(data)
 
     def _up(self, upstream):
         with suppress(OSError):
             while data := self.request.recv(65536):
+                self.method = self.method or data.split()[0]
                 self.server.heard.append(data)
                 upstream.sendall(data)
             upstream.shutdown(socket.SHUT_WR)
@@ -43,9 +46,9 @@ class _Relay(socketserver.BaseRequestHandler):
 
 @contextmanager
 def relay(collector):
-    """`heard` collects what donors send, and `drop_replies` cuts each connection as its reply comes."""
+    """`heard` collects what donors send, and `drop_replies_to` is a method whose replies are cut off."""
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Relay) as server:
-        server.daemon_threads, server.target, server.heard, server.drop_replies = True, collector.port, [], False
+        server.daemon_threads, server.target, server.heard, server.drop_replies_to = True, collector.port, [], None
         server.url = f"http://127.0.0.1:{server.server_address[1]}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server

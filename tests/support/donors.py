@@ -4,8 +4,11 @@ import datetime as dt
 
 import polars as pl
 
-from hushcount.donor import steps
-from hushcount.donor.folder import DonorFolder, Settings, joined_folder
+from hushcount.donor import joining, steps
+from hushcount.donor.folder import DonorFolder, Settings
+from hushcount.donor.home import joined_folder
+from hushcount.donor.overview import overview
+from hushcount.donor.readings import Reading
 from hushcount.study.lock.format import GRACE_DAYS
 from support.studies import START
 
@@ -16,14 +19,34 @@ READINGS = pl.DataFrame(
 
 def join(home, source, day=0, **settings):
     settings = Settings(source=str(source), board="host", **settings)
-    return steps.join(home, settings, START + dt.timedelta(day), lambda lock, asks: True)
+    return joining.join(home, settings, START + dt.timedelta(day), lambda offer: True)
 
 
-def sync(home, day, readings=READINGS, wait=GRACE_DAYS):
-    """By default, as late as it takes to close the periods that end by `day`."""
+def sync(home, day, readings=READINGS, wait=GRACE_DAYS, **how):
+    """By default, as late as it takes to close the periods that end by `day`. New reports wait for a later day."""
     with DonorFolder.open(joined_folder(home, None)) as folder:
-        steps.sync(folder, readings, START + dt.timedelta(day + wait))
+        steps.sync(folder, readings, START + dt.timedelta(day + wait), Reading(**how), wait=False)
         return folder.mirror, folder.outbox()
+
+
+def donate(home, day, readings=READINGS, send=True):
+    """As a person does, who sends at once all that has ended. Returns the states of their reports."""
+    with DonorFolder.open(joined_folder(home, None)) as folder:
+        steps.sync(folder, readings, START + dt.timedelta(day), patient=False, wait=False)
+        if send:
+            steps.send(folder, START + dt.timedelta(day), at_once=True)
+        return [entry.state for entry in folder.outbox()]
+
+
+def leave(home, day):
+    with DonorFolder.open(joined_folder(home, None)) as folder:
+        joining.leave(folder, START + dt.timedelta(day))
+        return folder.outbox()
+
+
+def seen(home):
+    with DonorFolder.open(joined_folder(home, None)) as folder:
+        return overview(folder)
 
 
 def answers(reports):

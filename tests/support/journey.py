@@ -80,10 +80,9 @@ def donation(donor, study):
         first, second = study.run(f"invite networks.toml -n 2 --url {url}").split()
         donor.run(f"collect join {first} --board host --sex F --age 35 --yes --today {start} --home me")
         donor.run(f"collect sync mine.xlsx --today {today} --home me")
-        donor.run(f"collect send --at-once --today {today} --home me")
         with donor.server(f"donate {second} --no-browser --today {start} --home you", "stdout") as page:
             _request(page, "agree", b"sex=F&age=15")
-        with donor.server(f"donate --no-browser --wait 5 --today {today} --home you", "stdout") as page:
+        with donor.server(f"donate --no-browser --study {url} --today {today} --home you", "stdout") as page:
             _drop_and_finish(page, donor.folder / "export.zip")
     answers, sent = {}, []
     for home in "me", "you":
@@ -108,6 +107,7 @@ def _drop_and_finish(page, export):
     content = export.read_bytes()
     listed = json.dumps([{"path": export.name, "size": len(content), "modified": 0}])
     _request(page, "export", f"{listed}\n".encode() + content)
+    _request(page, "send", b"")
     while (status := json.loads(_request(page, "status")))["done"] is not None or status["activity"]:
         time.sleep(0.2)
     _request(page, "finish", b"")

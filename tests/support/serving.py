@@ -9,13 +9,13 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from support.collector import Collector
-from support.studies import PULSE, make_lock
+from support.studies import PULSE, START, make_lock
 
 DAILY = PULSE.replace("every_days = 7", "every_days = 1")
 
 
-def start(folder, *options):
-    lock = make_lock(folder, DAILY, days=200, total=400, extra='groups = ["north", "south"]')
+def start(folder, *options, first_day=START):
+    lock = make_lock(folder, DAILY, days=200, total=400, start=first_day, extra='groups = ["north", "south"]')
     collector = Collector(folder / "study.toml", *options)
     collector.lock = lock
     return collector
@@ -26,8 +26,9 @@ def batch(lock, periods=(0,), **changes):
     return {"format": 1, "study": "spring", "reports": [report | {"period": period} | changes for period in periods]}
 
 
-def post(http, collector, token, **body):
-    return http.post(collector.url + "/v1/reports", headers={"authorization": f"Bearer {token}"}, **body)
+def post(http, collector, token, today="2030-01-01", **body):
+    headers = {"authorization": f"Bearer {token}", "hushcount-today": today}
+    return http.post(collector.url + "/v1/reports", headers=headers, **body)
 
 
 def eventually(condition):

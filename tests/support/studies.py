@@ -30,9 +30,9 @@ epsilon = 2
 """
 
 
-def write_study(folder, measures=PULSE, *, days=28, total=8, name="spring", extra=""):
+def write_study(folder, measures=PULSE, *, days=28, total=8, name="spring", start=START, extra=""):
     folder.mkdir(parents=True, exist_ok=True)
-    head = f'format = 1\nname = "{name}"\nstart = {START}\ndays = {days}\nepsilon_total = {total}\n{extra}\n'
+    head = f'format = 1\nname = "{name}"\nstart = {start}\ndays = {days}\nepsilon_total = {total}\n{extra}\n'
     (folder / "study.toml").write_text(head + textwrap.dedent(measures))
     return folder / "study.toml"
 

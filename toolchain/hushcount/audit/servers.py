@@ -21,33 +21,37 @@ from hushcount.audit.noise import FALSE_ALARM
 from hushcount.base.units import date_of
 from hushcount.collector import leader
 from hushcount.collector.app import make_app
-from hushcount.collector.helper import make_helper, token_file
+from hushcount.collector.helper import Accepted, make_helper, token_file
 from hushcount.collector.keyring import Keyring
 from hushcount.privacy.mechanisms import MICRO, format_epsilon
 from hushcount.privacy.prio3 import HEAD_BYTES, elements, signed
 from hushcount.privacy.shared import Shared
 from hushcount.reports import wire
 from hushcount.reports.client import Rejected, Server
-from hushcount.reports.sealing import Pool, for_the_helper
+from hushcount.reports.sealing import LEADER, Keys, Pool, for_the_helper, slot_of
 from hushcount.reports.store import Store
 from hushcount.study.lock import Lock
+from hushcount.study.lock.format import SUMMED_DAYS
+from hushcount.study.schema import MAX_EPSILON
 
 _DRAWS = 360  # of each server's noise: enough to tell half the noise from the whole
 _MIN_POOLS = 4
+_SPARE = "spare"  # a group whose pool stays open
 
 
 def findings(lock: Lock, name: str) -> list[Finding]:
     mechanism = lock.releases[name].shared
     assert mechanism is not None
     groups = tuple(f"pool {number}" for number in range(max(_MIN_POOLS, -(-_DRAWS // len(mechanism.matrix)))))
+    today = date_of(lock.period_end(name, lock.periods(name)[0]) + SUMMED_DAYS)
     with tempfile.TemporaryDirectory(prefix="hushcount-") as folder, closing(Store(Path(folder, "s.sqlite"))) as store:
         keyring = Keyring(Path(folder, "helper"))
-        with _running(make_helper(keyring, "the audit")) as helper:
-            trial = lock.changed(groups=groups, helper=helper.url, measures={name: lock.measures[name]}, spent=None)
-            tokens = next(store.invite(len(groups) + 1))
-            with closing(Store(store.path)) as served, _running(make_app(trial, None, served)) as collector:
-                found = _Trial(trial, name, store, collector, helper, token_file(keyring).read_text().strip())
-                return [Finding(name, *check) for check in found.checks(tokens)]
+        with running(make_helper(keyring, "the audit"), today) as helper:
+            keys = {"groups": (*groups, _SPARE), "helper": helper.url, "spent": None}
+            trial = lock.changed(measures={name: lock.measures[name]}, **keys)
+            with closing(Store(store.path)) as served, running(make_app(trial, None, served), today) as collector:
+                found = _Trial(trial, name, store, collector, helper, keyring)
+                return [Finding(name, *check) for check in found.checks(next(store.invite(len(groups) + 1)))]
 
 
 def is_likely(total: int, draws: int, mean: float) -> bool:
@@ -62,14 +66,14 @@ def is_likely(total: int, draws: int, mean: float) -> bool:
 
 
 @contextmanager
-def _running(app: FastAPI) -> Iterator[Server]:
+def running(app: FastAPI, today: dt.date) -> Iterator[Server]:
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            yield Server(f"http://127.0.0.1:{listener.getsockname()[1]}")
+            yield Server(f"http://127.0.0.1:{listener.getsockname()[1]}", rehearsed=today)
         finally:
             server.should_exit = True
             thread.join()
@@ -78,45 +82,61 @@ def _running(app: FastAPI) -> Iterator[Server]:
 class _Trial:
     """One report goes into each of many pools, so that each answer shows its noise."""
 
-    def __init__(self, lock: Lock, name: str, store: Store, collector: Server, helper: Server, token: str) -> None:
-        self._store, self._collector, self._helper, self._token = store, collector, helper, token
-        self._pools = [Pool.of(lock, name, lock.periods(name)[0], group) for group in lock.groups]
-        self._mechanism: Shared = self._pools[0].mechanism
+    def __init__(self, lock: Lock, name: str, store: Store, collector: Server, helper: Server, theirs: Keyring) -> None:
+        self._lock, self._store, self._collector, self._helper = lock, store, collector, helper
+        self._token, self._accepted = token_file(theirs).read_text().strip(), Accepted(theirs.folder)
+        *self._pools, self._spare = (Pool.of(lock, name, lock.periods(name)[0], group) for group in lock.groups)
+        self._mechanism: Shared = self._spare.mechanism
         self._keyring = leader.keyring_of(store)
-        self._private_key, self._verify_key = self._keyring.private_key, self._keyring.verify_key
-        self._keys = [bytes.fromhex(server.key().key) for server in (collector, helper)]
+        self._keys = Keys(*(bytes.fromhex(server.key().key) for server in (collector, helper)))
+        self._private_key, self._verify_key = self._keyring.private_key, self._keyring.verify_key(self._keys.helper)
 
     def checks(self, tokens: list[str]) -> Iterator[tuple[str, bool, str]]:
-        pools, first = self._pools, self._pools[0]
+        pools, first, spare, donor = self._pools, self._pools[0], self._spare, tokens[0]
         symbols = np.linspace(0, self._mechanism.symbols - 1, len(pools)).round().astype(int).tolist()
-        reports = [pool.seal(symbol, *self._keys) for pool, symbol in zip(pools, symbols, strict=True)]
+        reports = [self._sealed(*each) for each in zip(pools, symbols, tokens, strict=False)]
+        part = self._for_the_helper(first, reports[0])
+        yield "the helper serves only a lock that it accepted", not self._ask(first, part), "asked before it had"
+        self._accepted.add(self._lock)
         yield "a bare symbol is refused", not self._is_taken(first, bytes(2), tokens[-1]), "sent to the collector"
-        for pool, report, token in zip(pools, reports, tokens, strict=False):
+        earlier = self._sealed(first, 1, donor)
+        for pool, report, token in zip([first, *pools], [earlier, *reports], [donor, *tokens], strict=False):
             self._is_taken(pool, report, token)
 
-        part = self._for_the_helper(first, reports[0])
-        twice = self._ask(first, part + part).accepted
+        twice = self._accepts(first, part + part)
         yield "the helper refuses a repeated report", twice == "0100", "sent twice in one pool"
-        charge = self._mechanism.charge
-        nearby = self._mechanism.model_copy(update={"epsilon_millionths": charge + (1 if charge < MICRO else -1)})
-        others = [Pool(**dict(first.model_dump(), **change)) for change in ({"mechanism": nearby}, {"group": "x"})]
-        moved = [self._ask(other, part).accepted for other in others]
+        versions = self._accepts(first, b"".join(sorted([part, self._for_the_helper(first, earlier)])))
+        moved = [self._accepts(other, part) for other in (self._with_another_epsilon(first), pools[1])]
         yield "a share fits only its own pool and ε", moved == ["00", "00"], "tried under another ε and another group"
-        double = self._for_the_helper(first, first.seal(self._mechanism.symbols, *self._keys))
-        yield "a report that is no symbol is refused", self._ask(first, double).accepted == "00", "by its proof"
+        double = self._for_the_helper(first, self._sealed(first, self._mechanism.symbols, donor))
+        yield "a report that is no symbol is refused", self._accepts(first, double) == "00", "by its proof"
 
-        list(leader.close_pools(self._store, self._keyring, self._token, date_of(first.ends) + dt.timedelta(30)))
-        late = self._is_taken(first, first.seal(0, *self._keys), tokens[-1])
+        closed = {each.pool.id: each for each in leader.close_pools(self._store, self._helper, self._token)}
+        late = self._is_taken(first, self._sealed(first, 0, tokens[-1]), tokens[-1])
         yield "a closed pool takes no report", not late, "sent to the collector"
-        again = [self._ask(first, content, last=True).answer for content in (part, b"", part)]
+        moved_on, tried = self._sealed(spare, 0, donor), "tried with two versions in one pool, and a third in another"
+        is_one = versions == "0100" and self._accepts(spare, self._for_the_helper(spare, moved_on)) == "00"
+        yield "the helper counts one report for a slot", is_one, tried
+        is_one = closed[first.id] == leader.Closed(first, 1) and not self._is_taken(spare, moved_on, donor)
+        yield "the collector counts one report for a slot", is_one, tried
+        again = [self._answer(first, content) for content in (part, b"", part)]
         yield "the helper answers a pool once", again[0] == again[1] == again[2], "asked again, and for other reports"
         yield from self._noise(symbols, reports)
 
+    def _with_another_epsilon(self, pool: Pool) -> Pool:
+        """Of a lock that the helper has accepted too."""
+        keys, charge = self._lock.model_dump(), self._mechanism.charge
+        keys["epsilon_total_millionths"] = MAX_EPSILON * MICRO
+        mechanism = keys["measures"][pool.measure]["release"]["mechanism"]
+        mechanism["epsilon_millionths"] = charge + (1 if charge < MICRO else -1)
+        self._accepted.add(other := Lock.model_validate(keys))
+        return Pool.of(other, pool.measure, pool.period, pool.group)
+
     def _noise(self, symbols: list[int], reports: list[bytes]) -> Iterator[tuple[str, bool, str]]:
-        mechanism, totals = self._mechanism, {answer.pool.id: answer.sums for answer in self._keyring.answers()}
+        mechanism, totals = self._mechanism, {answer.pool.id: answer.sums for answer in self._keyring.totals()}
         draws: dict[str, list[int]] = {"helper": [], "collector": []}
         for pool, symbol, report in zip(self._pools, symbols, reports, strict=True):
-            theirs, opened = self._ask(pool, b"", last=True).answer, self._opened(pool, report)
+            theirs, opened = self._answer(pool, b""), self._opened(pool, report)
             if theirs is None or pool.id not in totals:
                 yield "every pool is summed", False, f"{pool.group} was not"
                 return
@@ -141,17 +161,30 @@ class _Trial:
         names = pool.model_dump(include={"measure", "digest", "period", "group"})
         batch = wire.Batch(format=1, study=pool.study, reports=[wire.SentReport(**names, report=report.hex())])
         try:
-            return bool(self._collector.post(wire.REPORTS_PATH, batch, token))
+            return bool(self._collector.post(wire.REPORTS_PATH, batch, wire.Receipt, token).stored)
         except Rejected:
             return False
 
+    def _sealed(self, pool: Pool, symbol: int, token: str) -> bytes:
+        return pool.seal(symbol, slot_of(token, self._lock, pool.measure, pool.period), self._keys)
+
     def _opened(self, pool: Pool, report: bytes) -> bytes:
-        return pool.leaders_share(self._private_key, report) or b""
+        return pool.unseal(LEADER, self._private_key, self._keys, report) or b""
 
     def _for_the_helper(self, pool: Pool, report: bytes) -> bytes:
         (opening,) = pool.vdaf.open(self._verify_key, [self._opened(pool, report)])
-        return for_the_helper(report, opening or os.urandom(pool.vdaf.opening_bytes))
+        return for_the_helper(report) + (opening or os.urandom(pool.vdaf.opening_bytes))
 
-    def _ask(self, pool: Pool, reports: bytes, last: bool = False) -> wire.Verdict:
-        part = wire.Part(pool=pool, verify_key=self._verify_key.hex(), reports=reports.hex(), first=True, last=last)
-        return wire.Verdict.model_validate_json(self._helper.post(wire.SUMS_PATH, part, self._token))
+    def _accepts(self, pool: Pool, reports: bytes) -> str | None:
+        return verdict.accepted if (verdict := self._ask(pool, reports)) else None
+
+    def _answer(self, pool: Pool, reports: bytes) -> wire.Answer | None:
+        return verdict.answer if (verdict := self._ask(pool, reports, last=True)) else None
+
+    def _ask(self, pool: Pool, reports: bytes, last: bool = False) -> wire.Verdict | None:
+        key = self._keys.leader.hex()
+        part = wire.Part(pool=pool, run=key, leader_key=key, reports=reports.hex(), first=True, last=last)
+        try:
+            return self._helper.post(wire.SUMS_PATH, part, wire.Verdict, self._token)
+        except Rejected:
+            return None

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from hushcount.base import files
 from hushcount.base.errors import HushcountError
 
 _PATIENCE_SECONDS = 10  # with another program's lock
@@ -29,7 +30,16 @@ class NotStored(HushcountError):
     """A write failed, and the database holds what it held before."""
 
 
-def open_database(path: Path, kind: Kind, *, create: bool = True) -> sqlite3.Connection:
+class Connection(sqlite3.Connection):
+    path: Path
+
+    def turn(self, wait_seconds: float = _PATIENCE_SECONDS) -> AbstractContextManager[None]:
+        """SQLite before 3.51.3 can corrupt a file if one connection writes while another checkpoints its log."""
+        lock = self.path.with_name(f".{self.path.name}-turn")
+        return files.exclusive(lock, NotStored(f"{self.path} is busy: another program is using it"), wait_seconds)
+
+
+def open_database(path: Path, kind: Kind, *, create: bool = True) -> Connection:
     if create:
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
@@ -38,15 +48,14 @@ def open_database(path: Path, kind: Kind, *, create: bool = True) -> sqlite3.Con
         raise HushcountError(f"there is no {path}; name {kind.description}")
     try:
         # Polars pulls batches of rows from whichever of its threads is free, though never from two at once.
-        db = sqlite3.connect(path, isolation_level=None, timeout=_PATIENCE_SECONDS, check_same_thread=False)
+        db = sqlite3.connect(
+            path, isolation_level=None, timeout=_PATIENCE_SECONDS, check_same_thread=False, factory=Connection
+        )
+        db.path = path.resolve()
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync leaves the data in the drive's cache.
-        if create and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            db.execute("PRAGMA page_size = 1024")  # Rows are small, and each commit rewrites the pages it touches.
-            db.executescript(
-                f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {kind.schema}; "
-                f"PRAGMA application_id = {kind.application_id}; PRAGMA user_version = 1; COMMIT;"
-            )
+        if create:
+            _make_if_empty(db, kind)
         identity, version = (db.execute(f"PRAGMA {key}").fetchone()[0] for key in ("application_id", "user_version"))
     except sqlite3.Error as error:
         raise HushcountError(f"{path} cannot be opened as {kind.description}: {error}") from None
@@ -63,21 +72,33 @@ def open_database(path: Path, kind: Kind, *, create: bool = True) -> sqlite3.Con
     return db
 
 
+def _make_if_empty(db: Connection, kind: Kind) -> None:
+    with db.turn():
+        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            db.execute("PRAGMA page_size = 1024")  # Rows are small, and each commit rewrites the pages it touches.
+            db.executescript(
+                f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {kind.schema}; "
+                f"PRAGMA application_id = {kind.application_id}; PRAGMA user_version = 1; COMMIT;"
+            )
+
+
 @contextmanager
-def transaction(db: sqlite3.Connection) -> Iterator[None]:
+def transaction(db: Connection) -> Iterator[None]:
     try:
-        with db:
+        with db.turn(), db:
             db.execute("BEGIN IMMEDIATE")
             yield
     except sqlite3.Error as error:
         raise NotStored(f"nothing was stored ({error}); check the disk and try again") from None
 
 
-def empty_log(db: sqlite3.Connection, path: Path, wait_seconds: float) -> None:
+def empty_log(db: Connection, wait_seconds: float) -> None:
     """Move the write-ahead log into the file and cut it to nothing. Any other checkpoint leaves its frames behind."""
     db.execute(f"PRAGMA busy_timeout = {round(1000 * wait_seconds)}")
+    path = db.path
     try:
-        busy, *_ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        with db.turn(wait_seconds):
+            busy, *_ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         cause = "another program is using it; let that finish" if busy else None
     except sqlite3.Error as error:
         cause = f"{error}; check the disk"

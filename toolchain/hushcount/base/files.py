@@ -75,3 +75,16 @@ def locked(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock", thread_local=False):
         yield
+
+
+@contextmanager
+def exclusive(path: Path, busy: HushcountError, wait_seconds: float = 0) -> Iterator[None]:
+    """Hold that lock file, or raise `busy`."""
+    from filelock import FileLock, Timeout
+
+    try:
+        held = FileLock(path, thread_local=False).acquire(wait_seconds, poll_interval=0.002)
+    except Timeout:
+        raise busy from None
+    with held:
+        yield

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import datetime as dt
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,15 +8,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hushcount.base.errors import HushcountError
+from hushcount.base.notices import notice
 from hushcount.base.printing import print_json, print_paragraphs, print_table
 from hushcount.boards import NAMES
+from hushcount.cli._asking import ask_for_link, confirm, is_attended
+from hushcount.cli._store import CaFile, Today
 from hushcount.cli._tables import takes_layout
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
-    from hushcount.donor.folder import DonorFolder
-    from hushcount.study.lock import Lock
+    from hushcount.donor.due import Due
+    from hushcount.donor.folder import DonorFolder, Settings
+    from hushcount.donor.offer import Offer
     from hushcount.tables.layout import Layout
 
 command = typer.Typer(help="The donor's side: join a study, feed the device and pass reports on.", no_args_is_help=True)
@@ -25,18 +28,21 @@ command = typer.Typer(help="The donor's side: join a study, feed the device and 
 Home = Annotated[
     Path | None, typer.Option(envvar="HUSHCOUNT_HOME", help="Where this donor's records are. One folder a person.")
 ]
-StudyName = Annotated[str | None, typer.Option("--study", help="Its name, if you have joined several.")]
-Today = Annotated[
-    dt.datetime | None, typer.Option(formats=["%Y-%m-%d"], help="For a rehearsal: act as if this were the date.")
-]
+StudyName = Annotated[str | None, typer.Option("--study", help="Its name or address, if you have joined several.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-CaFile = Annotated[Path | None, typer.Option(exists=True, help="A private authority to trust for HTTPS.")]
 _DAYS_SHOWN = 7
+_ANOTHER_LINK = (
+    "This folder has already joined the study with another link. Agreeing moves it to the new one, and keeps its days "
+    "and its budget. If they are somebody else's, do not agree, and give a folder of your own with --home."
+)
 
 
 @command.command()
 def join(
-    source: Annotated[str, typer.Argument(help="Your link, the collector's URL, or a lock or study file.")],
+    source: Annotated[
+        str | None,
+        typer.Argument(help="Leave it out to be asked for your link. A script gives a URL, lock or study file."),
+    ] = None,
     token: Annotated[str | None, typer.Option(envvar="HUSHCOUNT_TOKEN", help="Your enrolment token.")] = None,
     to: Annotated[Path | None, typer.Option(help="Write reports to this Parquet file, not to a collector.")] = None,
     board: Annotated[str, typer.Option(help=f"{', '.join(NAMES)}, or by default host: this computer.")] = "",
@@ -49,23 +55,29 @@ def join(
     ca_file: CaFile = None,
     yes: Annotated[bool, typer.Option("--yes", help="Agree to the statement without being asked.")] = False,
     today: Today = None,
+    study: StudyName = None,
     home: Home = None,
 ) -> None:
     """Read the study's privacy statement and, if you agree, enrol a device. Also agrees to a revised study."""
-    from hushcount.donor import steps
-    from hushcount.donor.folder import Settings, Wearer, default_home
+    from hushcount.donor import joining
+    from hushcount.donor.folder import Settings, Wearer
+    from hushcount.donor.home import default_home
     from hushcount.reports.client import is_url
     from hushcount.reports.links import is_link, parse_link
     from hushcount.study.statement import statement
 
-    def agrees(lock: Lock, asks: list[str]) -> bool:
-        more = [f"Since you last agreed, the study asks for {'; '.join(asks)}."] if asks else []
-        print_paragraphs(statement(lock) + more)
-        if not yes and not sys.stdin.isatty():
+    def agrees(offer: Offer) -> bool:
+        more = [f"Since you last agreed, the study asks for {'; '.join(offer.asks)}."] if offer.asks else []
+        moved = [_ANOTHER_LINK] if offer.is_another_link else []
+        print_paragraphs(statement(offer.lock) + offer.remarks + more + moved)
+        if not yes and not is_attended():
             raise HushcountError("there is no terminal to ask on; read the statement, and agree with --yes")
         return yes or typer.confirm("Do you agree?")
 
-    if is_link(source):
+    if source is None:
+        asked = asked_for(None, home, study)
+        source, token, ca_file = asked.source, token or asked.token, ca_file or asked.ca_file
+    elif is_link(source):
         source, token = parse_link(source)
     if any("=" not in pair for pair in fixed or ()):
         raise HushcountError("--fixed takes COLUMN=VALUE")
@@ -80,7 +92,7 @@ def join(
         drive=drive and drive.absolute(),
         ca_file=ca_file and ca_file.absolute(),
     )
-    folder = steps.join(home or default_home(), settings, _date(today), agrees)
+    folder = joining.join(home or default_home(), settings, _date(today), agrees)
     print(f"The device is enrolled. Keep {folder}: it holds the mirror of your budget.")
 
 
@@ -88,29 +100,35 @@ def join(
 @takes_layout
 def sync(
     layout: Layout,
-    table: Annotated[list[Path] | None, typer.Argument(help="Your table, or your export as it came.")] = None,
+    table: Annotated[list[Path] | None, typer.Argument(help="Your tables, and your export as it came.")] = None,
     weight_unit: Annotated[str | None, typer.Option(metavar="kg|lb|st", help="For exports that state none.")] = None,
-    wait: Annotated[
-        bool | None,
-        typer.Option(help="Stay about two minutes, and send the new reports today. The default at a terminal."),
-    ] = None,
+    wait: Annotated[bool, typer.Option(help="Stay about 20 seconds, and send the new reports today.")] = True,
+    yes: Annotated[bool, typer.Option("--yes", help="Send by the calendar, whatever the files hold.")] = False,
     person: Annotated[str | None, typer.Option(help="Whose rows to use, if the table holds several people.")] = None,
     today: Today = None,
     json: Json = False,
     study: StudyName = None,
     home: Home = None,
 ) -> None:
-    """Send what is due, follow a revised study, feed the device the days that are over, and show your results."""
+    """Read your files, show which due days they cover, send the reports, and show your results."""
     from hushcount.donor import steps
     from hushcount.donor.readings import Reading
 
-    attended = sys.stdin.isatty() and sys.stdout.isatty()
+    def choose(due: list[Due], has_rows: bool) -> None:
+        for each in due:
+            notice(str(each))
+        losses = (each.measure for each in due if each.is_loss and has_rows)
+        causes = (f"your files lack the days of {name!r} that are due; give a fresh export" for name in losses)
+        if any(each.counts for each in due):
+            confirm("Send these reports?", yes, next(causes, None))
+
+    if missing := [path for path in table or () if not path.exists()]:
+        raise HushcountError(f"{missing[0]} does not exist; check its name. Nothing was sent or spent")
+    how, patient = Reading(layout, person, weight_unit, regardless=yes), yes or not is_attended()
     with _open(home, study) as folder:
-        sending = steps.sync(folder, table or None, _date(today), Reading(layout, person, weight_unit, attended))
+        steps.sync(folder, table or None, _date(today), how, choose=choose, patient=patient, wait=wait)
         if not json:
             _show_results(folder)
-        if (attended if wait is None else wait) and steps.can_send_today(folder):
-            steps.send_on_time(folder, _date(today), sending)
         _show_outbox(folder, json)
 
 
@@ -123,10 +141,12 @@ def send(
     study: StudyName = None,
     home: Home = None,
 ) -> None:
-    """Pass on the reports that have waited in the outbox since an earlier day. It needs no device."""
+    """Pass on the reports that have waited since an earlier day, or that the study has lost. It needs no device."""
     from hushcount.donor import steps
 
     with _open(home, study) as folder:
+        if not folder.settings.to_file:
+            steps.contact(folder, _date(today))
         steps.send(folder, _date(today), at_once=at_once)
         _show_outbox(folder, json=False)
 
@@ -154,23 +174,39 @@ def sent(json: Json = False, study: StudyName = None, home: Home = None) -> None
 
 
 @command.command()
-def leave(study: StudyName = None, home: Home = None) -> None:
+def leave(today: Today = None, study: StudyName = None, home: Home = None) -> None:
     """Erase the key, the readings and unsent reports. Only the spent budget and the record of what was sent stay."""
-    from hushcount.donor import steps
+    from hushcount.donor import joining
 
     with _open(home, study) as folder:
-        steps.leave(folder)
+        joining.leave(folder, _date(today))
     print("You have left the study. The key and the readings are erased.")
 
 
+def asked_for(link: str | None, home: Path | None, study: str | None) -> Settings:
+    """Where a link leads. It is asked for here, since a shell would run any command that a study wrote into it."""
+    from hushcount.donor.folder import Settings
+    from hushcount.donor.home import default_home, records
+    from hushcount.reports.links import parse_link
+
+    if not link and not study:
+        link = ask_for_link(has_joined=bool(records(home or default_home())))
+    if link:
+        source, token = parse_link(link)
+        return Settings(source=source, token=token)
+    with _open(home, study) as folder:
+        return Settings(**folder.settings.model_dump(include={"source", "token", "link", "ca_file"}))
+
+
 def _open(home: Path | None, study: str | None) -> AbstractContextManager[DonorFolder]:
-    from hushcount.donor.folder import DonorFolder, default_home, joined_folder
+    from hushcount.donor.folder import DonorFolder
+    from hushcount.donor.home import default_home, joined_folder
 
     return DonorFolder.open(joined_folder(home or default_home(), study))
 
 
-def _date(given: dt.datetime | None) -> dt.date:
-    return given.date() if given else dt.date.today()
+def _date(given: dt.datetime | None) -> dt.date | None:
+    return given.date() if given else None
 
 
 def _show_results(folder: DonorFolder) -> None:
@@ -193,6 +229,7 @@ def _show_outbox(folder: DonorFolder, json: bool) -> None:
     seen = overview(folder)
     if json:
         print_json(asdict(seen))
-    elif seen.sent or seen.waiting:
-        later = " They leave with the first sync or send of a later day." * bool(seen.waiting)
-        print(f"Reports: {seen.sent} sent, {seen.waiting} waiting.{later}")
+    elif seen.sent or seen.waiting or seen.uncounted:
+        lost = f", {seen.uncounted} not counted (`hushcount collect sent` says why)" * bool(seen.uncounted)
+        later = " Those that wait leave with the first sync or send of a later day." * bool(seen.waiting)
+        print(f"Reports: {seen.sent} sent, {seen.waiting} waiting{lost}.{later}")

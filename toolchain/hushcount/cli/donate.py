@@ -1,14 +1,14 @@
-import datetime as dt
 from typing import Annotated
 
 import typer
 
 from hushcount.base.notices import notice
-from hushcount.cli.collect import CaFile, Home, StudyName, Today
+from hushcount.cli._store import CaFile, Today
+from hushcount.cli.collect import Home, StudyName, asked_for
 
 
 def command(
-    link: Annotated[str | None, typer.Argument(help="The link that the study sent you. Needed the first time.")] = None,
+    link: Annotated[str | None, typer.Argument(help="For scripts. Leave it out to be asked for your link.")] = None,
     browser: Annotated[bool, typer.Option(help="Open the page in your browser.")] = True,
     port: Annotated[int, typer.Option(min=0, max=65535, help="On this computer. 0 takes any free one.")] = 0,
     ca_file: CaFile = None,
@@ -20,23 +20,18 @@ def command(
     home: Home = None,
 ) -> None:
     """Take part in a study, on a page that your own computer serves."""
-    from hushcount.donor.folder import DonorFolder, Settings, default_home, joined_folder
+    from hushcount.donor.home import default_home
     from hushcount.donor.page.server import serve
     from hushcount.donor.page.visit import Visit
-    from hushcount.donor.sending_time import READING_SECONDS
-    from hushcount.reports.links import parse_link
 
-    home = (home or default_home()).absolute()
-    if link:
-        source, token = parse_link(link)
-        given = Settings(source=source, token=token, ca_file=ca_file and ca_file.absolute())
-    else:
-        with DonorFolder.open(joined_folder(home, study)) as folder:
-            given = Settings(**folder.settings.model_dump(include={"source", "token", "ca_file"}))
-    visit = Visit(home, given, lambda: today.date() if today else dt.date.today(), wait or READING_SECONDS)
+    given = asked_for(link, home, study)
+    if ca_file:
+        given = given.model_copy(update={"ca_file": ca_file.absolute()})
+    visit = Visit((home or default_home()).absolute(), given, today.date() if today else None, wait)
     visit.open()
     try:
         serve(visit, port, browser)
     finally:
-        if visit.sends_at:
+        if visit.is_sending:
             notice("Your reports have not left. Open your link again to send them.")
+        visit.close()

@@ -51,12 +51,13 @@ def _check_links(url: str | None, cards: Path | None, donors: int, study_token: 
     from hushcount.base import outputs
     from hushcount.collector.cards import MAX_CARDS
     from hushcount.reports.client import Server
+    from hushcount.reports.links import is_address
 
     if study_token:
         raise HushcountError("links and cards are for donors; leave out --study-token")
     if url is None:
         raise HushcountError("cards hold links; give the collector's public address with --url")
-    if not url.startswith(("https://", "http://")) or set(url) & set("#? "):
+    if not is_address(url):
         raise HushcountError(f"--url is {url!r}; give the collector's public address, such as https://study.example")
     Server(url)  # It refuses what a donor's computer would.
     if cards and donors > MAX_CARDS:

@@ -1,4 +1,4 @@
-from hushcount.cli._store import BehindProxy, Certificate, Host, Port, StoreFile, StudyFile, TlsKey
+from hushcount.cli._store import BehindProxy, CaFile, Certificate, Host, Port, StoreFile, StudyFile, TlsKey
 
 
 def command(
@@ -9,6 +9,7 @@ def command(
     certificate: Certificate = None,
     key: TlsKey = None,
     behind_proxy: BehindProxy = False,
+    ca_file: CaFile = None,
 ) -> None:
     """Hand out the lock and the models, and take donors' reports."""
     from hushcount.collector.server import serve
@@ -17,4 +18,14 @@ def command(
 
     loaded = load_study(study)
     locked, path = lock.current(loaded), store or loaded.store
-    serve(locked, loaded.models, path, host, port, certificate=certificate, key=key, behind_proxy=behind_proxy)
+    serve(
+        locked,
+        loaded.models,
+        path,
+        host,
+        port,
+        certificate=certificate,
+        key=key,
+        behind_proxy=behind_proxy,
+        ca_file=ca_file,
+    )

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import datetime as dt
+import sys
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +22,14 @@ from hushcount.base import pages
 from hushcount.base.database import NotStored
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import read_stored
+from hushcount.base.units import day_number
 from hushcount.collector.connections import UNHURRIED
 from hushcount.collector.intake import Intake
 from hushcount.collector.leader import keyring_of
-from hushcount.collector.requests import read_body, token_of, unauthorised
+from hushcount.collector.requests import new_app, read_body, token_of, unauthorised
 from hushcount.collector.upkeep import Alarm, keep_log_empty
 from hushcount.reports import wire
+from hushcount.reports.client import Server
 from hushcount.reports.format import write_reports
 from hushcount.reports.store import Invited, Store, batches
 from hushcount.study.lock import Lock
@@ -40,15 +45,18 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def make_app(lock: Lock, models: Path | None, store: Store) -> FastAPI:
+def make_app(
+    lock: Lock, models: Path | None, store: Store, ca_file: Path | None = None, *, is_local: bool = True
+) -> FastAPI:
+    """If only this computer can reach it, `is_local`, it takes part in rehearsals."""
+
     @asynccontextmanager
     async def upkeep(_: FastAPI) -> AsyncIterator[None]:
         task = asyncio.create_task(keep_log_empty(store))
         yield
         task.cancel()
 
-    # The interactive pages would load scripts from a third party.
-    app = FastAPI(title="hushcount collector", version="1", docs_url=None, redoc_url=None, lifespan=upkeep)
+    app = new_app("hushcount collector", upkeep)
     lock_json = lock.to_json().encode()
     welcome = pages.render(Path(__file__).with_name("join.html"), lock=lock)
     model_files = {digest: read_stored(models, digest) for digest in lock.model_hashes} if models else {}
@@ -61,6 +69,14 @@ def make_app(lock: Lock, models: Path | None, store: Store) -> FastAPI:
         if donor is None:
             raise unauthorised("this enrolment token is not one of the study's")
         return donor
+
+    def today_for(request: Request) -> int:
+        today = wire.today_somewhere()
+        if not is_local or not lock.start:
+            return today
+        with suppress(KeyError, ValueError):
+            return day_number(dt.date.fromisoformat(request.headers[wire.TODAY_HEADER]))
+        return today if day_number(lock.start) < today else sys.maxsize  # Before the start, all is rehearsal.
 
     async def require_study_token(request: Request, _: object = Depends(bearer)) -> None:
         if not store.is_study_token(token_of(request)):
@@ -75,10 +91,10 @@ def make_app(lock: Lock, models: Path | None, store: Store) -> FastAPI:
 
     @app.post(wire.REPORTS_PATH, response_model=wire.Receipt, responses=_REFUSALS, openapi_extra=_batch_description())
     async def take_reports(request: Request) -> Response:
-        """Store a donor's reports, all or none. Sending them again is harmless."""
+        """Store a donor's reports, all or none. A sealed one replaces its earlier version."""
         donor = donor_of(request)
         batch = await read_body(request, wire.Batch, wire.MAX_BATCH_BYTES)
-        stored = await intake.take(donor, batch)
+        stored = await intake.take(donor, token_of(request), batch, today_for(request))
         receipt = wire.Receipt(stored=stored, repeated=len(batch.reports) - stored)
         return Response(receipt.model_dump_json(), media_type="application/json")
 
@@ -90,13 +106,28 @@ def make_app(lock: Lock, models: Path | None, store: Store) -> FastAPI:
         answer = wire.Invitation(group=donor_of(request).group).model_dump_json()
         return Response(answer, media_type="application/json", headers={"Cache-Control": "no-store"})
 
-    if lock.shared:
+    @app.get(wire.REPORTS_PATH, dependencies=[Depends(bearer)], responses={401: _REFUSALS[401]})
+    async def get_holdings(request: Request, response: Response, group: str | None = None) -> wire.Holdings:
+        """What the study has from this donor, and which periods it has closed. Nothing is stored."""
+        response.headers["Cache-Control"] = "no-store"
+        return store.holdings(donor_of(request).donor, group)
+
+    if lock.shared or not store.pools.is_empty:
         keyring = keyring_of(store)
 
+        @cache  # Every donor is told the same, so the helper cannot tell them apart by giving each another key.
+        def helper_key() -> str | None:
+            return Server(lock.helper, ca_file).key().key if lock.helper else None
+
         @app.get(wire.KEY_PATH)
-        async def get_key() -> wire.ServerKey:
-            """The key that donors seal this server's shares to."""
-            return wire.ServerKey(name=lock.name, key=keyring.public_key.hex())
+        def get_key() -> wire.ServerKey:
+            """The keys that donors seal the shares to."""
+            try:
+                theirs = helper_key()
+            except HushcountError as error:
+                theirs = None
+                alarm.sound(f"nobody can join until the helper gives its key: {error}")
+            return wire.ServerKey(name=lock.name, key=keyring.public_key.hex(), helper_key=theirs)
 
     @app.get(wire.JOIN_PATH, response_class=HTMLResponse)
     async def get_welcome() -> Response:

@@ -10,8 +10,8 @@ from fastapi import HTTPException
 
 from hushcount.reports.format import period_end
 from hushcount.reports.pools import Sealed
-from hushcount.reports.sealing import Pool
-from hushcount.reports.store import Invited, Row, Store
+from hushcount.reports.sealing import NO_SLOT, SLOT_BYTES, Pool, slot_of
+from hushcount.reports.store import Invited, Row, Store, Uncounted
 from hushcount.reports.wire import Batch, SentReport
 from hushcount.study.lock import Lock
 from hushcount.study.lock.format import INDEX_SUFFIX
@@ -28,16 +28,18 @@ class Intake:
                 self._locks[measure, lock.digests[measure]].append(lock)
             for measure in lock.indexes:
                 self._locks[measure + INDEX_SUFFIX, lock.digests[measure]].append(lock)
-        self._waiting: list[tuple[list[Row | Sealed], asyncio.Future[int | None]]] = []
+        self._waiting: list[tuple[list[Row | Sealed | Uncounted], asyncio.Future[int | None]]] = []
         self._pools: dict[tuple[str, str, int, str | None], Pool] = {}
 
-    async def take(self, invited: Invited, batch: Batch) -> int:
+    async def take(self, invited: Invited, token: str, batch: Batch, today: int) -> int:
         """Returns, once all are on the disk, how many reports were new."""
         if batch.study != self._name:
             raise HTTPException(409, f"this collector serves the study {self._name!r}, not {batch.study!r}")
         if invited.group is not None and any(report.group != invited.group for report in batch.reports):
             raise HTTPException(422, f"this token belongs to the group {invited.group!r}; join again without --group")
-        rows = [self._row(invited.donor, position, report) for position, report in enumerate(batch.reports)]
+        rows = [
+            self._row(invited.donor, token, position, report, today) for position, report in enumerate(batch.reports)
+        ]
         loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_soon(self._commit_when_quiet, 0)
@@ -68,7 +70,7 @@ class Intake:
             if not stored.done():
                 stored.set_result(count)
 
-    def _row(self, donor: int, position: int, report: SentReport) -> Row | Sealed:
+    def _row(self, donor: int, token: str, position: int, report: SentReport, today: int) -> Row | Sealed | Uncounted:
         locks = self._locks.get((report.measure, report.digest))
         if not locks:
             raise HTTPException(
@@ -77,14 +79,25 @@ class Intake:
         locks = [lock for lock in locks if report.group in (lock.groups or (None,))]
         if not locks:
             raise HTTPException(422, f"report {position}: {report.group!r} is not one of the study's groups")
-        payload = bytes.fromhex(report.report)
-        for lock in locks:
-            if lock.helper and report.measure in lock.shared and report.period in lock.periods(report.measure):
-                key = (report.measure, report.digest, report.period, report.group)
-                if key not in self._pools:
-                    self._pools[key] = Pool.of(lock, report.measure, report.period, report.group)
-                if len(payload) == self._pools[key].report_size:
-                    return Sealed(donor, self._pools[key], lock.helper, payload)
-            elif ends := period_end(lock, report.measure, report.period, payload):
+        name = report.measure if report.measure in locks[0].measures else report.measure.removesuffix(INDEX_SUFFIX)
+        payload, lock = bytes.fromhex(report.report), next((x for x in locks if report.period in x.periods(name)), None)
+        if lock is not None:
+            if (ends := lock.period_end(name, report.period)) > today:
+                raise HTTPException(422, f"report {position}: its period is not over; check your computer's date")
+            if not payload:
+                return Uncounted(donor, report.measure, ends, "late" if report.measure in lock.shared else "repeated")
+            if report.measure in lock.shared:
+                pool = self._pool(lock, report)
+                payload += NO_SLOT * (len(payload) == pool.report_size - SLOT_BYTES)  # sealed in version 1
+                slots = NO_SLOT, slot_of(token, lock, name, report.period)
+                if len(payload) == pool.report_size and payload.endswith(slots):
+                    return Sealed(donor, pool, payload)
+            elif period_end(lock, report.measure, report.period, payload):
                 return Row(donor, report.measure, ends, report.digest, report.period, report.group, payload)
         raise HTTPException(422, f"report {position}: no device sends these bytes for period {report.period}")
+
+    def _pool(self, lock: Lock, report: SentReport) -> Pool:
+        key = (report.measure, report.digest, report.period, report.group)
+        if key not in self._pools:
+            self._pools[key] = Pool.of(lock, report.measure, report.period, report.group)
+        return self._pools[key]

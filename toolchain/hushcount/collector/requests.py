@@ -1,14 +1,22 @@
-"""Reading a request, for both servers."""
+"""What both servers do with a request."""
 
 from __future__ import annotations
 
 from typing import TypeVar
 
-from fastapi import HTTPException, Request
+from fastapi import FastAPI, HTTPException, Request
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
+from starlette.types import Lifespan
+
+from hushcount.reports.wire import NO_TELEMETRY
 
 Body = TypeVar("Body", bound=BaseModel)
+
+
+def new_app(title: str, lifespan: Lifespan[FastAPI]) -> FastAPI:
+    """Without the interactive pages, which load a third party's scripts, or tracing, which records arrival times."""
+    return FastAPI(title=title, version="1", docs_url=None, redoc_url=None, lifespan=lifespan, telemetry=NO_TELEMETRY)
 
 
 def token_of(request: Request) -> str:

@@ -34,11 +34,13 @@ def serve(
     certificate: Path | None = None,
     key: Path | None = None,
     behind_proxy: bool = False,
+    ca_file: Path | None = None,
 ) -> None:
     """Run until interrupted or terminated."""
     check_exposure(host, encrypted=behind_proxy or certificate is not None)
     with closing(Store(store_path)) as store:
-        run(make_app(lock, models, store), host, port, certificate, key)
+        app = make_app(lock, models, store, ca_file, is_local=is_loopback(host) and not behind_proxy)
+        run(app, host, port, certificate, key)
         store.empty_log(_CLOSING_SECONDS)  # Closing does that only if nobody else has the store open.
 
 

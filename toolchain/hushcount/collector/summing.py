@@ -1,35 +1,64 @@
-"""One server's running sums of a pool."""
+"""One server's work on a pool: unsealing one report for each slot, and its running sums."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 
+from hushcount.base.padding import Padding
+from hushcount.collector.keyring import Keyring
 from hushcount.privacy.prio3 import NONCE_BYTES, PRIME, elements
-from hushcount.reports.sealing import Pool
+from hushcount.reports.sealing import LEADER, NO_SLOT, SLOT_BYTES, Keys, Pool
 from hushcount.reports.wire import Answer
+
+_NOISE_SECONDS, _SECONDS_A_SUM = 0.004, 0.0003  # about ten times what drawing takes
 
 
 class Summing:
-    def __init__(self, pool: Pool) -> None:
+    """A keyring serves one at a time."""
+
+    def __init__(self, pool: Pool, keyring: Keyring, role: bytes, peer: bytes) -> None:
+        """`peer` is the other server's public key."""
         self.pool, self.shares, self.reports = pool, pool.vdaf.new_sums(), 0
-        self._nonces = hashlib.sha256()
+        self.verify_key = keyring.verify_key(peer)
+        self._keyring, self._role, self._key = keyring, role, keyring.private_key
+        self._keys = Keys(keyring.public_key, peer) if role == LEADER else Keys(peer, keyring.public_key)
+        # A report with no slot is not bound to the other server's key, so it opens with only one such key.
+        self._takes_no_slot = keyring.is_first_peer(peer)
+        self._nonces, self._last_nonce = hashlib.sha256(), b""
+        keyring.forget_claims()
 
     @property
     def checksum(self) -> str:
         """Equal on both servers if they have added the same reports."""
         return self._nonces.hexdigest()
 
+    def unseal(self, reports: Sequence[bytes]) -> list[bytes | None]:
+        """None for one that does not open, whose nonce does not rise, or whose slot has had its report."""
+        shares = []
+        for report in reports:
+            nonce = report[:NONCE_BYTES]
+            wanted = nonce > self._last_nonce and (self._takes_no_slot or not report.endswith(NO_SLOT))
+            self._last_nonce = max(self._last_nonce, nonce)
+            shares.append(self.pool.unseal(self._role, self._key, self._keys, report) if wanted else None)
+        slots = (share and report[-SLOT_BYTES:] for share, report in zip(shares, reports, strict=True))
+        free = self._keyring.claim(self.pool.id, slots)
+        return [share if is_free else None for share, is_free in zip(shares, free, strict=True)]
+
     def count(self, reports: Iterable[bytes], accepted: bytes) -> None:
         nonces = [report[:NONCE_BYTES] for report, good in zip(reports, accepted, strict=True) if good]
         self._nonces.update(b"".join(nonces))
         self.reports += len(nonces)
 
-    def answer(self, others: Answer | None = None) -> Answer:
-        """With the whole noise, since the other server can take its own away. The leader adds the helper's answer."""
+    def answer(self, deposit: str = "") -> Answer:
+        """With the whole noise, since the other server can take its own away."""
         mechanism = self.pool.mechanism
-        sums = mechanism.with_noise(mechanism.sums_of(elements(self.shares)))
-        if others:
-            sums = [own + other for own, other in zip(sums, others.sums, strict=True)]
-        reduced = [each % PRIME for each in sums]
-        return Answer(format=1, pool=self.pool, reports=self.reports, checksum=self.checksum, sums=reduced)
+        padding = Padding(_NOISE_SECONDS + _SECONDS_A_SUM * len(mechanism.matrix))
+        exact = mechanism.sums_of(elements(self.shares))
+        with padding.hiding():  # Larger noise takes longer to draw.
+            sums = [each % PRIME for each in mechanism.with_noise(exact)]
+        time.sleep(padding.rest)
+        return Answer(
+            format=1, pool=self.pool, reports=self.reports, checksum=self.checksum, sums=sums, deposit=deposit
+        )

@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from dataclasses import dataclass
 
+from hushcount.base.errors import HushcountError
+from hushcount.base.units import date_of, day_number
 from hushcount.study.lock import Lock
 from hushcount.study.lock.format import GRACE_DAYS
+
+_FIRST_DAY, _LAST_DAY = 1, 2**16 - 2  # of the device's calendar
+
+
+def device_day(rehearsed: dt.date | None) -> int:
+    """Today, by this computer's clock unless a date is rehearsed."""
+    if not _FIRST_DAY <= (day := day_number(rehearsed or dt.date.today())) <= _LAST_DAY:
+        raise HushcountError(f"the device's calendar runs from {date_of(_FIRST_DAY)} to {date_of(_LAST_DAY)}")
+    return day
 
 
 @dataclass(frozen=True)
@@ -15,12 +27,13 @@ class Closing:
     today: int
     closed: int  # the latest end of a closed period, or 0
     open: int | None  # the earliest end of the others
+    grace: int  # the days that a period waits after its end
 
     @classmethod
     def on(cls, lock: Lock, today: int, grace: int = GRACE_DAYS) -> Closing:
         ends = [lock.period_end(name, period) for name in lock.every_days for period in lock.periods(name)]
         closed = max((end for end in ends if end + grace <= today), default=0)
-        return cls(today, closed, min((end for end in ends if end > closed), default=None))
+        return cls(today, closed, min((end for end in ends if end > closed), default=None), grace)
 
     @property
     def latest_clock(self) -> int:

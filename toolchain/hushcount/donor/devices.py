@@ -1,23 +1,26 @@
-"""Reaching the donor's device with the right image on it."""
+"""Reaching the donor's device with the right image on it, and moving its clock."""
 
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hushcount import boards
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
+from hushcount.base.units import day_number
 from hushcount.device.codegen import study_program
 from hushcount.device.link import Link, NoAnswer, connect, renode
-from hushcount.device.link.donor import Donor
+from hushcount.device.link.donor import MAX_LEAP_DAYS, Donor, Outcome, Status
 from hushcount.device.link.hosted import HostedFirmware, blank_memory
 from hushcount.device.link.session import open_port
 from hushcount.donor.folder import DonorFolder, KeyHolder, Settings
-from hushcount.study.lock import Lock
+from hushcount.study.lock import Lock, parse_lock
 
 if TYPE_CHECKING:
     from hushcount.device.image import Image
@@ -25,10 +28,20 @@ if TYPE_CHECKING:
 HOST = "host"  # in place of a board: the same C, run on this computer
 
 
+def hosted(folder: DonorFolder, lock: Lock) -> HostedFirmware:
+    """Loaded once, so that no later step takes longer for needing it."""
+    return _hosted(lock.to_json(), folder.models)
+
+
+@lru_cache(maxsize=2)
+def _hosted(lock: str, models: Path) -> HostedFirmware:
+    return HostedFirmware(parse_lock(lock.encode(), "the lock"), models)
+
+
 def prepare(folder: DonorFolder, settings: Settings, lock: Lock) -> Image | HostedFirmware:
     """Build on this computer, from the lock's integers. It fails before anything on the device has changed."""
     if settings.board == HOST:
-        return HostedFirmware(lock, folder.models)
+        return hosted(folder, lock)
     from hushcount.device.image import build_image  # A donor's install has no boards.
 
     board = boards.board(settings.board)
@@ -45,13 +58,30 @@ def reach(folder: DonorFolder, settings: Settings, lock: Lock) -> Iterator[Donor
             files.write(memory, bytes(blank_memory()), mode=0o600)
         if memory.stat().st_size != len(blank_memory()):
             raise HushcountError(f"{memory} is cut short or too long; remove it, and the mirror restores the budget")
-        with memory.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped, firmware.boot(mapped) as hosted:
-            yield Donor(hosted, lock)
+        with memory.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped, firmware.boot(mapped) as booted:
+            yield Donor(booted, lock)
         return
     if settings.port:
         _load(firmware, folder, settings, lock)
     with connect(firmware, settings.port, memory) as link:
         yield Donor(link, lock)
+
+
+def advance(lock: Lock, donor: Donor, status: Status, day: int, take_reports: Callable[[Status], None]) -> Status:
+    """Move its clock, in as many leaps as it will believe, and empty its queue whenever that is full."""
+    while True:
+        leap = min(day, max(status.day, day_number(lock.end) if lock.end else day) + MAX_LEAP_DAYS)
+        status = donor.advance(leap)
+        if status.code == "HC_ERR_QUEUE_FULL":
+            take_reports(status)
+        elif leap == day or not status.ok:
+            return status
+
+
+def outcomes(lock: Lock, donor: Donor) -> list[tuple[str, Outcome]]:
+    """The latest of each measure that the wearer is shown."""
+    shown = (name for name, measure in lock.measures.items() if measure.traits.outcome_text)
+    return [(name, outcome) for name in shown if (outcome := donor.outcome(name)).day]
 
 
 def _load(image: Image, folder: DonorFolder, settings: Settings, lock: Lock) -> None:

@@ -5,24 +5,23 @@ from __future__ import annotations
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import platformdirs
 from pydantic import BaseModel, model_validator
 
 from hushcount.base import database
 from hushcount.base.columns import oldest_age
 from hushcount.base.errors import HushcountError
 from hushcount.base.files import locked
-from hushcount.device.codegen.names import identifiers
 from hushcount.device.link.donor import Budget, Outcome
-from hushcount.reports.wire import SentReport
+from hushcount.reports.sealing import Keys
+from hushcount.reports.wire import Holdings, SentReport, report_id
 from hushcount.study.lock import Lock, parse_lock
 from hushcount.study.lock.format import fingerprint
 
-_FILE = "donor.sqlite"
+RECORD = "donor.sqlite"
 _KIND = database.Kind(
     "a donor's record",
     application_id=0x48434452,  # "HCDR"
@@ -39,7 +38,21 @@ _KIND = database.Kind(
             PRIMARY KEY (measure, day)
         );
     """,
+    migrations=(
+        """
+        ALTER TABLE outbox ADD COLUMN id TEXT;
+        ALTER TABLE outbox ADD COLUMN keys TEXT;
+        ALTER TABLE outbox ADD COLUMN slot TEXT;
+        ALTER TABLE outbox ADD COLUMN correctable INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE outbox ADD COLUMN posted INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE outbox ADD COLUMN retired INTEGER NOT NULL DEFAULT 0;
+        UPDATE outbox SET posted = state != 'waiting', retired = state IN ('doubtful', 'filed');
+        CREATE TABLE versions (id TEXT PRIMARY KEY) WITHOUT ROWID;
+        CREATE TABLE holdings (json TEXT NOT NULL)
+        """,
+    ),
 )
+_LONGEST_UNSEALED = 300  # hex digits of a report; shares take over a thousand
 
 
 class Wearer(BaseModel):
@@ -73,11 +86,20 @@ class ServerKeys(BaseModel):
     helper: str
     helper_name: str
 
+    @property
+    def both(self) -> Keys:
+        return Keys(bytes.fromhex(self.leader), bytes.fromhex(self.helper))
+
+    @property
+    def joined(self) -> str:
+        return self.leader + self.helper
+
 
 class Settings(BaseModel):
     source: str  # a collector's URL, or the path of a lock
     to_file: Path | None = None
     token: str | None = None
+    link: str = ""  # a hash of the token, which stays after leaving
     ca_file: Path | None = None
     group: str | None = None
     board: str = ""
@@ -89,23 +111,36 @@ class Settings(BaseModel):
     running: str = ""  # the id of the lock on the device
     enrolment: int | None = None  # what the device last called its enrolment
     enrolled_from: int = 0  # periods that were over by this day belong to an earlier enrolment
-    readings_from: int = 1  # a day; later than that for a donor who left and came back
+    phase: int = 0  # that the device was given for its turns, or 0 for its key's own
+    away: tuple[tuple[int, int], ...] = ()  # the days on which the donor left and came back
     device_emptied: bool = True  # the last sync finished, so a new image would lose no report
     left: bool = False
+    left_on: int = 0
     last_day: int = 0  # of the latest join or sync
+    study_day: int = 0  # by the collector's clock, when it last answered
+    fed_on: int = 0  # the day on which readings were last taken
     key_holders: tuple[KeyHolder, ...] = ()
     server_keys: ServerKeys | None = None
 
+    @property
+    def turns_phase(self) -> int:
+        return self.phase or self.enrolment or 0
+
     @model_validator(mode="before")
     @classmethod
-    def _from_release_0_1(cls, keys: Any) -> Any:
-        if "key_holders" not in keys and keys.get("port") and keys.get("enrolment") is not None:
-            return keys | {"key_holders": [{key: keys[key] for key in KeyHolder.model_fields}]}
-        return keys
+    def _complete(cls, keys: Any) -> Any:
+        """With what follows from the other keys, in the records of earlier releases too."""
+        added = {"link": fingerprint("hushcount link 1", keys["token"])} if keys.get("token") else {}
+        earlier: dict[str, Any] = {"fed_on": keys.get("last_day", 0)}
+        if keys.get("port") and keys.get("enrolment") is not None:
+            earlier["key_holders"] = [{key: keys[key] for key in KeyHolder.model_fields}]
+        if keys.get("readings_from", 1) > 1:
+            earlier["away"] = [(0, keys["readings_from"])]
+        return earlier | keys | added
 
 
-# A report is "sending" once the collector may have it, and stays "doubtful" if its token is then given up.
-State = Literal["waiting", "sending", "sent", "doubtful", "filed", "late"]
+# A report is "sending" until there is a receipt. "erased" is one that waited when its donor left.
+State = Literal["waiting", "sending", "sent", "filed", "late", "repeated", "dropped", "doubtful", "erased"]
 
 
 class Entry(NamedTuple):
@@ -114,42 +149,49 @@ class Entry(NamedTuple):
     charge: int
     state: State
     report: SentReport
+    id: str  # by which the study lists it
+    keys: str | None = None  # that it is sealed to
+    slot: str | None = None
+    correctable: bool = False
+    posted: bool = False  # it, or an earlier version, may have left this computer
+    retired: bool = False  # it left under another link or helper, or to a file, so sending it again would count twice
 
     @property
-    def sent(self) -> bool:
-        """Or perhaps sent, and never to be sent again."""
-        return self.state not in ("waiting", "sending")
+    def key(self) -> tuple[str, int]:
+        return self.report.measure, self.ends
+
+    @property
+    def pool(self) -> tuple[str, int]:
+        """As `Holdings` names it."""
+        return self.report.digest, self.ends
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.state in ("waiting", "sending")
+
+    @property
+    def is_counted(self) -> bool:
+        return self.state in ("sent", "filed")
 
 
-def default_home() -> Path:
-    return platformdirs.user_data_path("hushcount")
-
-
-def folder_of(home: Path, study: str) -> Path:
-    return home / f"{identifiers([study])[study]}-{fingerprint(study)[:8]}"
-
-
-def joined_folders(home: Path) -> list[Path]:
-    return sorted(path.parent for path in home.glob(f"*/{_FILE}"))
-
-
-def joined_folder(home: Path, study: str | None) -> Path:
-    found = [folder_of(home, study)] if study else joined_folders(home)
-    if len(found) > 1:
-        raise HushcountError(f"{home} holds {len(found)} studies; give the name of one with --study")
-    if not found or not (found[0] / _FILE).exists():
-        raise HushcountError(
-            f"{home} holds no study{f' {study!r}' if study else ''}; start with the link that the study sent you"
-        )
-    return found[0]
+def peek(path: Path) -> tuple[Settings, str] | None:
+    """A record's settings and its study's name, without waiting for a program that has it open."""
+    if not path.stat().st_size:
+        return None
+    query = """SELECT json, json_extract(CAST(content AS TEXT), '$.name') FROM settings
+        JOIN locks ON id = json_extract(json, '$.agreed')"""
+    with closing(database.open_database(path, _KIND)) as db:
+        found = db.execute(query).fetchone()
+    return (Settings.model_validate_json(found[0]), found[1]) if found else None
 
 
 class DonorFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.models, self.readings = path, path / "models", path / "readings.parquet"
         self.dropped = path / "dropped"
-        self._db = database.open_database(path / _FILE, _KIND)
+        self._db = database.open_database(path / RECORD, _KIND)
         self._db.execute("PRAGMA secure_delete = ON")
+        self._locks: dict[str, Lock] = {}
 
     @classmethod
     @contextmanager
@@ -164,7 +206,7 @@ class DonorFolder:
                 joined = folder.has_settings
                 folder._db.close()
                 if not joined:
-                    (path / _FILE).unlink()
+                    (path / RECORD).unlink()
 
     @property
     def has_settings(self) -> bool:
@@ -193,8 +235,10 @@ class DonorFolder:
         self.change(key_holders=tuple(each for each in self.settings.key_holders if each.enrolment != enrolment))
 
     def lock(self, lock_id: str) -> Lock:
-        (content,) = self._db.execute("SELECT content FROM locks WHERE id = ?", (lock_id,)).fetchone()
-        return parse_lock(content, self.path / _FILE)
+        if lock_id not in self._locks:
+            (content,) = self._db.execute("SELECT content FROM locks WHERE id = ?", (lock_id,)).fetchone()
+            self._locks[lock_id] = parse_lock(content, self.path / RECORD)
+        return self._locks[lock_id]
 
     @property
     def mirror(self) -> Budget | None:
@@ -234,26 +278,61 @@ class DonorFolder:
             charge = 0 if paid.fetchone() else entry.charge
             affordable = not charge or self._taken() + charge <= total
             if affordable and not seen:
-                row = (measure, entry.ends, entry.made, charge, paid_once_by, entry.report.model_dump_json())
-                self._db.execute("INSERT INTO outbox VALUES (?, ?, ?, ?, ?, 'waiting', ?)", row)
+                insert = "INSERT INTO outbox (measure, ends, made, charge, enrolment, state) VALUES (?, ?, 0, ?, ?, '')"
+                self._db.execute(insert, (*entry.key, charge, paid_once_by))
+                self._fill(entry)
             self._raise_mirror(Budget())
         return bool(seen) or affordable
 
-    def outbox(self) -> list[Entry]:
-        query = "SELECT ends, made, charge, state, report FROM outbox WHERE report NOT NULL ORDER BY ends, measure"
-        return [
-            Entry(ends, made, charge, state, SentReport.model_validate_json(report))
-            for ends, made, charge, state, report in self._db.execute(query)
-        ]
-
-    def give_up_on_unacknowledged(self) -> None:
-        """Under another token or in a file, a report that the collector may have would be counted twice."""
-        self.mark([entry for entry in self.outbox() if entry.state == "sending"], "doubtful")
-
-    def mark(self, entries: Sequence[Entry], state: State) -> None:
+    def replace(self, entries: Sequence[Entry]) -> None:
+        """With new versions, which are not charged."""
         with database.transaction(self._db):
-            update = "UPDATE outbox SET state = ? WHERE measure = ? AND ends = ?"
-            self._db.executemany(update, [(state, entry.report.measure, entry.ends) for entry in entries])
+            for entry in entries:
+                self._fill(entry)
+
+    def _fill(self, entry: Entry) -> None:
+        update = """UPDATE outbox SET state = 'waiting', made = ?, report = ?, id = ?, keys = ?, slot = ?,
+            correctable = ? WHERE measure = ? AND ends = ?"""
+        values = entry.made, entry.report.model_dump_json(), entry.id, entry.keys, entry.slot, entry.correctable
+        self._db.execute(update, (*values, *entry.key))
+
+    def outbox(self, *, erased: bool = False) -> list[Entry]:
+        query = f"""SELECT {", ".join(Entry._fields)} FROM outbox WHERE report NOT NULL AND (? OR state != 'erased')
+            ORDER BY ends, measure"""
+        entries = []
+        for ends, made, charge, state, text, listed_as, *rest in self._db.execute(query, (erased,)):
+            report = SentReport.model_validate_json(text)
+            listed_as = listed_as or report_id(bytes.fromhex(report.report), len(report.report) > _LONGEST_UNSEALED)
+            entries.append(Entry(ends, made, charge, state, report, listed_as, *rest))
+        return entries
+
+    def retire_posted(self) -> None:
+        with database.transaction(self._db):
+            self._db.execute("UPDATE outbox SET state = 'doubtful' WHERE posted AND state IN ('waiting', 'sending')")
+            self._db.execute("UPDATE outbox SET retired = 1 WHERE posted")
+
+    def mark(self, entries: Sequence[Entry], state: State, *, posted: bool = False) -> None:
+        with database.transaction(self._db):
+            update = "UPDATE outbox SET state = ?, posted = posted OR ? WHERE measure = ? AND ends = ?"
+            self._db.executemany(update, [(state, posted, *entry.key) for entry in entries])
+            versions = [(entry.id,) for entry in entries if posted and entry.correctable]
+            self._db.executemany("INSERT OR IGNORE INTO versions VALUES (?)", versions)
+
+    @property
+    def versions(self) -> set[str]:
+        """The ids of those that were sent from the readings that are kept here."""
+        return {each for (each,) in self._db.execute("SELECT id FROM versions")}
+
+    @property
+    def holdings(self) -> Holdings:
+        """As the study last listed them."""
+        found = self._db.execute("SELECT json FROM holdings").fetchone()
+        return Holdings.model_validate_json(found[0]) if found else Holdings()
+
+    def keep_holdings(self, holdings: Holdings) -> None:
+        with database.transaction(self._db):
+            self._db.execute("DELETE FROM holdings")
+            self._db.execute("INSERT INTO holdings VALUES (?)", (holdings.model_dump_json(),))
 
     def note(self, outcomes: Sequence[tuple[str, Outcome]]) -> None:
         rows = [(measure, o.day, o.value, o.reason, o.alert, o.shown) for measure, o in outcomes]
@@ -275,13 +354,19 @@ class DonorFolder:
         """The copy of an export that was dropped on the page."""
         shutil.rmtree(self.dropped, ignore_errors=True)
 
-    def forget_the_wearer(self) -> None:
+    def forget_the_wearer(self, today: int) -> None:
         """Keep only the mirror, and the record of what was or may have been sent."""
-        self.change(wearer=Wearer(), token=None, left=True)
+        settings = self.settings
+        left_on = settings.left_on if settings.left else max(today, settings.last_day)
+        self.change(wearer=Wearer(), token=None, left=True, left_on=left_on)
         self.forget_outcomes()
         self.readings.unlink(missing_ok=True)
         self.remove_dropped()
-        self.give_up_on_unacknowledged()
         with database.transaction(self._db):
-            self._db.execute("UPDATE outbox SET report = NULL WHERE state = 'waiting'")
+            self._db.execute("DELETE FROM versions")
+            waiting = "state IN ('waiting', 'sending')"
+            self._db.execute(
+                f"UPDATE outbox SET report = json_set(report, '$.report', '') WHERE {waiting} OR NOT posted"
+            )
+            self._db.execute(f"UPDATE outbox SET state = iif(posted, 'doubtful', 'erased') WHERE {waiting}")
         self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")

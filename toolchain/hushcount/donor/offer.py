@@ -2,33 +2,47 @@
 
 from __future__ import annotations
 
+import datetime as dt
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from hushcount.base.errors import HushcountError
+from hushcount.base.units import date_of, day_number
 from hushcount.donor import outbox
+from hushcount.donor.closing import device_day, periods_ended
+from hushcount.donor.dates import in_words, span
 from hushcount.donor.devices import HOST
 from hushcount.donor.folder import DonorFolder, Settings
+from hushcount.donor.home import folder_for, records_of
 from hushcount.donor.readings import fixed_columns
 from hushcount.donor.session import fixed_row
-from hushcount.donor.source import Collector, LocalStudy, fetch_keys
-from hushcount.study.consent import asks_more, charged_again
+from hushcount.donor.source import Collector, LocalStudy, fetch_keys, open_source
+from hushcount.reports.wire import Holdings
+from hushcount.study.consent import asks_more, charged_again, check_columns
 from hushcount.study.lock import Lock
+
+_USED_LINK = (
+    "This link has been used before, and the study has reports from it. Each period counts only once. If it was not "
+    "you who used it, do not agree, and ask the study for a link of your own."
+)
+_SECOND_LINK = (
+    "Somebody took part on this computer with another link, and left. This link starts a new record with a new "
+    "privacy budget. If that was you, use your first link instead."
+)
 
 
 @dataclass(frozen=True)
 class Offer:
     lock: Lock
+    source: Collector | LocalStudy
     settings: Settings  # as given now, or else as before. The donor may have yet to choose a group
     earlier: Settings | None
-    assigned: bool  # the study chose the group
+    holdings: Holdings
     asks: list[str]  # beyond what the donor has now
-
-    @property
-    def remarks(self) -> list[str]:
-        """For the donor to read beside the statement."""
-        keys, group = self.settings.server_keys, self.settings.group
-        said = [f'The helper at {self.lock.helper} calls itself "{keys.helper_name}".'] if keys else []
-        return said + [f"The study has assigned you to the group {group!r}."] * self.assigned
+    skips_ended_periods: bool  # A member's agreement to more covers only the periods that end after it.
+    remarks: list[str]  # for the donor to read beside the statement
 
     @property
     def is_another_link(self) -> bool:
@@ -48,10 +62,27 @@ class Offer:
         return _afresh(self.earlier, self.settings)
 
 
-def make_offer(folder: DonorFolder, given: Settings, source: Collector | LocalStudy, lock: Lock) -> Offer:
-    """It changes nothing."""
+@contextmanager
+def offered(home: Path, given: Settings, today: dt.date | None) -> Iterator[tuple[DonorFolder, Offer]]:
+    """The study as it is now, and the folder that joining it would use. It changes nothing."""
+    source = open_source(given.source, given.ca_file, today)
+    lock, day = source.lock(), device_day(today)
+    check_columns(lock)
+    if isinstance(source, Collector) and lock.sends_anything and day > source.today:
+        raise HushcountError(
+            f"this computer says that it is {date_of(day)}, and the study that it is only {date_of(source.today)}; "
+            "correct this computer's date, or tell the study"
+        )
+    with DonorFolder.open(folder_for(home, given, lock.name)) as folder:
+        has_others = any(each.path != folder.path for each in records_of(home, given.source, lock.name))
+        yield folder, _offer(folder, given, source, lock, day, has_others)
+
+
+def _offer(
+    folder: DonorFolder, given: Settings, source: Collector | LocalStudy, lock: Lock, day: int, has_others: bool
+) -> Offer:
     earlier = folder.settings if folder.has_settings else None
-    keys = fetch_keys(source, lock, given.ca_file)
+    keys = fetch_keys(source, lock)
     settings = _completed(given, earlier)
     assigned = _check_destination(settings, earlier, lock, source)
     group = lock.group_named(assigned or settings.group)
@@ -65,13 +96,52 @@ def make_offer(folder: DonorFolder, given: Settings, source: Collector | LocalSt
         )
     fixed_row(lock, settings.wearer.fixed)
 
-    asks = []
+    settings = settings.model_copy(update={"group": group, "server_keys": keys})
+    holdings = Holdings()
+    if isinstance(source, Collector):
+        settings = settings.model_copy(update={"study_day": source.today})
+        if lock.sends_anything and not settings.to_file:
+            holdings = source.holdings(settings.token or "", group)
+    if earlier and earlier.left:
+        left_on = earlier.left_on if earlier.left_on <= day else min(earlier.last_day, day)
+        settings = settings.model_copy(update={"away": (*earlier.away, (left_on, day))})
+
+    asks, skips = [], False
     if earlier and lock.id != earlier.running:
-        asks = asks_more(folder.lock(earlier.agreed), lock, group)
+        agreed = folder.lock(earlier.agreed)
+        asks = asks_more(agreed, lock, group)
+        skips = any(not ask.startswith("another helper") for ask in asks)
     elif _afresh(earlier, settings):
         asks = [charged_again(lock, name) for name, release in lock.releases.items() if release.memoised]
-    settings = settings.model_copy(update={"group": group, "server_keys": keys})
-    return Offer(lock, settings, earlier, bool(assigned and group), asks)
+    before = earlier and earlier.server_keys
+    if keys and before and (keys.helper, keys.helper_name) != (before.helper, before.helper_name):
+        asks.append(f"a helper with another key or name than {before.helper_name!r} had")
+
+    remarks = list(_remarks(lock, settings, day))
+    if assigned and group:
+        remarks.append(f"The study has assigned you to the group {group!r}.")
+    member = earlier if skips and earlier and not earlier.left else None
+    if member and periods_ended(folder.lock(member.running), max(folder.settled, member.fed_on), day):
+        remarks.append("Agreeing now gives up the reports that are due. To keep them, send them first.")
+    if holdings.reports and not (earlier and earlier.link == settings.link):
+        remarks.append(_USED_LINK)
+    if has_others and not earlier:
+        remarks.append(_SECOND_LINK)
+    return Offer(lock, source, settings, earlier, holdings, asks, skips, remarks)
+
+
+def _remarks(lock: Lock, settings: Settings, day: int) -> Iterator[str]:
+    if settings.server_keys:
+        yield (
+            f"The helper at {lock.helper} calls itself {settings.server_keys.helper_name!r}. Anyone can choose that "
+            "name, so judge it by its address."
+        )
+    if lock.sends_anything and lock.start and lock.end and day_number(lock.start) < day:
+        away = [span(max(left, day_number(lock.start)), back - 1) for left, back in settings.away if left < back]
+        yield (
+            f"Agreeing also covers days that have passed: reports can use your readings from {in_words(lock.start)} on"
+            + (f", but not from {' or '.join(away)}, when you had left." if away else ".")
+        )
 
 
 def _afresh(earlier: Settings | None, settings: Settings) -> bool:

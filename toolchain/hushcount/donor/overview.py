@@ -28,14 +28,17 @@ class Overview:
     epsilon_spent: float
     epsilon_total: float
     epsilon_left: float
-    sent: int
+    sent: int  # and counted, as far as the study says
     waiting: int
+    uncounted: int  # late, repeated, dropped or doubtful
 
 
 def overview(folder: DonorFolder, previewed: Sequence[tuple[str, Outcome]] = ()) -> Overview:
     """`previewed` takes the place of what is stored for the same days."""
     lock = folder.lock(folder.settings.running)
-    spent = float(format_epsilon((folder.mirror or Budget()).spent))
+    entries = folder.outbox(erased=True)
+    unspent = sum(entry.charge for entry in entries if entry.state == "late" and not entry.posted)  # They never left.
+    spent = float(format_epsilon((folder.mirror or Budget()).spent - unspent))
     total = lock.epsilon_total_millionths / MICRO
     days = [
         Day(
@@ -49,8 +52,9 @@ def overview(folder: DonorFolder, previewed: Sequence[tuple[str, Outcome]] = ())
         if (text := measure.traits.outcome_text)
         for seen in _by_day([*folder.outcomes(name), *(outcome for of, outcome in previewed if of == name)])
     ]
-    sent = [entry.sent for entry in folder.outbox()]
-    return Overview(lock.name, days, spent, total, round(max(total - spent, 0), 6), sum(sent), sent.count(False))
+    sent, waiting = sum(entry.is_counted for entry in entries), sum(entry.is_waiting for entry in entries)
+    uncounted = sum(entry.state != "erased" for entry in entries) - sent - waiting
+    return Overview(lock.name, days, spent, total, round(max(total - spent, 0), 6), sent, waiting, uncounted)
 
 
 def _by_day(outcomes: list[Outcome]) -> list[Outcome]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
-from hushcount.base.units import date_of
+from hushcount.base.units import date_of, day_number
 from hushcount.device.codegen.days import days_of
 from hushcount.device.codegen.rows import device_rows, read_readings
 from hushcount.donor.closing import Closing
@@ -29,7 +30,7 @@ _FORMAT_KEY, _FORMAT = "hushcount-readings", "1"
 NOTHING = pl.DataFrame(schema={"date": pl.Date, "time": pl.Datetime("us")})
 
 
-Source = Path | Sequence[Path] | pl.DataFrame  # a table, or a vendor's export in one or more parts
+Source = Path | Sequence[Path] | pl.DataFrame  # tables and vendors' exports, in any mix
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class Reading:
     layout: Layout = field(default_factory=Layout)
     person: str | None = None
     weight_unit: str | None = None
-    # Somebody is there to give another file, so one that cannot be opened is refused, and closes no period.
-    attended: bool = False
+    # The donor has said to send whatever the files hold, so that the study sees no gap when one cannot be read.
+    regardless: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,40 +56,56 @@ def fixed_columns(lock: Lock) -> set[str]:
     return {lock.measures[name].columns[0] for name, release in lock.releases.items() if release.memoised}
 
 
-def read_own(lock: Lock, source: Source, how: Reading) -> pl.DataFrame:
-    """No fault in the readings is raised: were the sync to stop, the study would see that from the missing reports."""
+def read_own(lock: Lock, source: Source, how: Reading, parts: Sequence[Path] = ()) -> pl.DataFrame:
+    """One set of readings. A value or a row that cannot be read is only missing.
+
+    `parts` are exports that were added earlier, which are read again with any that are in `source`.
+    """
+    given: list[Path | pl.DataFrame] = [source] if isinstance(source, Path | pl.DataFrame) else list(source)
+    paths = [each for each in given if isinstance(each, Path)]
+    is_mapped = bool(how.layout.columns) and len(paths) == 1
+    exports = [] if is_mapped else [path for path in paths if is_export(path)]
+    readers = [partial(_read_table, lock, each, how, how.layout) for each in given if not _is_among(each, exports)]
+    table = NOTHING
+    for position, read in enumerate([partial(_read_exports, lock, [*parts, *paths], how)] * bool(exports) + readers):
+        try:
+            table = merged(table, read())
+        except Exception as error:
+            # Beside an export there may be any file that came with it.
+            if not (how.regardless or isinstance(error, NoRows) or (exports and position)):
+                raise
+            notice(f"Going on without a file: {error}")
+    if not table.is_empty() and (unread := set(lock.columns) - set(table.columns) - fixed_columns(lock)):
+        notice(f"Your files have no {' and no '.join(sorted(unread))}; check their headings.")
+    return table
+
+
+def _is_among(source: Path | pl.DataFrame, paths: list[Path]) -> bool:
+    return isinstance(source, Path) and source in paths
+
+
+def _read_exports(lock: Lock, paths: list[Path], how: Reading) -> pl.DataFrame:
+    imported = import_own(paths, how.layout, how.weight_unit, needs_weights="weight_kg" in lock.columns)
+    for remark in imported.remarks():
+        notice(remark)
+    return _read_table(lock, imported.table, how, Layout())
+
+
+def _read_table(lock: Lock, table: Path | pl.DataFrame, how: Reading, layout: Layout) -> pl.DataFrame:
     try:
-        table = _read(lock, source, how)
-    except Exception as error:
-        if how.attended and not isinstance(error, NoRows):
-            raise
-        notice(f"Going on without the table: {error}")
-        return NOTHING
-    if unread := set(lock.columns) - set(table.columns) - fixed_columns(lock):
-        notice(f"The table has no {' and no '.join(sorted(unread))}, so the device gets none; check its headings.")
-    time = pl.col("time" if "time" in table.columns else "date").cast(NOTHING.schema["time"])
-    return table.drop("person").with_columns(time=time)
-
-
-def _read(lock: Lock, source: Source, how: Reading) -> pl.DataFrame:
-    paths = [] if isinstance(source, pl.DataFrame) else [source] if isinstance(source, Path) else list(source)
-    layout, table = how.layout, paths[0] if paths else source
-    if len(paths) > 1 or (paths and not layout.columns and is_export(paths[0])):
-        imported = import_own(paths, layout, how.weight_unit, needs_weights="weight_kg" in lock.columns)
-        for remark in imported.remarks():
-            notice(remark)
-        layout, table = Layout(), imported.table
-    assert isinstance(table, Path | pl.DataFrame)
-    rows = read_readings(lock, table, layout, optional=["sex", "age", *lock.columns], lenient=True)
-    if how.attended and isinstance(table, Path) and set(lock.columns).isdisjoint(rows.columns):
+        rows = read_readings(lock, table, layout, optional=["sex", "age", *lock.columns], lenient=True)
+    except NoRows:  # Only the right heading and nothing else is a table of no readings. A strict read tells.
+        rows = read_readings(lock, table, layout, optional=lock.columns[1:])
+    if isinstance(table, Path) and set(lock.columns).isdisjoint(rows.columns):
         raise HushcountError(f"{table} has no {' and no '.join(lock.columns)}; check its headings")
-    if how.person is not None:
+    if how.person is not None and (isinstance(table, Path) or rows["person"].n_unique() > 1):
         rows = rows.filter(pl.col("person") == how.person)
         if rows.is_empty():
             raise HushcountError(f"the table has no rows of {how.person!r}; check --person")
     elif (people := rows["person"].n_unique()) > 1:
         raise HushcountError(f"the table holds {people:,} people; say who wears this device with --person")
-    return rows
+    time = pl.col("time" if "time" in rows.columns else "date").cast(NOTHING.schema["time"])
+    return rows.drop("person").with_columns(time=time)
 
 
 def load(path: Path, lock: Lock) -> pl.DataFrame:
@@ -103,7 +120,7 @@ def load(path: Path, lock: Lock) -> pl.DataFrame:
     except pl.exceptions.PolarsError as error:
         notice(f"{path} is damaged ({error}), so give your whole table again.")
         return NOTHING
-    as_text = {"sex": True, "age": False} | {c: m.reads_text for m in lock.measures.values() for c in m.columns}
+    as_text = {"age": False} | {c: m.reads_text for m in lock.measures.values() for c in m.columns} | {"sex": True}
     alike = [name for name, dtype in kept.schema.items() if as_text.get(name) == (dtype == pl.String)]
     return kept.select(dict.fromkeys([*NOTHING.columns, *alike]).keys())
 
@@ -113,8 +130,10 @@ def save(table: pl.DataFrame, path: Path) -> None:
         table.write_parquet(draft, metadata={_FORMAT_KEY: _FORMAT})
 
 
-def merged(kept: pl.DataFrame, fresh: pl.DataFrame) -> pl.DataFrame:
+def merged(kept: pl.DataFrame, fresh: pl.DataFrame | None) -> pl.DataFrame:
     """In order of time. Where both have a column on one day, the fresh table has the last word."""
+    if fresh is None:
+        return kept
     names = [name for name in kept.columns if name not in NOTHING.columns]
     renewed = {name: fresh["date"].filter(fresh[name].is_not_null()).unique() for name in names if name in fresh}
     kept = kept.with_columns(
@@ -135,6 +154,8 @@ def by_day(lock: Lock, table: pl.DataFrame, given: Wearer) -> Iterator[WornDay]:
 def wearer_codes(table: pl.DataFrame, given: Wearer) -> NDArray[np.uint8]:
     """For each row. What the donor gave on joining counts before what the table says."""
     stated = given.model_dump(include={"sex", "age"}, exclude_none=True) | {"person": ""}
+    if table.schema.get("age") == pl.String:  # A study may read it as text.
+        table = table.with_columns(pl.col("age").cast(pl.Float64, strict=False))
     return wearers(table.with_columns(pl.lit(value).alias(name) for name, value in stated.items()))
 
 
@@ -146,44 +167,33 @@ class Coverage:
         memoised = {name for name, release in lock.releases.items() if release.memoised}
         self._days = {name: days_of(lock, name, rows) for name in lock.every_days if name not in memoised}
         self._valid = {name: set(days.valid.tolist()) for name, days in self._days.items()}
-        self._newest = int(rows.days.max(initial=0))
 
-    def complete_until(self, closing: Closing, first_day: int) -> int:
-        """The device takes days in order and for good. So while a fresh export may still come, it gets none from the
-        first gap on, nor the newest, which an export may have cut short."""
-        if closing.open is None:
-            return closing.today
-        gaps = [days[0] for name in self._valid if (days := self._lacking(name, closing, first_day))]
-        return max(closing.closed, min([closing.latest_clock, self._newest, *gaps]))
-
-    def remarks(
-        self, earlier: Coverage | None, closing: Closing, first_day: int, settled: int, grace: int
-    ) -> Iterator[str]:
+    def remarks(self, earlier: Coverage | None, closing: Closing, first_day: int, settled: int) -> Iterator[str]:
         """`settled` is what the mirror said before this sync."""
         lock = self._lock
+        was_closed = Closing.on(lock, settled, grace=0).closed
         for name, valid in self._valid.items():
-            column, every = lock.measures[name].columns[0], lock.every_days[name]
+            column = lock.measures[name].columns[0]
             if remark := self._days[name].remark:
                 yield f"{name}: {remark}."
-            was_closed = Closing.on(lock, settled, grace=0).closed
-            if earlier and (late := sorted(day for day in valid - earlier._valid[name] if day < was_closed)):
+            is_final = name not in lock.shared or lock.shared[name].on_device
+            if is_final and earlier and (late := sorted(d for d in valid - earlier._valid[name] if d < was_closed)):
                 yield f"{name}: {_span(late)} came after closing, and will not be reported."
 
-            ends = [lock.period_end(name, period) for period in lock.periods(name)]
+            periods = [
+                range(day_number(lock.period_start(name, period)), lock.period_end(name, period))
+                for period in lock.periods(name)
+            ]
             needed = lock.releases[name].min_days if name in lock.releases else 1
-            just_closed = [end for end in ends if settled < end <= closing.closed]
-            if empty := sum(len(valid.intersection(range(end - every, end))) < needed for end in just_closed):
-                yield f'{name}: {empty} period{"s" * (empty > 1)} closed as "no data", for lack of {column}.'
-            if grace and closing.open and (lacking := self._lacking(name, closing, first_day)):
+            just_closed = [days for days in periods if settled < days.stop <= closing.closed]
+            if empty := sum(len(valid.intersection(days)) < needed for days in just_closed):
+                yield f'{name}: {empty} period{"s" * (empty > 1)} had "no data", for lack of {column}.'
+            over = range(max(closing.closed, first_day), min(closing.today, periods[-1].stop))
+            if closing.grace and closing.open and (lacking := [day for day in over if day not in valid]):
                 yield (
                     f"{name}: no {column} yet for {_span(lacking)}. Sync a fresh export by "
-                    f"{date_of(closing.open + grace)}, when the days before {date_of(closing.open)} close."
+                    f"{date_of(closing.open + closing.grace)}, when the days before {date_of(closing.open)} close."
                 )
-
-    def _lacking(self, name: str, closing: Closing, first_day: int) -> list[int]:
-        end = self._lock.period_end(name, self._lock.periods(name)[-1])
-        over = range(max(closing.closed, first_day), min(closing.today, end))
-        return [day for day in over if day not in self._valid[name]]
 
 
 def _span(days: list[int]) -> str:

@@ -11,15 +11,15 @@ from hushcount.base.notices import notice, progress
 from hushcount.base.units import day_number, to_milli
 from hushcount.device.codegen.rows import MISSING
 from hushcount.device.link import BoardReset
-from hushcount.device.link.donor import KEY_BYTES, MAX_LEAP_DAYS, Budget, Donor, Outcome, Report, Status, new_key
+from hushcount.device.link.donor import KEY_BYTES, Budget, Donor, Report, Status, new_key
 from hushcount.donor.closing import Closing
-from hushcount.donor.folder import DonorFolder, Entry, KeyHolder
+from hushcount.donor.devices import advance, outcomes
+from hushcount.donor.folder import DonorFolder, KeyHolder
 from hushcount.donor.readings import DAY, by_day, wearer_codes
+from hushcount.donor.slots import entry_of
 from hushcount.privacy.encoding import text_reading
-from hushcount.reports.sealing import Pool
-from hushcount.reports.wire import SentReport
 from hushcount.study.lock import Lock
-from hushcount.study.lock.format import INDEX_SUFFIX
+from hushcount.study.lock.format import INDEX_SUFFIX, fingerprint
 
 _MAX_RESETS = 5
 _REMEDIES = {
@@ -42,23 +42,6 @@ def fixed_row(lock: Lock, given: dict[str, str]) -> list[int]:
             else:
                 raise HushcountError(f"your {column} is {given[column]!r}; give a number, with a decimal point")
     return row
-
-
-def shown_measures(lock: Lock) -> list[str]:
-    return [name for name, measure in lock.measures.items() if measure.traits.outcome_text]
-
-
-def outcomes(lock: Lock, donor: Donor) -> list[tuple[str, Outcome]]:
-    return [(name, outcome) for name in shown_measures(lock) if (outcome := donor.outcome(name)).day]
-
-
-def advance(lock: Lock, donor: Donor, status: Status, day: int) -> Status:
-    """In as many leaps as the device will believe."""
-    while True:
-        leap = min(day, max(status.day, day_number(lock.end) if lock.end else day) + MAX_LEAP_DAYS)
-        status = donor.advance(leap)
-        if leap == day or not status.ok:
-            return status
 
 
 class Session:
@@ -128,11 +111,15 @@ class Session:
         if not status.ok:
             self._note_erased(status)
             self._folder.forget_outcomes()
-            self._folder.change(enrolment=None, enrolled_from=mirror.settled)  # The device has yet to name the new one.
-        own = self._folder.settings.wearer
+            # All of a donor's computers take the same turns, or together they could pass the budget.
+            token = self._folder.settings.token
+            phase = int(fingerprint("hushcount turns 1", token)[:8], 16) | 1 if token else 0
+            # The device has yet to name the new enrolment.
+            self._folder.change(enrolment=None, enrolled_from=mirror.settled, phase=phase)
+        own, phase = self._folder.settings.wearer, self._folder.settings.phase
         self._wearer = wearer or wearer_codes(pl.DataFrame({"person": [""]}), own)[0].tolist()
         key = bytes(KEY_BYTES) if status.ok else new_key()
-        status = _sound(self._donor.enrol(key, mirror, self._wearer, fixed_row(self._lock, own.fixed)))
+        status = _sound(self._donor.enrol(key, mirror, self._wearer, fixed_row(self._lock, own.fixed), phase))
         settings = self._folder.settings
         holders = [each for each in settings.key_holders if each.enrolment != status.enrolment]
         if settings.port:
@@ -175,9 +162,7 @@ class Session:
             self._folder.note(seen)
 
     def _advance(self, status: Status, day: int) -> Status:
-        while (status := advance(self._lock, self._donor, status, day)).code == "HC_ERR_QUEUE_FULL":
-            self._empty(status)
-        return _sound(status)
+        return _sound(advance(self._lock, self._donor, status, day, self._empty))
 
     def _empty(self, status: Status) -> None:
         """The mirror and the outbox are on the disk before the device is told to let a report go."""
@@ -185,7 +170,7 @@ class Session:
         self._folder.raise_mirror(status.budget)
         while report := self._donor.next_report():
             name, release = report.measure, self._lock.releases[report.measure]
-            entry = self._entry(report, release.mechanism.charge)
+            entry = entry_of(self._lock, self._folder.settings, report, self._today)
             paid_once_by = status.enrolment if release.memoised else None
             if not self._folder.take(entry, self._lock.epsilon_total_millionths, paid_once_by):
                 notice(f"Dropped a report of {name!r}: with those of your other device, it would pass your budget.")
@@ -198,26 +183,12 @@ class Session:
         enrolled_from = self._folder.settings.enrolled_from
         for period in self._lock.periods(name):
             if enrolled_from < (end := self._lock.period_end(name, period)) <= closed:
-                days = reversed(range(end - self._lock.every_days[name], end))
+                days = reversed(range(day_number(self._lock.period_start(name, period)), end))
                 index = next(
                     (scored[day] for day in days if day in scored), bytes(self._lock.indexes[name].report_size)
                 )
-                self._folder.take(self._entry(Report(name, period, index), 0, INDEX_SUFFIX), 0)
-
-    def _entry(self, report: Report, charge: int, suffix: str = "") -> Entry:
-        group, payload = self._folder.settings.group if self._lock.groups else None, report.payload
-        if report.measure + suffix in self._lock.shared:  # The symbol has no noise, so only its shares are kept.
-            keys, pool = self._folder.settings.server_keys, Pool.of(self._lock, report.measure, report.period, group)
-            assert keys is not None
-            payload = pool.seal(int.from_bytes(payload, "little"), *map(bytes.fromhex, (keys.leader, keys.helper)))
-        sent = SentReport(
-            measure=report.measure + suffix,
-            digest=self._lock.digests[report.measure],
-            period=report.period,
-            group=group,
-            report=payload.hex(),
-        )
-        return Entry(self._lock.period_end(report.measure, report.period), self._today, charge, "waiting", sent)
+                report = Report(name, period, index)
+                self._folder.take(entry_of(self._lock, self._folder.settings, report, self._today, INDEX_SUFFIX), 0)
 
 
 def _sound(status: Status) -> Status:

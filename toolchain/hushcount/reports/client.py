@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import json
 import ssl
 import time
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
-from pydantic import BaseModel
+import truststore
+from pydantic import BaseModel, ValidationError
 
 from hushcount.base.errors import HushcountError
+from hushcount.base.units import day_number
 from hushcount.reports import wire
 from hushcount.reports.sealing import is_usable
 from hushcount.study.lock.format import MAX_LOCK_BYTES
 
 _PATIENCE_SECONDS = 60
+Reply = TypeVar("Reply", bound=BaseModel)
 
 
 class Unreachable(HushcountError):
@@ -45,12 +51,8 @@ class TokenRefused(NotTaken):
     def __init__(self, url: str) -> None:
         super().__init__(
             f"this enrolment token is not one of the study's at {url}; "
-            "compare it with the one that the study sent you, and give it to `collect join` with --token"
+            "compare it with the link that the study sent you, and give that to `collect join`"
         )
-
-
-class NoSuchRoute(Unreachable):
-    pass
 
 
 def is_url(source: str) -> bool:
@@ -59,7 +61,10 @@ def is_url(source: str) -> bool:
 
 @cache
 def _tls(ca_file: Path | None) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=ca_file)
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Python's own lacks the roots that Windows fetches.
+    if ca_file:
+        context.load_verify_locations(ca_file)
+    return context
 
 
 def _proxy_for(url: str) -> str | None:
@@ -72,7 +77,8 @@ def _proxy_for(url: str) -> str | None:
 
 
 class Server:
-    def __init__(self, url: str, ca_file: Path | None = None) -> None:
+    def __init__(self, url: str, ca_file: Path | None = None, rehearsed: dt.date | None = None) -> None:
+        """`rehearsed` is a date that stands in for both our clock and the server's."""
         try:
             parsed = httpx.URL(url)
         except httpx.InvalidURL as error:
@@ -80,18 +86,29 @@ class Server:
         self._secure = parsed.scheme == "https"
         if not self._secure and not (parsed.scheme == "http" and wire.is_loopback(parsed.host)):
             raise HushcountError(f"{url} is neither HTTPS nor on this computer; ask the study for an https:// address")
-        self.host, self.url, self._ca_file = parsed.host, url.rstrip("/"), ca_file
+        if rehearsed and not wire.is_loopback(parsed.host):
+            raise HushcountError(f"--today is for rehearsals on this computer, and {url} is not; leave it out")
+        self.host, self.url, self.ca_file, self._rehearsed = parsed.host, url.rstrip("/"), ca_file, rehearsed
+        self.today = day_number(rehearsed) if rehearsed else 0  # by the server's clock, once it has answered
 
     def key(self) -> wire.ServerKey:
-        with suppress(ValueError):
-            found = wire.ServerKey.model_validate_json(self._ask("GET", wire.KEY_PATH))
-            if is_usable(bytes.fromhex(found.key)):
-                return found
-        raise Unreachable(f"{self.url} gives no key to seal reports to; check the address")
+        found = self.get(wire.KEY_PATH, wire.ServerKey)
+        if not is_usable(bytes.fromhex(found.key)):
+            raise Unreachable(f"{self.url} gives no key to seal reports to; check the address")
+        return found
 
-    def post(self, path: str, message: BaseModel, token: str) -> bytes:
+    def get(self, path: str, reply: type[Reply], token: str | None = None) -> Reply:
+        return self._parsed(self._ask("GET", path, headers=None if token is None else self._bearer(token)), reply)
+
+    def post(self, path: str, message: BaseModel, reply: type[Reply], token: str) -> Reply:
         headers = self._bearer(token) | {"content-type": "application/json"}
-        return self._ask("POST", path, message.model_dump_json().encode(), headers)
+        return self._parsed(self._ask("POST", path, message.model_dump_json().encode(), headers), reply)
+
+    def _parsed(self, content: bytes, reply: type[Reply]) -> Reply:
+        try:
+            return reply.model_validate_json(content)
+        except ValidationError:
+            raise Unreachable(f"{self.url} does not answer as a hushcount server does; check the address") from None
 
     def _bearer(self, token: str) -> dict[str, str]:
         if not (token.isascii() and token.isalnum()):
@@ -101,7 +118,7 @@ class Server:
     def _client(self) -> httpx.Client:
         # Redirects are not followed, and plain HTTP never goes through a proxy: either could leave loopback.
         proxy = _proxy_for(self.url) if self._secure else None
-        tls = _tls(self._ca_file)
+        tls = _tls(self.ca_file)
         try:
             return httpx.Client(verify=tls, proxy=proxy, trust_env=False, timeout=20)
         except (ImportError, ValueError, httpx.InvalidURL):
@@ -113,6 +130,7 @@ class Server:
 
     def _ask(self, method: str, path: str, body: bytes | None = None, headers: dict[str, str] | None = None) -> bytes:
         headers = {"user-agent": "hushcount", "accept-encoding": "identity", **(headers or {})}
+        headers |= {wire.TODAY_HEADER: str(self._rehearsed)} if self._rehearsed else {}
         content, give_up = bytearray(), time.monotonic() + _PATIENCE_SECONDS
         try:
             with (
@@ -128,10 +146,13 @@ class Server:
             failure = NeverConnected if unsent else Unreachable
             raise failure(f"{self.url} cannot be reached ({error or type(error).__name__})") from None
         if response.status_code == httpx.codes.OK:
+            with suppress(ValueError, OverflowError):
+                if not self._rehearsed:
+                    self.today = wire.today_somewhere(parsedate_to_datetime(response.headers.get("date", "")))
             return bytes(content)
         if response.status_code == httpx.codes.UNAUTHORIZED and "authorization" in headers:
             raise TokenRefused(self.url)
-        refusal = {404: NoSuchRoute, 409: Rejected, 410: TooLate, 422: Rejected}.get(response.status_code, Unreachable)
+        refusal = {409: Rejected, 410: TooLate, 422: Rejected}.get(response.status_code, Unreachable)
         raise refusal(f"{self.url} answered {response.status_code}: {_detail(content)!r:.300}")
 
 

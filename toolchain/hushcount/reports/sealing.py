@@ -1,8 +1,9 @@
-"""A symbol as two sealed shares, which fit one pool and no other."""
+"""A symbol as two sealed shares, which fit one pool, one slot and one pair of servers."""
 
 from __future__ import annotations
 
 from functools import cached_property
+from typing import NamedTuple
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hpke
@@ -10,15 +11,33 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from pydantic import Field
 
 from hushcount.base.section import Label, Section
+from hushcount.base.units import day_number
 from hushcount.privacy.prio3 import HEAD_BYTES, HELPER_SHARE_BYTES, Prio3
 from hushcount.privacy.shared import Shared
 from hushcount.study.lock import Lock
 from hushcount.study.lock.format import fingerprint
 
 _SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_128_GCM)
-_SEAL_BYTES = 32 + 16  # the encapsulated key, and the tag
-HELPER_PART_BYTES = HELPER_SHARE_BYTES + _SEAL_BYTES
+_SEAL_BYTES = 32 + 16  # the encapsulated key, and the authentication tag
+SLOT_BYTES = 16
+NO_SLOT = bytes(SLOT_BYTES)  # stands in for it in a sealed report of version 1
+_TAIL_BYTES = HELPER_SHARE_BYTES + _SEAL_BYTES + SLOT_BYTES
+HELPERS_BYTES = HEAD_BYTES + _TAIL_BYTES  # of a report as the helper gets it
 LEADER, HELPER = b"leader", b"helper"
+
+
+class Keys(NamedTuple):
+    """The two servers' public keys."""
+
+    leader: bytes
+    helper: bytes
+
+
+def slot_of(token: str, lock: Lock, measure: str, period: int) -> bytes:
+    """The same on each of a donor's computers. It leaves out all that a study could vary to get a second slot."""
+    assert lock.start is not None
+    days_in = lock.period_end(measure, period) - day_number(lock.start)
+    return bytes.fromhex(fingerprint("hushcount slot 1", token, measure, days_in))[:SLOT_BYTES]
 
 
 class Pool(Section):
@@ -45,6 +64,11 @@ class Pool(Section):
             study=lock.name, measure=measure, digest=lock.digests[measure], group=group, mechanism=mechanism, **when
         )
 
+    def is_of(self, lock: Lock) -> bool:
+        exists = self.measure in lock.shared and self.period in lock.periods(self.measure)
+        in_group = self.group in (lock.groups or (None,))
+        return exists and in_group and Pool.of(lock, self.measure, self.period, self.group).id == self.id
+
     @cached_property
     def id(self) -> bytes:
         return bytes.fromhex(fingerprint("hushcount pool 1", self))
@@ -55,27 +79,32 @@ class Pool(Section):
 
     @property
     def report_size(self) -> int:
-        return HEAD_BYTES + self.vdaf.leader_share_bytes + _SEAL_BYTES + HELPER_PART_BYTES
+        return HEAD_BYTES + self.vdaf.leader_share_bytes + _SEAL_BYTES + _TAIL_BYTES
 
-    def seal(self, symbol: int, leader_key: bytes, helper_key: bytes) -> bytes:
-        """The nonce, the public share, and each server's sealed share. Sealing a symbol twice doubles its ε."""
+    def seal(self, symbol: int, slot: bytes, keys: Keys) -> bytes:
+        """The nonce, the public share, each server's sealed share, and the slot."""
         head, *shares = self.vdaf.shard(symbol)
-        parts = zip(shares, (leader_key, helper_key), (LEADER, HELPER), strict=True)
-        return head + b"".join(_seal(share, key, self.id + role + head) for share, key, role in parts)
+        parts = zip(shares, keys, (LEADER, HELPER), strict=True)
+        return (
+            head + b"".join(_seal(share, key, self._info(role, head, slot, keys)) for share, key, role in parts) + slot
+        )
 
-    def leaders_share(self, key: X25519PrivateKey, report: bytes) -> bytes | None:
-        return self.unseal(LEADER, key, report[:HEAD_BYTES], report[HEAD_BYTES:-HELPER_PART_BYTES])
-
-    def unseal(self, role: bytes, key: X25519PrivateKey, head: bytes, sealed: bytes) -> bytes | None:
+    def unseal(self, role: bytes, key: X25519PrivateKey, keys: Keys, report: bytes) -> bytes | None:
+        """The nonce, the public share and that server's share. The helper's `report` is from `for_the_helper`."""
+        head, slot = report[:HEAD_BYTES], report[-SLOT_BYTES:]
+        sealed = report[HEAD_BYTES:-_TAIL_BYTES] if role == LEADER else report[-_TAIL_BYTES:-SLOT_BYTES]
         try:
-            return head + _SUITE.decrypt(sealed, key, info=self.id + role + head)
+            return head + _SUITE.decrypt(sealed, key, info=self._info(role, head, slot, keys))
         except (InvalidTag, ValueError):
             return None
 
+    def _info(self, role: bytes, head: bytes, slot: bytes, keys: Keys) -> bytes:
+        return self.id + role + head + (b"" if slot == NO_SLOT else slot + keys.leader + keys.helper)
 
-def for_the_helper(report: bytes, opening: bytes) -> bytes:
-    """A sealed report as the leader passes it on."""
-    return report[:HEAD_BYTES] + report[-HELPER_PART_BYTES:] + opening
+
+def for_the_helper(report: bytes) -> bytes:
+    """Without the leader's share."""
+    return report[:HEAD_BYTES] + report[-_TAIL_BYTES:]
 
 
 def is_usable(key: bytes) -> bool:

@@ -9,16 +9,17 @@ import datetime as dt
 import hashlib
 import secrets
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from hushcount.base import database
 from hushcount.base.errors import HushcountError
 from hushcount.base.units import date_of
 from hushcount.reports import pools
-from hushcount.reports.pools import Pools, Sealed
+from hushcount.reports.pools import Pools, Sealed, Status
+from hushcount.reports.wire import Held, Holdings, report_id
 from hushcount.study.lock import Lock, parse_lock
 
 if TYPE_CHECKING:
@@ -36,9 +37,15 @@ _KIND = database.Kind(
             report BLOB NOT NULL, PRIMARY KEY (donor, measure, ends)
         ) WITHOUT ROWID;
     """,
-    migrations=('ALTER TABLE donors ADD COLUMN "group" TEXT', pools.SCHEMA),
+    migrations=(
+        'ALTER TABLE donors ADD COLUMN "group" TEXT',
+        pools.SCHEMA,
+        f"""{pools.WITH_DROPS};
+        CREATE TABLE uncounted (donor INTEGER, measure TEXT, ends INTEGER, reason TEXT NOT NULL,
+            PRIMARY KEY (donor, measure, ends)) WITHOUT ROWID""",
+    ),
 )
-_FIRST_WITH_POOLS = 3  # of the formats
+_FIRST_WITH_POOLS, _FIRST_WITH_UNCOUNTED = 3, 4  # of the formats
 _BATCH_ROWS = 100_000
 _READ_ROWS = 20_000  # in one transaction, during which the write-ahead log cannot be emptied
 
@@ -58,6 +65,13 @@ class Row(NamedTuple):
     report: bytes
 
 
+class Uncounted(NamedTuple):
+    donor: int
+    measure: str
+    ends: int
+    reason: Literal["late", "repeated"]
+
+
 def _hash(token: str) -> bytes:
     return hashlib.sha256(token.encode()).digest()  # Tokens are 192 random bits, so they need no slow hash.
 
@@ -75,6 +89,7 @@ class Store:
         self.path = path
         self._db = database.open_database(path, _KIND)
         self.pools = Pools(self._db)
+        self._db.execute("PRAGMA secure_delete = ON")  # Shares that were replaced or summed must leave no trace.
         self._db.execute("PRAGMA wal_autocheckpoint = 50000")  # pages; reports land all over, so checkpoints are dear
 
     def close(self) -> None:
@@ -82,7 +97,7 @@ class Store:
 
     def empty_log(self, wait_seconds: float) -> None:
         """Afterwards the file by itself holds every report."""
-        database.empty_log(self._db, self.path, wait_seconds)
+        database.empty_log(self._db, wait_seconds)
 
     def invite(self, count: int, group: str | None = None) -> Iterator[list[str]]:
         """New enrolment tokens, for any `group`, in lots that are each stored before they are given out."""
@@ -107,6 +122,19 @@ class Store:
         found = self._db.execute(query, (_pseudonym(hashed), hashed)).fetchone()
         return Invited(*found) if found else None
 
+    def count_invited(self) -> int:
+        return self._db.execute("SELECT count(*) FROM donors").fetchone()[0]
+
+    def holdings(self, donor: int, group: str | None) -> Holdings:
+        plain = self._db.execute("SELECT measure, ends, report FROM reports WHERE donor = ?", (donor,))
+        held = [Held(measure=measure, ends=ends, id=report_id(report, False)) for measure, ends, report in plain]
+        closed = self.pools.closed(group)
+        return Holdings(
+            reports=[*held, *self.pools.held(donor)],
+            closed=set(closed),
+            recovered={pool for pool, status in closed.items() if status == Status.RECOVERED},
+        )
+
     def is_study_token(self, token: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM study_tokens WHERE token_hash = ?", (_hash(token),)).fetchone())
 
@@ -119,17 +147,27 @@ class Store:
             self._db.execute("INSERT OR IGNORE INTO locks VALUES (?, ?)", (lock.id, lock.to_json().encode()))
         return [*(each for each in earlier if each.id != lock.id), lock]
 
-    def add(self, batches: Sequence[Sequence[Row | Sealed]]) -> list[int | None]:
+    def add(self, batches: Sequence[Sequence[Row | Sealed | Uncounted]]) -> list[int | None]:
         """Store all or none, durably. Returns how many rows of each batch were new, or None if it came too late."""
         with database.transaction(self._db):
             return [self._add(rows) for rows in batches]
 
-    def _add(self, rows: Sequence[Row | Sealed]) -> int | None:
+    def _add(self, rows: Sequence[Row | Sealed | Uncounted]) -> int | None:
         sealed, plain = [row for row in rows if isinstance(row, Sealed)], [row for row in rows if isinstance(row, Row)]
-        if sealed and self.pools.are_late(sealed):
+        if late := list(filter(self.pools.is_late, sealed)):
+            self._note(Uncounted(donor, pool.measure, pool.ends, "late") for donor, pool, _ in late)
             return None
-        new = self._db.executemany("INSERT OR IGNORE INTO reports VALUES (?, ?, ?, ?, ?, ?, ?)", plain).rowcount
-        return max(new, 0) + self.pools.add(sealed)
+        new = max(self._db.executemany("INSERT OR IGNORE INTO reports VALUES (?, ?, ?, ?, ?, ?, ?)", plain).rowcount, 0)
+        if new < len(plain):
+            other = "SELECT 1 FROM reports WHERE donor = ? AND measure = ? AND ends = ? AND report != ?"
+            repeated = [row for row in plain if self._db.execute(other, (*row[:3], row.report)).fetchone()]
+            self._note(Uncounted(*row[:3], "repeated") for row in repeated)
+        if len(sealed) + len(plain) < len(rows):
+            self._note(row for row in rows if isinstance(row, Uncounted))
+        return new + self.pools.add(sealed)
+
+    def _note(self, rows: Iterable[Uncounted]) -> None:
+        self._db.executemany("INSERT OR IGNORE INTO uncounted VALUES (?, ?, ?, ?)", list(rows))
 
 
 def _locks(db: sqlite3.Connection, path: Path) -> list[Lock]:
@@ -155,8 +193,26 @@ def reported_to(path: Path) -> dt.date | None:
     return date_of(latest) if latest else None
 
 
+def uncounted(path: Path) -> dict[str, dict[str, int]]:
+    """By measure, how many reports were late, repeated or dropped."""
+    # One that was late for a pool that was then opened again, or that had an earlier version, is no loss.
+    query = """SELECT measure, reason, count(*) FROM uncounted AS u WHERE reason != 'late' OR NOT EXISTS
+        (SELECT 1 FROM sealed WHERE (donor, measure, ends) = (u.donor, u.measure, u.ends)) GROUP BY measure, reason"""
+    with closing(database.open_database(path, _KIND, create=False)) as db:
+        rows = db.execute(query).fetchall() if _format(db) >= _FIRST_WITH_UNCOUNTED else []
+        dropped = Pools(db).dropped() if _has_pools(db) else {}
+    found: dict[str, dict[str, int]] = {}
+    for measure, reason, count in [*rows, *((name, "dropped", count) for name, count in dropped.items() if count)]:
+        found.setdefault(measure, {})[reason] = count
+    return found
+
+
+def _format(db: sqlite3.Connection) -> int:
+    return db.execute("PRAGMA user_version").fetchone()[0]
+
+
 def _has_pools(db: sqlite3.Connection) -> bool:
-    return bool(db.execute("PRAGMA user_version").fetchone()[0] >= _FIRST_WITH_POOLS)
+    return _format(db) >= _FIRST_WITH_POOLS
 
 
 def is_store(path: Path) -> bool:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from hushcount.base.errors import HushcountError
 from hushcount.base.section import Section
 from hushcount.measures.kind import Locked
 from hushcount.privacy.mechanisms import format_epsilon
@@ -26,12 +27,12 @@ _HARMLESS_IN_A_LOCK = {
 
 
 def asks_more(agreed: Lock, revised: Lock, group: str | None) -> list[str]:
-    """What `revised` asks that `agreed` did not. Less of anything, more noise and local changes ask nothing."""
+    """What `revised` asks that `agreed` did not. Only taking things away asks nothing, or changing what stays local."""
     asks = [
         f"another {key}, {getattr(revised, key)} in place of {getattr(agreed, key)}"
         for key in _changed(agreed, revised, _HARMLESS_IN_A_LOCK)
     ]
-    if revised.sends_anything and (revised.days or 0) > (agreed.days or 0):
+    if revised.sends_anything and _is_longer(agreed, revised):
         asks.append(f"more days, from {agreed.days or 0} to {revised.days}")
     if revised.epsilon_total_millionths > agreed.epsilon_total_millionths:
         totals = (format_epsilon(lock.epsilon_total_millionths) for lock in (agreed, revised))
@@ -42,6 +43,15 @@ def asks_more(agreed: Lock, revised: Lock, group: str | None) -> list[str]:
     if revised.groups and group and group not in revised.groups:
         asks.append(f"another group than yours, {group!r}")
     return list(dict.fromkeys(asks))
+
+
+def check_columns(lock: Lock) -> None:
+    """The table library takes these names for patterns, and would fail only for a donor who has such readings."""
+    for column in lock.columns:
+        if column == "*" or (column.startswith("^") and column.endswith("$")):
+            raise HushcountError(
+                f"the study reads a column named {column!r}, which is no column's name; tell the study"
+            )
 
 
 def charged_again(lock: Lock, name: str) -> str:
@@ -62,23 +72,40 @@ def _of_measure(agreed: Lock, revised: Lock, name: str) -> Iterator[str]:
     if after.release and not before.release:
         yield f"reports of {name!r}, which stayed on the device"
     elif after.release and before.release:
-        changed |= _changed(before.release, after.release, {"mechanism", "encoding"})
+        changed |= _changed(before.release, after.release, {"mechanism", "encoding", "most_periods"})
         yield from _of_noise(agreed, revised, name)
+    is_sent = name in agreed.calendars and name in revised.calendars
+    if is_sent and not changed and _periods(revised, name) - _periods(agreed, name) and not _is_longer(agreed, revised):
+        yield f"reports of {name!r} for other days"
     yield from (f"{words} for {name!r}" for words in changed.values())
 
 
 def _of_noise(agreed: Lock, revised: Lock, name: str) -> Iterator[str]:
-    """On one scale, any mechanism will do that costs no more, for one report or in all."""
     charges = [lock.releases[name].mechanism.charge for lock in (agreed, revised)]
     totals = [charge * lock.turns[name].most_reports for charge, lock in zip(charges, (agreed, revised), strict=True)]
-    if (after := revised.shared.get(name)) and after.keep > getattr(agreed.shared.get(name), "keep", 0):
+    old, new = agreed.releases[name], revised.releases[name]
+    before, after = old.shared, new.shared
+    if before and not after:
+        yield f"reports of {name!r} that the study sees one by one, with noise from your device, and not only in totals"
+    elif after and after.keep > (before.keep if before else 0):
         yield f"less noise on your own device for {name!r}, and more trust in the servers"
-    if revised.releases[name].memoised:  # A new lock means a new key, and so a new permanent response.
+    if new.memoised:  # A new lock means a new key, and so a new permanent response.
         yield charged_again(revised, name)
     elif charges[1] > charges[0]:
         yield "less noise on {!r}, from ε = {} a report to {}".format(name, *map(format_epsilon, charges))
+    elif old.mechanism != new.mechanism and (old.scale, old.bands) == (new.scale, new.bands):
+        yield "other noise on {!r}, at ε = {} a report in place of {}".format(name, *map(format_epsilon, charges[::-1]))
     elif totals[1] > totals[0]:
         yield "more reports of {!r}, from ε = {} in all to {}".format(name, *map(format_epsilon, totals))
+
+
+def _is_longer(agreed: Lock, revised: Lock) -> bool:
+    return (revised.days or 0) > (agreed.days or 0)
+
+
+def _periods(lock: Lock, name: str) -> set[tuple[int, int]]:
+    calendar = lock.calendars[name]
+    return {(calendar.start(period), calendar.end(period)) for period in calendar.periods}
 
 
 def _changed(before: Section, after: Section, harmless: set[str]) -> dict[str, str]:

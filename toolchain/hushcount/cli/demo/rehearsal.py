@@ -24,14 +24,15 @@ from hushcount.cli.demo.study import CHANGE
 from hushcount.cli.demo.terminal import held
 from hushcount.collector import leader
 from hushcount.collector.background import BackgroundCollector
-from hushcount.collector.helper import token_file
+from hushcount.collector.helper import Accepted, token_file
 from hushcount.collector.keyring import Keyring
-from hushcount.donor import steps
-from hushcount.donor.folder import DonorFolder, Settings, folder_of
+from hushcount.donor import joining, steps
+from hushcount.donor.folder import DonorFolder, Settings
+from hushcount.donor.home import folder_for
 from hushcount.donor.overview import Overview, overview
 from hushcount.reports import wire
 from hushcount.reports.client import Server
-from hushcount.reports.sealing import Pool
+from hushcount.reports.sealing import Keys, Pool, slot_of
 from hushcount.reports.store import Store
 from hushcount.study.lock import Lock
 from hushcount.study.lock.format import GRACE_DAYS, SUMMED_DAYS
@@ -57,6 +58,7 @@ def rehearse(
         invited = {arm: list(chain(*store.invite(count, arm))) for arm, count in arms.value_counts().rows()}
     tokens = [invited[arm].pop() for arm in arms]
 
+    Accepted(helper.study).add(lock)
     with BackgroundCollector(study.path) as collector:
 
         def wear(donor: int) -> Wearer:
@@ -65,8 +67,8 @@ def rehearse(
 
         with ThreadPoolExecutor() as pool, progress("Reporting", len(arms) + _A_BOARD * len(BOARDS)) as advance:
             wearers = pool.map(wear, range(len(BOARDS)))
-            keys = [bytes.fromhex(Server(each.url).key().key) for each in (collector, helper)]
-            reports = _sealed(study, lock, days.filter(pl.col("person") >= len(BOARDS)), keys)
+            keys = Keys(*(bytes.fromhex(Server(each.url).key().key) for each in (collector, helper)))
+            reports = _sealed(study, lock, days.filter(pl.col("person") >= len(BOARDS)), tokens[len(BOARDS) :], keys)
             post_as_donors(collector.url, lock, reports, tokens[len(BOARDS) :], advance)
             worn = []
             for wearer in wearers:
@@ -81,23 +83,28 @@ def _wear(study: Study, lock: Lock, settings: Settings, readings: pl.DataFrame) 
     assert lock.start is not None and lock.end is not None
     home, end = study.folder / "donors" / settings.board, lock.end + dt.timedelta(days=GRACE_DAYS)
     # This saves the donor's side from building the same image again. It checks the copy against its own sources.
-    shutil.copytree(study.images, folder_of(home, lock.name) / "images", ignore=shutil.ignore_patterns("networks"))
-    with DonorFolder.open(steps.join(home, settings, lock.start, agrees=lambda *_: True)) as folder:
+    shutil.copytree(
+        study.images, folder_for(home, settings, lock.name) / "images", ignore=shutil.ignore_patterns("networks")
+    )
+    with DonorFolder.open(joining.join(home, settings, lock.start, agrees=lambda *_: True)) as folder:
         steps.sync(folder, readings, end)
         steps.send(folder, end + dt.timedelta(days=1))
         (entry,) = folder.outbox()
         return Wearer(settings.board, overview(folder), bytes.fromhex(entry.report.report))
 
 
-def _sealed(study: Study, lock: Lock, days: pl.DataFrame, keys: Sequence[bytes]) -> pl.DataFrame:
+def _sealed(study: Study, lock: Lock, days: pl.DataFrame, tokens: Sequence[str], keys: Keys) -> pl.DataFrame:
     """What the donors' computers would send, in the order of `days`."""
     # Names that sort as the numbers do.
     people = from_table(lock, days.with_columns(pl.col("person").cast(pl.String).str.zfill(9)), Layout())
     fleet, order = Fleet(lock, study.models), np.arange(people.size)
     reports = pl.concat(fleet.run(people.take(order), order.astype(np.uint64), None))
-    pools = {group: Pool.of(lock, CHANGE, reports["period"][0], group) for group in lock.groups}
+    period = reports["period"][0]
+    pools = {group: Pool.of(lock, CHANGE, period, group) for group in lock.groups}
     symbols = reports.select("group", pl.col("report").bin.reinterpret(dtype=pl.UInt16)).rows()
-    return reports.with_columns(report=pl.Series([pools[group].seal(symbol, *keys) for group, symbol in symbols]))
+    slots = (slot_of(token, lock, CHANGE, period) for token in tokens)
+    sealed = [pools[group].seal(symbol, slot, keys) for (group, symbol), slot in zip(symbols, slots, strict=True)]
+    return reports.with_columns(report=pl.Series(sealed))
 
 
 def post_as_donors(
@@ -106,7 +113,7 @@ def post_as_donors(
     """Send each donor's reports under a token of their own."""
     rows = reports.with_columns(pl.col("report").bin.encode("hex"))
     donors = rows.group_by("donor", maintain_order=True).agg(reports=pl.struct(pl.exclude("donor")))["reports"]
-    with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+    with httpx.Client(base_url=url, headers={wire.TODAY_HEADER: str(lock.end)}, trust_env=False, timeout=60) as client:
         for own, token in zip(donors.to_list(), tokens, strict=True):
             batch = {"format": 1, "study": lock.name, "reports": own}
             client.post(wire.REPORTS_PATH, json=batch, headers={"authorization": f"Bearer {token}"}).raise_for_status()
@@ -118,6 +125,6 @@ def _close(study: Study, lock: Lock, helper: BackgroundCollector) -> None:
     token = token_file(Keyring(helper.study)).read_text("ascii").strip()
     today = lock.end + dt.timedelta(days=SUMMED_DAYS)
     with closing(Store(study.store)) as store:
-        for closed in leader.close_pools(store, leader.keyring_of(store), token, today):
+        for closed in leader.close_pools(store, Server(helper.url, rehearsed=today), token):
             if closed.trouble:
                 raise HushcountError(f"the {closed.pool.group} arm's reports were not summed: {closed.trouble}")

@@ -94,9 +94,11 @@ class Donor:
             return None
         return status if status.status in (_C.HC_OK, _C.HC_ERR_OTHER_STUDY) else None
 
-    def enrol(self, key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int] = ()) -> Status:
+    def enrol(
+        self, key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int] = (), phase: int = 0
+    ) -> Status:
         """`wearer` is a sex code and an age. Columns that `fixed` lacks are missing."""
-        return self._status(self._link.request(_C.OP_ENROL, _enrolment(key, mirror, wearer, fixed)))
+        return self._status(self._link.request(_C.OP_ENROL, _enrolment(key, mirror, wearer, fixed, phase)))
 
     def advance(self, day: int) -> Status:
         """Move the clock and store the state."""
@@ -154,12 +156,13 @@ def restore_budget(link: Requester, budget: Budget) -> None:
     link.request(_C.OP_LEAVE)
 
 
-def _enrolment(key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int]) -> bytes:
+def _enrolment(key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int], phase: int = 0) -> bytes:
     enrolment = _DECLARED.ffi.new("hc_enrolment *")
     enrolment.key = struct.unpack(f"<{_C.HC_KEY_WORDS}I", key)
     enrolment.has_mirror = mirror is not None
     enrolment.mirror = (mirror.spent, mirror.settled) if mirror else (0, 0)
     enrolment.wearer = list(wearer)
+    enrolment.phase = phase
     enrolment.fixed = [*fixed, *[_C.HC_MISSING] * (_C.HC_MOST_COLUMNS - len(fixed))]
     return bytes(_DECLARED.ffi.buffer(enrolment))
 

@@ -1,7 +1,6 @@
 """Taking the files that were dropped on the page.
 
-They come as one request, so that the timer starts with the first byte: a line of JSON that lists them, and then the
-content of each.
+They come as one request: a line of JSON that lists them, and then the content of each.
 """
 
 from __future__ import annotations
@@ -39,7 +38,7 @@ def receive(body: Iterator[bytes], folder: Path) -> list[Path]:
         raise HushcountError("there is no file in it")
     if len(listed) > MAX_FILES or total > MAX_STREAM:
         raise HushcountError(f"it is over {MAX_FILES:,} files or {MAX_STREAM // MB // 1024} GB")
-    folder.mkdir(0o700, exist_ok=True)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
     if total > shutil.disk_usage(folder).free:
         raise HushcountError(f"this computer needs {total / 1e9:.1f} GB free for a moment; make some room")
 

@@ -38,4 +38,4 @@ def how_to_read(answers: Mapping[str, str]) -> Reading:
         layout = Layout.model_validate({key: answers.get(key) for key in ("date_order", "decimal", "time_zone")})
     except ValidationError as error:
         raise HushcountError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
-    return Reading(layout, weight_unit=answers.get("weight_unit"), attended=True)
+    return Reading(layout, weight_unit=answers.get("weight_unit"))

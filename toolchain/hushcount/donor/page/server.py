@@ -23,6 +23,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.donor.page.forms import fixed_fields
 from hushcount.donor.page.visit import Visit
+from hushcount.reports.wire import NO_TELEMETRY
 from hushcount.study.statement import statement
 
 _HERE = Path(__file__).parent
@@ -65,7 +66,7 @@ def make_app(visit: Visit, host: str, secret: str, ticket: str, finish: Callable
 
     Other users can see the command that opens the browser, so that has only the `ticket`, which works once.
     """
-    app, routes, tickets = FastAPI(openapi_url=None), APIRouter(prefix=f"/{secret}"), [ticket]
+    app, routes, tickets = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY), APIRouter(prefix=f"/{secret}"), [ticket]
 
     @app.middleware("http")
     async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -112,7 +113,7 @@ def make_app(visit: Visit, host: str, secret: str, ticket: str, finish: Callable
 
     @routes.post("/finish")
     async def finished() -> Response:
-        if visit.sends_at or visit.activity:
+        if visit.is_sending or visit.activity:
             return RedirectResponse("./", 303)
         finish()
         return _render(visit, finished=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import re
 from dataclasses import dataclass
 
@@ -13,11 +14,14 @@ from hushcount.device.codegen.days import column_days
 from hushcount.device.codegen.rows import Rows, device_rows
 from hushcount.donor import readings as own
 from hushcount.donor import steps
-from hushcount.donor.closing import Closing, periods_ended
+from hushcount.donor.closing import Closing, device_day
+from hushcount.donor.dates import in_words, runs, span
+from hushcount.donor.due import Due, sent_without_data
 from hushcount.donor.folder import DonorFolder, Entry, State
 from hushcount.donor.overview import Day, Overview, overview
-from hushcount.donor.page.charts import Chart, chart, in_words, number, runs, span
-from hushcount.donor.preview import preview
+from hushcount.donor.page.charts import Chart, chart, number
+from hushcount.donor.replay import preview
+from hushcount.donor.slots import open_slots
 from hushcount.measures.column import Daily
 from hushcount.privacy.mechanisms import format_epsilon
 from hushcount.study.lock import Lock
@@ -34,11 +38,13 @@ _TITLES = {
 }
 _STATES: dict[State, str] = {
     "waiting": "Not sent yet",
-    "sending": "Sent, with no receipt yet",
+    "sending": "No receipt yet",
     "sent": "Received by the study",
-    "doubtful": "Sent, with no receipt",
+    "doubtful": "Perhaps not counted: the study does not confirm it",
     "filed": "Written to your file",
-    "late": "Too late: the study had closed these days",
+    "late": "Not counted: the study had closed these days",
+    "repeated": "Not counted: the study has another report of yours for these days",
+    "dropped": "Not counted: the servers could not verify or sum it",
 }
 
 
@@ -58,28 +64,30 @@ class View:
     is_member: bool
     overview: Overview
     days: list[Chart]
-    has_no_days: bool  # though some are over
     results: list[Chart]
-    due: list[str]  # the reports that are yet to be made
+    due: list[Due]  # the reports that sending would make
+    too_late: list[Due]  # those that could not count
     has_to_send: bool  # today
+    sent_nothing: list[str]  # the measures of which all that was sent says "no data"
+    can_correct: bool  # some report that was sent
     reports: list[Report]
     next_date: str | None
     last_date: str | None  # for that period, with a helper
 
 
-def look(folder: DonorFolder, fresh: pl.DataFrame | None, today: int) -> View:
+def look(folder: DonorFolder, fresh: pl.DataFrame | None, rehearsed: dt.date | None) -> View:
     """With `fresh` rows as if they had been fed."""
-    settings = folder.settings
+    settings, today = folder.settings, device_day(rehearsed)
     lock = folder.lock(settings.running)
     table, previewed = own.load(folder.readings, lock), []
     if fresh is not None:
         table = own.merged(table, fresh)
-        previewed = preview(folder, lock, table, Closing.on(lock, folder.settled, grace=0).closed, today)
+        previewed = preview(folder, lock, table, 0, today)
     seen, days = overview(folder, previewed), _days_shown(lock, table, steps.first_day(folder), today)
     rows = device_rows(lock, table)
     own_days = [_own_days(lock, name, rule, rows, days, today) for name, rule in _rules(lock).items()]
     results = {name: [day for day in seen.days if day.measure == name] for name in lock.measures}
-    due = [_due(lock, name, periods) for name, periods in periods_ended(lock, folder.settled, today).items()]
+    due = [] if settings.left else steps.due(folder, fresh, rehearsed)
     next_end = Closing.on(lock, today, grace=0).open
     return View(
         name=lock.name,
@@ -87,10 +95,12 @@ def look(folder: DonorFolder, fresh: pl.DataFrame | None, today: int) -> View:
         is_member=not settings.left,
         overview=seen,
         days=own_days,
-        has_no_days=bool(own_days) and not any(each.marks for each in own_days),
         results=[_results(lock, name, found, days) for name, found in results.items() if found],
-        due=due,
-        has_to_send=steps.can_send_today(folder, today),
+        due=[each for each in due if each.counts],
+        too_late=[each for each in due if not each.counts],
+        has_to_send=steps.can_send_today(folder),
+        sent_nothing=[] if settings.left else [repr(name) for name in sent_without_data(folder, table)],
+        can_correct=not settings.left and any(entry.posted for entry in open_slots(folder, lock)),
         reports=[_report(lock, entry) for entry in folder.outbox()],
         next_date=in_words(next_end) if next_end else None,
         last_date=in_words(next_end + SUMMED_DAYS - 1) if next_end and lock.shared else None,
@@ -135,16 +145,10 @@ def _results(lock: Lock, name: str, found: list[Day], days: range) -> Chart:
     return chart(f"{subject} ({name})", summary, days, values, texts, bars=True, alerts=set(alerts))
 
 
-def _due(lock: Lock, name: str, periods: list[int]) -> str:
-    days = span(day_number(lock.period_start(name, periods[0])), lock.period_end(name, periods[-1]) - 1)
-    thinned = name in lock.turns and lock.turns[name].share < 1
-    return f"“{name}”: {'at most ' * thinned}{len(periods)} report{'s' * (len(periods) > 1)}, for {days}."
-
-
 def _report(lock: Lock, entry: Entry) -> Report:
-    name = entry.report.measure
-    every = lock.every_days.get(name) or lock.every_days.get(name.removesuffix(INDEX_SUFFIX))
-    # A revision may have dropped the measure, or changed the length of its periods.
-    is_current = entry.report.digest in lock.digests.values()
-    days = span(entry.ends - every, entry.ends - 1) if every and is_current else f"up to {in_words(entry.ends - 1)}"
-    return Report(name, days, format_epsilon(entry.charge), _STATES[entry.state], entry.report.model_dump_json())
+    report, days = entry.report, f"up to {in_words(entry.ends - 1)}"
+    name = report.measure if report.measure in lock.measures else report.measure.removesuffix(INDEX_SUFFIX)
+    if name in lock.every_days and report.digest == lock.digests[name]:  # A revision may have changed the periods.
+        days = span(day_number(lock.period_start(name, report.period)), entry.ends - 1)
+    cost = format_epsilon(0 if entry.state == "late" and not entry.posted else entry.charge)
+    return Report(report.measure, days, cost, _STATES[entry.state], report.model_dump_json())

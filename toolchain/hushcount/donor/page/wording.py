@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
 from hushcount.base.errors import HushcountError
+from hushcount.donor.source import HelperChanged
 from hushcount.reports.client import TokenRefused, Unreachable
 
 
@@ -34,6 +34,8 @@ _NEEDS_A_TERMINAL = re.compile(r"(?<![\w-])--[a-z]|`(hushcount|collect|pip)")
 def trouble(error: Exception, task: Task, folder: Path | None) -> str:
     if isinstance(error, TokenRefused):
         return "The study does not know this link. Check that you copied all of it, or ask the study for a new one."
+    if isinstance(error, HelperChanged):
+        return "The helper is not the one that you agreed to, so nothing is sent unless you agree again."
     if isinstance(error, Unreachable):
         return "The study cannot be reached just now. Nothing is lost. Check your internet connection, and try again."
     if isinstance(error, OSError):
@@ -55,7 +57,7 @@ def notes(message: str, folder: Path | None) -> list[str]:
 
 def without_folder(message: str, folder: Path | None) -> str:
     """The donor knows their file by its name, and not by where its copy lies."""
-    return message.replace(f"{folder / 'dropped'}{os.sep}", "") if folder else message
+    return re.sub(rf"{re.escape(str(folder / 'dropped'))}[\\/]\w+[\\/]", "", message) if folder else message
 
 
 def _without_commands(message: str) -> str:
