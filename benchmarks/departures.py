@@ -99,7 +99,7 @@ def outbreaks(days):
         for total, epsilon, helper in (8, 2, None), (8, 0.615, HELPER), (1, 0.076, HELPER):
             lock = lock_for(measure | {"epsilon": epsilon}, 14, groups=REGIONS, epsilon_total=total, helper=helper)
             size = api.plan(lock, DONORS, with_data=0.85, expected={"x": (well, spread)}).measures[0].alarm_size
-            rows[-1].append(f"{size / (ill - well):.0%}" if size <= ill - well else "never")
+            rows[-1].append(f"{size / (ill - well):.0%}" if size and size <= ill - well else "never")
     ways = ["Local noise, total ε = 8", "Two servers, total ε = 8", "Two servers, total ε = 1"]
     return table(["Measure", "A well week", "The week from onset", *ways], rows)
 

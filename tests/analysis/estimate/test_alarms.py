@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 from hushcount import api
+from hushcount.analysis.estimate.answers import answers
 from hushcount.analysis.estimate.export import as_json
 from hushcount.analysis.estimate.tally import Tally
+from support import monitoring
 from support.donating import FLAG, MEAN, lock_for
+from support.illness import lifesnaps
 from support.shares import counters, shared_lock
 
 GROUPS, PERIODS, DONORS = ["a", "b"], 7, 400
@@ -62,14 +65,59 @@ def test_an_alarm_reaches_every_output():
     assert api.plan(lock_for(FLAG, 3)).measures[0].alarm_size is None
 
 
+def flag_study(lock, shares, donors=10**6):
+    channel = lock.releases["x"].mechanism.channel()
+    counts = (np.rint(donors * np.array([1 - share, share, 0]) @ channel).astype(int) for share in shares)
+    rows = {("x", period): each[None] for period, each in zip(lock.periods("x"), counts, strict=True)}
+    return api.estimate(lock, Tally(lock, rows))
+
+
 def test_normals_that_settle_raise_no_alarm_in_a_huge_study_and_an_outbreak_still_does():
     lock = lock_for({"kind": "departure", "epsilon": 8}, PERIODS)
-    channel = lock.releases["x"].mechanism.channel()
 
     def alarms(shares):
-        counts = (np.rint(10**6 * np.array([1 - share, share, 0]) @ channel).astype(int) for share in shares)
-        rows = {("x", period): each[None] for period, each in zip(lock.periods("x"), counts, strict=True)}
-        return [alarm.start for alarm in api.estimate(lock, Tally(lock, rows)).alarms]
+        return [alarm.start for alarm in flag_study(lock, shares).alarms]
 
     assert alarms([0.001, 0.005, 0.012, 0.02, 0.025, 0.03]) == []
     assert alarms([0.001, 0.005, 0.012, 0.06, 0.025, 0.03]) == [lock.period_start("x", 4)]
+
+
+@pytest.mark.parametrize(("usual", "ill"), [(0.025, 0.117), (0.14, 0.216)])
+def test_an_alarm_states_the_real_rise_whatever_the_usual_share(usual, ill):
+    lock = lock_for({"kind": "departure", "epsilon": 8, "false_alarms": 0.05}, PERIODS)
+    results = flag_study(lock, [usual] * 5 + [ill], 10_000)
+    [alarm] = results.alarms
+    assert (alarm.usual, alarm.excess.value) == pytest.approx((usual, ill - usual), abs=0.001)
+    assert f"+{ill - usual:.1%} ({ill:.1%} against {usual:.1%})" in answers(results)[0]
+
+
+def test_only_a_change_that_settling_cannot_explain_is_a_finding():
+    lock = lock_for({"kind": "departure", "epsilon": 8, "false_alarms": 0.05}, PERIODS)
+    assert not monitoring.claims_a_change(flag_study(lock, [0.02, 0.04, 0.06, 0.07, 0.08, 0.09]))
+    assert monitoring.claims_a_change(flag_study(lock, [0.02, 0.04, 0.06, 0.07, 0.08, 0.4]))
+
+
+def test_a_weekend_is_set_against_weekends():
+    lock = lock_for(FLAG | {"every_days": 1, "epsilon": 8}, 3)
+    shares = [0.1] * 5 + [0.2] * 2
+    assert [alarm.start.day for alarm in flag_study(lock, shares * 2 + [0.2] * 7).alarms] == [15, 16, 17, 18, 19]
+
+
+@pytest.mark.parametrize("real", [False, True], ids=["steady", "real"])
+def test_the_monitor_catches_what_the_plan_promises_on_wearers_scored_by_the_device(real, request):
+    random = np.random.default_rng(0)
+    if real:
+        readings = monitoring.resampled(lifesnaps(request.getfixturevalue("shared")), 4000, 7, random)
+    else:
+        readings = monitoring.steady(4000, 0.5, random)
+    well, ill = monitoring.weekly_flags(readings), monitoring.weekly_flags(readings, 4)
+    for two_servers in False, True:
+        lock = monitoring.monitor(two_servers)
+        assert sum(bool(monitoring.study(lock, 8000, well, random).alarms) for _ in range(20)) <= 1
+        size = monitoring.promised(lock, 8000, well)
+        rises = np.array([monitoring.rise_found(lock, 8000, well, ill, 4, size, random) for _ in range(20)], float)
+        assert np.isfinite(rises).mean() >= 0.8 and np.nanmean(rises) == pytest.approx(size, rel=0.25)
+
+
+def test_a_plan_says_when_no_outbreak_would_be_seen():
+    assert "no outbreak can be counted on" in " ".join(str(api.plan(monitoring.monitor(False), 200)).split())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import NormalDist
@@ -34,6 +35,7 @@ _MOST_COLUMNS: int = _C.lib.HC_DEPARTURE_MOST_COLUMNS
 _WELL_SCORES = NormalDist(0.17, 0.86)
 _ILL_SPREADS = 8  # how far an invented illness moves each column
 _ALERTS_IN_A_RUN = 1.8  # false alarms come on neighbouring days
+_SETTLING_DAYS = 28  # after which a normal settles half as fast as at first
 _TIMED_DAYS = 16
 _A_LAST_DAY = f"""\
 hc_normal normals[HC_DEPARTURE_MOST_COLUMNS] = {{0}};
@@ -192,9 +194,16 @@ class LockedDeparture(Locked):
             Benchmark(f"{_TIMED_DAYS} days' scores", "score", _A_LAST_DAY, 1, tuple(map(np.ndarray.tobytes, inputs)))
         ]
 
+    def settled_by(self, days: float) -> float:
+        """Until their own spread is learnt, steady wearers have too few alerts and unsteady ones too many.
+
+        This bounds the steepest rise among synthetic wearers of any steadiness. benchmarks/monitor.py checks it.
+        """
+        return (0.9 * self._well_share + 0.025) * math.log1p(days / _SETTLING_DAYS)
+
     @property
-    def settles_below(self) -> float:
-        """The share of well periods with an alert. Steady wearers have fewer until their own spread is learnt."""
+    def _well_share(self) -> float:
+        """Of periods with an alert, once normals have settled."""
         assert self.release is not None
         of_days = 1 - _WELL_SCORES.cdf(self.threshold / MILLI)
         return float(round(1 - (1 - of_days) ** max(self.release.every_days / _ALERTS_IN_A_RUN, 1), 3))
@@ -202,7 +211,7 @@ class LockedDeparture(Locked):
     def typical_shares(self, expected: Typical | None) -> tuple[Typical | None, NDArray[np.float64]]:
         import numpy as np
 
-        share = min(max(expected.mean, 0), 1) if expected else self.settles_below
+        share = min(max(expected.mean, 0), 1) if expected else self._well_share
         return Typical(share, (share * (1 - share)) ** 0.5), np.array([1 - share, share])
 
     def typical_days(self, people: int, days: int, random: np.random.Generator) -> Readings:

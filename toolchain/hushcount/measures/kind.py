@@ -120,10 +120,9 @@ class Locked(Section):
         sex, age = self.traits.peer or (native.declared("hc_rank.h").lib.HC_SEX_FEMALE, 0)
         return sex, min(max(age, bands.edges[0]), oldest_age())
 
-    @property
-    def settles_below(self) -> float | None:
-        """If its mean can rise by itself as a study goes on, the level that it then stays under."""
-        return None
+    def settled_by(self, days: float) -> float:
+        """The most that its mean can drift with no cause, either way, in the first so many days that it is reported."""
+        return 0
 
     @model_validator(mode="after")
     def _check_bands(self) -> Self:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from hushcount.analysis.estimate.alarms import Look
 from hushcount.analysis.estimate.comparisons import Comparison
 from hushcount.analysis.estimate.estimates import Estimates
 from hushcount.analysis.estimate.ratio import Interval
-from hushcount.analysis.estimate.tables import figure_cells
+from hushcount.analysis.estimate.results import Question
+from hushcount.analysis.estimate.tables import figure_cells, figure_format
 
 _MAX_SENTENCES, _MAX_ALARMS = 3, 6
 
@@ -27,13 +29,16 @@ def _alarms(results: Estimates, name: str) -> list[str]:
     raised = sorted((look for look in looks if look.alarm), key=lambda look: look.start, reverse=True)
     if not raised:
         return [f"no alarm. {rate}"] if looks else []
-    percent = results.questions[name].value == "flag"
-    listed = "; ".join(
-        f"{look.group or 'everyone'} from {look.start}, {figure_cells(look.excess, percent, True)[0]}"
-        for look in raised[:_MAX_ALARMS]
-    )
+    listed = "; ".join(_alarm(look, results.questions[name]) for look in raised[:_MAX_ALARMS])
     more = f"; and {len(raised) - _MAX_ALARMS:,} earlier" * (len(raised) > _MAX_ALARMS)
     return [f"ALARM, against what is usual: {listed}{more}. {rate}"]
+
+
+def _alarm(look: Look, question: Question) -> str:
+    assert look.excess is not None and look.usual is not None
+    form = figure_format(look.excess, question.value == "flag")
+    levels = f" ({look.usual + look.excess.value:{form}} against {look.usual:{form}})" * (not question.is_change)
+    return f"{look.group or 'everyone'} from {look.start}, {look.excess.value:+{form}}{levels}"
 
 
 def _about(results: Estimates, name: str) -> list[str]:
@@ -56,7 +61,9 @@ def _about(results: Estimates, name: str) -> list[str]:
         return f"which could be chance{allowing}"
 
     def latest(comparisons: Sequence[Comparison]) -> list[Comparison]:
-        return [each for each in comparisons if each.start == last.start and each.interval]
+        """A change that the settling of wearers' normals can explain is no finding."""
+        found = (each for each in comparisons if each.start == last.start and each.interval)
+        return [each for each in found if not each.settling or _excludes_zero(each.simultaneous, each.settling)]
 
     when = f"in the period from {last.start}"
     sentences = []
@@ -86,5 +93,5 @@ def _about(results: Estimates, name: str) -> list[str]:
     return [*sentences, f"the {'mean ' * (question.value != 'flag')}{overall}.", *as_population]
 
 
-def _excludes_zero(interval: Interval | None) -> bool:
-    return interval is not None and not interval.low <= 0 <= interval.high
+def _excludes_zero(interval: Interval | None, leeway: float = 0) -> bool:
+    return interval is not None and (interval.low > leeway or interval.high < -leeway)

@@ -27,6 +27,7 @@ class Comparison:
     since: dt.date | None  # the start of the period that is subtracted
     interval: Interval | None
     simultaneous: Interval | None  # 95% for all of this measure's comparisons of this sort together
+    settling: float = 0  # how much of a change, either way, needs no cause
 
     @property
     def value(self) -> float | None:
@@ -113,11 +114,17 @@ class Comparisons:
         single = [figure(group, at, Z) for group, at in cells]
         count = sum(interval is not None for interval in single)
         z = NormalDist().inv_cdf((1 + 0.95 ** (1 / count)) / 2) if count > 1 else Z
-        starts = [estimate.start for estimate in self._estimates[None]]
-        first_group, first_start = self._groups[0] if against and cells else None, starts[0] if since else None
+        periods, first = self._estimates[None], self._estimates[None][0]
         return [
             Comparison(
-                self._question.name, starts[at], group, first_group, first_start, own, own and figure(group, at, z)
+                self._question.name,
+                periods[at].start,
+                group,
+                self._groups[0] if against else None,
+                first.start if since else None,
+                own,
+                own and figure(group, at, z),
+                periods[at].settled(first) - first.settled(first) if since else 0,
             )
             for (group, at), own in zip(cells, single, strict=True)
         ]

@@ -53,7 +53,7 @@ def as_json(results: Estimates) -> dict[str, Any]:
         **{key: [_comparison(each) for each in getattr(results, key)] for key in _COMPARISONS},
         "false_alarms": results.false_alarms,
         "alarms": [
-            {"measure": each.measure, "group": each.group, "start": each.start.isoformat()}
+            {"measure": each.measure, "group": each.group, "start": each.start.isoformat(), "usual": each.usual}
             | (_interval(each.excess) or {})
             for each in results.alarms
         ],
@@ -83,7 +83,7 @@ def _interval(interval: Interval | None) -> dict[str, float] | None:
 def _comparison(each: Comparison) -> dict[str, Any]:
     names = {"measure": each.measure, "start": each.start.isoformat(), "group": each.group, "against": each.against}
     figures = {"value": each.value, "low": each.low, "high": each.high, "simultaneous": _interval(each.simultaneous)}
-    return names | {"since": each.since and each.since.isoformat()} | figures
+    return names | {"since": each.since and each.since.isoformat(), "settling": each.settling} | figures
 
 
 def _estimate(estimate: Estimate) -> dict[str, Any]:

@@ -104,9 +104,9 @@ def _plot_alarms(looks: Sequence[Sequence[Look]]) -> tuple[str, str]:
     axes.set_xticks(ticks, [f"{shown[0][at].start:%d %b}" for at in ticks])
     axes.set_yticks(range(len(shown)), [(periods[0].group or "everyone")[:28] for periods in shown])
     figure.colorbar(cells, aspect=8).set_ticks([-1, 0, 1], labels=["far below", "usual", "far above"])
-    return pages.image(
-        figure
-    ), "How far each period is from what is usual. A cross is an alarm, and grey has no figure."
+    beyond = ", beyond the settling of wearers' normals" * any(look.settling for periods in shown for look in periods)
+    caption = f"How far each period is from what is usual{beyond}. A cross is an alarm, and grey has no figure."
+    return pages.image(figure), caption
 
 
 def _plot_means(groups: Mapping[str, Sequence[Estimate]]) -> tuple[str, str]:
@@ -119,7 +119,12 @@ def _plot_means(groups: Mapping[str, Sequence[Estimate]]) -> tuple[str, str]:
     if len(groups) > 1:
         lines = [Line2D([], [], color=colour, marker="o") for colour in colours[: len(groups)]]
         figure.legend(lines, [group[:28] for group in groups], loc="outside right upper", frameon=False)
-    return pages.image(figure), "The unbiased mean of each period, with its 95% interval."
+    return pages.image(figure), f"The unbiased mean of each period, with its 95% interval.{_settling(periods)}"
+
+
+def _settling(periods: Sequence[Estimate]) -> str:
+    why = " It drifts for some months while devices learn their wearers' normals, which is no outbreak."
+    return why if periods[-1].settled(periods[0]) else ""
 
 
 def _plot_one_period(results: Estimates, name: str) -> tuple[str, str]:
@@ -157,7 +162,9 @@ def _plot_groups(whole: Sequence[Estimate], groups: dict[str, list[Estimate]]) -
         axes.remove()
     figure.supylabel(whole[0].question.quantity, fontsize=10)
     which = "each group" if len(groups) == len(whole[0].question.lock.groups) else f"the first {len(groups)} groups"
-    return pages.image(figure), f"The unbiased mean of {which}, with its 95% interval. Grey is all donors."
+    return pages.image(
+        figure
+    ), f"The unbiased mean of {which}, with its 95% interval. Grey is all donors.{_settling(whole)}"
 
 
 def _centres(question: Question) -> Any:

@@ -130,6 +130,10 @@ class Estimate:
         """The last period may have fewer than the others."""
         return self.question.lock.calendars[self.measure].length(self.period)
 
+    def settled(self, first: Estimate) -> float:
+        """The most that the mean can have drifted with no cause, from the start of `first` to the middle of this."""
+        return self.question.lock.measures[self.measure].settled_by((self.start - first.start).days + self.days / 2)
+
     @property
     def band(self) -> str | None:
         return self.question.band
@@ -155,12 +159,16 @@ class Estimate:
 
     @cached_property
     def mean(self) -> Interval | None:
+        return self.unbiased_mean
+
+    @cached_property
+    def unbiased_mean(self) -> Interval | None:
         return self.question.in_units(self._decoder.mean(self.counts)) if self._decoder else None
 
     def mean_within(self, z: float) -> Interval | None:
         """With an interval of that many standard errors."""
         if z == Z or self._decoder is None:
-            return self.mean
+            return self.unbiased_mean
         return self.question.in_units(self._decoder.mean(self.counts, z))
 
     @cached_property

@@ -53,8 +53,8 @@ def brief_tables(results: Estimates, name: str) -> list[Table]:
     if not groups or not question.has_mean:
         return tables
     families = {f"Less {groups[0]}": compared.differences, f"Change since {periods[0].start}": compared.changes}
-    found = {title: {c.group: c.interval for c in own if c.start == last.start} for title, own in families.items()}
-    found = {title: own for title, own in found.items() if own}
+    latest = {title: [c for c in own if c.start == last.start and not c.settling] for title, own in families.items()}
+    found = {title: {c.group: c.interval for c in own} for title, own in latest.items() if own}
     rows = []
     for group in groups:
         estimate = results.of_group(name, group)[at]
@@ -100,8 +100,10 @@ def _comparisons(title: str, question: Question, comparisons: Sequence[Compariso
         who = f"{each.group} less {each.against}" if each.against else each.group or "everyone"
         signed = bool(each.against or each.since)
         together = figure_cells(each.simultaneous, percent, signed)[1]
-        rows.append([who, str(each.start), *figure_cells(each.interval, percent, signed), together])
-    return Table(["Group", "Period", "Estimate", "95% interval", "95% for all rows together"], rows, title)
+        settling = [f"±{each.settling:.1%}"] if each.settling else []
+        rows.append([who, str(each.start), *figure_cells(each.interval, percent, signed), together, *settling])
+    headings = ["Group", "Period", "Estimate", "95% interval", "95% for all rows together", "Settling alone can give"]
+    return Table(headings[: len(rows[0])], rows, title)
 
 
 def decimals(margin: float) -> int:
@@ -109,11 +111,15 @@ def decimals(margin: float) -> int:
     return min(4, max(0, 1 - math.floor(math.log10(max(margin, 1e-9)))))
 
 
+def figure_format(interval: Interval, percent: bool) -> str:
+    return f"z,.{decimals(interval.margin * (100 if percent else 1))}{'%' if percent else 'f'}"
+
+
 def figure_cells(interval: Interval | None, percent: bool, signed: bool = False) -> list[str]:
     """The value, and its interval."""
     if interval is None:
         return [TOO_FEW, ""]
-    form = f"{'+' * signed}z,.{decimals(interval.margin * (100 if percent else 1))}{'%' if percent else 'f'}"
+    form = "+" * signed + figure_format(interval, percent)
     value, low, high = (format(point, form) for point in vars(interval).values())
     return [value, f"{low} to {high}"]
 

@@ -55,6 +55,7 @@ class MeasurePlan:
     band_margin: float | None  # of the mean in one hidden band
     band_donors: int | None  # for that to be the margin asked for, or else a quarter of the SD between people
     alarm_size: float | None  # the shift in one group and period that would most likely raise an alarm
+    alarm_from: str | None  # the date from which that holds, if the measure is watched at all
     is_share: bool  # Its mean is the share of donors with a flag.
     other_way: float | None  # the margin of the answer with a helper if it has none, and without if it has
 
@@ -206,6 +207,7 @@ def _plan_measure(
     margins, epsilon = forecast.margins(donors), _stated(mechanism.charge)
     # A group is sent in the clear and a memoised response is reused, so the crowd would not hide those.
     in_one_crowd = not (allocation or question.release.memoised or question.release.shared)
+    watched = forecast.alarm_period
     return MeasurePlan(
         measure=question.name,
         quantity=question.quantity,
@@ -230,6 +232,7 @@ def _plan_measure(
         if question.bands
         else None,
         alarm_size=forecast.alarm_size(donors),
+        alarm_from=None if watched is None else question.lock.period_start(question.name, watched).isoformat(),
         is_share=question.value == "flag",
         other_way=other.answer_margin(donors) if other and question.has_mean else None,
     )

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
 
 from hushcount.analysis.estimate import alarms
+from hushcount.analysis.estimate.linear import Floats
 from hushcount.analysis.estimate.ratio import Z, difference
 from hushcount.analysis.estimate.results import Estimate, Question
 from hushcount.base.errors import HushcountError
@@ -17,6 +18,7 @@ from hushcount.measures.typical import STRINGS, Typical
 from hushcount.study.lock import Lock
 
 MAX_DONORS = 10**10
+_ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -58,14 +60,39 @@ class Forecast:
         """Of the mean in one of the bands that a report hides, if those are of one size."""
         return self._margins_of(self._everyone(donors).bands[0]).mean
 
+    @property
+    def alarm_period(self) -> int | None:
+        """The one that `alarm_size` is for. Later ones have more to be set against and less settling, so need less."""
+        calendar = self.question.lock.calendars[self.question.name]
+        whole = [period for period in calendar.periods if calendar.length(period) == calendar.every_days]
+        earlier = 0 if self.question.is_change else (alarms.MIN_PERIODS - 1) * alarms.stride(self.question)
+        return whole[: earlier + 1][-1] if alarms.is_watched(self.question) else None
+
     def alarm_size(self, donors: float) -> float | None:
-        """The shift in the smallest group's mean, halfway through, that raises an alarm four times in five."""
-        estimate = self._estimate(donors * min(self.design.allocation or [1]))
-        if not alarms.is_watched(self.question) or not estimate.mean:
+        """The shift in the smallest group's mean that raises an alarm four times in five, if any does.
+
+        It must outweigh the noise, the settling that an alarm allows for, and as much again in the other direction.
+        """
+        if (period := self.alarm_period) is None:
             return None
-        earlier = len(self.question.lock.periods(self.question.name)) // 2
-        z = alarms.threshold(estimate, alarms.FALSE_ALARMS) + NormalDist().inv_cdf(0.8)
-        return z * estimate.mean.standard_error * float(1 if self.question.is_change else 1 + 1 / earlier) ** 0.5
+        donors *= min(self.design.allocation or [1])
+        well, earlier = replace(self._estimate(donors), period=period), alarms.Usual()
+        first, stride = self.question.lock.periods(self.question.name).start, alarms.stride(self.question)
+        for each in range(first + (period - first) % stride, period, stride):
+            earlier.add(replace(well, period=each))
+        if not well.unbiased_mean:
+            return None
+        z, ill, is_flag = alarms.threshold(well, alarms.FALSE_ALARMS), well, self.question.value == "flag"
+        for _ in range(_ROUNDS if is_flag else 1):  # A share's noise changes with it.
+            look = alarms.look_at(ill, earlier, alarms.FALSE_ALARMS)
+            if look.excess is None:
+                return None
+            size = (look.excess.value - look.excess.low) * (1 + NormalDist().inv_cdf(0.8) / z) + 2 * look.settling
+            if is_flag:
+                if (moved := size * self.design.with_data) > self._shares[0]:
+                    return None
+                ill = replace(self._estimate(donors, shares=self._shares + np.array([-moved, moved, 0])), period=period)
+        return size
 
     def _everyone(self, donors: float) -> Estimate:
         return self._estimate(donors, len(self.design.allocation) or 1)
@@ -106,6 +133,7 @@ class Forecast:
 
         return bisect.bisect_left(range(MAX_DONORS + 1), True, key=enough)
 
-    def _estimate(self, donors: float, pools: int = 1) -> Estimate:
+    def _estimate(self, donors: float, pools: int = 1, shares: Floats | None = None) -> Estimate:
         reports = round(donors * self.question.lock.turns[self.question.name].share)
-        return Estimate(self.question, 0, None, self._decoder.expected_counts(self._shares, reports, pools))
+        counts = self._decoder.expected_counts(self._shares if shares is None else shares, reports, pools)
+        return Estimate(self.question, 0, None, counts)

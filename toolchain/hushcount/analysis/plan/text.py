@@ -70,18 +70,17 @@ def _effects(plan: Plan) -> list[str]:
 
 def _outbreaks(plan: Plan) -> list[str]:
     sizes = [
-        f"{100 * size:.3g} more donors in 100 with a flag in {m.measure}"
+        f"{100 * size:.3g} more donors in 100 with a flag in {m.measure}, from {m.alarm_from} on"
         if m.is_share
-        else f"a shift of {size:,.{decimals(size)}f} in {m.measure}"
+        else f"a shift of {size:,.{decimals(size)}f} in {m.measure}, from {m.alarm_from} on"
         for m in plan.measures
         if (size := m.alarm_size)
     ]
     where = "one group and period" if plan.allocation else "one period"
-    return (
-        [f"An outbreak in {where} raises an alarm four times in five if it brings {', or '.join(sizes)}."]
-        if sizes
-        else []
-    )
+    seen = f"An outbreak in {where} raises an alarm four times in five if it brings {', or '.join(sizes)}."
+    blind = [m.measure for m in plan.measures if m.is_share and m.alarm_from and not m.alarm_size]
+    unseen = f"With so few donors no outbreak can be counted on to raise an alarm in {' or '.join(blind)}."
+    return [seen] * bool(sizes) + [unseen] * bool(blind)
 
 
 def _servers(plan: Plan) -> list[str]:
