@@ -81,6 +81,10 @@ class LockedAssociation(LockedColumn):
     def joined(self) -> tuple[str, ...]:
         return ()
 
+    @property
+    def day_rules(self) -> tuple[Daily, ...]:
+        return self.daily, self.second
+
     def wiring(self, symbol: str) -> Wiring:
         name, settings = f"{symbol}_columns_rules", {"own": self.daily.c_fields, "second": self.second.c_fields}
         return Wiring(

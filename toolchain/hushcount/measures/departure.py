@@ -163,6 +163,10 @@ class LockedDeparture(Locked):
             needs_every_day=True,
         )
 
+    @property
+    def day_rules(self) -> tuple[Daily, ...]:
+        return tuple(each.column for each in self.watched)
+
     def wiring(self, symbol: str) -> Wiring:
         columns = [each.model_dump() | {"column": each.column.c_fields} for each in self.watched]
         watched = csource.Table("hc_watched", f"{symbol}_watched", columns)

@@ -134,6 +134,11 @@ class Locked(Section):
     @abstractmethod
     def traits(self) -> Traits: ...
 
+    @property
+    @abstractmethod
+    def day_rules(self) -> tuple[Daily, ...]:
+        """For the statement: those of its first columns, as far as the device applies any."""
+
     @abstractmethod
     def wiring(self, symbol: str) -> Wiring:
         """`symbol` starts the C names that belong to this measure."""

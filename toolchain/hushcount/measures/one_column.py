@@ -140,7 +140,12 @@ class LockedColumn(Locked):
 
     @property
     def baseline_days(self) -> int | None:
-        return self.release.baseline_days if self.release else None
+        """As the device applies it, whatever a lock says: rows that are taken as they are have none."""
+        return self.release.baseline_days if self.release and self.daily else None
+
+    @property
+    def day_rules(self) -> tuple[Daily, ...]:
+        return (self.daily,) if self.daily else ()
 
     @property
     def scale(self) -> Scale:

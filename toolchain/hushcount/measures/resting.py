@@ -92,11 +92,11 @@ class LockedRestingRate(LockedColumn):
 
     @property
     def baseline_days(self) -> int | None:
-        return self.resting.baseline_days or super().baseline_days
+        return super().baseline_days if self.daily else self.resting.baseline_days
 
     @property
     def subject(self) -> str:
-        return f"your mean {self.columns[0]} {_CLASSES[self.resting.activity].words}"
+        return f"your mean {self.columns[0]}" + f" {_CLASSES[self.resting.activity].words}" * bool(self.joined)
 
     @property
     def traits(self) -> Traits:

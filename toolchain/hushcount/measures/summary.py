@@ -103,6 +103,10 @@ class LockedCounts(LockedColumn):
     release: Release | None = None
 
     @property
+    def baseline_days(self) -> None:
+        return None  # The device reports the last day itself, whatever a lock says.
+
+    @property
     def subject(self) -> str:
         fixed = self.release and self.release.memoised
         return f"your {self.columns[0]} as given at enrolment" if fixed else f"your last {self.columns[0]}"

@@ -85,6 +85,10 @@ class LockedAnomaly(Locked):
             needs_every_day=False,
         )
 
+    @property
+    def day_rules(self) -> tuple[Daily, ...]:
+        return ()  # The detector takes single readings.
+
     def wiring(self, symbol: str) -> Wiring:
         detector, indexed = self.detector, self.detector.index is not None
         return Wiring(

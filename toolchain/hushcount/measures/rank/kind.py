@@ -73,7 +73,9 @@ class RankMeasure(RankOptions, Options):
             low, high = (round(end * MILLI) for end in self.ends)
             scenario = Scenario(sex=None if self.pooled else "F", cuts=tuple(range(1, self.bins)))
             scenarios = () if self.learn_epsilon else (scenario,)
-            ranking = Ranking(low=low, high=high, bins=self.bins, adds_up=self.adds_up, scenarios=scenarios)
+            ranking = Ranking(
+                low=low, high=high, bins=self.bins, adds_up=self.adds_up, aggregate=self.aggregate, scenarios=scenarios
+            )
         else:
             from hushcount.measures.rank.training import train_study
 
@@ -103,8 +105,9 @@ class LockedRank(Locked):
         ranking = self.ranking
         first = ranking.scenarios[0] if ranking.scenarios else Peers(sex=None if self.learnt == "pooled" else "F")
         later = ", which comes once the study has learnt the ranks from its donors' first week" * bool(self.learnt)
+        of = "the variability of " * (ranking.aggregate == "variability")
         return Traits(
-            subject=f"the rank of your week of {self.columns[0]} among peers{later}",
+            subject=f"the rank of {of}your week of {self.columns[0]} among peers{later}",
             quantity=f"rank of {self.columns[0]}",
             value="rank",
             daily=Daily(low=ranking.low, high=ranking.high, combine="sum" if ranking.adds_up else "mean"),
@@ -118,6 +121,10 @@ class LockedRank(Locked):
             minutes=[NOON],
             needs_every_day=True,
         )
+
+    @property
+    def day_rules(self) -> tuple[Daily, ...]:
+        return (self.traits.daily,)
 
     def _outcome_text(self, value: int, reason: int, alert: bool) -> str:
         from hushcount.measures.rank.deciles import REASONS
