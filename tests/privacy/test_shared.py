@@ -45,7 +45,7 @@ def test_one_servers_noise_hides_any_symbol_in_place_of_any_other(measure, furth
 def test_the_statement_names_the_helper_and_what_both_could_see():
     plain, light = (" ".join(statement(shared_lock(MEAN, local=local))) for local in (None, 8))
     assert "https://helper.example" in plain and "with no noise" in plain and "never sent" not in plain
-    assert "light noise, at ε = 8" in light
+    assert "up to ε = 8 for a split report" in light
     banded = " ".join(statement(shared_lock(MEAN | {"by_age": [18, 50]})))
     assert "and from your sex and age" in banded and "F 18-49; F 50+; M 18-49; M 50+" in banded
 

@@ -113,8 +113,8 @@ def test_agreeing_to_a_revision_loses_no_period_that_was_waiting_to_close(tmp_pa
     [
         (PULSE + RANK, "", "your heart_rate, and not from your sex or age."),
         (RANK + "epsilon = 1", "", "your steps, and from your sex and age."),
-        (PULSE, 'groups = ["F 18-39", "M 18-39"]', "(F 18-39, M 18-39) is sent as it is, with no noise"),
-        (PULSE.replace("heart_rate", "years"), "", "worked out from your years. "),
+        (PULSE, 'groups = ["F 18-39", "M 18-39"]', "(“F 18-39” or “M 18-39”) is sent as it is, with no noise"),
+        (PULSE.replace("heart_rate", "years"), "", "worked out from your “years”. "),
     ],
 )
 def test_the_statement_says_what_is_true_of_sex_and_age(tmp_path, measures, extra, said):

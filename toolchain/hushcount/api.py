@@ -107,15 +107,17 @@ def plan(
 ) -> Plan:
     """Each measure's margins and power if that many enrol, and the donors needed. The mappings are by measure.
 
-    `expected` has a mean and an SD. With `html` it also audits the study, and writes a page for an ethics board.
+    `expected` has a mean and an SD. With `html` it also trains and audits, and writes a page for an ethics board.
     """
+    from hushcount.analysis.plan import draft_of
     from hushcount.analysis.plan import plan as stage
     from hushcount.base import outputs
     from hushcount.measures.typical import Typical
-    from hushcount.study.lock import open_study
+    from hushcount.study.lock.make import open_study, written
 
     outputs.check((Path(html) if html else None, outputs.PLAN_PAGE), inputs=[study])
     opened = open_study(study)
+    real = (written(opened) or draft_of(opened, trained=True)) if html else None
     result = stage(
         opened,
         donors,
@@ -126,28 +128,21 @@ def plan(
         power=power,
         allocation=allocation,
         expected={name: Typical(*guess) for name, guess in (expected or {}).items()},
+        real=real,
     )
-    if html:
-        _write_ethics_page(result, opened, _folder(study), Path(html))
+    if html and real:
+        _write_ethics_page(result, real, written(opened) is not None, _folder(study), Path(html))
     return result
 
 
-def _write_ethics_page(result: Plan, study: Study | Lock, folder: Path | None, path: Path) -> None:
-    """The lock that will ship is audited if there is one, and otherwise a draft."""
-    from hushcount.analysis.plan import draft_of
+def _write_ethics_page(result: Plan, lock: Lock, is_written: bool, folder: Path | None, path: Path) -> None:
     from hushcount.analysis.plan.page import as_html
     from hushcount.audit import audit
     from hushcount.base import files
     from hushcount.base.notices import notice
-    from hushcount.study.lock import open_lock
 
-    audited = draft_of(study)
-    is_draft = isinstance(study, Study)
-    locked = open_lock(study.lock_path) if isinstance(study, Study) and study.lock_path.exists() else None
-    if locked and locked.settings == audited.settings:
-        audited, is_draft = locked, False
-    findings = audit(audited, (folder or Path()) / "build" / "models")
-    files.write(path, as_html(result, audited, findings, is_draft))
+    findings = audit(lock, (folder or Path()) / "build" / "models")
+    files.write(path, as_html(result, lock, findings, is_written))
     notice(f"Wrote {path}")
 
 

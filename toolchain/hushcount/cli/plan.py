@@ -26,10 +26,10 @@ def command(
     expect: Annotated[
         list[str] | None, typer.Option(metavar="MEASURE=MEAN,SD", help="What donors' values will look like.")
     ] = None,
-    html: Annotated[Path | None, typer.Option(help="Audit the study, and write a page for an ethics board.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Train, audit, and write a page for an ethics board.")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show the margins, the donors needed, the ε spent and what leaves the device. No lock is made."""
+    """Show the margins, the donors needed, the ε spent and what leaves the device. No lock is written."""
     from hushcount import api
     from hushcount.analysis.plan import draft_of
     from hushcount.analysis.plan.text import margins_table, paragraphs

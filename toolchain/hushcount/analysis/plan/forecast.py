@@ -20,7 +20,7 @@ from hushcount.privacy.mechanisms import MICRO, format_epsilon
 from hushcount.privacy.options import HelperOptions
 from hushcount.reports.store import reported_to
 from hushcount.study.lock import Lock
-from hushcount.study.lock.make import draft
+from hushcount.study.lock.make import draft, written
 from hushcount.study.schema import Study
 from hushcount.study.statement import statement
 
@@ -105,13 +105,15 @@ def plan(
     effects: Mapping[str, float] | None = None,
     power: float = 0.8,
     allocation: Sequence[float] | None = None,
+    real: Lock | None = None,
 ) -> Plan:
     """The margins for so many donors, and the donors needed for the margins given by measure. No table is read.
 
     `with_data` is the share of donors who have readings in a period, and `expected` what their values look like.
-    `allocation` has the groups' relative sizes.
+    `allocation` has the groups' relative sizes. `real` is the lock that will ship, if that is made but not written.
     """
-    lock = draft_of(study)
+    real = real or written(study)
+    lock = real or draft_of(study)
     mean_margins, share_margins, expected, effects = (
         mean_margins or {},
         share_margins or {},
@@ -150,7 +152,8 @@ def plan(
     before = lock.spent.epsilon_millionths if lock.spent else 0
     in_all = lock.spent_by(lock.end) if lock.end else 0
     spent, total = _stated(in_all), _stated(lock.epsilon_total_millionths)
-    return Plan(donors, with_data, spent, total, measures, statement(lock), _stated(before), design.allocation, power)
+    told = statement(lock, is_draft=not real and any(measure.traits.trained for measure in lock.measures.values()))
+    return Plan(donors, with_data, spent, total, measures, told, _stated(before), design.allocation, power)
 
 
 def _other_way(study: Study | Lock, lock: Lock, name: str, design: Design, expected: Typical | None) -> Forecast | None:
@@ -166,8 +169,8 @@ def _other_way(study: Study | Lock, lock: Lock, name: str, design: Design, expec
         return None
 
 
-def draft_of(study: Study | Lock) -> Lock:
-    return draft(study, reported_to(study.store)) if isinstance(study, Study) else study
+def draft_of(study: Study | Lock, trained: bool = False) -> Lock:
+    return draft(study, reported_to(study.store), trained) if isinstance(study, Study) else study
 
 
 def shuffled_epsilon(epsilon: float, reports: int) -> float | None:

@@ -1,34 +1,38 @@
-"""One page for an ethics board."""
+"""One page for an ethics board: the donors' own statement, and then the precision and an audit."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from hushcount.analysis.plan.forecast import Plan
+from hushcount.analysis.plan.forecast import MeasurePlan, Plan
 from hushcount.analysis.plan.text import forecast_paragraphs, margins_table
 from hushcount.base import pages
 from hushcount.study.lock import Lock
-from hushcount.study.statement import epsilon_in_words
+from hushcount.study.quoting import quoted
+from hushcount.study.statement import ABOUT, sections
 
-_ABOUT = ("purpose", "contact", "retention")
 _OPTION = re.compile(r" \(--[a-z-]+\)")  # These readers have no command line.
 
 
-def as_html(plan: Plan, lock: Lock, findings: Sequence[object], is_draft: bool) -> str:
-    """`findings` are an audit's, of this lock. A draft has no trained models yet."""
-    traits = {name: measure.traits for name, measure in lock.measures.items()}
+def as_html(plan: Plan, lock: Lock, findings: Sequence[object], is_written: bool) -> str:
+    """`findings` are an audit's, of this lock, which is the one that ships even if it is not yet in a file."""
+    plan = replace(plan, measures=list(map(_with_quoted_name, plan.measures)))
     return pages.render(
         Path(__file__).with_name("ethics.html"),
-        plan=plan,
         lock=lock,
-        traits=traits,
+        quoted=quoted,
+        sections=sections(lock),
         table=margins_table(plan),
         forecast=[(_OPTION.sub("", each), each in plan.objections) for each in forecast_paragraphs(plan)],
-        about=_ABOUT,
-        missing=[key for key in _ABOUT if not getattr(lock, key)],
-        epsilon=epsilon_in_words(lock.epsilon_total_millionths),
+        missing=[key for key in ABOUT if not getattr(lock, key)],
         findings=findings,
-        is_draft=is_draft,
+        is_written=is_written,
     )
+
+
+def _with_quoted_name(plan: MeasurePlan) -> MeasurePlan:
+    name = quoted(plan.measure)
+    return replace(plan, measure=name, objection=plan.objection and plan.objection.replace(repr(plan.measure), name))

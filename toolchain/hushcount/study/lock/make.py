@@ -76,9 +76,17 @@ def update(study: Study, context: Context | None = None, reported_to: dt.date | 
     return lock
 
 
-def draft(study: Study, reported_to: dt.date | None = None) -> Lock:
-    """A lock to plan with. Nothing is trained or written, so only its releases, schedule and statement are real."""
-    return _revised(study, _assemble(study, study.context(), draft=True), reported_to)
+def draft(study: Study, reported_to: dt.date | None = None, trained: bool = False) -> Lock:
+    """A lock to plan with, which is not written. Unless it is `trained`, only its releases and schedule are real."""
+    return _revised(study, _assemble(study, study.context(), draft=not trained), reported_to)
+
+
+def written(study: Study | Lock) -> Lock | None:
+    """The study's lock, if it has one that the study file has not outgrown."""
+    if isinstance(study, Lock):
+        return study
+    lock = _earlier(study)
+    return lock if lock and lock.settings == _settings(study) else None
 
 
 def _revised(study: Study, lock: Lock, reported_to: dt.date | None) -> Lock:
