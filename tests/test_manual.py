@@ -49,7 +49,7 @@ def follow(page, folder):
 def test_the_study_leads_tutorial(tmp_path):
     said = follow("tutorial-study.md", tmp_path)
     assert "Wrote 600 reports of 600 synthetic" in said
-    assert "assigned you to the group 'coached'" in said
+    assert "assigned you to the group “coached”" in said
     assert re.search(r"change\W+2027-04-25\W+coached\W+1\W+0", said)
     assert "too few" in said
     assert (tmp_path / "control.html").read_text().count("<img") == 300

@@ -312,7 +312,7 @@ def test_a_fixed_value_can_be_corrected_and_is_never_charged_again_unasked(tmp_p
         sync(home, 7)
     assert answers(pl.read_parquet(out).filter(measure="s")) == [0b010]
     revised = make_lock(tmp_path, fixed + PULSE, total=50)
-    assert asks_more(first, revised, None) == ["another ε = 11.083 for the fixed value 's'"]
+    assert asks_more(first, revised, None) == ["another ε = 11.083 for the fixed value “s”"]
 
 
 def test_leaving_with_a_damaged_device_keeps_the_rest_of_the_budget(tmp_path):

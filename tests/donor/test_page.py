@@ -68,7 +68,7 @@ def test_one_visit_by_keyboard_from_the_link_to_the_sums_of_two_servers(browser,
 
             with visiting(browser, tmp_path / "home", link, 14) as page:
                 expect(page.locator("#offer")).to_contain_text(f"The study gives its purpose as: “{MARKUP}”")
-                expect(page.locator("#offer")).to_contain_text(f"calls itself '{MARKUP}'")
+                expect(page.locator("#offer")).to_contain_text(f"calls itself “{MARKUP}”")
                 for key in "Tab", "F", "Tab", "4", "0":
                     page.keyboard.press(key)
                 press(page, "agree")

@@ -134,7 +134,7 @@ def test_nothing_goes_to_another_helper_key_unasked_and_no_slot_goes_to_two(both
 
     asked = []
     joining.join(home, Settings(source=both.collector.url), START.replace(day=15), lambda o: not asked.extend(o.asks))
-    assert asked == ["a helper with another key or name than 'A trials unit' had"]
+    assert asked == ["a helper with another key or name than “A trials unit” had"]
     assert donate(home, 14) == ["doubtful", "sent"]
     assert [each.reports for each in both.close()] == [0, 1]
 

@@ -37,17 +37,17 @@ def test_less_of_anything_goes_unasked(tmp_path, measures, options):
 @pytest.mark.parametrize(
     ("measures", "options", "asked"),
     [
-        (PULSE.replace("219", "200"), {}, "another range or other bins for 'pulse'"),
-        (PULSE.replace("epsilon = 2", "epsilon = 7.99"), {}, "less noise on 'pulse', from ε = 2 a report to 7.99"),
-        (PULSE.replace("epsilon = 2", "epsilon = 1"), {}, "other noise on 'pulse', at ε = 1 a report in place of 2"),
-        (PULSE, {"days": 22}, "reports of 'pulse' for other days"),
-        (PULSE.replace("= 7", "= 1"), {}, "periods of another length for 'pulse'"),
-        (PULSE + "min_days = 7", {}, "another min_days for 'pulse'"),
-        (PULSE + "plausible = [100, 101]", {}, "another rule for valid days for 'pulse'"),
+        (PULSE.replace("219", "200"), {}, "another range or other bins for “pulse”"),
+        (PULSE.replace("epsilon = 2", "epsilon = 7.99"), {}, "less noise on “pulse”, from ε = 2 a report to 7.99"),
+        (PULSE.replace("epsilon = 2", "epsilon = 1"), {}, "other noise on “pulse”, at ε = 1 a report in place of 2"),
+        (PULSE, {"days": 22}, "reports of “pulse” for other days"),
+        (PULSE.replace("= 7", "= 1"), {}, "periods of another length for “pulse”"),
+        (PULSE + "min_days = 7", {}, "another min_days for “pulse”"),
+        (PULSE + "plausible = [100, 101]", {}, "another rule for valid days for “pulse”"),
         (PULSE, {"days": 35}, "more days, from 28 to 35"),
-        (PULSE + PULSE.replace("pulse", "more"), {}, "a new measure, 'more'"),
-        (PULSE.replace("heart_rate", "weight_kg"), {}, "a new measure, 'pulse'"),
-        (PULSE, {"extra": 'groups = ["ward 3"]'}, "a new group, 'ward 3'"),
+        (PULSE + PULSE.replace("pulse", "more"), {}, "a new measure, “more”"),
+        (PULSE.replace("heart_rate", "weight_kg"), {}, "a new measure, “pulse”"),
+        (PULSE, {"extra": 'groups = ["ward 3"]'}, "a new group, “ward 3”"),
     ],
 )
 def test_anything_else_needs_agreement(tmp_path, measures, options, asked):
@@ -64,10 +64,10 @@ def test_a_measure_cannot_leave_the_two_servers_unasked(tmp_path):
 def test_dropping_a_measure_gives_the_others_no_more_reports_unasked(tmp_path):
     both = make_lock(tmp_path / "a", PULSE + SLEEP)
     assert asks_more(both, make_lock(tmp_path / "b", total=4), None) == []
-    assert asks_more(both, make_lock(tmp_path / "c"), None) == ["more reports of 'pulse', from ε = 4 in all to 8"]
+    assert asks_more(both, make_lock(tmp_path / "c"), None) == ["more reports of “pulse”, from ε = 4 in all to 8"]
 
 
-@pytest.mark.parametrize(("keys", "asked"), [("", []), ("epsilon = 0.5", ["other cut points or models for 'r'"])])
+@pytest.mark.parametrize(("keys", "asked"), [("", []), ("epsilon = 0.5", ["other cut points or models for “r”"])])
 def test_new_cut_points_need_agreement_only_if_the_rank_is_sent(tmp_path, keys, asked):
     locks = []
     for seed in 0, 1:
@@ -82,7 +82,7 @@ def test_a_key_that_is_added_later_needs_agreement(tmp_path):
         sponsor: str | None = None
 
     keys = make_lock(tmp_path).model_dump()
-    assert asks_more(Later(**keys), Later(**keys, sponsor="x"), None) == ["another sponsor, x in place of None"]
+    assert asks_more(Later(**keys), Later(**keys, sponsor="x"), None) == ["another sponsor, “x” in place of none"]
 
 
 def test_an_earlier_start_reads_nothing_even_if_release_0_1_followed_it(tmp_path):

@@ -20,6 +20,7 @@ from hushcount.donor.readings import DAY
 from hushcount.donor.slots import correctable, open_slots
 from hushcount.study.lock import Lock
 from hushcount.study.lock.format import INDEX_SUFFIX
+from hushcount.study.quoting import quoted
 
 # A first report that is final, one that can be corrected, a new version of this computer's or of another's, and
 # those that cannot count.
@@ -67,7 +68,7 @@ class Due:
 
     def __str__(self) -> str:
         days, count = [day for period in self.periods for day in period], len(self.periods)
-        text = f"{self.measure!r}: {count} report{'s' * (count > 1)}, for {runs(days)}."
+        text = f"{quoted(self.measure)}: {count} report{'s' * (count > 1)}, for {runs(days)}."
         if self.dated is not None and self.counts:
             text += f" Your files cover {len(self.dated.intersection(days))} of these {len(days)} days"
             if self.baseline:

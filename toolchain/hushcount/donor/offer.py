@@ -22,6 +22,7 @@ from hushcount.donor.source import Collector, LocalStudy, fetch_keys, open_sourc
 from hushcount.reports.wire import Holdings
 from hushcount.study.consent import asks_more, charged_again, check_columns
 from hushcount.study.lock import Lock
+from hushcount.study.quoting import quoted
 
 _USED_LINK = (
     "This link has been used before, and the study has reports from it. Each period counts only once. If it was not "
@@ -115,11 +116,11 @@ def _offer(
         asks = [charged_again(lock, name) for name, release in lock.releases.items() if release.memoised]
     before = earlier and earlier.server_keys
     if keys and before and (keys.helper, keys.helper_name) != (before.helper, before.helper_name):
-        asks.append(f"a helper with another key or name than {before.helper_name!r} had")
+        asks.append(f"a helper with another key or name than {quoted(before.helper_name)} had")
 
     remarks = list(_remarks(lock, settings, day))
     if assigned and group:
-        remarks.append(f"The study has assigned you to the group {group!r}.")
+        remarks.append(f"The study has assigned you to the group {quoted(group)}.")
     member = earlier if skips and earlier and not earlier.left else None
     if member and periods_ended(folder.lock(member.running), max(folder.settled, member.fed_on), day):
         remarks.append("Agreeing now gives up the reports that are due. To keep them, send them first.")
@@ -133,7 +134,7 @@ def _offer(
 def _remarks(lock: Lock, settings: Settings, day: int) -> Iterator[str]:
     if settings.server_keys:
         yield (
-            f"The helper at {lock.helper} calls itself {settings.server_keys.helper_name!r}. Anyone can choose that "
+            f"The helper calls itself {quoted(settings.server_keys.helper_name)}. Anyone can choose that "
             "name, so judge it by its address."
         )
     if lock.sends_anything and lock.start and lock.end and day_number(lock.start) < day:

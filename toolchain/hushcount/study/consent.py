@@ -12,6 +12,7 @@ from hushcount.base.section import Section
 from hushcount.measures.kind import Locked
 from hushcount.privacy.mechanisms import format_epsilon
 from hushcount.study.lock import Lock
+from hushcount.study.quoting import quoted
 
 # These hold nothing about the donor, or are compared one by one below.
 _HARMLESS_IN_A_LOCK = {
@@ -29,7 +30,7 @@ _HARMLESS_IN_A_LOCK = {
 def asks_more(agreed: Lock, revised: Lock, group: str | None) -> list[str]:
     """What `revised` asks that `agreed` did not. Only taking things away asks nothing, or changing what stays local."""
     asks = [
-        f"another {key}, {getattr(revised, key)} in place of {getattr(agreed, key)}"
+        f"another {key}, {_shown(getattr(revised, key))} in place of {_shown(getattr(agreed, key))}"
         for key in _changed(agreed, revised, _HARMLESS_IN_A_LOCK)
     ]
     if revised.sends_anything and _is_longer(agreed, revised):
@@ -39,9 +40,9 @@ def asks_more(agreed: Lock, revised: Lock, group: str | None) -> list[str]:
         asks.append("a higher total ε, from {} to {}".format(*totals))
     for name in revised.measures:
         asks += _of_measure(agreed, revised, name)
-    asks += [f"a new group, {name!r}" for name in revised.groups if name not in agreed.groups]
+    asks += [f"a new group, {quoted(name)}" for name in revised.groups if name not in agreed.groups]
     if revised.groups and group and group not in revised.groups:
-        asks.append(f"another group than yours, {group!r}")
+        asks.append(f"another group than yours, {quoted(group)}")
     return list(dict.fromkeys(asks))
 
 
@@ -55,29 +56,29 @@ def check_columns(lock: Lock) -> None:
 
 
 def charged_again(lock: Lock, name: str) -> str:
-    return f"another ε = {format_epsilon(lock.releases[name].mechanism.charge)} for the fixed value {name!r}"
+    return f"another ε = {format_epsilon(lock.releases[name].mechanism.charge)} for the fixed value {quoted(name)}"
 
 
 def _of_measure(agreed: Lock, revised: Lock, name: str) -> Iterator[str]:
     before, after = agreed.measures.get(name), revised.measures[name]
     if name in revised.indexes and name not in agreed.indexes:
-        yield f"an index of {name!r}, which has no privacy guarantee"
+        yield f"an index of {quoted(name)}, which has no privacy guarantee"
     if before is None or _subject(before) != _subject(after):
-        yield f"a new measure, {name!r}"
+        yield f"a new measure, {quoted(name)}"
         return
     harmless = {"release"}
     if name not in agreed.indexes or name not in revised.indexes:
         harmless |= {"index_every_days", *(() if after.release else after.traits.trained)}
     changed = _changed(before, after, harmless)
     if after.release and not before.release:
-        yield f"reports of {name!r}, which stayed on the device"
+        yield f"reports of {quoted(name)}, which stayed on the device"
     elif after.release and before.release:
         changed |= _changed(before.release, after.release, {"mechanism", "encoding", "most_periods"})
         yield from _of_noise(agreed, revised, name)
     is_sent = name in agreed.calendars and name in revised.calendars
     if is_sent and not changed and _periods(revised, name) - _periods(agreed, name) and not _is_longer(agreed, revised):
-        yield f"reports of {name!r} for other days"
-    yield from (f"{words} for {name!r}" for words in changed.values())
+        yield f"reports of {quoted(name)} for other days"
+    yield from (f"{words} for {quoted(name)}" for words in changed.values())
 
 
 def _of_noise(agreed: Lock, revised: Lock, name: str) -> Iterator[str]:
@@ -86,17 +87,23 @@ def _of_noise(agreed: Lock, revised: Lock, name: str) -> Iterator[str]:
     old, new = agreed.releases[name], revised.releases[name]
     before, after = old.shared, new.shared
     if before and not after:
-        yield f"reports of {name!r} that the study sees one by one, with noise from your device, and not only in totals"
+        yield f"reports of {quoted(name)} that the study sees one by one, with noise from your device, and not only in totals"
     elif after and after.keep > (before.keep if before else 0):
-        yield f"less noise on your own device for {name!r}, and more trust in the servers"
+        yield f"less noise on your own device for {quoted(name)}, and more trust in the servers"
     if new.memoised:  # A new lock means a new key, and so a new permanent response.
         yield charged_again(revised, name)
     elif charges[1] > charges[0]:
-        yield "less noise on {!r}, from ε = {} a report to {}".format(name, *map(format_epsilon, charges))
+        yield "less noise on {}, from ε = {} a report to {}".format(quoted(name), *map(format_epsilon, charges))
     elif old.mechanism != new.mechanism and (old.scale, old.bands) == (new.scale, new.bands):
-        yield "other noise on {!r}, at ε = {} a report in place of {}".format(name, *map(format_epsilon, charges[::-1]))
+        yield "other noise on {}, at ε = {} a report in place of {}".format(
+            quoted(name), *map(format_epsilon, charges[::-1])
+        )
     elif totals[1] > totals[0]:
-        yield "more reports of {!r}, from ε = {} in all to {}".format(name, *map(format_epsilon, totals))
+        yield "more reports of {}, from ε = {} in all to {}".format(quoted(name), *map(format_epsilon, totals))
+
+
+def _shown(value: object) -> str:
+    return "none" if value is None else quoted(value) if isinstance(value, str) else str(value)
 
 
 def _is_longer(agreed: Lock, revised: Lock) -> bool:

@@ -102,7 +102,7 @@ def about_privacy(lock: Lock) -> list[str]:
     total = lock.epsilon_total_millionths / MICRO
     return [
         "Each donor sends one report, of their own change, split between two servers (here, both local).",
-        "Unless they collude, neither can read it. They add noise, and release only each arm's totals.",
+        "Unless they collude, neither can read it. Each adds noise to each arm's totals.",
         f"What the totals can give away about one donor is limited: the privacy loss ε is {total:g} in all.",
         epsilon_in_words(lock.epsilon_total_millionths),
     ]

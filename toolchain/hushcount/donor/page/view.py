@@ -26,6 +26,7 @@ from hushcount.measures.column import Daily
 from hushcount.privacy.mechanisms import format_epsilon
 from hushcount.study.lock import Lock
 from hushcount.study.lock.format import INDEX_SUFFIX, SUMMED_DAYS
+from hushcount.study.quoting import quoted
 from hushcount.study.statement import statement
 
 _DAYS_WITHOUT_DATES = 90  # are shown, if the study has no start
@@ -99,7 +100,7 @@ def look(folder: DonorFolder, fresh: pl.DataFrame | None, rehearsed: dt.date | N
         due=[each for each in due if each.counts],
         too_late=[each for each in due if not each.counts],
         has_to_send=steps.can_send_today(folder),
-        sent_nothing=[] if settings.left else [repr(name) for name in sent_without_data(folder, table)],
+        sent_nothing=[] if settings.left else [quoted(name) for name in sent_without_data(folder, table)],
         can_correct=not settings.left and any(entry.posted for entry in open_slots(folder, lock)),
         reports=[_report(lock, entry) for entry in folder.outbox()],
         next_date=in_words(next_end) if next_end else None,

@@ -14,6 +14,8 @@ from hushcount.compiler.kernels.host import is_dense_chain
 from hushcount.compiler.steps.dense import Dense, forward
 from hushcount.measures.rank.shipped import TOP_LEVEL, WEEK, Ranking, Scenario
 
+MAX_WEIGHTS = 50_000  # The papers' network has 17,472.
+
 
 def load_model(folder: Path, digest: str, bins: int) -> Network:
     network = read_model(read_stored(folder, digest))
@@ -24,6 +26,9 @@ def load_model(folder: Path, digest: str, bins: int) -> Network:
         )
     if not is_dense_chain(network):
         raise HushcountError(f"the model {digest} is not a chain of dense layers, as a rank's must be; {REMEDY}")
+    # A donor's reports wait a fixed time for the day's ranks, so no study may make those take long.
+    if sum(step.weights.size for step in network.steps if isinstance(step, Dense)) > MAX_WEIGHTS:
+        raise HushcountError(f"the model {digest} has over {MAX_WEIGHTS:,} weights, which no rank needs; {REMEDY}")
     return network
 
 
