@@ -1,6 +1,9 @@
 """The wrong file, the wrong day, the wrong link, and a study that tries its luck."""
 
 import datetime as dt
+import re
+import resource
+from functools import partial
 
 import polars as pl
 import pytest
@@ -50,6 +53,19 @@ def test_in_a_script_a_wrong_file_spends_nothing_and_the_right_one_then_counts(t
     assert seen(tmp_path / "home").epsilon_spent == 0
     hushcount(*syncing, "right.csv", cwd=tmp_path)
     assert answers(pl.read_parquet(tmp_path / "out.parquet")) == [63, 70]
+
+
+def test_a_full_disk_is_named_and_loses_nothing(tmp_path, hushcount):
+    make_lock(tmp_path, TRUTHFUL, total=120)
+    join(tmp_path / "home", tmp_path / "study.lock", to_file=tmp_path / "out.parquet")
+    minutes = pl.datetime_range(dt.datetime(2027, 3, 1), dt.datetime(2027, 3, 29), "1m", eager=True)
+    pl.DataFrame({"time": minutes, "heart_rate": 70}).write_csv(tmp_path / "days.csv")
+    syncing = "collect", "sync", "days.csv", "--home", "home", "--today", "2027-03-18"
+    for room in 1000, 40_000:
+        limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
+        assert re.search("too large|disk", hushcount(*syncing, cwd=tmp_path, refused=True, preexec_fn=limit).stderr)
+    hushcount(*syncing, cwd=tmp_path)
+    assert answers(pl.read_parquet(tmp_path / "out.parquet")) == [70, 70]
 
 
 def test_a_missing_baseline_is_a_loss_and_a_gap_before_later_days_is_not(tmp_path):

@@ -39,7 +39,7 @@ def test_less_of_anything_goes_unasked(tmp_path, measures, options):
     [
         (PULSE.replace("219", "200"), {}, "another range or other bins for “pulse”"),
         (PULSE.replace("epsilon = 2", "epsilon = 7.99"), {}, "less noise on “pulse”, from ε = 2 a report to 7.99"),
-        (PULSE.replace("epsilon = 2", "epsilon = 1"), {}, "other noise on “pulse”, at ε = 1 a report in place of 2"),
+        (PULSE.replace("epsilon = 2", "epsilon = 1"), {}, "other noise on “pulse”, from ε = 2 a report to 1"),
         (PULSE, {"days": 22}, "reports of “pulse” for other days"),
         (PULSE.replace("= 7", "= 1"), {}, "periods of another length for “pulse”"),
         (PULSE + "min_days = 7", {}, "another min_days for “pulse”"),

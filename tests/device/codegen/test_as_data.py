@@ -94,6 +94,13 @@ def test_a_rank_whose_model_is_not_dense_layers_alone_is_refused(locks, models):
         HostRanker(ranking.with_models([digest] * len(ranking.scenarios)), models)
 
 
+def test_a_rank_whose_model_would_make_a_donors_reports_late_is_refused(locks, models):
+    digest = store_model(models, random_chain([7, 256, 256, 10]).tflite())
+    ranking = locks["local"].measures["activity"].ranking
+    with pytest.raises(HushcountError, match="over 50,000 weights"):
+        HostRanker(ranking.with_models([digest] * len(ranking.scenarios)), models)
+
+
 def test_a_number_that_does_not_fit_its_field_is_never_cut_short():
     with pytest.raises(OverflowError):
         native.library("hc_study.h").table(Table("hc_scale", "scale", {"steps": 1 << 16}))

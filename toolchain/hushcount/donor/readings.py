@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -126,8 +127,9 @@ def load(path: Path, lock: Lock) -> pl.DataFrame:
 
 
 def save(table: pl.DataFrame, path: Path) -> None:
-    with files.replacing(path, 0o600) as draft:
-        table.write_parquet(draft, metadata={_FORMAT_KEY: _FORMAT})
+    content = io.BytesIO()  # Polars would turn a full disk into an error of its own.
+    table.write_parquet(content, metadata={_FORMAT_KEY: _FORMAT})
+    files.write(path, content.getvalue(), 0o600)
 
 
 def merged(kept: pl.DataFrame, fresh: pl.DataFrame | None) -> pl.DataFrame:

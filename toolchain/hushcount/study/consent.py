@@ -95,9 +95,7 @@ def _of_noise(agreed: Lock, revised: Lock, name: str) -> Iterator[str]:
     elif charges[1] > charges[0]:
         yield "less noise on {}, from ε = {} a report to {}".format(quoted(name), *map(format_epsilon, charges))
     elif old.mechanism != new.mechanism and (old.scale, old.bands) == (new.scale, new.bands):
-        yield "other noise on {}, at ε = {} a report in place of {}".format(
-            quoted(name), *map(format_epsilon, charges[::-1])
-        )
+        yield "other noise on {}, from ε = {} a report to {}".format(quoted(name), *map(format_epsilon, charges))
     elif totals[1] > totals[0]:
         yield "more reports of {}, from ε = {} in all to {}".format(quoted(name), *map(format_epsilon, totals))
 
