@@ -54,6 +54,15 @@ def test_the_quick_count_equals_the_traced_one():
         assert (quick, quick.by_function) == (traced, traced.by_function)
 
 
+@pytest.mark.parametrize("board", ["lpc1768", "nrf52840"])
+@pytest.mark.parametrize(
+    "block", ["ite eq; ldreq r3, 2f; movne r2, #9", "itte eq; ldreq r3, 2f; ldreq r3, 2f; movne r2, #9"]
+)
+def test_a_load_from_flash_inside_an_it_block_skips_nothing(board, block):
+    code = f"movs r2, #0; {block}; b 1f; 1: adds r2, #3; adds r2, #4; strb r2, [r1]; bx lr; .balign 4; 2: .word 1"
+    assert run(code, boards.board(board)).output == b"\7"
+
+
 def waits(instructions, board):
     result = run(instructions, board)
     return result.cycles_with_waits - result.cycles

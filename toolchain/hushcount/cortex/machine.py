@@ -29,6 +29,7 @@ _STACK_TOP = _STACK + _AREA
 _PAINT = b"\xa5"
 _CALLEE_SAVED = [getattr(arm, f"UC_ARM_REG_R{number}") for number in range(4, 12)]
 _MAX_TRACE = 10_000_000  # basic blocks
+_IT_STATE = 0x0600_FC00  # in the status register
 
 
 @dataclass(frozen=True)
@@ -181,6 +182,10 @@ class Machine:
             raise EmulationError(f"no return after {_MAX_TRACE} basic blocks")
 
     def _on_flash_read(self, core: unicorn.Uc, access: int, address: int, size: int, _: int, line_bytes: int) -> None:
+        # To call this hook inside an IT block, Unicorn stores the block's state, and it never clears it again.
+        # The instructions after the next branch would then run under those conditions.
+        if (status := core.reg_read(arm.UC_ARM_REG_CPSR)) & _IT_STATE:
+            core.reg_write(arm.UC_ARM_REG_CPSR, status & ~_IT_STATE)
         place, reader = len(self._trace) - 1, core.reg_read(arm.UC_ARM_REG_PC)
         self._flash_reads.append((place, reader, address // line_bytes))
         if address % line_bytes + size > line_bytes:
