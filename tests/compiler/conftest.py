@@ -48,7 +48,8 @@ class Suite:
                 assert results[-1].output == expected.tobytes() + b"\xa5" * 4, (name, row)
         if "-Wl,--no-gc-sections" not in flags:  # which keeps NAME_infer_in too
             assert machine.flash_bytes <= folder.flash_bytes <= (budget or folder.flash_bytes)
-        assert max(result.stack_bytes for result in results) <= folder.stack_bytes
+        tuned_stack = max(pipeline.stack_bytes for _, pipeline in folder.plans.values())
+        assert max(result.stack_bytes for result in results) <= tuned_stack <= folder.stack_bytes
         return machine, results
 
     def check_on_host(self, board=None):

@@ -11,6 +11,8 @@ import pytest
 
 from hushcount import boards, compiler, cortex
 from hushcount.base.errors import HushcountError
+from hushcount.compiler import cost
+from hushcount.cortex.stack import deepest_call
 from support.graphs import Graph
 from support.models import random_chain, random_inputs, random_mlp
 from support.tflite_micro_oracle import tflite_micro_outputs
@@ -143,6 +145,31 @@ def test_command_prints_each_layer_and_what_another_budget_would_give(compile_mo
     small = json.loads(compile_model("-o", "a", "--json", "--flash-budget", smallest["flash_budget"]).stdout)
     assert small["flash_bytes"] < printed["flash_bytes"]
     assert small["models"]["my_net"]["mean_cycles"] / cycles == pytest.approx(smallest["cycles"], rel=0.4)
+
+
+def test_the_stated_stack_covers_the_plain_c_with_or_without_the_arm_compiler(hushcount, tmp_path):
+    model, chip = random_mlp([7, 64, 64, 10]), boards.bare("cortex-m4")
+    (tmp_path / "m.tflite").write_bytes(model)
+    command = ["compile", "m.tflite", "--core", "cortex-m4", "-o", "m", "--json"]
+    proved, bound = (
+        json.loads(hushcount(*command, cwd=tmp_path, env=env).stdout)["stack_bytes"]
+        for env in (os.environ, os.environ | {"PATH": ""})
+    )
+    files = compiler.generate({"m": compiler.read_model(model)}, chip).files
+    tuned, *plain = (
+        cortex.Machine(cortex.link(files, chip, ["m_infer"], flags), chip).call("m_infer", bytes(7)).stack_bytes
+        for flags in (["-Os"], ["-Os", "-DHC_MLP_PORTABLE"], ["-O2", "-DHC_MLP_PORTABLE"])
+    )
+    assert 1.5 * tuned < max(plain) <= proved <= bound
+    assert proved < 1.05 * max(plain)
+
+
+@pytest.mark.parametrize("core", ["cortex-m0", "cortex-m3", "cortex-m4"])
+def test_the_bound_made_without_the_compiler_holds_for_every_kernel_in_every_build(core):
+    chip = boards.bare(core)
+    for name, network in every_kernel().items():
+        folder, calls = compiler.generate({name: network}, chip), [f"{name}_infer"]
+        assert max(deepest_call(elf, calls) for elf in cost.builds(folder.files, chip, calls)) <= folder.stack_bytes
 
 
 def test_a_refusal_writes_nothing(compile_model, tmp_path):

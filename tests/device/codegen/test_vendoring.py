@@ -18,6 +18,7 @@ from hushcount.cortex.stack import CallGraph
 from hushcount.device.codegen import write_folder
 from hushcount.device.codegen.footprint import footprint
 from hushcount.device.codegen.tables import study_tables
+from hushcount.device.codegen.vendored import sources_of
 from support.limits import everything_program, network_program
 from support.models import random_mlp
 from support.studies import DAY0, make_lock
@@ -100,6 +101,15 @@ def test_two_studies_link_with_cmake_run_and_stay_within_the_stated_stack(projec
     callers = 128  # both(), reports() and a storage function
     assert 0.6 * stated.stack_bytes < both.stack_bytes <= stated.stack_bytes + callers
     assert 0.7 * machine.flash_bytes < stated.flash_bytes < machine.flash_bytes
+
+
+def test_the_stated_stack_covers_the_plain_c():
+    chip = boards.bare("cortex-m4")  # whose assembly needs less
+    programs = dict.fromkeys(["a_", "b_"], everything_program(chip))
+    sources, callers = sources_of(programs) | {"main.c": MAIN}, 128
+    plain = cortex.Machine(cortex.link(sources, chip, ["both"], ["-Os", "-DHC_MLP_PORTABLE"]), chip).call("both")
+    assert plain.r0 == 22
+    assert plain.stack_bytes <= footprint(programs, chip).stack_bytes + callers
 
 
 def test_the_manual_lists_what_is_needed_from_libc(project):

@@ -57,16 +57,17 @@ def command(
     folder = generate(networks, board, flash_budget)
     disk.save(folder, output)
 
-    flash_bytes, stack_bytes = folder.flash_bytes, folder.stack_bytes
+    flash_bytes, stack_bytes = folder.flash_bytes, cost.stack_bytes(folder, board)
+    tuned_stack = max(pipeline.stack_bytes for _, pipeline in folder.plans.values())
     costs: dict[str, Cost] = {}
     stage_cycles: dict[str, list[float]] = {}
     try:
         flash_bytes, costs = cost.measure(folder, board, rows)
-        stack_bytes = max(each.stack_bytes for each in costs.values())
+        tuned_stack = max(each.stack_bytes for each in costs.values())
         stage_cycles = layer_costs.count_cycles(folder, board, rows)
     except (MissingCompiler, cost.TooLarge) as error:
         notice(f"The C is written, but cycles were not counted and the sizes are upper bounds: {error}")
-    for memory, needed, present in [("flash", flash_bytes, board.flash_bytes), ("RAM", stack_bytes, board.ram_bytes)]:
+    for memory, needed, present in [("flash", flash_bytes, board.flash_bytes), ("RAM", tuned_stack, board.ram_bytes)]:
         if needed > present:
             notice(f"Warning: this does not fit the {board.name}, which has only {present:,} bytes of {memory}.")
     for model, network in zip(models, networks.values(), strict=True):
@@ -95,6 +96,8 @@ def command(
     if costs:
         _print_cycles(costs, board, str(inputs or "random inputs (see --inputs)"))
     print(f"Flash: {flash_bytes:,} bytes. RAM: {stack_bytes:,} bytes, all of it stack.")
+    if tuned_stack < 0.9 * stack_bytes:
+        print(f"That is enough for the plain C too. The assembly takes {tuned_stack:,}.")
     if stack_bytes > _LARGE_STACK:
         name = max(networks, key=lambda name: folder.plans[name][1].stack_bytes)
         print(f"To keep most of that off the stack, give {name}_infer_in an arena of {name.upper()}_ARENA_SIZE bytes.")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ from hushcount.base.errors import HushcountError
 from hushcount.boards import Board, Chip
 from hushcount.compiler.folder import Folder
 from hushcount.compiler.network import Network
+from hushcount.cortex.elf import Elf
+from hushcount.cortex.stack import deepest_call
 
 _MAX_SAMPLES = 32
 _WORK_TO_EMULATE = 1_000_000  # for each network, so that a large one gets fewer samples and `compile` stays quick
@@ -31,7 +34,7 @@ class Cost:
     mean_cycles: int
     most_cycles: int
     mean_cycles_with_waits: int | None  # for a board, unless the network is too long to trace
-    stack_bytes: int
+    stack_bytes: int  # the most seen, with the tuned kernels
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,23 @@ def measure(folder: Folder, board: Chip, inputs: Mapping[str, NDArray[np.int8]])
         most_cycles, stack_bytes = max(each.cycles for each in results), max(each.stack_bytes for each in results)
         costs[name] = Cost(len(results), mean, most_cycles, waited, stack_bytes)
     return machine.flash_bytes, costs
+
+
+def builds(sources: Mapping[str, str], chip: Chip, roots: Sequence[str]) -> list[Elf]:
+    """Linked in every way that the manual offers. The first has the tuned kernels, at -Os."""
+    kernels = [[], ["-DHC_MLP_PORTABLE"]] if "hc_mlp.h" in sources else [[]]
+    choices = [[level, *each, "-Wl,--emit-relocs"] for level in ("-Os", "-O2") for each in kernels]
+    with ThreadPoolExecutor() as pool:
+        return [Elf(each) for each in pool.map(lambda flags: cortex.link(sources, chip, roots, flags), choices)]
+
+
+def stack_bytes(folder: Folder, chip: Chip) -> int:
+    """Enough for any of the folder's networks, tuned or in plain C."""
+    calls = [f"{name}_infer" for name in folder.plans]
+    try:
+        return max(deepest_call(elf, calls) for elf in builds(folder.files, chip, calls))
+    except HushcountError:  # There is no Arm GCC, or the arena is too large to follow.
+        return folder.stack_bytes
 
 
 def other_forms(folder: Folder) -> dict[str, Form]:

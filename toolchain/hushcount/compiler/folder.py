@@ -30,7 +30,7 @@ class Folder:
     files: dict[str, str]  # file name to text
     # Upper bounds for a build with -Os or -O2, made without the compiler. They are 0 with no chip.
     flash_bytes: int = 0
-    stack_bytes: int = 0
+    stack_bytes: int = 0  # with the tuned kernels or the plain C
     # For a chip: how each network is run, and how else they could be.
     plans: dict[str, tuple[Steps, Pipeline]] = field(default_factory=dict, repr=False, compare=False)
     choices: Choices | None = field(default=None, repr=False, compare=False)
@@ -62,7 +62,7 @@ def generate(networks: Mapping[str, Network], board: Chip | None, flash_budget: 
         files[f"{name}.c"] = source.body(name, plain, (target.macro, pipeline))
         if pipeline.routines:
             files[f"{name}_kernels.S"] = source.assembly(target.macro, pipeline)
-    stack_bytes = max((pipeline.stack_bytes for pipeline in tuned), default=0)
+    stack_bytes = max((pipeline.stack_bytes for pipeline in tuned + portable), default=0)
     plans = dict(zip(networks, zip(simplified, tuned, strict=True), strict=True))
     return Folder(files, target.flash_bytes(tuned), stack_bytes, plans, choices)
 

@@ -8,6 +8,7 @@ use of the stack is not counted here.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +36,12 @@ def worst_stack(elf: Elf, board: Board) -> Depth:
     main, *handlers = (graph.deepest(elf.function_at(elf.word(vector))) for vector in (_RESET, _HARD_FAULT, _NMI))
     # Interrupts are masked, but a fault can come at any point, and an NMI on top of that.
     return Depth(main.size + sum(board.core.exception_frame_bytes + handler.size for handler in handlers), main.path)
+
+
+def deepest_call(elf: Elf, names: Iterable[str]) -> int:
+    """For a library, in which any of these functions may be called."""
+    graph = CallGraph(elf)
+    return max(graph.deepest(elf.function_at(elf.addresses[name])).size for name in names)
 
 
 class CallGraph:

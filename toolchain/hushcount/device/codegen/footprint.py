@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hushcount.boards import Chip
-from hushcount.cortex import link
-from hushcount.cortex.elf import Elf
-from hushcount.cortex.stack import CallGraph
+from hushcount.compiler.cost import builds
+from hushcount.cortex.stack import deepest_call
 from hushcount.device.codegen.program import Program
 from hushcount.device.codegen.vendored import sources_of
 
@@ -19,7 +18,7 @@ _CALLS = ("open", "enrol", "advance", "add_readings", "save", "next_report", "ac
 class Footprint:
     flash_bytes: int  # without the self-test
     ram_bytes: int  # each study's hc_device and state
-    stack_bytes: int  # the deepest call, without the caller's storage functions
+    stack_bytes: int  # the deepest call in any build, without the caller's storage functions
 
 
 def footprint(programs: Mapping[str, Program], chip: Chip) -> Footprint:
@@ -31,10 +30,10 @@ def footprint(programs: Mapping[str, Program], chip: Chip) -> Footprint:
     )
     calls = [f"hc_{call}" for call in _CALLS]
     variables = [each + name for each in programs for name in ("hc_this_study", "device", "state")]
-    elf = Elf(link(sources, chip, calls + variables, ["-Os", "-Wl,--emit-relocs"]))
-    graph = CallGraph(elf)
+    linked = builds(sources, chip, calls + variables)
+    sections = linked[0].sections.values()
     return Footprint(
-        flash_bytes=sum(len(section.content) for section in elf.sections.values()),
-        ram_bytes=sum(section.size for section in elf.sections.values() if section.writable),
-        stack_bytes=max(graph.deepest(elf.function_at(elf.addresses[call])).size for call in calls),
+        flash_bytes=sum(len(section.content) for section in sections),
+        ram_bytes=sum(section.size for section in sections if section.writable),
+        stack_bytes=max(deepest_call(elf, calls) for elf in linked),
     )
