@@ -30,18 +30,24 @@ static uint32_t unescape(uint8_t *bytes)
     return size;
 }
 
-/* Both stay out of line, as small pieces that image.ld can place before the CRP word. */
+/* These stay out of line, as small pieces that image.ld can place before the CRP word. */
+__attribute__((noinline)) void frame_wipe(request_frame *request)
+{
+    volatile uint32_t *words = (uint32_t *)(void *)request;
+    for (uint32_t i = 0; i < sizeof *request / 4; i++) words[i] = 0;
+}
+
 __attribute__((noinline)) uint32_t frame_receive(request_frame *request)
 {
     uint8_t *bytes = (uint8_t *)request + offsetof(request_frame, code);
     for (;;) {
-        /* Keys pass through here, in damaged frames too. */
-        volatile uint32_t *words = (uint32_t *)(void *)request;
-        for (uint32_t i = 0; i < sizeof *request / 4; i++) words[i] = 0;
-
         uint32_t size = unescape(bytes);
-        if (size < FRAME_HEADER + FRAME_CHECKSUM || size > CAPACITY) continue;
-        if (hc_crc32(REQUEST_CRC_START, bytes, size) == CRC_OF_SOUND_FRAME) return size - FRAME_HEADER - FRAME_CHECKSUM;
+        if (size <= FRAME_HEADER) continue; /* This delimiter may open a frame, so there is no time to spare. */
+        if (size >= FRAME_HEADER + FRAME_CHECKSUM && size <= CAPACITY &&
+            hc_crc32(REQUEST_CRC_START, bytes, size) == CRC_OF_SOUND_FRAME) {
+            return size - FRAME_HEADER - FRAME_CHECKSUM;
+        }
+        frame_wipe(request); /* Damaged frames hold keys too. */
     }
 }
 

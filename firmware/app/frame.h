@@ -29,7 +29,11 @@ enum { FRAME_HEADER = 5, FRAME_CHECKSUM = 4 };
 typedef FRAME(REQUEST_ROOM) request_frame;
 typedef FRAME(REPLY_ROOM) reply_frame;
 
-/* Wipe `request`, wait for the next sound one and return the size of its payload. Anything else is dropped. */
+/* Keys pass through requests. Wiping a large one outlasts a UART's FIFO, so do it before the reply, while the host
+ * still waits. */
+void frame_wipe(request_frame *request);
+
+/* Wait for the next sound request and return the size of its payload. Anything else is dropped. */
 uint32_t frame_receive(request_frame *request);
 
 void frame_send(reply_frame *reply, uint32_t payload_size);

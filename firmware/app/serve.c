@@ -66,6 +66,7 @@ void serve(void)
     donor_start(&board_storage);
 #endif
     for (;;) {
+        frame_wipe(&request);
         /* The first time round this is all zeros: NO_SESSION, which announces the boot. */
         frame_send(&reply, reply_size);
         uint32_t size = frame_receive(&request);
