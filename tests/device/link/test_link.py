@@ -1,7 +1,9 @@
 import os
 import random
 import struct
+import time
 import zlib
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -115,6 +117,31 @@ def test_each_request_is_executed_once_on_a_line_that_loses_and_flips_bytes(boar
     link = Link(Line(board.link.port, damage, damage))
     assert [count(link) for _ in range(40)] == list(range(101, 141))
     assert len(damaged) > 5
+
+
+class JLinkLine(Line):
+    """Writes that follow one another at once share a USB transfer, and one of over 64 bytes is corrupted."""
+
+    queued = b""
+
+    def write(self, data):
+        self.queued += data
+
+    def pause(self, seconds):
+        if seconds >= len(self.queued) * 10 / 115_200 - 1e-9:
+            self.port.write(self.queued if len(self.queued) <= 64 else b"USBS" + self.queued[4:])
+            self.queued = b""
+
+    def read(self, size):
+        self.pause(1)
+        return self.port.read(size)
+
+
+def test_a_long_request_gets_through_a_j_link_whose_drive_is_on(m4, monkeypatch):
+    m4.link.hello()
+    line, payload = JLinkLine(m4.link.port), bytes(range(202)) * 4
+    monkeypatch.setattr(link_module, "time", SimpleNamespace(monotonic=time.monotonic, sleep=line.pause))
+    assert Link(line).request(Op.SUM, payload) == struct.pack("<I", sum(payload))
 
 
 def test_a_reset_between_request_and_reply_is_told_and_the_request_not_repeated(board):

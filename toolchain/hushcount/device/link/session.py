@@ -26,6 +26,9 @@ else:
 
 BAUD = 115_200
 _BYTE_SECONDS = 10 / BAUD
+# While its drive is on, the J-Link of Nordic's boards corrupts USB transfers of over 64 bytes. A full packet of 64
+# would not end its transfer.
+_WRITE_BYTES = 63
 RESEND_SECONDS = 0.5
 PATIENCE_SECONDS = 10.0
 
@@ -155,8 +158,7 @@ class Link:
         give_up = time.monotonic() + patience
         try:
             while time.monotonic() < give_up:
-                for start in range(0, len(frame), 4096):  # The port's timeout is for each write.
-                    self.port.write(frame[start : start + 4096])
+                self._write(frame)
                 if reply := self._await(sequence, busy_seconds, greeting=opcode == PROTOCOL.OP_HELLO):
                     self._sequence = sequence
                     return reply
@@ -166,6 +168,13 @@ class Link:
             f"no answer from {self.port.name} in {patience:.0f} s; check the cable, "
             "and that the board runs an image from `hushcount flash`"
         )
+
+    def _write(self, frame: bytes) -> None:
+        for start in range(0, len(frame), _WRITE_BYTES):
+            if start and not self.emulated:
+                # Or the driver could join this piece to the last. `flush` would wait for ever on a stuck port.
+                time.sleep(_WRITE_BYTES * _BYTE_SECONDS)
+            self.port.write(frame[start : start + _WRITE_BYTES])
 
     def _await(self, sequence: int, busy_seconds: float, greeting: bool) -> Reply | None:
         resend = time.monotonic() + RESEND_SECONDS + busy_seconds
