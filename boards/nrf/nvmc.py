@@ -9,6 +9,7 @@ STORE, PAGE, BLANK = 0xFC000, 4096, 0xFFFFFFFF
 READY, CONFIG, ERASEPAGE = 0x400, 0x504, 0x508
 WRITING, ERASING = 1, 2
 VARIANT, BUILD_AAF0 = 0x104, 0x41414630
+PSELRESET, RESET_PIN = (0x200, 0x204), 18
 
 
 class Nvmc:
@@ -19,6 +20,8 @@ class Nvmc:
         self.registers.WriteDoubleWord(READY, 1)
         machine.SystemBus.WriteBytes(filled(0xFF, self.store.Size), STORE)
         machine.SystemBus.WriteBytes(filled(0xFF, self.uicr.Size), 0x10001000)
+        for copy in PSELRESET:  # As on a DK that has booted before, so that no run starts with a restart.
+            self.uicr.WriteDoubleWord(copy, RESET_PIN)
         for peripheral, hook in (self.registers, self.command), (self.store, self.keep), (self.uicr, self.configure):
             machine.SystemBus.SetHookBeforePeripheralWrite[UInt32](peripheral, Func[UInt32, Int64, UInt32](hook))
 

@@ -8,12 +8,13 @@
 #define DCDCEN REGISTER(0x40000000, 0x578)
 #define ICACHECNF REGISTER(0x4001E000, 0x540)
 #define FICR_VARIANT REGISTER(0x10000000, 0x104)
+#define UICR_PSELRESET(copy) REGISTER(0x10001000, 0x200 + 4 * (copy))
 #define UICR_APPROTECT REGISTER(0x10001000, 0x208)
 #define OUTSET REGISTER(0x50000000, 0x508)
 #define OUTCLR REGISTER(0x50000000, 0x50C)
 #define DIRSET REGISTER(0x50000000, 0x518)
 
-enum { LED1 = 1 << 13 /* lit when low */, MARKER = 1 << 3, DEBUG_OPEN = 0x5A };
+enum { LED1 = 1 << 13 /* lit when low */, MARKER = 1 << 3, RESET_PIN = 18, DEBUG_OPEN = 0x5A };
 
 /* From build code F on, the debug port locks at every reset unless both of these say otherwise, and only erasing the
  * whole chip, budget included, opens it again. On earlier chips the same value would lock it. */
@@ -24,9 +25,25 @@ static void keep_debug_port_open(void)
     APPROTECT_DISABLE = UICR_APPROTECT;
 }
 
+/* A new or erased chip ignores the DK's reset button until both copies name its pin, and it has restarted. */
+static void connect_reset_pin(void)
+{
+    bool changed = false;
+    for (int copy = 0; copy < 2; copy++) {
+        if (UICR_PSELRESET(copy) != UINT32_MAX) continue;
+        nvmc_write((uint32_t)&UICR_PSELRESET(copy), RESET_PIN);
+        changed |= UICR_PSELRESET(copy) == RESET_PIN; /* A write that fails must not restart it for ever. */
+    }
+    if (!changed) return;
+    chip_restart();
+    for (;;) {
+    }
+}
+
 void chip_start(void)
 {
     keep_debug_port_open();
+    connect_reset_pin();
     DCDCEN = 1;
     ICACHECNF = 1;
     TASKS_HFCLKSTART = 1;

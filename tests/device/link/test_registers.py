@@ -21,6 +21,7 @@ CRYSTAL_HZ = 12_000_000
 RAM, PERIPHERALS, CORE = 0x1000_0000, 0x4000_0000, 0xE000_0000
 NVIC, CYCLE_COUNTER = {0xE000_E100, 0xE000_E280}, {0xE000_EDFC, 0xE000_1000, 0xE000_1004}
 APPROTECT_DISABLE = 0x4000_0558  # newer than the SVD
+BLANK, UNUSED_PRIORITIES = 2**32 - 1, 0xE000_E404
 AIRCR, DHCSR = 0xE000_ED0C, 0xE000_EDF0
 Access = namedtuple("Access", "opcode writes address value")
 
@@ -159,6 +160,19 @@ def test_the_nrf52840s_debug_port_is_kept_open_unless_its_owner_locked_it(m4, va
     found = boot(variant, before)
     boot("AAF0", 0x5A)
     assert found == [after, after if variant == "AAF0" else 0]
+
+
+@pytest.mark.parametrize(("before", "restarts"), [((BLANK, BLANK), True), ((18, BLANK), True), ((18, 18), False)])
+def test_the_nrf52840_connects_its_reset_button_and_restarts_once_for_it(chips, m4, before, restarts):
+    places = [chips["nrf52840"].registers[f"UICR.PSELRESET[{copy}]"][0] for copy in (0, 1)]
+    m4.link.hello()
+    for place, value in zip(places, before, strict=True):
+        m4.command(f"pause; uicr WriteDoubleWord {place & 0xFFF} {value}")
+    m4.command(f"machine Reset; sysbus WriteDoubleWord {UNUSED_PRIORITIES} 0xE0; start")  # A restart clears them.
+    m4.link.hello()
+    found = [int(m4.command(f"sysbus ReadDoubleWord {place}"), 16) for place in (*places, UNUSED_PRIORITIES)]
+    assert found == [18, 18, 0 if restarts else 0xE0]
+    assert m4.complaints() == []
 
 
 def test_the_m0_makes_no_misaligned_access(chips):
