@@ -39,7 +39,7 @@ void hc_mean_set(hc_mean *mean, int32_t value)
 void hc_mean_replace(hc_mean *mean, int32_t value)
 {
     if (value == HC_MISSING) return;
-    uint64_t sum = (uint64_t)((uint32_t)value + 0x80000000u) * ++mean->count;
+    uint64_t sum = hc_multiply(++mean->count, (uint32_t)value + 0x80000000u);
     mean->sum_low = (uint32_t)sum;
     mean->sum_high = (uint32_t)(sum >> 32);
 }
@@ -70,6 +70,7 @@ int32_t hc_day_value(const hc_column *column, const hc_mean *day)
     int64_t least = least_reading(column);
     if (column->combine != HC_COMBINE_SUM) return (int32_t)(least + average(day));
 
-    int32_t total = hc_saturated((int64_t)(sum_of(day) + (uint64_t)least * day->count));
+    uint64_t leasts = hc_multiply((uint32_t)least + 0x80000000u, day->count) - ((uint64_t)day->count << 31);
+    int32_t total = hc_saturated((int64_t)(sum_of(day) + leasts));
     return total < column->low || total > column->high ? HC_MISSING : total;
 }

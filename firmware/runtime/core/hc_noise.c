@@ -9,11 +9,11 @@
 
 #if defined(__ARM_ARCH_6M__) && defined(__GNUC__)
 
-/* The M0 has too few low registers for a compiler to do well here. The first row stays in r8-r11, and r4-r6 hold
- * three of the four rotations. */
+/* The M0 has too few low registers for a compiler to do well here. The first row stays in high ones, but not in r9,
+ * which a platform may reserve. r4-r6 hold three of the four rotations. */
 /* clang-format off */
 #define ROW_0 "r8"
-#define ROW_1 "r9"
+#define ROW_1 "lr"
 #define ROW_2 "r10"
 #define ROW_3 "r11"
 #define QUARTER_IN_THUMB(a, b, c, d)                                                  \
@@ -27,14 +27,14 @@
 __attribute__((naked, noinline)) static void twenty_rounds(uint32_t *x __attribute__((unused)))
 {
     __asm__(".syntax unified\n"
-            "push {r4-r7, lr}\n mov r4, r8\n mov r5, r9\n mov r6, r10\n mov r7, r11\n push {r4-r7}\n"
-            "ldm r0!, {r4-r7}\n subs r0, #16\n mov r8, r4\n mov r9, r5\n mov r10, r6\n mov r11, r7\n"
+            "push {r4-r7, lr}\n mov r4, r8\n mov r6, r10\n mov r7, r11\n push {r4, r6, r7}\n"
+            "ldm r0!, {r4-r7}\n subs r0, #16\n mov r8, r4\n mov lr, r5\n mov r10, r6\n mov r11, r7\n"
             "movs r4, #16\n movs r5, #20\n movs r6, #24\n movs r7, #10\n"
             "1: mov ip, r7\n"
             DOUBLE_ROUND(QUARTER_IN_THUMB)
             "mov r7, ip\n subs r7, #1\n beq 2f\n b 1b\n"
-            "2: mov r4, r8\n mov r5, r9\n mov r6, r10\n mov r7, r11\n stm r0!, {r4-r7}\n"
-            "pop {r4-r7}\n mov r8, r4\n mov r9, r5\n mov r10, r6\n mov r11, r7\n pop {r4-r7, pc}\n");
+            "2: mov r4, r8\n mov r5, lr\n mov r6, r10\n mov r7, r11\n stm r0!, {r4-r7}\n"
+            "pop {r4, r6, r7}\n mov r8, r4\n mov r10, r6\n mov r11, r7\n pop {r4-r7, pc}\n");
 }
 /* clang-format on */
 

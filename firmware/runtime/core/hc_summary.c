@@ -12,7 +12,7 @@ int32_t hc_answer(const hc_scale *scale, int32_t value)
     if (value >= scale->high) return (scale->steps - (scale->rounding == HC_ROUND_DOWN)) << HC_LEVEL_BITS;
 
     uint32_t above = (uint32_t)value - (uint32_t)scale->low, span = (uint32_t)scale->high - (uint32_t)scale->low;
-    uint32_t level = hc_divide((uint64_t)above * ((uint32_t)scale->steps << HC_LEVEL_BITS), span);
+    uint32_t level = hc_divide(hc_multiply(above, (uint32_t)scale->steps << HC_LEVEL_BITS), span);
     if (scale->rounding == HC_ROUND_NEAREST) level += 1u << (HC_LEVEL_BITS - 1);
     if (scale->rounding != HC_ROUND_RANDOM) level = level >> HC_LEVEL_BITS << HC_LEVEL_BITS;
     return (int32_t)level;
