@@ -9,6 +9,29 @@
 #include <stdint.h>
 
 #include "hc_mlp_steps.h"
+#include "hc_mlp_target.h"
+
+/* The assembly borrows every register, so an interrupt would see a reserved one changed. No macro tells of -ffixed-r9
+ * or its like, so this function asks the compiler for three of r8-r11: it reaches r11 only if it must pass one over.
+ * Nothing calls it. At -Os GCC gives Thumb-1 none of them, so it is asked for Thumb-2, and for no instructions at all.
+ * Older versions are left alone there, as some do not switch back. */
+#if defined(HC_MLP_M3) || (defined(HC_MLP_M0) && (defined(__clang__) || __GNUC__ >= 12))
+#if !defined(HC_MLP_M3) && !defined(__clang__)
+__attribute__((target("arch=armv8-m.main"), naked, no_instrument_function, no_profile_instrument_function,
+               no_stack_protector))
+#endif
+__attribute__((used, section(".text.hc_mlp_check_registers"))) static void hc_mlp_check_registers(void)
+{
+    int a, b, c;
+    __asm__ volatile(".irp given, %0, %1, %2\n .irp last, r11, fp\n .ifc \\given, \\last\n"
+                     ".error \"this build reserves a register, such as r9, that hushcount's assembly uses; "
+                     "add -DHC_MLP_PORTABLE\"\n"
+                     ".endif\n .endr\n .endr"
+                     : "=h"(a), "=h"(b), "=h"(c)
+                     :
+                     : "r12", "lr");
+}
+#endif
 
 #ifdef __cplusplus
 extern "C" {
