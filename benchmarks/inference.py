@@ -34,15 +34,8 @@ CORES = {name: boards.bare(f"cortex-{name}") for name in ("m0", "m3", "m4")}
 PAPER_SHAPE = (7, 64, 128, 64, 10)
 WITHOUT_RELU = (48, 64, 48, 8)
 
-# CMSIS-NN is not built here: docs/figures/method.md says how it was. Each pair is cycles without and with flash waits.
-Pair = tuple[int, int]
-TUNED_CMSIS = {M0: (147_982, 237_106), M3: (82_535, 94_206)}
-STOCK_CMSIS = {M0: (176_598, 295_166), M3: (121_826, 130_364)}
-TUNED_CMSIS_OWN_LINE, STOCK_CMSIS_OWN_LINE = 213_558, 258_378  # with waits on the M0, if data has a line of its own
-STOCK_CMSIS_M4 = 61_103
-# MLPerf Tiny's closed division, on an STM32L4R5 at 120 MHz: the faster of Plumerai's v1.1 and ST's v1.2 entries, in ms.
-BEST_PUBLISHED = {"kws": 43.2, "ic": 165, "vww": 88.9, "ad": 4.05}
-SILICON_OVER_MODEL = 1.18
+Pair = tuple[int, int]  # cycles without and with flash waits
+COMPARED = ["Model", "Core", "Mean cycles", "CMSIS-NN's", "Times faster"]
 TITLES = {
     "kws": "Keyword spotting",
     "ic": "Image classification",
@@ -50,34 +43,20 @@ TITLES = {
     "ad": "Anomaly detection",
     "har_st": "ST's activity recognition",
 }
-# With -O2, on the M0 and on the M3.
-STOCK_CMSIS_BY_SHAPE = {
-    (7, 64, 128, 64, 10): ((176_580, 295_149), (121_826, 130_364)),
-    (16, 96, 96, 8): ((120_069, 199_520), (81_641, 87_815)),
-    (13, 50, 50, 50, 3): ((69_936, 112_905), (45_171, 49_004)),
-    (32, 64, 32, 10): ((51_732, 83_924), (33_891, 36_757)),
-    (20, 200, 5): ((71_429, 112_831), (43_585, 47_520)),
-    (64, 64, 10): ((48_740, 81_359), (33_530, 35_986)),
-    (128, 32, 4): ((39_809, 68_242), (29_017, 30_794)),
-    (784, 24, 10): ((152_091, 268_376), (116_812, 122_221)),
-    (100, 100): ((92_307, 157_396), (66_169, 70_197)),
-    WITHOUT_RELU: ((69_754, 115_316), (47_119, 50_984)),
-    (7, 8, 10, 10, 10): ((10_137, 14_644), (5_330, 6_158)),
-    (7, 4, 4, 6, 10): ((6_249, 8_805), (3_181, 3_776)),
-    (1, 16, 16, 1): ((8_416, 12_223), (4_399, 5_151)),
-    (4, 8, 3): ((2_925, 4_088), (1_492, 1_787)),
-    (2, 4, 1): ((1_575, 2_170), (839, 1_063)),
-    (3, 2): ((693, 971), (384, 505)),
-}
+SHAPES = [
+    PAPER_SHAPE, (16, 96, 96, 8), (13, 50, 50, 50, 3), (32, 64, 32, 10), (20, 200, 5), (64, 64, 10), (128, 32, 4),
+    (784, 24, 10), (100, 100), WITHOUT_RELU, (7, 8, 10, 10, 10), (7, 4, 4, 6, 10), (1, 16, 16, 1), (4, 8, 3), (2, 4, 1),
+    (3, 2),
+]  # fmt: skip
 
 
 class Build:
     """One model, linked for a board."""
 
-    def __init__(self, model: bytes, board: boards.Chip, budget: int | None = None) -> None:
+    def __init__(self, model: bytes, board: boards.Chip, budget: int | None = None, flags: Sequence[str] = ()) -> None:
         self.model, self.network = model, compiler.read_model(model)
         folder = compiler.generate({"net": self.network}, board, budget)
-        self.machine = cortex.Machine(cortex.link(folder.files, board, ["net_infer"], ["-O2"]), board)
+        self.machine = cortex.Machine(cortex.link(folder.files, board, ["net_infer"], ["-O2", *flags]), board)
 
     def call(self, row: Rows) -> cortex.Result:
         return self.machine.call("net_infer", row.tobytes(), self.network.output_size)
@@ -113,43 +92,53 @@ def counts(cycles: Pair) -> str:
     return "{:,} ({:,})".format(*cycles)
 
 
-def lead(theirs: Pair, ours: Pair) -> str:
-    return f"{theirs[0] / ours[0]:.2f}× ({theirs[1] / ours[1]:.2f}×)"
-
-
 def mean_cycles(results: Sequence[cortex.Result]) -> int:
     return round(np.mean([result.cycles for result in results]))
 
 
+def fastest_cmsis_nn(folder: Path) -> dict:
+    """By model. CMSIS-NN is not built here: docs/figures/method.md says how it was."""
+    return json.loads((folder / "models" / "fastest_cmsis_nn.json").read_text())["models"]
+
+
+def compared(path: Path, core: str, theirs: dict) -> tuple[Build, list[cortex.Result], list[str]]:
+    """On the inputs for which CMSIS-NN was counted."""
+    build = Build(path.read_bytes(), CORES[core])
+    results = build.checked(np.load(path.with_name(f"{path.stem}_inputs.npy"))[: theirs["rows"]])
+    ours = mean_cycles(results)
+    return build, results, [core.upper(), f"{ours:,}", f"{theirs['cycles']:,}", f"**{theirs['cycles'] / ours:.2f}×**"]
+
+
 def public_figures(folder: Path) -> str:
-    baselines = json.loads((folder / "baselines.json").read_text())["models"]
-    lines, published = [], []
+    best, compact = fastest_cmsis_nn(folder), json.loads((folder / "models" / "baselines.json").read_text())["models"]
+    lines = []
     for name, title in TITLES.items():
-        model, rows = (folder / f"{name}.tflite").read_bytes(), np.load(folder / f"{name}_inputs.npy")
+        path = folder / "models" / f"{name}.tflite"
         for core, chip in CORES.items():
-            build, theirs = Build(model, chip), baselines[name]["cmsis_nn"][core]["tuned"]
-            results = build.checked(rows)
-            cycles, ram = mean_cycles(results), max(result.stack_bytes for result in results)
-            lines.append([title, core.upper(), f"{cycles:,}", f"**{theirs['cycles'] / cycles:.2f}×**"])
-            lines[-1].append(f"{build.machine.flash_bytes:,} / {theirs['flash_bytes']:,}")
+            build, results, cells = compared(path, core, best[name]["cmsis_nn"][core]["tuned"])
+            first_row = np.load(path.with_name(f"{name}_inputs.npy"))[:1]
+            (plain,) = Build(build.model, chip, flags=["-DHC_MLP_PORTABLE"]).checked(first_row)
+            theirs, ram = compact[name]["cmsis_nn"][core]["tuned"], max(result.stack_bytes for result in results)
+            lines.append([title, *cells, f"{build.machine.flash_bytes:,} / {theirs['flash_bytes']:,}"])
             lines[-1].append(f"{ram:,} / {theirs['static_ram_bytes'] + theirs['stack_bytes']:,}")
-            if core == "m4" and name in BEST_PUBLISHED:
-                best, ours = BEST_PUBLISHED[name], cycles / 120_000
-                stalls = best * (1 - 1 / SILICON_OVER_MODEL)
-                guesses = (f"{each:.3g} ({best / each:.2f}×)" for each in (ours * SILICON_OVER_MODEL, ours + stalls))
-                published.append([title, best, f"{ours:.3g}", *guesses])
-    headings = ["Model", "Core", "Mean cycles", "Against CMSIS-NN", "Flash, ours / theirs", "RAM, ours / theirs"]
-    guesses = ["If stalls shrink with the cycles", "If they take as long as theirs"]
-    return f"""{table(headings, lines)}
+            lines[-1].append(f"{plain.cycles / results[0].cycles:.1f}×")
+    waited = [
+        each["cmsis_nn"]["m4_nrf52840"]["tuned"]["cycles"] / each["hushcount_0_2_0"]["m4_nrf52840"]["cycles"]
+        for each in map(best.get, TITLES)
+    ]
+    return f"""{table([*COMPARED, "Flash, ours / theirs", "RAM, ours / theirs", "Our plain C takes"], lines)}
 
-### Beside results on silicon
+Flash waits cost our kernels more than CMSIS-NN's. A separate model of the nRF52840's flash and cache, run once on both
+with the kernels of 0.2.0, puts the M4's lead at {min(waited):.1f} to {max(waited):.1f}."""
 
-Milliseconds on an M4 at 120 MHz. The published times were **measured** by Plumerai (MLPerf Tiny v1.1) and ST (v1.2) on
-an STM32L4R5; each is the better of the two. Ours are modelled. One open entry, rebuilt and counted here, took 1.15 to
-1.18 times longer on that chip than in the model, so the last two columns are **guesses** made with the larger.
-Some of our loops outgrow the chip's 1 KB instruction cache, so their stalls could be longer still.
 
-{table(["Model", "Best published", "Ours, with no waits", *guesses], published)}"""
+def dense_figures(folder: Path) -> str:
+    best, lines = fastest_cmsis_nn(folder), []
+    for title, path in {"The reference model": "paper_mlp", "7-4-4-6-10": "models/more/7-4-4-6-10"}.items():
+        builds = best[Path(path).name]["cmsis_nn"]
+        for core in (core for core in CORES if core in builds):
+            lines.append([title, *compared(folder / f"{path}.tflite", core, builds[core]["tuned"])[2]])
+    return table(COMPARED, lines)
 
 
 def wearable_figures() -> str:
@@ -169,16 +158,14 @@ def wearable_figures() -> str:
 def m4_figures(model: bytes, rows: Rows) -> str:
     build = Build(model, M4)
     cycles = mean_cycles(build.checked(rows))
-    return f"""On the M4 it takes **{cycles:,}** cycles in {build.machine.flash_bytes:,} bytes, which is
-{STOCK_CMSIS_M4 / cycles:.2f}× against CMSIS-NN's DSP path with `-O2`.
+    return f"""On the M4 it takes **{cycles:,}** cycles in {build.machine.flash_bytes:,} bytes.
 The costliest input found takes {build.costliest().cycles:,}."""
 
 
 def roomy_m3_figures(model: bytes, rows: Rows) -> str:
     build = Build(model, M3, 72_000)
     ours = means(build.checked(rows))
-    return f"""Under a budget of 72,000 bytes the M3 takes **{counts(ours)}** cycles in {build.machine.flash_bytes:,},
-which is {lead(TUNED_CMSIS[M3], ours)} against tuned CMSIS-NN.
+    return f"""Under a budget of 72,000 bytes the M3 takes **{counts(ours)}** cycles in {build.machine.flash_bytes:,}.
 The costliest input found takes {counts(means([build.costliest()]))}."""
 
 
@@ -193,10 +180,6 @@ def reference_figures(model: bytes, rows: Rows) -> str:
         columns.append(
             {
                 "**Mean cycles**": f"**{counts(ours)}**",
-                "CMSIS-NN, tuned": counts(TUNED_CMSIS[board]),
-                "**Against it**": f"**{lead(TUNED_CMSIS[board], ours)}**",
-                "CMSIS-NN with `-O2`": counts(STOCK_CMSIS[board]),
-                "Against it": lead(STOCK_CMSIS[board], ours),
                 "Costliest input that a hill climb found": counts(means([build.costliest()])),
                 "Flash, bytes": f"{build.machine.flash_bytes:,}",
                 "RAM, bytes (all stack)": f"{build.machine.ram_bytes + max(each.stack_bytes for each in results):,}",
@@ -205,9 +188,7 @@ def reference_figures(model: bytes, rows: Rows) -> str:
     lines = [[label, *(each[label] for each in columns)] for label in columns[0]]
     return f"""{table(["", "Cortex-M0", "Cortex-M3"], lines)}
 
-If the LPC11U24 keeps its line of code while it reads data, the M0's count with waits is {own_line:,.0f}. That is
-{TUNED_CMSIS_OWN_LINE / own_line:.2f}× against tuned CMSIS-NN, and
-{STOCK_CMSIS_OWN_LINE / own_line:.2f}× against `-O2`.
+If the LPC11U24 keeps its line of code while it reads data, the M0's count with waits is {own_line:,.0f}.
 
 {roomy_m3_figures(model, rows)}
 
@@ -221,10 +202,10 @@ def budget_figures(model: bytes, rows: Rows) -> str:
             budget = compiler.generate(networks, M0, budget).flash_bytes
             build = Build(model, M0, budget)
             ours = means(build.checked(rows))
-            lines.append([f"{budget:,}", f"{build.machine.flash_bytes:,}", counts(ours), lead(TUNED_CMSIS[M0], ours)])
+            lines.append([f"{budget:,}", f"{build.machine.flash_bytes:,}", counts(ours)])
             budget -= 1
     except compiler.OverBudget:
-        return table(["Budget", "Flash", "Mean cycles", "Against tuned CMSIS-NN"], lines)
+        return table(["Budget", "Flash", "Mean cycles"], lines)
 
 
 def trained(weeks: NDArray[np.float32], normalised: bool) -> tuple[bytes, bytes]:
@@ -271,24 +252,21 @@ def trained_figures() -> str:
             rows = (weeks[-64:] / network.inputs[0].scale + network.inputs[0].zero_point).round().clip(-128, 127)
             lines.append([label, scales])
             for board in BOARDS:
-                ours = means(Build(model, board).checked(rows.astype(np.int8)))
-                lines[-1] += [counts(ours), lead(TUNED_CMSIS[board], ours)]
+                lines[-1].append(counts(means(Build(model, board).checked(rows.astype(np.int8)))))
             lines[-1].append(f"{mean_cycles(Build(model, M4).checked(rows.astype(np.int8))):,}")
-    against = "Against tuned CMSIS-NN"
-    return table(["Recipe", "Scales", "M0 cycles", against, "M3 cycles", against, "M4 cycles"], lines)
+    return table(["Recipe", "Scales", "M0 cycles", "M3 cycles", "M4 cycles"], lines)
 
 
 def shape_figures() -> str:
     lines = []
-    for shape, stock in STOCK_CMSIS_BY_SHAPE.items():
+    for shape in SHAPES:
         activation, remark = ("NONE", ", no ReLU") if shape == WITHOUT_RELU else ("RELU", "")
         model = random_mlp(shape, activation=activation)
         lines.append(["-".join(map(str, shape)) + remark])
-        for board, theirs in zip(BOARDS, stock, strict=True):
-            ours = means(Build(model, board).checked(random_inputs(shape[0], 32, seed=1)))
-            lines[-1] += [counts(ours), lead(theirs, ours)]
+        for board in BOARDS:
+            lines[-1].append(counts(means(Build(model, board).checked(random_inputs(shape[0], 32, seed=1)))))
         lines[-1].append(f"{mean_cycles(Build(model, M4).checked(random_inputs(shape[0], 32, seed=1))):,}")
-    return table(["Layers", "M0 cycles", "Against CMSIS-NN", "M3 cycles", "Against CMSIS-NN", "M4 cycles"], lines)
+    return table(["Layers", "M0 cycles", "M3 cycles", "M4 cycles"], lines)
 
 
 def host_figures() -> str:
@@ -343,7 +321,8 @@ def count_cycles() -> dict[str, str]:
         sections = {
             "budgets": partial(budget_figures, model, rows),
             "reference": partial(reference_figures, model, rows),
-            "public": partial(public_figures, SHARED / "reference" / "models"),
+            "public": partial(public_figures, SHARED / "reference"),
+            "dense": partial(dense_figures, SHARED / "reference"),
         } | sections
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         started = {name: pool.submit(section) for name, section in sections.items()}
@@ -365,17 +344,26 @@ was built. Its counts were taken once, with the same counter; the rest are taken
 ## Five public models
 
 MLPerf Tiny's four and ST's smallest activity model, each linked as one image with default options and run on real
-inputs. CMSIS-NN is the best of eight to ten builds for each model and core. Sizes are bytes. The gain comes from
-skipping zeros and packing multiplications on the M0 and M3, and from denser SMLAD loops on the M4. Half of the work of
-visual wake words is in channels that are constant for every input, which the compiler drops.
+inputs. CMSIS-NN's cycles are those of the fastest build that we know for each model and core, whatever its size. Its
+bytes of flash and RAM are those of a compact build, which can be slower. The last column is the cost of
+`-DHC_MLP_PORTABLE` over our assembly, on the first input.
+
+The gain comes from skipping zeros and packing multiplications on the M0 and M3, and from denser SMLAD loops on the M4.
+Half of the work of visual wake words is in channels that are constant for every input, which the compiler drops.
 
 {counted["public"]}
+
+## Two small dense networks
+
+Against CMSIS-NN tuned in the same way, on the cores for which we have such a build. It unrolls a tiny network into
+straight code, and on the M3 that beats ours. The sections below have no such build, and so no comparison.
+
+{counted["dense"]}
 
 ## Networks that the kernels were not tuned on
 
 Modelled cycles for each multiplication, with pooling and all else included. Weights and inputs are synthetic, and their
-activations are larger than a trained network's, which costs time on the M0 and M3. On the public convolutional models
-CMSIS-NN takes 11 to 14 on the M0, 5.4 to 7.2 on the M3 and 2.7 to 4.5 on the M4.
+activations are larger than a trained network's, which costs time on the M0 and M3.
 
 {counted["wearable"]}
 
@@ -399,7 +387,7 @@ weeks. Time follows the share of activations above zero and their size, and both
 ## Other dense shapes
 
 Untrained Gaussian weights with ReLU, on synthetic Gaussian inputs. Their activations are larger than the reference
-model's, which costs time. CMSIS-NN is built with `-O2`.
+model's, which costs time.
 
 {counted["shapes"]}
 

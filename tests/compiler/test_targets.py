@@ -39,11 +39,11 @@ def test_reference_model_under_a_budget(suite, paper, core, budget, mean, most):
     assert max(result.cycles for result in results) <= most
 
 
-def test_smallest_form_of_the_reference_model_is_2_5_times_tuned_cmsis_nn(suite, paper, smallest_budget):
+def test_smallest_form_of_the_reference_model_keeps_its_speed(suite, paper, smallest_budget):
     models = suite([paper])
     machine, results = models.check_on_board(M0, smallest_budget(models.networks, M0), rows=slice(0, None, 4))
     assert machine.flash_bytes <= 20_200
-    assert mean_cycles(results) <= 165_634 / 2.5
+    assert mean_cycles(results) <= 57_000
 
 
 def test_other_weights_of_that_shape_keep_their_speed(suite, board):
