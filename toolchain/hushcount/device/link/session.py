@@ -170,11 +170,12 @@ class Link:
         )
 
     def _write(self, frame: bytes) -> None:
-        for start in range(0, len(frame), _WRITE_BYTES):
+        size = 4096 if self.emulated else _WRITE_BYTES  # The port's timeout is for each write.
+        for start in range(0, len(frame), size):
             if start and not self.emulated:
                 # Or the driver could join this piece to the last. `flush` would wait for ever on a stuck port.
-                time.sleep(_WRITE_BYTES * _BYTE_SECONDS)
-            self.port.write(frame[start : start + _WRITE_BYTES])
+                time.sleep(size * _BYTE_SECONDS)
+            self.port.write(frame[start : start + size])
 
     def _await(self, sequence: int, busy_seconds: float, greeting: bool) -> Reply | None:
         resend = time.monotonic() + RESEND_SECONDS + busy_seconds
