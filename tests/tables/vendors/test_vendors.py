@@ -83,11 +83,11 @@ def minutes(*entries):
 
 def test_takeout_steps_fall_on_local_days_across_a_clock_change(days):
     files = {
-        JSON_TREE + "steps-2024-10-01.json": minutes(("11/03/24 03:59:00", 1), ("11/03/24 05:30:00", 10)),
+        JSON_TREE + "steps-2024-10-04.json": minutes(("11/03/24 03:59:00", 1), ("11/03/24 05:30:00", 10)),
         JSON_TREE + "steps-2024-11-03.json": minutes(
             ("11/03/24 05:30:00", 10), ("11/03/24 06:30:00", 10), ("11/04/24 04:59:00", 100)
         ),
-        JSON_TREE + "steps-2024-12-01.json": "[]",
+        JSON_TREE + "steps-2024-12-03.json": "[]",
         JSON_TREE + "heart_rate-2024-11-03.json": "never opened",
     }
     assert days(files, zone="America/New_York") == {"11-02": (1, None, None), "11-03": (120, None, None)}
@@ -97,7 +97,7 @@ def test_takeout_steps_fall_on_local_days_across_a_clock_change(days):
 
 def test_takeouts_second_tree_only_fills_gaps(days):
     files = {
-        JSON_TREE + "steps-2024-05-01.json": minutes(("05/01/24 10:00:00", 70)),
+        JSON_TREE + "steps-2024-04-20.json": minutes(("05/01/24 10:00:00", 70)),
         JSON_TREE + "weight-2024-05-01.json": '[{"weight": 176.4, "date": "05/01/24", "time": "23:59:59"}]',
         CSV_TREE + "weight.csv": "timestamp,weight grams,data source\n2024-05-01T23:59:59Z,80000,App\n",
         CSV_TREE + "steps_2024-05-01.csv": "timestamp,steps,data source\n2024-05-01T10:00:00Z,90,Watch\n"
@@ -306,3 +306,24 @@ def test_a_headings_unit_is_read_or_refused_and_never_taken_for_kg(days, name, t
 def test_another_vendors_file_is_not_taken_for_withings_by_its_name(days, files):
     with pytest.raises(HushcountError, match="not an export that hushcount reads"):
         days(files)
+
+
+def ring(start, end, stage="AsleepCore"):
+    return asleep(start, end, stage).replace("Ann's Watch", "Ring")
+
+
+@pytest.mark.parametrize(
+    ("others", "minutes"),
+    [
+        ([ring("05 23:00", "06 04:00"), ring("06 04:00", "06 04:40", "Awake"), ring("06 04:40", "06 06:00")], 380),
+        ([ring("06 00:00", "06 05:00"), ring("06 14:00", "06 14:30")], 340 + 30),
+    ],
+)
+def test_one_device_has_the_night_and_another_adds_only_other_sleeps(days, others, minutes):
+    watch = asleep("05 23:00", "06 02:00"), asleep("06 02:00", "06 03:20", "Awake"), asleep("06 03:20", "06 06:00")
+    assert days(apple(*watch, *others)) == {"02-06": (None, minutes, None)}
+
+
+def test_a_device_that_stopped_early_does_not_hide_the_night(days):
+    watch = asleep("04 23:00", "05 08:00"), asleep("05 22:00", "05 23:30")
+    assert days(apple(*watch, ring("05 22:10", "06 05:10"))) == {"02-05": (None, 540, None), "02-06": (None, 420, None)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import re
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 from zoneinfo import ZoneInfo
 
@@ -22,6 +23,7 @@ from hushcount.tables.vendors.steps import StepTally
 
 NAME = "Apple Health"
 _FIELDS = dict.fromkeys(("type", "sourceName", "unit", "value", "startDate", "endDate", "HKTimeZone"), pl.String)
+_EXPORT_DATE = re.compile(rb"<ExportDate\s+value=.(\d{4})-?(\d\d)-?(\d\d)[ T]?(\d\d):?(\d\d)")
 
 
 def recognises(member: Member) -> bool:
@@ -29,9 +31,14 @@ def recognises(member: Member) -> bool:
 
 
 def read(members: list[Member], job: ImportJob) -> list[pl.DataFrame]:
-    editions = [(member, _read_one(member, job)) for member in members]
-    by_measure = ([(member, days[at]) for member, days in editions] for at in range(len(daily.MEASURES)))
-    return [daily.newest(days, job.account) for days in by_measure]
+    *days, rates = daily.newest_of_each([(_dated(member), _read_one(member, job)) for member in members], job)
+    return [*days, daily.one_source(rates, job.account)]
+
+
+def _dated(member: Member) -> Member:
+    """An export states when it was made, by the phone's clock."""
+    stated = _EXPORT_DATE.search(next(member.pieces()))
+    return replace(member, modified=tuple(map(int, stated.groups())) if stated else ())
 
 
 def _read_one(member: Member, job: ImportJob) -> list[pl.DataFrame]:
@@ -41,9 +48,7 @@ def _read_one(member: Member, job: ImportJob) -> list[pl.DataFrame]:
         for batch in batches(member):
             records = _frame(batch.records)
             walks = records.filter(type=STEPS)
-            # Never by `device`, which holds a memory address that keeps changing.
-            source, counts = walks["sourceName"], _value(member, walks)
-            steps.add(_times(member, walks, calendar).with_columns(source=source, steps=counts))
+            steps.add(_times(member, walks, calendar).with_columns(steps=_value(member, walks)))
             others.append(records.filter(pl.col("type").is_in([SLEEP, WEIGHT, RESTING])))
             advance(batch.bytes_read)
     stages, weights, rates = (pl.concat(others).filter(type=kind) for kind in (SLEEP, WEIGHT, RESTING))
@@ -58,7 +63,7 @@ def _read_one(member: Member, job: ImportJob) -> list[pl.DataFrame]:
         steps.days(calendar.dates),
         daily.sleep_from_stages(slept.with_columns(date=calendar.dates(slept, "end")), account),
         daily.mean_weights(weighed.select("start", "weight_kg", date=calendar.dates(weighed)), account),
-        daily.mean_resting_rates(rested.select("start", "resting_hr", date=calendar.dates(rested)), account),
+        daily.mean_resting_rates(rested.select("source", "start", "resting_hr", date=calendar.dates(rested)), account),
     ]
 
 
@@ -116,7 +121,7 @@ def _frame(tags: list[dict[str, str]]) -> pl.DataFrame:
 
 
 def _times(member: Member, records: pl.DataFrame, calendar: _Calendar) -> pl.DataFrame:
-    """`start` and `end` in UTC, the offset that each was written with, and the record's own `zone` if it has one."""
+    """`start` and `end` in UTC, the offset that each was written with, the record's own `zone` if any, and `source`."""
     times = {}
     records = records.with_columns(pl.col("endDate").fill_null(pl.col("startDate")))
     for name in ("start", "end"):
@@ -126,7 +131,8 @@ def _times(member: Member, records: pl.DataFrame, calendar: _Calendar) -> pl.Dat
     zones = named.set(~named.is_in([*filter(_is_zone, named.drop_nulls().unique())]).fill_null(False), None)
     calendar.named.update(zones.drop_nulls())
     calendar.offsets.update(times["start_offset"].filter(zones.is_null()).unique())
-    return pl.DataFrame({**times, "zone": zones})
+    # Never by `device`, which holds a memory address that keeps changing.
+    return pl.DataFrame({**times, "zone": zones, "source": records["sourceName"].fill_null("")})
 
 
 def _stamps(text: pl.Series) -> tuple[pl.Series, pl.Series]:

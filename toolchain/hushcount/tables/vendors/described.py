@@ -61,7 +61,7 @@ class Vendor:
         for member in members:
             if table := self._table_of(member):
                 editions[table].append((member, table.read(member, job)))
-        tables = [daily.newest(editions[table], job.account) for table in self.tables if table in editions]
+        tables = [daily.newest(editions[table], job) for table in self.tables if table in editions]
         found = {name: [records for records in tables if name in records.columns] for name in daily.MEASURES}
         return [_days(records, name, job.account) for name, records in found.items() if records]
 

@@ -119,7 +119,7 @@ def _records(members: list[Member], kind: str, measure: str, job: ImportJob) -> 
             records = records.with_columns(amounts(grid.need(value), whole).alias(measure))
         job.account.read[kind.removeprefix("wide ")] += records.height
         editions.append((member, records.with_columns(date=pl.col("time").dt.date())))
-    return daily.newest(editions, job.account)
+    return daily.newest(editions, job)
 
 
 def _times(column: Column) -> pl.Series:

@@ -56,11 +56,11 @@ def read(members: list[Member], job: ImportJob) -> list[pl.DataFrame]:
             account.read[_RECORDS[kind]] += len(records)
             found[kind].append((member, records))
     if found["activities"]:
-        days.append(daily.day_totals(daily.newest(found["activities"], account), "steps", account))
+        days.append(daily.day_totals(daily.newest(found["activities"], job), "steps", account))
     if found["sleep"]:
-        days.append(daily.sleep_from_summaries(daily.newest(found["sleep"], account, ["start", "end"]), account))
+        days.append(daily.sleep_from_summaries(daily.newest(found["sleep"], job, ["start", "end"]), account))
     if found["body"]:
-        days.append(daily.mean_weights(_weighings(daily.newest(found["body"], account), account), account))
+        days.append(daily.mean_weights(_weighings(daily.newest(found["body"], job), account), account))
     return days
 
 

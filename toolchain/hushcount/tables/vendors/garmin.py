@@ -14,6 +14,7 @@ from hushcount.tables.vendors.job import KILOGRAMS, ImportJob, amounts, clock_ti
 
 _STAGES = ("deepSleepSeconds", "lightSleepSeconds", "remSleepSeconds")
 _RESTING = "currentDayRestingHeartRate"  # `restingHeartRate` is a running mean, which would blunt a fever.
+_UNTIL = "wellnessEndTimeLocal"  # The next midnight, once the day is whole.
 _WEIGHING = ("metaData.calendarDate", "weight.weight")
 _DURATION = r"(?i)^(?:(\d{1,2})\s*(?:h|hrs?|:))?\s*(?:(\d{1,3})\s*(?:m|mins?|hrs?)?)?$"
 
@@ -21,7 +22,10 @@ _DURATION = r"(?i)^(?:(\d{1,2})\s*(?:h|hrs?|:))?\s*(?:(\d{1,3})\s*(?:m|mins?|hrs
 def _summaries(grid: Grid, job: ImportJob) -> pl.DataFrame:
     grid = having(grid, "date", job, "entries with no date")
     steps, resting = amounts(grid.need("steps")), amounts(grid.need(_RESTING))
-    return pl.DataFrame({"date": dates(grid.need("date")), "steps": steps, "resting_hr": resting})
+    days = pl.DataFrame({"date": dates(grid.need("date")), "steps": steps, "resting_hr": resting})
+    is_unfinished = pl.lit(grid.cells[_UNTIL]) < pl.col("date").max().dt.strftime("%FT23:59")
+    is_whole = (pl.col("date") < pl.col("date").max()) | ~is_unfinished.fill_null(False)
+    return job.account.keep(days, is_whole, "days that were not over at the watch's last sync")
 
 
 def _nights(grid: Grid, job: ImportJob) -> pl.DataFrame:
@@ -94,7 +98,7 @@ GARMIN = Vendor(
         Table(
             "daily summaries",
             "calendardate totalsteps|includeswellnessdata",
-            ("calendarDate", "totalSteps", _RESTING),
+            ("calendarDate", "totalSteps", _RESTING, _UNTIL),
             _summaries,
             is_json=True,
         ),

@@ -19,7 +19,7 @@ from hushcount.tables.labels import SEXES
 from hushcount.tables.layout import Layout
 from hushcount.tables.vendors import fitabase, wearer, withings
 from hushcount.tables.vendors.job import KILOGRAMS, Account, ImportJob
-from hushcount.tables.vendors.members import list_members
+from hushcount.tables.vendors.members import Member, list_members
 from hushcount.tables.vendors.people import People, name_wearers
 
 
@@ -88,6 +88,8 @@ def is_export(path: Path) -> bool:
         members = list_members(path, still_open)
         if len(members) != 1:
             return not any(member.path.parts[0] == "xl" for member in members)  # A workbook is a zip too.
+        if _is_takeout(members):
+            return True
         vendors = wearer.sort_by_vendor(members)
         is_own_weight = withings in vendors and b"weightkg" in members[0].words
         return bool(vendors) and fitabase not in vendors and not is_own_weight
@@ -98,6 +100,8 @@ def import_own(exports: Sequence[Path], layout: Layout, weight_unit: str | None,
     job = ImportJob(layout, _unit(weight_unit), Account(""), _home_zone(), needs_weights)
     with ExitStack() as still_open:
         files, account = _open(exports, still_open, lenient=True)
+        if fitabase in files and len(files) > 1:
+            raise HushcountError(f"{account.source} mix Fitabase files and other exports; give one kind at a time")
         if fitabase in files:
             table, account = _read_research(list(exports), job, None)
         else:
@@ -125,6 +129,11 @@ def _open(paths: Sequence[Path], still_open: ExitStack, lenient: bool = False) -
     files = wearer.sort_by_vendor(members)
     account = Account(", ".join(map(str, paths)), [vendor.NAME for vendor in files])
     archives = sum(member.name.endswith(".zip") for member in members)
+    if not files and _is_takeout(members):
+        raise HushcountError(
+            f"{account.source} is from Google Takeout, but has no steps, sleep, weight or resting heart rate; "
+            "give all the parts of the download together, with Fitbit or Google Fit chosen"
+        )
     if not files and archives:
         raise HushcountError(f"{account.source} holds zip files; name those instead, as in FOLDER/*.zip")
     if not files:
@@ -136,6 +145,11 @@ def _open(paths: Sequence[Path], still_open: ExitStack, lenient: bool = False) -
     account.dropped["zip files inside it (name them to have them read)"] = archives
     account.dropped["files of other kinds"] = len(members) - archives - sum(map(len, files.values()))
     return files, account
+
+
+def _is_takeout(members: list[Member]) -> bool:
+    """One part of a download may hold only its index, or only photos."""
+    return any(member.path.parent.parts[:1] == ("Takeout",) for member in members)
 
 
 def _is_research(path: Path) -> bool:

@@ -6,7 +6,7 @@ import datetime as dt
 import re
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
@@ -22,6 +22,11 @@ MAX_FILES = 200_000
 MAX_STREAM = 32_768 * limits.MB
 # A calendar date, or the Unix time with which Withings ends a download's name.
 _DATE_IN_NAME = r"(?<!\d)20\d\d-?(?:0[1-9]|1[0-2])-?[0-3]\d(?!\d)|(?<=data_[A-Z]{3}_)\d{10}"
+# How vendors write the time of an export into its name. Takeout's and Withings' are in UTC.
+_MADE = re.compile(
+    r"(?i)takeout-(\d{8}T\d{6}Z)|data_[a-z]{3}_(\d{10})(?!\d)|my_whoop_data_(\d{4}_\d\d_\d\d)"
+    r"|fitbit_export_(\d{8})(?!_?\d)|com\.samsung\.[a-z_.]+(\d{8})"
+)
 _WORD_ENDS = bytes.maketrans(b",;\t|:\r", b"\n" * 6)
 _NOT_IN_WORDS = bytes(byte for byte in range(256) if not bytes([byte]).isalnum() and byte != ord("\n"))
 
@@ -29,6 +34,7 @@ _NOT_IN_WORDS = bytes(byte for byte in range(256) if not bytes([byte]).isalnum()
 @dataclass(frozen=True)
 class Member:
     label: str  # For messages. It leaves out the folders inside an export, which may bear the wearer's name.
+    export: Path  # As it was given: the file itself, or its folder or zip.
     path: PurePosixPath
     size: int
     packed: int  # What it takes on disk.
@@ -48,6 +54,16 @@ class Member:
     @property
     def date_in_name(self) -> str:
         return "".join(re.findall(_DATE_IN_NAME, str(self.path))).replace("-", "")
+
+    @cached_property
+    def made(self) -> dt.datetime | None:
+        """When the export was made, if a name tells. With no zone, it is by the wearer's clock."""
+        if names := list(_MADE.finditer(f"{self.export.absolute()}/{self.path}")):
+            if unix_time := names[-1][2]:
+                return dt.datetime.fromtimestamp(int(unix_time), dt.UTC)
+            with suppress(ValueError):
+                return dt.datetime.fromisoformat("".join(names[-1].groups("")).replace("_", "").upper())
+        return None
 
     @property
     def copy_number(self) -> int:
@@ -97,7 +113,7 @@ def list_members(export: Path, still_open: ExitStack) -> list[Member]:
     elif _is_archive(export):
         members = _in_zip(export, still_open)
     else:
-        return [_on_disk(export, PurePosixPath(export.name))]
+        return [_on_disk(export, export, PurePosixPath(export.name), str(export))]
     kept = []
     for count, member in enumerate(members):
         if count == MAX_FILES:
@@ -112,16 +128,16 @@ def _is_archive(path: Path) -> bool:
         return stream.read(4) == ZIP and path.suffix.lower() != ".xlsx"
 
 
-def _on_disk(path: Path, inner: PurePosixPath, label: str | None = None) -> Member:
+def _on_disk(export: Path, path: Path, inner: PurePosixPath, label: str) -> Member:
     status = path.stat()
     modified = dt.datetime.fromtimestamp(status.st_mtime).timetuple()[:6]
-    return Member(label or str(path), inner, status.st_size, status.st_size, modified, lambda: path.open("rb"))
+    return Member(label, export, inner, status.st_size, status.st_size, modified, lambda: path.open("rb"))
 
 
 def _in_folder(folder: Path) -> Iterator[Member]:
     for path in folder.rglob("*"):
         if path.is_file():
-            yield _on_disk(path, PurePosixPath(path.relative_to(folder).as_posix()), f"{path.name} in {folder}")
+            yield _on_disk(folder, path, PurePosixPath(path.relative_to(folder).as_posix()), f"{path.name} in {folder}")
 
 
 def _in_zip(path: Path, still_open: ExitStack) -> Iterator[Member]:
@@ -133,6 +149,7 @@ def _in_zip(path: Path, still_open: ExitStack) -> Iterator[Member]:
         if not entry.is_dir():
             yield Member(
                 f"{inner.name} in {path}",
+                path,
                 inner,
                 entry.file_size,
                 entry.compress_size,

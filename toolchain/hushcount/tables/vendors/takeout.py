@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import re
+from collections import defaultdict
+from contextlib import suppress
+from operator import attrgetter
+from zoneinfo import ZoneInfo
 
 import polars as pl
 
@@ -22,6 +27,8 @@ _OWN_FOLDER = re.compile(
     r"(?i)takeout ?\d?|fitbit|google health|global export data|.*googledata|physical activity|personal & account"
     r"|steps|(user)?sleeps?|weight|(daily.)?resting.heart.rate"
 )
+_DAY = dt.timedelta(days=1)
+_NO_RATES = pl.DataFrame(schema={"date": pl.Date, "source": pl.String, "resting_hr": pl.Float64})
 _HEIGHTS = (1.37, 2.3)  # Metres. Kilograms taken for pounds make a wearer of 2 m seem 1.35 m tall.
 
 
@@ -38,6 +45,18 @@ def wearer(member: Member) -> str:
 
 
 def read(members: list[Member], job: ImportJob) -> list[pl.DataFrame]:
+    """The parts of one download are read as one, since a day may lie in two of them."""
+    downloads = defaultdict(list)
+    for member in members:
+        downloads[member.made and member.made.date()].append(member)
+    editions = [
+        (max(own, key=attrgetter("date_in_name", "modified")), _read_one(own, job)) for own in downloads.values()
+    ]
+    *days, rates = daily.newest_of_each(editions, job)
+    return [*days, daily.one_source(rates, job.account)]
+
+
+def _read_one(members: list[Member], job: ImportJob) -> list[pl.DataFrame]:
     def files(kind: str, suffix: str) -> list[Member]:
         found = [member for member in members if member.name.startswith(kind) and member.name.endswith(suffix)]
         return sorted(found, key=lambda member: (member.date_in_name, member.copy_number, member.modified))
@@ -50,6 +69,39 @@ def read(members: list[Member], job: ImportJob) -> list[pl.DataFrame]:
     weights = daily.fill_in(weights, _json_weights(files("weight", ".json"), weights, job), job.account)
     resting = _json_resting(files("resting", ".json"), job), _csv_resting(files("daily_resting", ".csv"), job)
     return [weights, *(daily.fill_in(*trees, job.account) for trees in (steps, sleeps, resting))]
+
+
+def _without_cut_days(days: pl.DataFrame, members: list[Member], zone: str, job: ImportJob) -> pl.DataFrame:
+    """Leave out each day that may go on in a file that is not here, as when one part of a download is given alone.
+
+    A file is named for its first day, and holds 30 days as JSON or the month as CSV. It is cut at midnight, which may
+    be the wearer's, that of where they were, or UTC's.
+    """
+    starts, cut = set(filter(None, map(_start, members))), set()
+
+    def has_neighbour(start: dt.datetime, side: int) -> bool:
+        """A file before (-1) or after (1) that one, or else its days, where someone has joined files."""
+        middle = (start + (15 + 30 * side) * _DAY).date()
+        has_days = days["date"].is_between(middle - 12 * _DAY, middle + 12 * _DAY).any()
+        return has_days or any(0 < (other - start).days * side <= 31 for other in starts)
+
+    for start in starts:
+        next_month = (start.replace(day=1) + 31 * _DAY).replace(day=1)
+        end = start + 30 * _DAY if members[0].name.endswith(".json") else next_month
+        if not has_neighbour(start, -1):
+            cut.add(start - dt.timedelta(seconds=1))
+        if not has_neighbour(start, 1):
+            cut.add(end)
+    dates = {moment.astimezone(ZoneInfo(name)).date() for moment in cut for name in ("UTC", zone)}
+    for day in sorted(dates.intersection(days["date"])):
+        job.account.notes.append(f"{day} is left out: its rest may be in another part, so give all parts together")
+    return days.filter(~pl.col("date").is_in(list(dates)))
+
+
+def _start(member: Member) -> dt.datetime | None:
+    with suppress(ValueError):
+        return dt.datetime.fromisoformat("".join(re.findall(r"20\d\d-\d\d-\d\d", member.name)) + "T00:00Z")
+    return None
 
 
 def _steps(members: list[Member], job: ImportJob) -> pl.DataFrame:
@@ -67,7 +119,8 @@ def _steps(members: list[Member], job: ImportJob) -> pl.DataFrame:
             records = pl.DataFrame({"start": read_stamps(time).instants(), "steps": amounts(steps)})
             end = pl.col("start") + pl.duration(minutes=1)
             tally.add(records.with_columns(end=end, source=source.cells.cast(pl.String) if source else pl.lit("")))
-    return tally.days(lambda records: to_zone(records["start"], zone).dt.date())
+    days = tally.days(lambda records: to_zone(records["start"], zone).dt.date())
+    return _without_cut_days(days, members, zone, job)
 
 
 def _json_sleeps(members: list[Member], job: ImportJob) -> pl.DataFrame:
@@ -81,7 +134,8 @@ def _json_sleeps(members: list[Member], job: ImportJob) -> pl.DataFrame:
     if not logs:
         return daily.no_days("sleep_min")
     records = job.account.keep(pl.concat(logs), pl.col("log").is_last_distinct(), daily.REPEATS)
-    return daily.sleep_from_summaries(records, job.account)
+    # These stamps are local already.
+    return _without_cut_days(daily.sleep_from_summaries(records, job.account), members, "UTC", job)
 
 
 def _csv_sleeps(members: list[Member], job: ImportJob) -> pl.DataFrame:
@@ -157,13 +211,13 @@ def _json_resting(members: list[Member], job: ImportJob) -> pl.DataFrame:
         job.account.read["resting heart rates"] += grid.cells.height
         date, rate = clock_times(grid.at(0, "date")).dt.date(), amounts(grid.at(1, "resting_hr"))
         # A file is filled out to a year with zeros, which must not displace another file's days.
-        rates = daily.mean_resting_rates(pl.DataFrame({"date": date, "resting_hr": rate}), job.account)
+        rates = daily.mean_resting_rates(pl.DataFrame({"date": date, "source": NAME, "resting_hr": rate}), job.account)
         editions.append((member, rates))
-    return daily.newest(editions, job.account) if editions else daily.no_days("resting_hr")
+    return daily.newest(editions, job) if editions else _NO_RATES
 
 
 def _csv_resting(members: list[Member], job: ImportJob) -> pl.DataFrame:
-    """Fitbit labels its own days with midnight UTC. Other apps' rates have a true time, and only fill gaps."""
+    """Fitbit labels its own days with midnight UTC. Other apps' rates have a true time."""
     editions = []
     for member in members:
         grid = job.grid(member, "resting heart rates", "time", "beats per minute")
@@ -172,6 +226,6 @@ def _csv_resting(members: list[Member], job: ImportJob) -> pl.DataFrame:
         if not is_label.all():
             time = time.zip_with(is_label, to_zone(time, job.zone(member.label)))
         rates = pl.DataFrame({"date": time.dt.date(), "resting_hr": amounts(grid.need("beats per minute"))})
-        own, others = (daily.mean_resting_rates(rates.filter(rows), job.account) for rows in (is_label, ~is_label))
-        editions.append((member, daily.fill_in(own, others, job.account)))
-    return daily.newest(editions, job.account) if editions else daily.no_days("resting_hr")
+        source = pl.when(is_label).then(pl.lit(NAME)).otherwise(pl.lit("other apps"))
+        editions.append((member, daily.mean_resting_rates(rates.with_columns(source=source), job.account)))
+    return daily.newest(editions, job) if editions else _NO_RATES

@@ -9,7 +9,6 @@ from types import ModuleType
 
 import polars as pl
 
-from hushcount.base.columns import column
 from hushcount.base.errors import HushcountError
 from hushcount.tables.vendors import apple, daily, fitabase, fitbit, takeout, withings
 from hushcount.tables.vendors.described import Vendor
@@ -37,11 +36,16 @@ def sort_by_vendor(members: list[Member]) -> Files:
 
 def read_days(files: Files, job: ImportJob) -> pl.DataFrame:
     """Devices of different vendors see the same day, so their steps and sleep are never added."""
-    found = [measures for vendor, members in files.items() if (measures := vendor.read(members, job))]
-    days = pl.concat(map(daily.side_by_side, found or [[daily.no_days("steps")]]))
-    return days.group_by("date").agg(
-        (pl.max if column(name).combine == "sum" else pl.mean)(name) for name in daily.MEASURES
+    found = (
+        daily.side_by_side(vendor.read(members, job) or [daily.no_days("steps")]).with_columns(
+            source=pl.lit(vendor.NAME)
+        )
+        for vendor, members in files.items()
     )
+    days = pl.concat(found)
+    rates = daily.one_source(days.select("date", "source", "resting_hr").drop_nulls(), job.account)
+    others = days.group_by("date").agg(pl.max("steps", "sleep_min"), pl.mean("weight_kg"))
+    return daily.side_by_side([others, rates]).filter(pl.any_horizontal(pl.col(daily.MEASURES).is_not_null()))
 
 
 def check_one_wearer(files: Files, job: ImportJob) -> None:

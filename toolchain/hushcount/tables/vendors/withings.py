@@ -41,11 +41,11 @@ def read(members: list[Member], job: ImportJob) -> list[pl.DataFrame]:
 
     account, days = job.account, []
     if steps := [(member, _steps(member, job)) for member in files("aggregates_steps")]:
-        days.append(daily.day_totals(daily.newest(steps, account), "steps", account))
+        days.append(daily.day_totals(daily.newest(steps, job), "steps", account))
     if sleeps := [(member, _sleeps(member, job)) for member in files("sleep")]:
-        days.append(daily.sleep_from_summaries(daily.newest(sleeps, account), account))
+        days.append(daily.sleep_from_summaries(daily.newest(sleeps, job), account))
     if weights := [(member, _weights(member, job)) for member in files("weight")]:
-        days.append(daily.mean_weights(daily.newest(weights, account), account))
+        days.append(daily.mean_weights(daily.newest(weights, job), account))
     return days
 
 
