@@ -42,7 +42,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # base/blas.py says why. This spares even starting them.
     atexit.register(gc.freeze)  # Collecting garbage on the way out would take a sixth of a short command's time.
     for stream in sys.stdout, sys.stderr:
-        if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):  # A pipe's code page there has no ε.
+        if isinstance(stream, io.TextIOWrapper):  # Neither the C locale nor a pipe's code page on Windows has ε.
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         app()
