@@ -122,3 +122,24 @@ def test_the_command_prints_json_and_replaces_only_its_own_plot(tmp_path, hushco
     assert "180.000" in hushcount("energy", "t.csv", "--volts", 3, "--plot", "t.png", cwd=tmp_path).stdout
     (tmp_path / "t.png").write_bytes(b"a photograph")
     hushcount("energy", "t.csv", "--volts", 3, "--plot", "t.png", cwd=tmp_path, refused=True)
+
+
+def pyjls_csv(samples, count, hertz=1e6):
+    """As `pyjls csv` 0.17 writes a recording whose second quarter is marked, at 5 mA against 1 mA."""
+    marked, count = (np.arange(samples) * 4 // samples == 1).astype(float), min(count, samples - 1)
+    high = marked[: (samples - 1) // count * count].reshape(count, -1).mean(axis=1)
+    rows = zip(np.linspace(0, (samples - 1) / hertz, count), high, strict=True)
+    return "# timestamp,a.current,a.gpi[0]\n" + "".join(f"{t:.6f},{(1 + 4 * m) / 1e3:e},{m:.3f}\n" for t, m in rows)
+
+
+@pytest.mark.parametrize("count", [300, 1000, 1501, 2000, 3000, 3900])
+def test_a_count_that_stretches_time_is_refused(tmp_path, count):
+    with pytest.raises(HushcountError, match="--count 1000000000000"):
+        measured(tmp_path, pyjls_csv(4000, count))
+
+
+@pytest.mark.parametrize(("count", "hertz"), [(10**12, 2e6), (10**12, 1e6), (10**12, 100_003), (444, 1e6), (333, 1e6)])
+def test_a_count_that_keeps_time_gives_the_energy(tmp_path, count, hertz):
+    seconds = 1000 / hertz
+    expected = [(seconds, seconds * 15_000, seconds * 12_000)]
+    assert measured(tmp_path, pyjls_csv(4000, count, hertz)) == pytest.approx(np.array(expected), rel=0.01)

@@ -33,6 +33,7 @@ class Columns:
     voltage: Quantity | None
     marker: int
     eight_channels: bool  # The marker is then the first character of eight.
+    from_pyjls: bool
 
 
 def find_columns(source: str, lines: list[str]) -> Columns:
@@ -89,4 +90,5 @@ def _columns(source: str, separator: str, headings: list[str], names: list[str],
             f"{source} has no column for the marker (D0-D7, D0 or gpi[0]); export it again with the digital channels"
         )
     voltage = quantity(_VOLTAGE, "voltage", "V")
-    return Columns(separator, headings, lines_above, time, current, voltage, marker[0], first is None)
+    from_pyjls = names[time.position] == "timestamp"  # A Power Profiler adds a unit. Joulescope's app writes `time`.
+    return Columns(separator, headings, lines_above, time, current, voltage, marker[0], first is None, from_pyjls)

@@ -23,6 +23,8 @@ _HEAD_BYTES, _HEAD_LINES = 1 << 16, 100
 # A Power Profiler writes X for a sample in which the pin changed.
 _LEVELS = {"0": 0.0, "1": 1.0, "x": 0.5, "false": 0.0, "true": 1.0}
 _PROVES = {mark: rf"^[+-]?(0|\d{{4,}})[{mark}]\d+$|[{mark}](\d\d?|\d{{4,}}|\d+e.*)$" for mark in ".,"}
+_EVERY_SAMPLE = 10**12
+_PERIODS = [0.5, *(digit * 10**power for digit in (1, 2, 5) for power in range(6))]  # A Joulescope's, in microseconds.
 
 Floats = NDArray[np.float64]
 
@@ -66,6 +68,26 @@ def _blocks(path: Path) -> Iterator[bytes]:
         ) from None
 
 
+def _check_count(path: Path, seconds: float, rows: int) -> None:
+    """`pyjls csv` averages a whole number of samples into each row and drops the rest, but spreads the timestamps over
+    the whole recording. That stretches time by up to twice. The file does not state its rate, which is 1 MHz unless
+    it was lowered, or 2 MHz on a JS110.
+    """
+    remedy = f"export it again with `pyjls csv --count {_EVERY_SAMPLE}`, which keeps every sample"
+    microseconds = round(seconds * 1e6)
+    if microseconds % (rows - 1) == 0:
+        return
+    each = microseconds / rows  # Samples at 1 MHz.
+    # A full export has a sample's period but for the meter's clock. A round number of rows is one that was asked for.
+    if rows % 1000 and any(abs(each / period - 1) < 1e-3 for period in _PERIODS):
+        return
+    if (stretch := each / max(int(each), 0.5)) > 1.015:
+        raise HushcountError(
+            f"{path}: at 1 MHz, its --count makes times and energies {stretch - 1:.0%} too high; {remedy}"
+        )
+    notice(f"{path}: its rows are averages, and may be too long if it was recorded below 1 MHz; if so, {remedy}")
+
+
 class _Reader:
     def __init__(self, path: Path, volts: float | None) -> None:
         self._path, self._volts = path, volts
@@ -85,6 +107,7 @@ class _Reader:
         voltage = columns.voltage if self._volts is None else None
         quantities = [columns.time, columns.current, *([voltage] if voltage else [])]
         latest, level, dropped, most_volts = -np.inf, 0.0, 0, self._volts or 0.0
+        earliest, count = np.inf, 0
         for block in filter(None, self._blocks):
             cells = self._cells(block, [each.position for each in quantities])
             numbers = [cells[:, each.position].to_numpy() * each.unit for each in quantities]
@@ -98,12 +121,14 @@ class _Reader:
             if len(kept):
                 if len(back := np.flatnonzero(np.diff(rows[0], prepend=latest) < 0)):
                     raise self._refusal(kept[back[0]], "the time goes back; give one recording, in the order of time")
-                latest = rows[0, -1]
+                earliest, latest, count = min(earliest, rows[0, 0]), rows[0, -1], count + len(kept)
                 most_volts = max(most_volts, numbers[2][kept].max()) if voltage else most_volts
                 yield rows
             self._line += block.count(b"\n")
         if voltage and np.isfinite(latest) and most_volts < 0.5:
             raise HushcountError(f"{self._path} shows no supply voltage, as if it was not wired; give it with --volts")
+        if columns.from_pyjls and count > 1:
+            _check_count(self._path, latest - earliest, count + dropped)
         if dropped:
             notice(f"{self._path}: {dropped:,} samples have no value, and count as the sample before.")
 
