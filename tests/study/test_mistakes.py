@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from hushcount.base.errors import HushcountError
@@ -20,6 +22,7 @@ from support.studies import PULSE, write_study
         ("epsilon = 2", "", "`measure.pulse.epsilon` is missing"),
         ("epsilon_total = 8", "", "add `epsilon_total`"),
         ("format = 1", "format = 2", "upgrade hushcount"),
+        ("format = 1", 'format = "1"', "write `format = 1`, with no quotes"),
         ("2027-03-01", '"01/03/2027"', "`start`"),
         ("2027-03-01", "20270301", "a date is written like 2027-03-01"),
         ("every_days = 7", "every_days = 29", "would never be reported"),
@@ -55,3 +58,8 @@ def test_a_file_saved_on_windows_is_the_same_study(tmp_path):
 def test_case_in_a_choice_and_the_spelling_of_an_accent_change_nothing(tmp_path):
     plain = load_study(write_study(tmp_path, name="café 👩‍⚕️")).model_dump()
     assert load_study(write_study(tmp_path, PULSE.replace("dist", "Dist"), name="cafe\u0301 👩‍⚕️")).model_dump() == plain
+
+
+def test_a_locale_with_no_epsilon_stops_nothing(tmp_path, hushcount):
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "ε" in hushcount("plan", write_study(tmp_path, PULSE), env=ascii_only, encoding="utf-8").stdout

@@ -268,3 +268,17 @@ def test_kilograms_come_before_pounds_and_an_unknown_unit_is_refused(read):
     assert read("id,day,Weight (lb)\na,2024-01-01,100\n", ["weight_kg"])["weight_kg"][0] == pytest.approx(45.359237)
     with pytest.raises(HushcountError, match="unit of column"):
         read("id,day,Weight (Pfund)\na,2024-01-01,200\n", ["weight_kg"], columns={"weight_kg": "Weight (Pfund)"})
+
+
+def test_an_accent_written_in_two_ways_makes_one_id_and_one_answer():
+    both = ["Zo\u00e9", "Zoe\u0301"]
+    table = pl.DataFrame({"person": both, "date": ["2024-01-01", "2024-01-02"], "town": both})
+    assert read_table(table, [], text=["town"])["person", "town"].rows() == [("Zo\u00e9", "Zo\u00e9")] * 2
+
+
+def test_one_wearers_intervals_need_no_id_unless_two_rows_share_one():
+    table = pl.DataFrame({"steps": [90, 80], "date": "2024-01-01", "interval": [800, 1305]})
+    assert read_table(table, ["steps"])["person", "steps"].rows() == [("me", 90), ("me", 80)]
+    for others in table.with_columns(interval=800), table.rename({"interval": "code"}):
+        with pytest.raises(HushcountError, match="rows that differ share a date"):
+            read_table(others, ["steps"])

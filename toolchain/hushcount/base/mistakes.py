@@ -33,6 +33,8 @@ def _explain_one(mistake: dict[str, Any], schema: dict[str, Any]) -> str:
             return f"`{where}` needs a {context['discriminator']}; add one"
         case "union_tag_invalid":
             return f"`{where}` has the unknown kind {context['tag']!r}; choose from {context['expected_tags']}"
+        case "literal_error" if keys == ["format"] and not (type(mistake["input"]) is int and mistake["input"] > 0):
+            return f"`format` is {mistake['input']!r:.60}; write `format = {context['expected']}`, with no quotes"
         case "literal_error" if keys == ["format"]:
             return (
                 f"it has format {mistake['input']!r}, and this release reads {context['expected']}; upgrade hushcount"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import polars as pl
 
 from hushcount.tables.grid import Column, Distinct
@@ -15,14 +17,20 @@ SEXES = {
 _NEITHER = r"^(x|d|o|u|nb|others?|diverse?|intersex|non.?binary|unknown|unspecified|not .*|prefer not .*|declined)$"
 
 
+def _labels(column: Column) -> Distinct:
+    """An accent may be part of its letter or follow it, and the two look the same."""
+    values = column.distinct()
+    return replace(values, text=values.text.str.normalize("NFC"))
+
+
 def read_text(column: Column) -> pl.Series:
     """Only an empty cell is missing: "NA" may be a region and "None" an answer."""
-    values = column.distinct()
+    values = _labels(column)
     return values.spread(values.text)
 
 
 def read_person(column: Column) -> pl.Series:
-    values = column.distinct()
+    values = _labels(column)
     people = values.spread(_without_exponents(values))
     column.refuse(people.is_null(), "does not say whose row this is; fill it in or delete the row")
     return people
@@ -41,7 +49,7 @@ def _without_exponents(values: Distinct) -> pl.Series:
 
 
 def read_sex(column: Column) -> pl.Series:
-    values = column.distinct()
+    values = _labels(column)
     words = values.text.str.to_lowercase()
     sexes = words.replace_strict(SEXES, default=None, return_dtype=pl.String)
     neither = words.str.contains(_NEITHER)

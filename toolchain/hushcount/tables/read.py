@@ -26,6 +26,7 @@ KEYS = ("person", "date", "time")
 _NAMES_PEOPLE = re.compile(
     r"(?i)(?<![a-z])(p?id|name|who|person|participant|subject|patient|user|wearer|donor)(?![a-z])"
 )
+_PART_OF_A_DAY = re.compile(r"(interval|epoch|(time)?slot|hour|minute)(ofday|number|start)?$|(start|end)(time)?$")
 _ABOUT_A_DAY = ("", "day", "note", "notes", "comment", "comments", "weekday", "dayofweek")
 
 
@@ -182,7 +183,9 @@ def _only_person(grid: Grid, when: pl.Series, found: list[Column], is_own: bool)
     """A wearer's own sheet needs no `person`, unless it looks like several people's."""
     if "person" in grid.layout.columns:
         grid.refuse_missing("person")
-    repeats = when.is_duplicated().any() and when.n_unique() < grid.cells.n_unique()
+    parts = (grid.cells.to_series(at) for at, name in enumerate(grid.headings) if _PART_OF_A_DAY.match(simplify(name)))
+    moments = pl.DataFrame([cells.alias(str(at)) for at, cells in enumerate([when, *parts])])
+    repeats = moments.is_duplicated().any() and moments.n_unique() < grid.cells.n_unique()
     names = _column_of_names(grid, found)
     if (repeats and names) if is_own else (repeats or names):
         sign = f"column {shown(names.heading)} may name several" if names else "rows that differ share a date"
