@@ -16,6 +16,7 @@ from pathlib import Path
 
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
+from hushcount.base.parquet_footer import footer_of
 
 # Refused even where no such file exists yet: a later command would take the output for one.
 _RESERVED = {
@@ -121,13 +122,7 @@ def _headings(path: Path) -> str:
     """Those of a table in any format that we write, joined by commas."""
     start = head(path)
     if start.startswith(b"PAR1"):
-        import polars as pl
-
-        try:
-            with path.open("rb") as stream:
-                return ",".join(pl.read_parquet_schema(stream))
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
-            return ""
+        return ",".join(footer.names) if (footer := footer_of(path)) else ""
     if start.startswith(b"\x1f\x8b"):
         try:
             with gzip.open(path) as packed:
@@ -151,10 +146,8 @@ def _holds_reports(path: Path) -> bool:
 
 
 def _holds_simulated_reports(path: Path) -> bool:
-    import polars as pl
-
-    with path.open("rb") as stream:
-        return _holds_reports(path) and pl.read_parquet_metadata(stream).get(ORIGIN_KEY) in ("simulated", "synthetic")
+    footer = footer_of(path) if _holds_reports(path) else None
+    return footer is not None and footer.metadata.get(ORIGIN_KEY) in ("simulated", "synthetic")
 
 
 REPORTS = Kind("a file of reports", _holds_reports)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -13,7 +14,9 @@ from polars.io.plugins import register_io_source
 
 from hushcount.base import files, outputs
 from hushcount.base.errors import HushcountError
+from hushcount.base.parquet_footer import Footer, footer_of
 from hushcount.study.lock.format import INDEX_SUFFIX
+from hushcount.tables import limits, parquet
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -32,6 +35,7 @@ SCHEMA = pl.Schema(
     }
 )
 BATCH_ROWS = 1 << 19
+_CELLS_PER_BYTE = 100  # Half a bit a report. They pack tighter than readings, and are not all held at once.
 _FORMAT_KEY, _ORIGIN_KEY = "hushcount.reports", outputs.ORIGIN_KEY
 
 # From devices, from one donor's device, simulated from a table of readings, or simulated from invented people.
@@ -85,33 +89,50 @@ def write_reports(frames: Iterable[pl.DataFrame], path: Path, origin: Origin = "
 
 
 def origin_of(path: Path) -> str:
-    """Check a file's format version, and say where its reports came from. Other tools drop both when they copy it."""
-    try:
-        with path.open("rb") as stream:
-            metadata = pl.read_parquet_metadata(stream)
-    except pl.exceptions.PolarsError:
+    """Where a file's reports came from. Other tools drop that, and the format's version, when they copy it."""
+    return _footer(path).metadata.get(_ORIGIN_KEY, "devices")
+
+
+def _footer(path: Path) -> Footer:
+    if not (footer := footer_of(path)):
         raise HushcountError(
             f"{path} is not a Parquet file of reports, or is cut short; `hushcount simulate` writes one from readings"
-        ) from None
-    version = metadata.get(_FORMAT_KEY, str(FORMAT))
+        )
+    version = footer.metadata.get(_FORMAT_KEY, str(FORMAT))
     if version != str(FORMAT):
         raise HushcountError(f"{path} has format {version!r:.20}, and this release reads {FORMAT}; upgrade hushcount")
-    return metadata.get(_ORIGIN_KEY, "devices")
+    return footer
 
 
 def read_reports(path: Path) -> Iterator[pl.DataFrame]:
     """A Parquet file's rows, a batch at a time."""
-    origin_of(path)
+    footer, size, long_bytes = _footer(path), path.stat().st_size, 0
     try:
+        with _in_proportion(path), path.open("rb") as stream:
+            _, unpacked = parquet.check_sizes(str(path), stream, footer, size, _CELLS_PER_BYTE)
         table = conform(pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False), path)
         for first in itertools.count(0, BATCH_ROWS):
             if rows := len(batch := table.slice(first, BATCH_ROWS).collect()):
+                if rows * unpacked > limits.MB:  # Which spares each donor's few reports the count.
+                    long_bytes += parquet.long_value_bytes(batch)
+                with _in_proportion(path):
+                    limits.check_expansion(str(path), size, long_bytes)
                 yield batch
             if rows < BATCH_ROWS:
                 return
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+    except parquet.DAMAGE as error:
         reason = str(error).partition("\n")[0]
         raise HushcountError(f"{path} is damaged ({reason}); copy or export it again") from None
+
+
+@contextmanager
+def _in_proportion(path: Path) -> Iterator[None]:
+    """A donor may have written the file, so the remedies for a table of one's own do not apply."""
+    try:
+        yield
+    except HushcountError as error:
+        cause = str(error).rpartition("; ")[0]
+        raise HushcountError(f"{cause}; hushcount writes no such file of reports, so leave it out") from None
 
 
 def conform(table: pl.LazyFrame, name: object) -> pl.LazyFrame:
