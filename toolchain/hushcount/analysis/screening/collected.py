@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
+from hushcount.base.parquet_footer import footer_of
 from hushcount.measures.anomaly.detector import INDEX_BYTES
 from hushcount.reports import store
 from hushcount.reports.sources import POSING, open_sources
@@ -27,14 +28,8 @@ def holds_reports(source: Path | pl.DataFrame) -> bool:
         return set(source.columns) >= _TELLING_COLUMNS
     if not source.is_file():
         return source.is_dir()
-    try:
-        with source.open("rb") as stream:
-            if stream.read(4) != b"PAR1":
-                return store.is_store(source)
-            stream.seek(0)
-            return set(pl.read_parquet_schema(stream)) >= _TELLING_COLUMNS
-    except pl.exceptions.PolarsError:
-        return False  # The table reader will say what it is.
+    footer = footer_of(source)
+    return set(footer.names) >= _TELLING_COLUMNS if footer else store.is_store(source)
 
 
 def read_indexes(source: Path | pl.DataFrame, lock: Lock, measure: str) -> tuple[pl.DataFrame, NDArray[np.uint8], str]:
