@@ -14,7 +14,7 @@ PORT :=
 UNLOCK :=
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test lint flash bench limits wheels pins
+.PHONY: help setup demo test lint flash bench limits wheels pins lowest
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-7s %s\n", $$1, $$2}' Makefile
@@ -65,6 +65,17 @@ PIN = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-heade
 pins: | $(BIN)/uv ## Pin the libraries again after a change to pyproject.toml
 	$(PIN) --extra all --group test --group peers --output-file requirements-peers.txt
 	$(PIN) --extra all --group test --constraints requirements-peers.txt --output-file requirements.txt
+
+LOWEST := .tools/lowest
+LOWEST_TESTS := tests/tables tests/reports tests/study/test_mistakes.py tests/donor/test_page.py \
+	tests/collector/test_server.py tests/collector/test_two_servers.py tests/analysis/estimate/test_outputs.py \
+	tests/cortex/test_machine.py tests/compiler/test_converter.py tests/device/link/test_link.py tests/test_whole_study.py
+lowest: | $(BIN)/uv ## Test with the oldest release of each library that pyproject.toml allows
+	@sh .ci/require cc arm-none-eabi-gcc chromium
+	$(BIN)/uv venv --quiet --clear --python 3.11 $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --extra all pyproject.toml > $(LOWEST)/pins.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --requirements $(LOWEST)/pins.txt --group test --editable .
+	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/pytest $(LOWEST_TESTS)
 
 setup: .venv/.installed ## Install the compilers and .venv; Renode follows when it is first needed
 	@sh .ci/require cc arm-none-eabi-gcc
