@@ -86,7 +86,7 @@ def errors(methods, shape, donors, runs):
         for name, result in methods(people, random, run < SLOW_RUNS).items():
             shares = result.shares if isinstance(result, Estimate) else result
             whole = shares / shares.sum() if shares.sum() > 0 else shares
-            mean = result.mean.value if isinstance(result, Estimate) else whole @ values
+            mean = result.unbiased_mean.value if isinstance(result, Estimate) else whole @ values
             distance = np.abs((whole - truth).cumsum()).sum()
             found[name].append([((shares - truth) ** 2).mean(), distance, (mean - truth @ values) ** 2])
     return {name: np.mean(rows, axis=0) ** [1, 1, 0.5] for name, rows in found.items()}

@@ -53,7 +53,7 @@ def one_period(name, epsilon, donors, with_data, random):
     for _ in range(RUNS):
         reports = send(question, random.choice(len(chances), donors, p=chances) - 1, random)
         estimates.append(Estimate(question, 0, None, question.release.mechanism.count(reports)[0].astype(float)))
-    means, truth = [estimate.mean for estimate in estimates], shares @ question.scale.level_values()
+    means, truth = [estimate.unbiased_mean for estimate in estimates], shares @ question.scale.level_values()
     row = [name, epsilon, f"{donors:,}", f"{with_data:.0%}", f"{np.mean([m is not None for m in means]):.0%}"]
     row += [covered(means, truth), "", ""]
     if question.counts_bins:

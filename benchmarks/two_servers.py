@@ -47,7 +47,7 @@ RANDOM, NOISE = np.random.default_rng(0), Random(0)
 def mean_of(question, values):
     scale = question.scale
     levels = np.interp(values, scale.level_values(), np.arange(scale.levels))
-    return Estimate(question, 0, None, counters(question.release.shared, levels, NOISE, RANDOM)).mean
+    return Estimate(question, 0, None, counters(question.release.shared, levels, NOISE, RANDOM)).unbiased_mean
 
 
 def errors():

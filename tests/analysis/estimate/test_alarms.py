@@ -85,7 +85,7 @@ def test_normals_that_settle_raise_no_alarm_in_a_huge_study_and_an_outbreak_stil
 @pytest.mark.parametrize(("usual", "ill"), [(0.025, 0.117), (0.14, 0.216)])
 def test_an_alarm_states_the_real_rise_whatever_the_usual_share(usual, ill):
     lock = lock_for({"kind": "departure", "epsilon": 8, "false_alarms": 0.05}, PERIODS)
-    results = flag_study(lock, [usual] * 5 + [ill], 10_000)
+    results = flag_study(lock, [usual] * 5 + [ill], 5000)
     [alarm] = results.alarms
     assert (alarm.usual, alarm.excess.value) == pytest.approx((usual, ill - usual), abs=0.001)
     assert f"+{ill - usual:.1%} ({ill:.1%} against {usual:.1%})" in answers(results)[0]

@@ -57,9 +57,9 @@ def test_a_subsets_intervals_cover_the_truth(donors, with_data, epsilon):
 def test_a_mean_near_the_end_of_the_range_is_not_pulled_to_the_middle(measure):
     random = np.random.default_rng(1)
     estimates = repeated(lock_for(measure), random.choice([-1, 2, 4], (400, 1000)), random)
-    means = [e.mean.value for e in estimates]
+    means = [e.unbiased_mean.value for e in estimates]
     assert abs(np.mean(means) - 3) < 3.5 * np.std(means) / 20
-    assert np.mean([e.mean.standard_error for e in estimates]) == pytest.approx(np.std(means), rel=0.12)
+    assert np.mean([e.unbiased_mean.standard_error for e in estimates]) == pytest.approx(np.std(means), rel=0.12)
 
 
 @pytest.mark.parametrize("measure", [PULSE, COUNTS])

@@ -125,7 +125,7 @@ class EndToEnd:
             shares = estimate.unbiased_shares
             found, truth, rounding = shares[list(map(text_reading, STRINGS)).index(value)] if shares else None, 1.0, 0.0
         else:
-            found, truth = estimate.mean, min(max(value, scale.low), scale.high) / MILLI
+            found, truth = estimate.unbiased_mean, min(max(value, scale.low), scale.high) / MILLI
             step = (scale.high - scale.low) / MILLI / max(scale.steps, 1)
             rounding = step / LEVEL if scale.rounding == "random" else step / 2
         # With no interval, ε is too small for these many reports to say anything.

@@ -31,9 +31,11 @@ class Look:
     measure: str
     group: str | None
     start: dt.date
+    value: float | None = None
     usual: float | None = None
     excess: Interval | None = None  # over what is usual; the interval holds for all the study's looks together
     settling: float = 0  # how much of an excess, either way, needs no cause
+    noise: float = 0  # how much more of it could be chance
     height: float | None = None  # the rest of the excess, where 1 or -1 is the alarm's threshold
     alarm: bool = False
 
@@ -108,10 +110,12 @@ def look_at(estimate: Estimate, earlier: Usual, false_alarms: float) -> Look:
     usual, settling = earlier.before(estimate, z, mean.margin)
     if usual is None or (excess := difference(mean, usual)) is None:
         return blank
-    reach = excess.value - excess.low if excess.value > 0 else excess.high - excess.value
+    reach = excess.value - excess.low if excess.value >= 0 else excess.high - excess.value
     height = math.copysign(max(abs(excess.value) - settling, 0) / reach, excess.value) if reach else 0.0
     alarm = height > 1 or (height < -1 and question.value != "flag")
-    return replace(blank, usual=usual.value, excess=excess, settling=settling, height=height, alarm=alarm)
+    value, level = (each.within(*question.ends).value for each in (mean, usual))
+    shown = question.possible_difference(excess)
+    return Look(question.name, estimate.group, estimate.start, value, level, shown, settling, reach, height, alarm)
 
 
 def looks(periods: Sequence[Estimate], false_alarms: float) -> list[Look]:

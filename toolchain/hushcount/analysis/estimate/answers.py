@@ -35,9 +35,9 @@ def _alarms(results: Estimates, name: str) -> list[str]:
 
 
 def _alarm(look: Look, question: Question) -> str:
-    assert look.excess is not None and look.usual is not None
+    assert look.excess is not None
     form = figure_format(look.excess, question.value == "flag")
-    levels = f" ({look.usual + look.excess.value:{form}} against {look.usual:{form}})" * (not question.is_change)
+    levels = f" ({look.value:{form}} against {look.usual:{form}})" * (not question.is_change)
     return f"{look.group or 'everyone'} from {look.start}, {look.excess.value:+{form}}{levels}"
 
 
@@ -65,7 +65,8 @@ def _about(results: Estimates, name: str) -> list[str]:
         found = (each for each in comparisons if each.start == last.start and each.interval)
         return [each for each in found if not each.settling or _excludes_zero(each.simultaneous, each.settling)]
 
-    when = f"in the period from {last.start}"
+    is_short = last.days < question.release.every_days
+    when = f"in the {f'{last.days}-day ' * is_short}period from {last.start}"
     sentences = []
     if len(differences := latest(compared.differences)) > _MAX_SENTENCES:
         clear = [str(each.group) for each in differences if _excludes_zero(each.simultaneous)]
@@ -84,7 +85,7 @@ def _about(results: Estimates, name: str) -> list[str]:
         f"{figure(d.interval)}, {verdict(d)}."
         for d in latest(compared.associations)
     ]
-    overall = f"{question.quantity} is {figure(last.mean, question.is_change)} for all donors {when}"
+    overall = f"{question.quantity} is {figure(last.mean, question.is_change)} for all donors who sent data {when}"
     for change in latest(compared.changes)[:1]:
         if change.group is None:
             overall += f". Since {change.since} that is {figure(change.interval)}, {verdict(change)}"

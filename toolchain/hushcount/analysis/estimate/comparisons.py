@@ -60,7 +60,7 @@ class Comparisons:
     def changes(self) -> list[Comparison]:
         """Each period less the first, for everyone and for each group."""
         cells = [(group, at) for group in (None, *self._groups) for at in self._periods[1:]]
-        return self._family(cells, self._change, against=False, since=True)
+        return self._family(cells, self._change, against=None, since=True)
 
     @cached_property
     def differences_of_changes(self) -> list[Comparison]:
@@ -76,8 +76,8 @@ class Comparisons:
         def across(_: str | None, at: int, z: float) -> Interval | None:
             return difference(periods[at].bands[-1].mean_within(z), periods[at].bands[0].mean_within(z))
 
-        found = self._family([(None, at) for at in self._periods], across, against=False, since=False)
-        return [replace(each, group=bands.labels[-1], against=bands.labels[0]) for each in found]
+        found = self._family([(None, at) for at in self._periods], across, against=bands.labels[0], since=False)
+        return [replace(each, group=bands.labels[-1]) for each in found]
 
     def weighted(self, weights: Mapping[str, float]) -> list[Comparison]:
         """The mean of a population in which the groups have these shares."""
@@ -86,7 +86,7 @@ class Comparisons:
         def total(_: str | None, at: int, z: float) -> Interval | None:
             return weighted_sum([(share, self._mean(group, at, z)) for group, share in shares.items()])
 
-        return self._family([(None, at) for at in self._periods], total, against=False, since=False)
+        return self._family([(None, at) for at in self._periods], total, against=None, since=False)
 
     def _mean(self, group: str | None, at: int, z: float) -> Interval | None:
         return self._estimates[group][at].mean_within(z)
@@ -101,29 +101,35 @@ class Comparisons:
             return difference(figure(group, at, z), figure(self._groups[0], at, z))  # Groups share no donor.
 
         cells = [(group, at) for at in periods for group in self._groups[1:]]
-        return self._family(cells, less_the_first, against=True, since=since)
+        return self._family(cells, less_the_first, against=self._groups[0], since=since) if cells else []
 
     def _family(
         self,
         cells: Sequence[tuple[str | None, int]],
         figure: Callable[[str | None, int, float], Interval | None],
-        against: bool,
+        against: str | None,
         since: bool,
     ) -> list[Comparison]:
         """Šidák's correction holds for normal estimates however they are correlated."""
         single = [figure(group, at, Z) for group, at in cells]
         count = sum(interval is not None for interval in single)
         z = NormalDist().inv_cdf((1 + 0.95 ** (1 / count)) / 2) if count > 1 else Z
+
+        def possible(found: Interval | None) -> Interval | None:
+            if ranges := bool(against) + since:
+                return self._question.possible_difference(found, ranges)
+            return self._question.possible_mean(found)
+
         periods, first = self._estimates[None], self._estimates[None][0]
         return [
             Comparison(
                 self._question.name,
                 periods[at].start,
                 group,
-                self._groups[0] if against else None,
+                against,
                 first.start if since else None,
-                own,
-                own and figure(group, at, z),
+                possible(own),
+                possible(own and figure(group, at, z)),
                 periods[at].settled(first) - first.settled(first) if since else 0,
             )
             for (group, at), own in zip(cells, single, strict=True)

@@ -97,6 +97,7 @@ def _estimate(estimate: Estimate) -> dict[str, Any]:
         "too_few": estimate.with_data is None and not estimate.question.obstacle,
         "with_data": _interval(estimate.with_data),
         "mean": _interval(estimate.mean),
+        "unbiased_mean": _interval(estimate.unbiased_mean),
         "sd": _interval(estimate.sd),
         "smoothed": ["shares", "quantiles"],
         "shares": None if estimate.shares is None else estimate.shares.tolist(),

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib import colormaps, dates, ticker
 from matplotlib.lines import Line2D
 
-from hushcount.analysis.estimate import Estimate, Estimates
+from hushcount.analysis.estimate import Estimate, Estimates, Interval
 from hushcount.analysis.estimate.alarms import Look
 from hushcount.analysis.estimate.answers import answers
 from hushcount.analysis.estimate.results import Question
@@ -34,6 +34,7 @@ def as_html(results: Estimates) -> str:
         {
             "question": question,
             "epsilon": format_epsilon(question.release.mechanism.charge),
+            "last_days": results.by_measure[name][-1].days,
             "plots": _plots(results, name),
             "tables": measure_tables(results, name),
         }
@@ -119,7 +120,7 @@ def _plot_means(groups: Mapping[str, Sequence[Estimate]]) -> tuple[str, str]:
     if len(groups) > 1:
         lines = [Line2D([], [], color=colour, marker="o") for colour in colours[: len(groups)]]
         figure.legend(lines, [group[:28] for group in groups], loc="outside right upper", frameon=False)
-    return pages.image(figure), f"The unbiased mean of each period, with its 95% interval.{_settling(periods)}"
+    return pages.image(figure), f"The mean of each period, with its 95% interval.{_settling(periods)}"
 
 
 def _settling(periods: Sequence[Estimate]) -> str:
@@ -146,7 +147,7 @@ def _plot_one_period(results: Estimates, name: str) -> tuple[str, str]:
         axes.set_xlabel(label)
         _tidy(axes)
     left.set(yticks=range(len(groups)), yticklabels=[group[:28] for group in groups], ylim=(len(groups) - 0.5, -0.5))
-    return pages.image(figure), "Each group's unbiased mean, and its difference from the first, with 95% intervals."
+    return pages.image(figure), "Each group's mean, and its difference from the first, with 95% intervals."
 
 
 def _plot_groups(whole: Sequence[Estimate], groups: dict[str, list[Estimate]]) -> tuple[str, str]:
@@ -162,9 +163,12 @@ def _plot_groups(whole: Sequence[Estimate], groups: dict[str, list[Estimate]]) -
         axes.remove()
     figure.supylabel(whole[0].question.quantity, fontsize=10)
     which = "each group" if len(groups) == len(whole[0].question.lock.groups) else f"the first {len(groups)} groups"
-    return pages.image(
-        figure
-    ), f"The unbiased mean of {which}, with its 95% interval. Grey is all donors.{_settling(whole)}"
+    return pages.image(figure), f"The mean of {which}, with its 95% interval. Grey is all donors.{_settling(whole)}"
+
+
+def _possible(shares: Sequence[Interval]) -> Any:
+    """Their values, lows and highs."""
+    return np.array([list(vars(share.within(0, 1)).values()) for share in shares]).T
 
 
 def _centres(question: Question) -> Any:
@@ -187,9 +191,9 @@ def _plot_shapes(periods: Sequence[Estimate]) -> tuple[str, str]:
     axes = figure.subplots()
     caption = "The smoothed shape of each period shown. Smoothing is biased, so these curves have no intervals."
     if last.unbiased_shares:
-        lows, highs = zip(*((share.low, share.high) for share in last.unbiased_shares), strict=True)
+        _, lows, highs = _possible(last.unbiased_shares)
         axes.fill_between(centres, lows, highs, step="mid", color=_PALE, alpha=0.3, linewidth=0)
-        caption += f" Grey is the 95% interval of each bin's unbiased share in the period from {last.start}."
+        caption += f" Grey is the 95% interval of each bin's own share in the period from {last.start}."
     for estimate, colour in zip(shown, colormaps["viridis"](np.linspace(0.85, 0.1, len(shown))), strict=True):
         assert estimate.shares is not None
         axes.plot(thinned(centres), thinned(estimate.shares), color=colour, label=str(estimate.start))
@@ -210,9 +214,9 @@ def _plot_bars(estimate: Estimate) -> tuple[str, str]:
     axes.bar(places, estimate.shares[bins], color=_INK, alpha=0.35)
     caption = f"The period from {estimate.start}. Bars are smoothed shares, which have no intervals."
     if unbiased:
-        values, lows, highs = np.array([list(vars(unbiased[at]).values()) for at in bins]).T
+        values, lows, highs = _possible([unbiased[at] for at in bins])
         axes.errorbar(places, values, [values - lows, highs - values], fmt="o", color=_INK, markersize=4)
-        caption += " Points are unbiased shares, with 95% intervals."
+        caption += " Points are the shares before smoothing, with 95% intervals."
     if question.value == "rank":
         axes.axhline(1 / len(question.labels), color=_PALE, linestyle="--")
         caption += " The dashed line is the training cohort."

@@ -18,7 +18,7 @@ Z = NormalDist().inv_cdf(0.975)
 
 @dataclass(frozen=True)
 class Interval:
-    """An estimate and its 95% interval. Being unbiased, either may lie outside what is possible."""
+    """An estimate and its 95% interval. An unbiased one may lie outside what is possible."""
 
     value: float
     low: float
@@ -31,6 +31,14 @@ class Interval:
     @property
     def standard_error(self) -> float:
         return self.margin / Z
+
+    def within(self, least: float, most: float) -> Interval:
+        """Cut to what is possible, which leaves it as likely to hold the truth.
+
+        One that lies wholly outside moves in first, since a single point would claim certainty.
+        """
+        inwards = least - self.value if self.high <= least else most - self.value if self.low >= most else 0
+        return Interval(*(float(min(max(point + inwards, least), most)) for point in vars(self).values()))
 
     def stretched(self, low: float, high: float) -> Interval:
         """From a scale of 0 to 1."""

@@ -17,6 +17,7 @@ from hushcount.analysis.estimate.ratio import Interval, Ratios, Z
 from hushcount.analysis.estimate.sums import decoder_of_bands
 from hushcount.analysis.estimate.tally import Tally
 from hushcount.base.errors import HushcountError
+from hushcount.base.units import MILLI
 from hushcount.study.lock import Lock
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
@@ -91,6 +92,22 @@ class Question:
             return [str(round(edge + 0.5)) for edge in edges[:-1].tolist()]
         return [f"{low:.10g} to {high:.10g}" for low, high in zip(edges[:-1].round(4), edges[1:].round(4), strict=True)]
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        """Of the range."""
+        assert self.scale is not None
+        return self.scale.low / MILLI, self.scale.high / MILLI
+
+    def possible_mean(self, mean: Interval | None) -> Interval | None:
+        return mean and mean.within(*self.ends)
+
+    def possible_difference(self, found: Interval | None, ranges: int = 1) -> Interval | None:
+        """Of two means, which is at most one range. A difference of differences can be two."""
+        if found is None:
+            return None
+        low, high = self.ends
+        return found.within(ranges * (low - high), ranges * (high - low))
+
     def in_units(self, mean: Interval | None) -> Interval | None:
         if mean is None or self.scale is None:
             return None
@@ -154,27 +171,29 @@ class Estimate:
 
     @cached_property
     def with_data(self) -> Interval | None:
-        """The share of the reports."""
-        return self.question.decoder.with_data(self.counts) if self.question.decoder else None
+        """The share of the reports. Donors who sent none are in neither number."""
+        share = self.question.decoder.with_data(self.counts) if self.question.decoder else None
+        return share and share.within(0, 1)
 
     @cached_property
     def mean(self) -> Interval | None:
-        return self.unbiased_mean
+        return self.question.possible_mean(self.unbiased_mean)
 
     @cached_property
     def unbiased_mean(self) -> Interval | None:
+        """Noise can take it outside the range. Whatever combines means starts from this, so that it gains no bias."""
         return self.question.in_units(self._decoder.mean(self.counts)) if self._decoder else None
 
     def mean_within(self, z: float) -> Interval | None:
-        """With an interval of that many standard errors."""
+        """Unbiased, with an interval of that many standard errors."""
         if z == Z or self._decoder is None:
             return self.unbiased_mean
         return self.question.in_units(self._decoder.mean(self.counts, z))
 
     @cached_property
     def sd(self) -> Interval | None:
-        """Between donors. Its interval is that of the variance, cut off at 0."""
-        scale, mean = self.question.scale, self.mean
+        """Between donors. Its interval is that of the variance, which is most when half of them are at each end."""
+        scale, mean = self.question.scale, self.unbiased_mean
         if (
             scale is None
             or mean is None
@@ -187,7 +206,11 @@ class Estimate:
         variance = self._decoder.mean(self.counts, Z, (values - mean.value) ** 2)
         # Rounding at random adds a sixth of a step squared, and the mean's own error takes its square away.
         shift = mean.standard_error**2 - (values[1] - values[0]) ** 2 / 6 * (scale.rounding == "random")
-        return variance and Interval(*(max(float(point + shift), 0) ** 0.5 for point in vars(variance).values()))
+        if variance is None:
+            return None
+        low, high = self.question.ends
+        possible = variance.stretched(float(shift), float(shift) + 1).within(0, (high - low) ** 2 / 4)
+        return Interval(*(point**0.5 for point in vars(possible).values()))
 
     @cached_property
     def quantile_intervals(self) -> dict[float, Interval] | None:
@@ -241,7 +264,7 @@ class Estimate:
             max(s.low - even, even - s.high) > TOLERATED_DRIFT for s, even in zip(sure, expected, strict=False)
         )
         widest = max(range(len(expected)), key=lambda cut: abs(shown[cut].value - expected[cut]))
-        return Drift(widest + 1, shown[widest], expected[widest], retrain)
+        return Drift(widest + 1, shown[widest].within(0, 1), expected[widest], retrain)
 
     @property
     def _decoder(self) -> Decoder | None:
@@ -296,4 +319,4 @@ def overall(periods: list[Estimate], tally: Tally) -> Overall:
     if sums.shape[1] < MIN_DONORS:
         return Overall(question.name, pooled.reports, None)
     mean = only(Ratios.of_scores(decoder.mean_weights @ pooled.counts, sums, pooled.reports / len(reports)))
-    return Overall(question.name, pooled.reports, question.in_units(mean))
+    return Overall(question.name, pooled.reports, question.possible_mean(question.in_units(mean)))

@@ -21,7 +21,7 @@ def measure_tables(results: Estimates, name: str) -> list[Table]:
     grouped = [estimate for estimate in results.by_group if estimate.measure == name]
     tables = [_whole(results, name)]
     if _lists_shares(question):
-        tables.append(_shares(f"{name}: unbiased shares", periods if question.scale else periods + grouped))
+        tables.append(_shares(f"{name}: shares", periods if question.scale else periods + grouped))
     tables += _bands(name, periods)
     if grouped:
         tables.append(_means(f"{name} by group", grouped, with_spread=False))
@@ -47,7 +47,7 @@ def brief_tables(results: Estimates, name: str) -> list[Table]:
     tables = [whole]
     if _lists_shares(question):
         few = len(periods) * len(question.labels) <= MAX_LISTED_BINS
-        tables.append(_shares(f"{name}: unbiased shares", periods if few else [last]))
+        tables.append(_shares(f"{name}: shares", periods if few else [last]))
     tables += _bands(name, [last])
     groups = results.lock.groups[:_MAX_BRIEF_GROUPS]
     if not groups or not question.has_mean:
@@ -76,7 +76,9 @@ def _bands(name: str, periods: Sequence[Estimate]) -> list[Table]:
         for estimate in periods
         for band in estimate.bands
     ]
-    return [Table(["Band", "Period", "Of the donors", "Mean", "95% interval"], rows, f"{name} by band")] if rows else []
+    return (
+        [Table(["Band", "Period", "Of the reports", "Mean", "95% interval"], rows, f"{name} by band")] if rows else []
+    )
 
 
 def _lists_shares(question: Question) -> bool:
@@ -135,7 +137,7 @@ def _when(estimate: Estimate) -> str:
 
 def _means(title: str, estimates: Sequence[Estimate], with_spread: bool) -> Table:
     question = estimates[0].question
-    headings = ["Period", "Reports"] + ([] if question.obstacle else ["With data"])
+    headings = ["Period", "Reports"] + ([] if question.obstacle else ["Of those, with data"])
     headings += ["Mean", "95% interval"] if question.has_mean else []
     if with_spread and question.has_mean:
         headings += (
@@ -145,7 +147,7 @@ def _means(title: str, estimates: Sequence[Estimate], with_spread: bool) -> Tabl
         )
     rows = []
     for estimate in estimates:
-        with_data = f"{min(estimate.with_data.value, 1):.0%}" if estimate.with_data else TOO_FEW
+        with_data = f"{estimate.with_data.value:.0%}" if estimate.with_data else TOO_FEW
         row = [
             _when(estimate),
             f"{estimate.reports:,}",
@@ -174,7 +176,7 @@ def _shares(title: str, estimates: Sequence[Estimate]) -> Table:
         for position, (label, share) in enumerate(shares):
             error = f"{share.standard_error:.{decimals(100 * share.margin)}%}"
             shown = label if label.isprintable() else repr(label)
-            rows.append(["" if position else _when(estimate), shown, *figure_cells(share, percent=True), error])
+            rows.append(["" if position else _when(estimate), shown, *figure_cells(share.within(0, 1), True), error])
         if not shares:
             rows.append([_when(estimate), "", TOO_FEW, "", ""])
     if len(labels) > MAX_LISTED_BINS:

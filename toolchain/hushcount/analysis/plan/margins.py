@@ -87,7 +87,7 @@ class Forecast:
             look = alarms.look_at(ill, earlier, alarms.FALSE_ALARMS)
             if look.excess is None:
                 return None
-            size = (look.excess.value - look.excess.low) * (1 + NormalDist().inv_cdf(0.8) / z) + 2 * look.settling
+            size = look.noise * (1 + NormalDist().inv_cdf(0.8) / z) + 2 * look.settling
             if is_flag:
                 if (moved := size * self.design.with_data) > self._shares[0]:
                     return None
@@ -99,7 +99,7 @@ class Forecast:
 
     def _margins_of(self, estimate: Estimate) -> Margins:
         shares = (estimate.unbiased_shares or [])[: len(STRINGS) if self.question.scale is None else None]
-        mean = estimate.mean.margin if estimate.mean else None
+        mean = estimate.unbiased_mean.margin if estimate.unbiased_mean else None
         return Margins(estimate.reports, mean, max((share.margin for share in shares), default=None))
 
     def answer_margin(self, donors: float) -> float | None:
@@ -107,7 +107,8 @@ class Forecast:
         if not self.compares_groups:
             return self.margins(donors).mean
         first, *others = self.design.allocation
-        found = difference(self._estimate(donors * min(others)).mean, self._estimate(donors * first).mean)
+        smallest, reference = (self._estimate(donors * share).unbiased_mean for share in (min(others), first))
+        found = difference(smallest, reference)
         return found.margin if found else None
 
     def power(self, donors: float, effect: float) -> float:
