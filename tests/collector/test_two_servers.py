@@ -76,7 +76,7 @@ def test_killing_either_server_at_any_step_loses_and_doubles_nothing(tmp_path, m
         both.helper.start()
         assert [(each.reports, each.dropped) for each in both.close()] == [(7, 1)]
         assert both.values() == [63] * 7 and not both.close()
-        assert (shares_kept(both), uncounted(both.collector.store)) == (1, {"pulse": {"dropped": 1}})
+        assert (shares_kept(both), uncounted(both.collector.store)) == (1, [("pulse", "dropped", 1)])
 
 
 def test_close_shows_what_it_would_lose_and_runs_alone(tmp_path, hushcount):
@@ -221,7 +221,7 @@ def test_a_helper_that_may_have_forgotten_an_answer_gives_none(tmp_path, hushcou
         both.helper.start()
         assert "give the period up" in hushcount(*both.command("--yes"), refused=True).stderr
         assert "No reports are waiting" in hushcount(*both.command("--yes", "--anyway")).stderr
-        assert uncounted(both.collector.store) == {"pulse": {"dropped": 1}}
+        assert uncounted(both.collector.store) == [("pulse", "dropped", 1)]
         assert httpx.post(both.helper.url + wire.SUMS_PATH, content=b"{}", trust_env=False).status_code == 401
 
 

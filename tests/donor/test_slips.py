@@ -125,7 +125,7 @@ def test_a_used_link_is_named_and_its_second_report_neither_leaves_nor_is_called
     assert "has been used before" in remarks(tmp_path / "second", collector.url, token, 7)
     assert donate(tmp_path / "second", 14, READINGS.with_columns(heart_rate=200)) == ["repeated", "sent"]
     assert [entry.posted for entry in leave(tmp_path / "second", 14)] == [False, True]
-    assert uncounted(collector.store) == {"pulse": {"repeated": 1}}
+    assert uncounted(collector.store) == [("pulse", "repeated", 1)]
 
 
 def test_the_next_person_on_a_login_starts_afresh(collector, tmp_path):

@@ -4,12 +4,13 @@ import shutil
 
 import pytest
 
+from hushcount import api
 from hushcount.base.errors import HushcountError
 from hushcount.collector.helper import Accepted
 from hushcount.collector.keyring import Keyring
 from hushcount.donor import joining, source
 from hushcount.donor.folder import Settings
-from hushcount.reports.store import uncounted
+from hushcount.reports.store import export, uncounted
 from support.donating import MEAN
 from support.donors import READINGS, donate, join, leave, seen
 from support.shares import shared_lock
@@ -32,7 +33,7 @@ def test_a_wrong_export_is_corrected_at_no_further_cost(both, tmp_path):
     assert donate(home, 15) == ["sent", "sent"]
     assert [(each.reports, each.dropped) for each in both.close()] == [(1, 0)] * 2
     assert (both.values(0), both.values(1), seen(home).epsilon_spent) == ([66], [73], 200)
-    assert donate(home, 61, WRONG) == ["sent", "sent"] and uncounted(both.collector.store) == {}
+    assert donate(home, 61, WRONG) == ["sent", "sent"] and uncounted(both.collector.store) == []
 
 
 def test_a_second_computer_and_a_restored_folder_count_once(both, tmp_path):
@@ -79,7 +80,10 @@ def test_a_closed_period_is_neither_charged_nor_called_sent(both, tmp_path):
     both.close()
     assert donate(home := tmp_path / "home", 30) == ["late", "sent"]
     assert (seen(home).sent, seen(home).uncounted, seen(home).epsilon_spent) == (1, 1, 100)
-    assert uncounted(both.collector.store) == {"pulse": {"late": 1}}
+    assert uncounted(both.collector.store) == [("pulse", "late", 1)]
+    export(both.collector.store, tmp_path / "export.parquet")
+    for reports in [tmp_path / "export.parquet"], [tmp_path / "export.parquet", both.collector.store]:
+        assert "1 report of 'pulse' did not count, being late" in " ".join(api.estimate(both.lock, reports).notes)
 
 
 def test_a_weekly_script_is_in_time_for_a_prompt_close(both, tmp_path, hushcount):

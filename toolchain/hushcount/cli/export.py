@@ -13,10 +13,9 @@ def command(
 ) -> None:
     """Write the collector's reports to a Parquet file. The collector may be running."""
     from hushcount.base import outputs
-    from hushcount.reports.format import write_reports
-    from hushcount.reports.store import batches
+    from hushcount.reports.store import export
     from hushcount.study.schema import load_study
 
     source = store or load_study(study).store
     outputs.check((output, outputs.REPORTS), inputs=[study, source])
-    write_reports(batches(source), output)
+    export(source, output)

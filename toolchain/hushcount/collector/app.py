@@ -30,8 +30,7 @@ from hushcount.collector.requests import new_app, read_body, token_of, unauthori
 from hushcount.collector.upkeep import Alarm, keep_log_empty
 from hushcount.reports import wire
 from hushcount.reports.client import Server
-from hushcount.reports.format import write_reports
-from hushcount.reports.store import Invited, Store, batches
+from hushcount.reports.store import Invited, Store, export
 from hushcount.study.lock import Lock
 
 _BINARY = "application/octet-stream"
@@ -159,7 +158,7 @@ def make_app(
         """Every report, as one Parquet file."""
         folder = tempfile.TemporaryDirectory(prefix="hushcount-")
         path = Path(folder.name, "reports.parquet")
-        write_reports(batches(store.path), path)
+        export(store.path, path)
         return FileResponse(path, media_type=_BINARY, background=BackgroundTask(folder.cleanup))
 
     return app

@@ -11,7 +11,7 @@ from fastapi import HTTPException
 from hushcount.reports.format import period_end
 from hushcount.reports.pools import Sealed
 from hushcount.reports.sealing import NO_SLOT, SLOT_BYTES, Pool, slot_of
-from hushcount.reports.store import Invited, Row, Store, Uncounted
+from hushcount.reports.store import Invited, Row, Store, Withheld
 from hushcount.reports.wire import Batch, SentReport
 from hushcount.study.lock import Lock
 from hushcount.study.lock.format import INDEX_SUFFIX
@@ -28,7 +28,7 @@ class Intake:
                 self._locks[measure, lock.digests[measure]].append(lock)
             for measure in lock.indexes:
                 self._locks[measure + INDEX_SUFFIX, lock.digests[measure]].append(lock)
-        self._waiting: list[tuple[list[Row | Sealed | Uncounted], asyncio.Future[int | None]]] = []
+        self._waiting: list[tuple[list[Row | Sealed | Withheld], asyncio.Future[int | None]]] = []
         self._pools: dict[tuple[str, str, int, str | None], Pool] = {}
 
     async def take(self, invited: Invited, token: str, batch: Batch, today: int) -> int:
@@ -70,7 +70,7 @@ class Intake:
             if not stored.done():
                 stored.set_result(count)
 
-    def _row(self, donor: int, token: str, position: int, report: SentReport, today: int) -> Row | Sealed | Uncounted:
+    def _row(self, donor: int, token: str, position: int, report: SentReport, today: int) -> Row | Sealed | Withheld:
         locks = self._locks.get((report.measure, report.digest))
         if not locks:
             raise HTTPException(
@@ -85,7 +85,7 @@ class Intake:
             if (ends := lock.period_end(name, report.period)) > today:
                 raise HTTPException(422, f"report {position}: its period is not over; check your computer's date")
             if not payload:
-                return Uncounted(donor, report.measure, ends, "late" if report.measure in lock.shared else "repeated")
+                return Withheld(donor, report.measure, ends, "late" if report.measure in lock.shared else "repeated")
             if report.measure in lock.shared:
                 pool = self._pool(lock, report)
                 payload += NO_SLOT * (len(payload) == pool.report_size - SLOT_BYTES)  # sealed in version 1

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -11,10 +12,12 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
+from pydantic import PositiveInt, TypeAdapter, ValidationError
 
 from hushcount.base import files, outputs
 from hushcount.base.errors import HushcountError
 from hushcount.base.parquet_footer import Footer, footer_of
+from hushcount.base.section import Label
 from hushcount.study.lock.format import INDEX_SUFFIX
 from hushcount.tables import limits, parquet
 
@@ -36,10 +39,11 @@ SCHEMA = pl.Schema(
 )
 BATCH_ROWS = 1 << 19
 _CELLS_PER_BYTE = 100  # Half a bit a report. They pack tighter than readings, and are not all held at once.
-_FORMAT_KEY, _ORIGIN_KEY = "hushcount.reports", outputs.ORIGIN_KEY
+_FORMAT_KEY, _UNCOUNTED_KEY, _ORIGIN_KEY = "hushcount.reports", "hushcount.uncounted", outputs.ORIGIN_KEY
 
 # From devices, from one donor's device, simulated from a table of readings, or simulated from invented people.
 Origin = Literal["devices", "donor", "simulated", "synthetic"]
+Uncounted = tuple[Label, Literal["late", "repeated", "dropped"], PositiveInt]  # a measure, why, and how many reports
 
 
 def period_end(lock: Lock, measure: str, period: int, report: bytes) -> int | None:
@@ -62,7 +66,9 @@ def as_binary(reports: NDArray[np.uint8]) -> pl.Series:
     return pl.Series("report", reports).cast(pl.List(pl.UInt8)).cast(pl.Binary)
 
 
-def write_reports(frames: Iterable[pl.DataFrame], path: Path, origin: Origin = "devices") -> int:
+def write_reports(
+    frames: Iterable[pl.DataFrame], path: Path, origin: Origin = "devices", uncounted: Sequence[Uncounted] = ()
+) -> int:
     """Write the frames as they come, and return the number of rows. On any failure `path` is left as it was."""
     rows = 0
     failures: list[Exception] = []
@@ -81,7 +87,7 @@ def write_reports(frames: Iterable[pl.DataFrame], path: Path, origin: Origin = "
             stream,
             row_group_size=BATCH_ROWS // 4,
             statistics=False,
-            metadata={_FORMAT_KEY: str(FORMAT), _ORIGIN_KEY: origin},
+            metadata={_FORMAT_KEY: str(FORMAT), _ORIGIN_KEY: origin, _UNCOUNTED_KEY: json.dumps(uncounted)},
         )
         if failures:
             raise failures[0]
@@ -91,6 +97,14 @@ def write_reports(frames: Iterable[pl.DataFrame], path: Path, origin: Origin = "
 def origin_of(path: Path) -> str:
     """Where a file's reports came from. Other tools drop that, and the format's version, when they copy it."""
     return _footer(path).metadata.get(_ORIGIN_KEY, "devices")
+
+
+def uncounted_in(path: Path) -> list[Uncounted]:
+    """What the store that a file was exported from had not counted."""
+    try:
+        return TypeAdapter(list[Uncounted]).validate_json(_footer(path).metadata.get(_UNCOUNTED_KEY, "[]"))
+    except ValidationError:
+        return []
 
 
 def _footer(path: Path) -> Footer:

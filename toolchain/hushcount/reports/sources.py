@@ -11,7 +11,7 @@ import polars as pl
 
 from hushcount.base.errors import HushcountError
 from hushcount.reports import store
-from hushcount.reports.format import BATCH_ROWS, conform, origin_of, read_reports
+from hushcount.reports.format import BATCH_ROWS, Uncounted, conform, origin_of, read_reports, uncounted_in
 
 Reports = Path | str | pl.DataFrame
 _IN_FOLDERS = {".parquet", ".pq", ".db", ".sqlite", ".sqlite3"}
@@ -32,6 +32,12 @@ class Source:
     is_store: bool = False
     posing: bool = False  # It is taken for one donor's file, yet has several pseudonyms, so it must not count.
     whole: pl.DataFrame | None = None  # of a small file, such as a donor's, which is read only once
+
+    def uncounted(self) -> list[Uncounted]:
+        """Only a collector knows of any, so a donor's file has no say."""
+        if self.path is None or self.origin != "devices" or self.posing:
+            return []
+        return store.uncounted(self.path) if self.is_store else uncounted_in(self.path)
 
 
 def open_sources(given: Reports | Sequence[Reports]) -> list[Source]:

@@ -25,6 +25,8 @@ from hushcount.study.lock import Lock, parse_lock
 if TYPE_CHECKING:
     import polars as pl
 
+    from hushcount.reports.format import Uncounted
+
 _KIND = database.Kind(
     "a store of reports",
     application_id=0x48435253,  # "HCRS"
@@ -65,7 +67,9 @@ class Row(NamedTuple):
     report: bytes
 
 
-class Uncounted(NamedTuple):
+class Withheld(NamedTuple):
+    """A report that could not count."""
+
     donor: int
     measure: str
     ends: int
@@ -147,26 +151,26 @@ class Store:
             self._db.execute("INSERT OR IGNORE INTO locks VALUES (?, ?)", (lock.id, lock.to_json().encode()))
         return [*(each for each in earlier if each.id != lock.id), lock]
 
-    def add(self, batches: Sequence[Sequence[Row | Sealed | Uncounted]]) -> list[int | None]:
+    def add(self, batches: Sequence[Sequence[Row | Sealed | Withheld]]) -> list[int | None]:
         """Store all or none, durably. Returns how many rows of each batch were new, or None if it came too late."""
         with database.transaction(self._db):
             return [self._add(rows) for rows in batches]
 
-    def _add(self, rows: Sequence[Row | Sealed | Uncounted]) -> int | None:
+    def _add(self, rows: Sequence[Row | Sealed | Withheld]) -> int | None:
         sealed, plain = [row for row in rows if isinstance(row, Sealed)], [row for row in rows if isinstance(row, Row)]
         if late := list(filter(self.pools.is_late, sealed)):
-            self._note(Uncounted(donor, pool.measure, pool.ends, "late") for donor, pool, _ in late)
+            self._note(Withheld(donor, pool.measure, pool.ends, "late") for donor, pool, _ in late)
             return None
         new = max(self._db.executemany("INSERT OR IGNORE INTO reports VALUES (?, ?, ?, ?, ?, ?, ?)", plain).rowcount, 0)
         if new < len(plain):
             other = "SELECT 1 FROM reports WHERE donor = ? AND measure = ? AND ends = ? AND report != ?"
             repeated = [row for row in plain if self._db.execute(other, (*row[:3], row.report)).fetchone()]
-            self._note(Uncounted(*row[:3], "repeated") for row in repeated)
+            self._note(Withheld(*row[:3], "repeated") for row in repeated)
         if len(sealed) + len(plain) < len(rows):
-            self._note(row for row in rows if isinstance(row, Uncounted))
+            self._note(row for row in rows if isinstance(row, Withheld))
         return new + self.pools.add(sealed)
 
-    def _note(self, rows: Iterable[Uncounted]) -> None:
+    def _note(self, rows: Iterable[Withheld]) -> None:
         self._db.executemany("INSERT OR IGNORE INTO uncounted VALUES (?, ?, ?, ?)", list(rows))
 
 
@@ -193,18 +197,20 @@ def reported_to(path: Path) -> dt.date | None:
     return date_of(latest) if latest else None
 
 
-def uncounted(path: Path) -> dict[str, dict[str, int]]:
-    """By measure, how many reports were late, repeated or dropped."""
+def uncounted(path: Path) -> list[Uncounted]:
     # One that was late for a pool that was then opened again, or that had an earlier version, is no loss.
     query = """SELECT measure, reason, count(*) FROM uncounted AS u WHERE reason != 'late' OR NOT EXISTS
         (SELECT 1 FROM sealed WHERE (donor, measure, ends) = (u.donor, u.measure, u.ends)) GROUP BY measure, reason"""
     with closing(database.open_database(path, _KIND, create=False)) as db:
         rows = db.execute(query).fetchall() if _format(db) >= _FIRST_WITH_UNCOUNTED else []
         dropped = Pools(db).dropped() if _has_pools(db) else {}
-    found: dict[str, dict[str, int]] = {}
-    for measure, reason, count in [*rows, *((name, "dropped", count) for name, count in dropped.items() if count)]:
-        found.setdefault(measure, {})[reason] = count
-    return found
+    return [*rows, *((name, "dropped", count) for name, count in dropped.items() if count)]
+
+
+def export(path: Path, to: Path) -> None:
+    from hushcount.reports.format import write_reports
+
+    write_reports(batches(path), to, uncounted=uncounted(path))
 
 
 def _format(db: sqlite3.Connection) -> int:

@@ -59,6 +59,9 @@ def as_json(results: Estimates) -> dict[str, Any]:
         ],
         "overall": [asdict(overall) for overall in results.overall.values()],
         "left_out": [asdict(entry) for entry in results.left_out],
+        "uncounted": [
+            {"measure": name, "reason": why, "reports": count} for (name, why), count in results.tally.uncounted.items()
+        ],
         "unprotected": [asdict(entry) for entry in results.unprotected],
     }
 

@@ -23,6 +23,11 @@ _REASONS = {
     "repeat": "repeats of a donor's report for the same period; the first counts",
     "several pseudonyms": POSING,
 }
+_UNCOUNTED = {
+    "late": "being late for a period that was closed",
+    "repeated": "being repeated under a link that had reported that period",
+    "dropped": "being dropped by `close` as impossible to verify or sum",
+}
 
 
 def about_reports(tally: Tally) -> list[str]:
@@ -31,6 +36,10 @@ def about_reports(tally: Tally) -> list[str]:
     mixed = any(entry.reason == "other digest" for entry in tally.left_out.values())
     others = list(other_locks(tally.folder, sorted(tally.stores))) if mixed else []
     notes += (_describe(entry, tally.lock, others) for entry in tally.left_out.values())
+    notes += (
+        f"{count:,} report{'s' * (count > 1)} of {name!r} did not count, {_UNCOUNTED[why]}."
+        for (name, why), count in sorted(tally.uncounted.items())
+    )
     lock = tally.lock
     if lock.shared and any(not any(name == slot[0] for slot in tally.counts) for name in lock.shared):
         notes.append("With a helper, a period has figures only once `hushcount close` has summed it.")

@@ -55,6 +55,7 @@ class Tally:
     left_out: dict[tuple[Reason, str | None, str | None], LeftOut] = field(default_factory=dict)
     origins: Counter[str] = field(default_factory=Counter)
     donors: Counter[Path] = field(default_factory=Counter)  # that each file gave to its fullest period
+    uncounted: Counter[tuple[str, str]] = field(default_factory=Counter)  # by the collector: by measure and reason
     stores: set[Path] = field(default_factory=set)
     folder: Path | None = None  # the study's. Earlier locks are there and in the stores
 
@@ -65,6 +66,7 @@ class Tally:
             self.lock,
             origins=self.origins + other.origins,
             donors=self.donors + other.donors,
+            uncounted=self.uncounted | other.uncounted,  # A store and its export tell of the same ones.
             stores=self.stores | other.stores,
             folder=self.folder or other.folder,
         )
@@ -166,6 +168,7 @@ class _Reading:
             for source, counts in zip(lot, zip(*self._counted.values(), strict=True), strict=False):
                 if source.path and max(counts):
                     self._tally.donors[source.path] += int(max(counts))
+            self._tally.uncounted |= Counter({(name, why): count for name, why, count in first.uncounted()})
             if first.path and first.is_store:
                 self._tally.stores.add(first.path)
         return self._tally
