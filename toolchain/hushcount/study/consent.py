@@ -87,7 +87,7 @@ def _of_noise(agreed: Lock, revised: Lock, name: str) -> Iterator[str]:
     old, new = agreed.releases[name], revised.releases[name]
     before, after = old.shared, new.shared
     if before and not after:
-        yield f"reports of {quoted(name)} that the study sees one by one, with noise from your device, and not only in totals"
+        yield f"reports of {quoted(name)} that the study sees one by one, with only your device's noise"
     elif after and after.keep > (before.keep if before else 0):
         yield f"less noise on your own device for {quoted(name)}, and more trust in the servers"
     if new.memoised:  # A new lock means a new key, and so a new permanent response.
