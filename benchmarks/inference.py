@@ -279,11 +279,11 @@ def host_figures() -> str:
 
 
 def host_runners(model: bytes, rows: Rows) -> list[Callable[[], object]]:
-    c, network = native.library("network.h"), compiler.read_model(model)
-    spare = bytes(c.lib.NETWORK_SPARE)
+    c, network = native.library(), compiler.read_model(model)
+    spare = bytes(native.C.NETWORK_SPARE)
     buffers = rows.tobytes() + spare, bytearray(len(rows) * network.output_size) + spare
-    arguments = c.table(network_table(network)), *(c.pointer("int8_t", each) for each in buffers), len(rows)
-    ours = [lambda: c.lib.network_infer_rows(*arguments)]
+    arguments = c.table(network_table(network)), *buffers, len(rows)
+    ours = [lambda: c.network_infer_rows(*arguments)]
     return ours + [litert_runner(model, rows, batch) for batch in (500, 4000, 50_000, len(rows))]
 
 

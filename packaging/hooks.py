@@ -31,7 +31,7 @@ TARGET = os.environ.get("HUSHCOUNT_TARGET")
 
 class HostLibrary(BuildHookInterface):
     def dependencies(self):
-        return ["ziglang>=0.14"] if TARGET or not building.own_compiler() else []
+        return ["cffi>=1.17", *(["ziglang>=0.14"] if TARGET or not building.own_compiler() else [])]
 
     def initialize(self, version, build_data):
         self._folder = tempfile.TemporaryDirectory()
@@ -46,6 +46,8 @@ class HostLibrary(BuildHookInterface):
             path = Path(self._folder.name, building.file_name(level, tag))
             building.build(command, sources, path, tuning)
             build_data["force_include"][str(path)] = f"hushcount/bundled/libraries/{path.name}"
+        (path := Path(self._folder.name, "headers.json")).write_text(building.describe(sources))
+        build_data["force_include"][str(path)] = f"hushcount/bundled/libraries/{path.name}"
         build_data |= {"pure_python": False, "tag": f"py3-none-{tag}"}
 
     def finalize(self, version, build_data, artifact_path):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from hushcount.base import native
 from hushcount.base.csource import constant, initialiser
+from support import ffi
 
 HEADER = """#include <stdint.h>
 typedef struct { int32_t low, pair[2]; uint32_t seed; const int32_t *table, *absent; uint8_t flag; } row;
@@ -25,7 +25,7 @@ def test_a_c_compiler_reads_back_the_same_values():
     ]
     text = constant("int32_t", "table", table, align=64) + constant("row", "rows", rows, comment="Nine.")
     source = f'#include "rows.h"\n{text}const row *rows_of_test(void) {{ return rows; }}\n'
-    c = native.load({"rows.h": HEADER, "rows.c": source}, "rows.h")
+    c = ffi.load({"rows.h": HEADER, "rows.c": source}, "rows.h")
 
     assert max(map(len, text.splitlines())) <= 120
     for n in range(9):

@@ -4,6 +4,7 @@ import pytest
 from hushcount import boards, compiler, cortex
 from hushcount.base import native
 from hushcount.compiler.kernels.host import is_dense_chain, network_table
+from support import ffi
 from support.tflite_micro_oracle import tflite_micro_outputs
 
 
@@ -53,7 +54,7 @@ class Suite:
         return machine, results
 
     def check_on_host(self, board=None):
-        loaded = native.load(compiler.generate(self.networks, board).files, *(f"{name}.h" for name in self.networks))
+        loaded = ffi.load(compiler.generate(self.networks, board).files, *(f"{name}.h" for name in self.networks))
         for name, inputs in self.inputs.items():
             outputs = np.zeros_like(self.expected[name])
             for row, output in zip(inputs, outputs, strict=True):
@@ -68,11 +69,11 @@ class Suite:
             np.resize(rows, (len(rows) + 70, rows[0].size)) for rows in (self.inputs[name], self.expected[name])
         )
         for level in range(native.best_level() + 1):
-            c = native.library("network.h", level=level)
+            c = native.library(level=level)
             network, spare = c.table(network_table(self.networks[name])), bytes(c.lib.NETWORK_SPARE)
             outputs = bytearray(bytes(expected.size) + spare)
-            given = c.pointer("int8_t", inputs.tobytes() + spare)
-            c.lib.network_infer_rows(network, given, c.pointer("int8_t", outputs), len(inputs))
+            given = inputs.tobytes() + spare
+            c.network_infer_rows(network, given, outputs, len(inputs))
             assert outputs[: expected.size] == expected.tobytes(), (name, level)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from hushcount import compiler
-from hushcount.base import native
 from hushcount.compiler.steps.lookup import Lookup
+from support import ffi
 from support.models import random_inputs
 from support.tflite_micro_oracle import tflite_micro_outputs
 
@@ -83,7 +83,7 @@ def test_with_a_free_batch_size_they_agree_with_litert(tf):
     model, rows = over_time(tf, batch=None), random_inputs(60, 20)
     network, outputs = compiler.read_model(model), np.zeros((20, 4), np.int8)
     assert not network.runs_on_micro
-    loaded = native.load(compiler.generate({"m": network}, None).files, "m.h")
+    loaded = ffi.load(compiler.generate({"m": network}, None).files, "m.h")
     for row, output in zip(rows, outputs, strict=True):
         loaded.lib.m_infer(loaded.pointer("int8_t", row), loaded.pointer("int8_t", output))
     reference = tf.lite.experimental.OpResolverType.BUILTIN_REF

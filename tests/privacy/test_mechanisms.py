@@ -11,13 +11,14 @@ from scipy import stats
 
 from hushcount import boards, cortex
 from hushcount.analysis.estimate.linear import decoder_for
-from hushcount.base import native, resources
+from hushcount.base import resources
 from hushcount.base.errors import HushcountError
 from hushcount.privacy import choose
 from hushcount.privacy.encoding import LEVEL, NO_DATA, encode, new_keys, questions
 from hushcount.privacy.mechanisms import COIN_SIDES, MICRO, Subset, charge_for, format_epsilon
 from hushcount.privacy.options import RapporOptions
 from hushcount.privacy.scale import Scale
+from support import ffi
 
 STREAM = {
     "stream.h": "#include <stdint.h>\nvoid stream(const uint32_t *in, uint32_t *out);",
@@ -35,7 +36,7 @@ def key_stream(where, key_and_nonce):
     if where != "host":
         board = boards.board(where)
         return cortex.Machine(cortex.link(STREAM, board, ["stream"]), board).call("stream", key_and_nonce, 128).output
-    c, out = native.load(STREAM, "stream.h"), np.zeros(32, np.uint32)
+    c, out = ffi.load(STREAM, "stream.h"), np.zeros(32, np.uint32)
     c.lib.stream(c.pointer("uint32_t", np.frombuffer(key_and_nonce, np.uint32).copy()), c.pointer("uint32_t", out))
     return out.tobytes()
 

@@ -8,9 +8,9 @@ from functools import cache
 import pytest
 
 from hushcount import boards
-from hushcount.base import native
 from hushcount.privacy import prio3
 from hushcount.privacy.prio3 import PRIME, Prio3, elements
+from support import ffi
 from support.shares import sharding_machine
 
 VECTORS = ["0", "1", "2", "bad_helper_jr_blind", "bad_leader_jr_blind", "bad_public_share", "bad_verifier_message"]
@@ -20,7 +20,7 @@ VECTORS = ["0", "1", "2", "bad_helper_jr_blind", "bad_leader_jr_blind", "bad_pub
 def compiled(narrow):
     sources = prio3.sources()
     sources["hc_field128.h"] = "#define HC_NARROW_LIMBS\n" * narrow + sources["hc_field128.h"]
-    return native.load(sources, "hc_prio3.h", "hc_turboshake.h")
+    return ffi.load(sources, "hc_prio3.h", "hc_turboshake.h")
 
 
 @pytest.mark.parametrize("narrow", [False, True])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from hushcount.base.native import C
 from hushcount.device.codegen.host import load_on_host
 from hushcount.measures.rank.synthetic import synthetic_cohort
 from support.studies import DAY0, booted, drain, enrol, feed, make_lock
@@ -76,15 +77,15 @@ def test_a_clock_that_was_reset_to_its_epoch_is_not_followed(lock):
 
 
 def test_flying_west_across_midnight_loses_no_step(lock):
-    c, study = load_on_host(lock, None, "ram_storage.h")
-    ram, memory, device = c.ffi.new("ram_storage *"), bytearray(b"\xff" * 4096), c.ffi.new("hc_device *")
-    c.lib.ram_storage_start(ram, c.pointer("uint8_t", memory), 1024)
-    state = c.ffi.new("uint64_t[]", study.state_size // 8)
-    c.lib.hc_open(device, study, c.ffi.cast("hc_state *", state), c.ffi.addressof(ram, "storage"))
-    c.lib.hc_enrol(device, c.ffi.new("hc_enrolment *", {"key": list(range(8))}))
+    c, study = load_on_host(lock, None)
+    ram, memory, device = C.new("ram_storage"), bytearray(b"\xff" * 4096), C.new("hc_device")
+    c.ram_storage_start(ram, memory, 1024)
+    state = bytearray(study.state_size)
+    c.hc_open(device, study, state, ram.storage)
+    c.hc_enrol(device, C.new("hc_enrolment", {"key": list(range(8))}))
     for day, minute, steps in (DAY0 + 1, 30, 100), (DAY0, 1380, 200), (DAY0 + 1, 600, 300):
-        values = c.ffi.new("int32_t[]", [steps * 1000])
-        assert c.lib.hc_add_readings(device, c.ffi.new("hc_row *", [values, day, minute])) == c.lib.HC_OK
-    report = c.ffi.new("hc_report *")
-    assert c.lib.hc_advance(device, DAY0 + 100) == c.lib.hc_next_report(device, report) == c.lib.HC_OK
+        values = C.new("int32_t[]", [steps * 1000])
+        assert c.hc_add_readings(device, C.new("hc_row", [values, day, minute])) == C.HC_OK
+    report = C.new("hc_report")
+    assert c.hc_advance(device, DAY0 + 100) == c.hc_next_report(device, report) == C.HC_OK
     assert int.from_bytes(bytes(report.bytes[0:2]), "little") == 600

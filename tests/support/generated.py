@@ -1,7 +1,7 @@
 """A study's generated C, compiled for this computer."""
 
-from hushcount.base import native
 from hushcount.device.codegen.sources import study_sources
+from support import ffi
 
 # cffi cannot reach a constant struct in a library that it only opens.
 _THIS = {
@@ -12,4 +12,4 @@ _THIS = {
 
 def generated(lock, models, sources, *headers):
     """With `this_study()`, and further sources and headers."""
-    return native.load(study_sources(lock, models, None) | _THIS | sources, "this.h", *headers)
+    return ffi.load(study_sources(lock, models, None) | _THIS | sources, "this.h", *headers)

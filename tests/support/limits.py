@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hushcount import boards, compiler
-from hushcount.base import files, native, resources
+from hushcount.base import files, resources
 from hushcount.base.models import store_model
 from hushcount.compiler.network import End, Network
 from hushcount.compiler.steps.dense import Dense
@@ -21,6 +21,7 @@ from hushcount.device.link import bench, connect
 from hushcount.measures.rank.shipped import Ranking, Scenario
 from hushcount.study import lock
 from hushcount.study.schema import load_study
+from support import ffi
 from support.models import random_mlp
 from support.studies import lock_with, write_everything
 
@@ -74,7 +75,7 @@ def seeded_network(widths=(7, 64, 128, 64, 10)):
 
 def network_program(board):
     networks = {"mlp": seeded_network()}
-    host = native.load(compiler.generate(networks, None).files, "mlp.h")
+    host = ffi.load(compiler.generate(networks, None).files, "mlp.h")
     inputs = np.random.default_rng(3).integers(-128, 128, (8, 7), np.int8)
     outputs = np.zeros((len(inputs), 10), np.int8)
     for row, output in zip(inputs, outputs, strict=True):

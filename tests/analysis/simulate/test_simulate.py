@@ -9,6 +9,7 @@ from hushcount.analysis.simulate import fleet, simulate
 from hushcount.api import estimate
 from hushcount.base import native
 from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
 from hushcount.measures.rank.shipped import Ranking, Scenario
 from hushcount.study import lock as locks
 from hushcount.study.schema import load_study
@@ -80,11 +81,11 @@ def test_reports_are_those_of_the_serial_firmware_with_the_same_key(tmp_path, mo
 
 
 def test_the_quick_checksum_is_crc32():
-    c, content = native.library("quick_crc.h", "hc_crc.h"), np.random.default_rng(0).bytes(300)
-    tables = c.ffi.new("crc_tables *")
-    c.lib.quick_crc_start(tables)
-    found = [c.lib.hc_crc32(7, content, size) for size in range(300)]
-    c.lib.quick_crc_stop()
+    c, content = native.library(), np.random.default_rng(0).bytes(300)
+    tables = C.new("crc_tables")
+    c.quick_crc_start(tables)
+    found = [c.hc_crc32(7, content, size) for size in range(300)]
+    c.quick_crc_stop()
     assert found == [zlib.crc32(content[:size], 7) for size in range(300)]
 
 

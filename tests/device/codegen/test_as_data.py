@@ -27,10 +27,11 @@ class Generated(HostedFirmware):
     def __init__(self, lock, models, memory):
         own = resources.sources(resources.APP, "donor.[ch]", "protocol.h")
         own |= resources.sources(resources.HOST, "ram_storage.[ch]")
-        self._c = c = generated(lock, models, own, "donor.h", "ram_storage.h")
+        c = generated(lock, models, own, "donor.h", "ram_storage.h")
         self._ram = c.ffi.new("ram_storage *")
         c.lib.ram_storage_start(self._ram, c.pointer("uint8_t", memory), len(memory) // c.lib.HC_STORAGE_MIN_BLOCKS)
         c.lib.donor_start(c.ffi.addressof(self._ram, "storage"))
+        self._c = native.Library(c.path, native.C)
 
 
 @pytest.fixture(scope="module")
@@ -103,4 +104,4 @@ def test_a_rank_whose_model_would_make_a_donors_reports_late_is_refused(locks, m
 
 def test_a_number_that_does_not_fit_its_field_is_never_cut_short():
     with pytest.raises(OverflowError):
-        native.library("hc_study.h").table(Table("hc_scale", "scale", {"steps": 1 << 16}))
+        native.library().table(Table("hc_scale", "scale", {"steps": 1 << 16}))

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from hushcount import boards, cortex
-from hushcount.base import native
 from hushcount.base.errors import HushcountError
 from hushcount.device.codegen import study_program, write_folder
 from hushcount.device.image.project import Project
+from support import ffi
 from support.studies import DAY0, PULSE, make_lock
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "vendoring"
@@ -49,7 +49,7 @@ def test_the_self_test_notices_a_changed_kernel(tmp_path):
     sound = contents(tmp_path / "c")
     changed = sound | {"hc_noise.c": sound["hc_noise.c"].replace("0x61707865", "0x61707866")}
     for files, verdict in (sound, 1), (changed, 0):
-        assert native.load(files, "hc_this_study.h").lib.hc_self_test() == verdict
+        assert ffi.load(files, "hc_this_study.h").lib.hc_self_test() == verdict
         assert cortex.Machine(cortex.link(files, M0, ["hc_self_test"]), M0).call("hc_self_test").r0 == verdict
 
 

@@ -4,7 +4,8 @@ from itertools import pairwise
 
 from hushcount import boards, cortex
 from hushcount.base import resources
-from hushcount.device.link.frames import PROTOCOL, ReplyDecoder, encode_request
+from hushcount.base.native import C
+from hushcount.device.link.frames import ReplyDecoder, encode_request
 from hushcount.device.link.session import BAUD
 
 BOARD = boards.board("nrf52840")  # It has the most RAM, and the smallest FIFO.
@@ -47,14 +48,14 @@ def test_a_large_request_buffer_does_not_make_the_uart_overrun():
     sources |= resources.sources(resources.RUNTIME, "hc_crc.c")
     elf = cortex.link(sources, BOARD, ["receives"], ["-Os", f"-DREQUEST_ROOM={REQUEST_ROOM}"])
     # A glitch as the port opens, and then two requests. Each starts the moment that the board has finished sending.
-    requests = [b"\xff" + encode_request(PROTOCOL.OP_HELLO, 7, b""), encode_request(PROTOCOL.OP_STACK_MARK, 8, b"")]
+    requests = [b"\xff" + encode_request(C.OP_HELLO, 7, b""), encode_request(C.OP_STACK_MARK, 8, b"")]
     line = b"".join(requests)
 
     events, received = [], 0
     while received <= len(line):
         events.append(cortex.Machine(elf, BOARD, waits=False).call("receives", line, 100, extra_args=[len(events)]))
         received += events[-1].r0
-    assert [reply.sequence for reply in ReplyDecoder().feed(events[-1].output)] == [PROTOCOL.NO_SESSION, 7, 8]
+    assert [reply.sequence for reply in ReplyDecoder().feed(events[-1].output)] == [C.NO_SESSION, 7, 8]
 
     now = arrived = 0.0  # in cycles since the board last sent
     for before, event in pairwise(events):

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hushcount import boards
-from hushcount.base import native, resources
+from hushcount.base import resources
 from hushcount.cortex import Machine, link
+from support import ffi
 
 SOURCES = resources.sources(resources.RUNTIME, "hc_rank.[ch]", "hc_column.[ch]")
 RANKED, INCOMPLETE, IMPOSSIBLE, NOT_COVERED = range(4)
@@ -20,7 +21,7 @@ CUTS = [3_000_000, 6_000_000, 9_000_000]
 
 @pytest.fixture(scope="module")
 def c():
-    return native.load(SOURCES, "hc_rank.h")
+    return ffi.load(SOURCES, "hc_rank.h")
 
 
 class Wearer:

@@ -14,10 +14,10 @@ from hushcount.audit import resets
 from hushcount.audit.end_to_end import EndToEnd
 from hushcount.audit.finding import Finding
 from hushcount.audit.noise import NoiseAudit
+from hushcount.base import native
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import progress
 from hushcount.device.link.hosted import HostedFirmware
-from hushcount.privacy import encoding
 from hushcount.privacy.release import Release
 from hushcount.privacy.scale import Scale
 from hushcount.study.lock import Lock
@@ -48,7 +48,7 @@ def audit(
         with progress("Auditing", len(lock.releases) + 1 + len(on_servers) + len(on_boards)) as advance:
             for started in (*on_boards, *on_servers.values()):
                 started.add_done_callback(lambda _: advance(1))
-            encoders = encoding.encoders(sources)
+            encoders = native.library(sources)
             firmware, by_measure = HostedFirmware(lock, models, sources), {}
             for name, release in lock.releases.items():
                 on_device = _on_device(release)

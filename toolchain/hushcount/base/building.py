@@ -1,8 +1,13 @@
-"""Compiling C into a library for a computer. A wheel's build runs this too, so it needs only the standard library."""
+"""Compiling C into a library for a computer, and describing its headers. A wheel's build runs this too.
+
+Headers are the one source of types and constants. So that cffi can read them, they keep constants in enums and hold
+no inline functions.
+"""
 
 from __future__ import annotations
 
 import importlib.util
+import json
 import os
 import re
 import shlex
@@ -12,8 +17,8 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from hushcount.base.errors import HushcountError
 
@@ -23,6 +28,7 @@ _AVX2 = ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"]
 _VNNI = [*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"]
 # x86-64 has all these builds, of which processor.c picks one. Other processors have the first.
 LEVELS = [[], _AVX2, _VNNI, [*_VNNI, "-mavx512vpopcntdq"]]
+_NOT_DESCRIBED = ("hc_mlp", "board.h", "frame.h", "image.h")  # Only a board uses these, unless another includes them.
 
 
 def library_sources(firmware: Path) -> dict[str, str]:
@@ -61,6 +67,8 @@ def compiler(target: str | None = None, platform: str = PLATFORM) -> list[str]:
 
 def build(command: Sequence[str], sources: Mapping[str, str], library: Path, tuning: Sequence[str] = ()) -> None:
     """Compile each `.c` file among `sources` that no other includes."""
+    from concurrent.futures import ThreadPoolExecutor
+
     included = set(re.findall(r'^#include "(.+\.c)"', "\n".join(sources.values()), re.M))
     units = [name for name in sources if name.endswith(".c") and name not in included]
     with tempfile.TemporaryDirectory() as folder:
@@ -78,3 +86,46 @@ def build(command: Sequence[str], sources: Mapping[str, str], library: Path, tun
         # Linked without the tuning, for each of which Zig would build its own C library.
         run("-shared", *(f"{unit}.o" for unit in units), "-o", made := f"host{library.suffix}")
         shutil.copyfile(Path(folder, made), library)
+
+
+def declarations(sources: Mapping[str, str], headers: Sequence[str]) -> str:
+    """Those headers and what they include, as cffi takes them."""
+    texts: dict[str, str] = {}
+
+    def visit(name: str) -> None:
+        if name not in texts:
+            for included in re.findall(r'^#include "(.+)"', sources[name], re.M):
+                visit(included)
+            texts[name] = re.sub(r"^#ifdef __cplusplus\n.*\n#endif|^#.*|(?s:/\*.*?\*/)", "", sources[name], flags=re.M)
+
+    for header in headers:
+        visit(header)
+    return "\n".join(texts.values())
+
+
+def describe(sources: Mapping[str, str]) -> str:
+    """The constants, enums, structs and functions of the library's headers, as JSON. Every pointer is a `*`."""
+    import cffi
+
+    headers = [name for name, text in sources.items() if name.endswith(".h") and "inline" not in text]
+    text, ffi = declarations(sources, [name for name in headers if not name.startswith(_NOT_DESCRIBED)]), cffi.FFI()
+    # cffi gives a function's type only from a library that it can load, so each becomes a type of pointer.
+    ffi.cdef(re.sub(r"^(?!typedef)(\w[\w *]*?)(\w+)(\([^;{]*\));", r"typedef \1(*\2)\3;", text, flags=re.M))
+
+    def plain(ctype: Any) -> Any:
+        if ctype.kind == "array":
+            return [plain(ctype.item), ctype.length]
+        return {"pointer": "*", "function": "*", "enum": "int"}.get(ctype.kind, ctype.cname.removeprefix("struct "))
+
+    names = [name for name in ffi.list_types()[0] if not re.search(rf"^typedef [^;(]*\b{name}\(", text, re.M)]
+    types: dict[str, Any] = {name: ffi.typeof(name) for name in names}
+    by_kind = {kind: {n: t for n, t in types.items() if t.kind == kind} for kind in ("enum", "struct", "function")}
+    opened: Any = ffi.dlopen("kernel32" if sys.platform == "win32" else None)  # Constants come from any library.
+    return json.dumps(
+        {
+            "constants": {name: getattr(opened, name) for name in dir(opened) if name.isupper()},
+            "enums": {name: each.elements for name, each in by_kind["enum"].items()},
+            "structs": {n: [(name, plain(f.type)) for name, f in t.fields] for n, t in by_kind["struct"].items()},
+            "functions": {name: list(map(plain, (t.result, *t.args))) for name, t in by_kind["function"].items()},
+        }
+    )

@@ -47,9 +47,3 @@ BUILT_IN = {
 
 def column(name: str) -> Column:
     return BUILT_IN.get(name, Column())
-
-
-def oldest_age() -> int:
-    from hushcount.base import native  # Most tables are read without it.
-
-    return int(native.declared("hc_rank.h").lib.HC_OLDEST_AGE)

@@ -12,9 +12,9 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, model_validator
 
 from hushcount.base import database
-from hushcount.base.columns import oldest_age
 from hushcount.base.errors import HushcountError
 from hushcount.base.files import locked
+from hushcount.base.native import C
 from hushcount.device.link.donor import Budget, Outcome
 from hushcount.reports.sealing import Keys
 from hushcount.reports.wire import Holdings, SentReport, report_id
@@ -66,8 +66,8 @@ class Wearer(BaseModel):
     def given(cls, sex: str | None, age: int | None, fixed: dict[str, str]) -> Wearer:
         if sex and sex.lower() not in ("f", "m", "female", "male"):
             raise HushcountError(f"the sex is {sex!r}; ranks know F and M, so give one of them or leave it out")
-        if age is not None and not 0 <= age <= oldest_age():
-            raise HushcountError(f"the age is {age}; give years, from 0 to {oldest_age()}")
+        if age is not None and not 0 <= age <= C.HC_OLDEST_AGE:
+            raise HushcountError(f"the age is {age}; give years, from 0 to {C.HC_OLDEST_AGE}")
         return cls(sex=sex[0].upper() if sex else None, age=age, fixed=fixed)
 
 

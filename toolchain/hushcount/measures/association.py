@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hushcount.base import csource, native
+from hushcount.base import csource
 from hushcount.base.columns import column
+from hushcount.base.native import C
 from hushcount.base.section import Label
 from hushcount.base.units import MAX_VALUE, MILLI
 from hushcount.measures.column import ColumnOptions, Daily
@@ -92,7 +93,7 @@ class LockedAssociation(LockedColumn):
             add_row="hc_association_add_row",
             end_day="hc_association_end_day",
             settings=csource.Table("hc_association_settings", name, settings),
-            state_bytes=native.declared("hc_bands.h").ffi.sizeof("hc_association_state"),
+            state_bytes=C.sizeof("hc_association_state"),
             shown_bytes=0,
             code_bytes=360,
             table_bytes=0,

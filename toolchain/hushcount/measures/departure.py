@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from hushcount.base import csource, native, resources
+from hushcount.base import csource, resources
 from hushcount.base.columns import column
+from hushcount.base.native import C
 from hushcount.base.section import Label, Section
 from hushcount.base.units import MILLI, to_milli
 from hushcount.measures.anomaly.options import FALSE_ALARMS, MAX_FALSE_ALARMS, MIN_FALSE_ALARMS
@@ -29,8 +30,7 @@ if TYPE_CHECKING:
     from hushcount.measures.context import Context
     from hushcount.measures.kind import Readings
 
-_C = native.declared("hc_departure.h")
-_MOST_COLUMNS: int = _C.lib.HC_DEPARTURE_MOST_COLUMNS
+_MOST_COLUMNS: int = C.HC_DEPARTURE_MOST_COLUMNS
 # Its tail follows the scores that well days of two real data sets passed, at rates from 0.5% to 5%.
 _WELL_SCORES = NormalDist(0.17, 0.86)
 _ILL_SPREADS = 8  # how far an invented illness moves each column
@@ -72,13 +72,13 @@ class Watched(Section):
 
     def in_units(self, levels: NDArray[np.float64]) -> NDArray[np.float64]:
         if self.root:
-            return (levels.clip(0) / _C.lib.HC_DEPARTURE_FINE_ROOT) ** 2 / MILLI
-        return levels / _C.lib.HC_DEPARTURE_FINE / MILLI
+            return (levels.clip(0) / C.HC_DEPARTURE_FINE_ROOT) ** 2 / MILLI
+        return levels / C.HC_DEPARTURE_FINE / MILLI
 
     def level_of(self, value: float) -> float:
         if self.root:
-            return float(max(value * MILLI, 0) ** 0.5 * _C.lib.HC_DEPARTURE_FINE_ROOT)
-        return float(value * MILLI * _C.lib.HC_DEPARTURE_FINE)
+            return float(max(value * MILLI, 0) ** 0.5 * C.HC_DEPARTURE_FINE_ROOT)
+        return float(value * MILLI * C.HC_DEPARTURE_FINE)
 
 
 def _check_shift(shift: float) -> float:
@@ -108,7 +108,7 @@ class DepartureMeasure(Options):
 
     @property
     def baseline_days(self) -> int:
-        return int(_C.lib.HC_DEPARTURE_FIRST_DAYS)
+        return int(C.HC_DEPARTURE_FIRST_DAYS)
 
     def lock(self, name: str, context: Context, draft: bool) -> LockedDeparture:
         return self.locked()
@@ -124,7 +124,7 @@ class DepartureMeasure(Options):
         own, known, shift = self.rules.get(name, ColumnOptions()), column(name), self.signs.get(name)
         sign = _Sign(abs(shift) / 2, 2 if shift > 0 else -2) if shift else SIGNS[name]
         daily = Daily.of(own.plausible or known.plausible, own.combine or known.combine)
-        fine = _C.lib.HC_DEPARTURE_FINE_ROOT * MILLI**0.5 if sign.root else _C.lib.HC_DEPARTURE_FINE * MILLI
+        fine = C.HC_DEPARTURE_FINE_ROOT * MILLI**0.5 if sign.root else C.HC_DEPARTURE_FINE * MILLI
         keys = {"column": daily, "usual_spread": round(sign.spread * fine), "weight": sign.weight, "root": sign.root}
         return Watched.model_validate(keys)
 
@@ -176,7 +176,7 @@ class LockedDeparture(Locked):
             add_row="hc_departure_add_row",
             end_day="hc_departure_end_day",
             settings=csource.Table("hc_departure", f"{symbol}_departure", settings),
-            state_bytes=len(columns) * _C.ffi.sizeof("hc_normal"),
+            state_bytes=len(columns) * C.sizeof("hc_normal"),
             shown_bytes=0,
             code_bytes=1100,
             table_bytes=160 + 20 * len(columns),

@@ -15,10 +15,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hushcount.base import native
-from hushcount.base.columns import oldest_age
 from hushcount.base.csource import Table
 from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
 from hushcount.base.section import Label, Section
 from hushcount.measures.column import Daily
 from hushcount.privacy.options import ReleaseOptions
@@ -117,8 +116,8 @@ class Locked(Section):
         bands = self.release.bands if self.release else None
         if bands is None or bands.by != "age":
             return self.traits.peer
-        sex, age = self.traits.peer or (native.declared("hc_rank.h").lib.HC_SEX_FEMALE, 0)
-        return sex, min(max(age, bands.edges[0]), oldest_age())
+        sex, age = self.traits.peer or (C.HC_SEX_FEMALE, 0)
+        return sex, min(max(age, bands.edges[0]), C.HC_OLDEST_AGE)
 
     def settled_by(self, days: float) -> float:
         """The most that its mean can drift with no cause, either way, in the first so many days that it is reported."""

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from hushcount.base import csource, native, resources
+from hushcount.base import csource, resources
 from hushcount.base.columns import BUILT_IN
+from hushcount.base.native import C
 from hushcount.base.section import Label, Section
 from hushcount.base.units import MAX_MILLI, MILLI
 from hushcount.measures.kind import Kind, Traits, Wiring
@@ -118,13 +119,12 @@ class LockedRestingRate(LockedColumn):
             "joined": len(self.columns) - 1,
             "by_minute": int(self.daily is None),
         }
-        ffi = native.declared("hc_resting.h").ffi
         return Wiring(
             files=resources.runtime_files("hc_resting"),
             add_row="hc_resting_add_row",
             end_day="hc_resting_end_day",
             settings=csource.Table("hc_resting_settings", f"{symbol}_settings", settings),
-            state_bytes=ffi.sizeof("hc_resting_state") if self.daily else ffi.offsetof("hc_resting_state", "today"),
+            state_bytes=C.sizeof("hc_resting_state") if self.daily else C.type("hc_resting_state").today.offset,
             shown_bytes=0,
             code_bytes=520,
             table_bytes=0,

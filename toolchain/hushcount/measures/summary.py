@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hushcount.base import csource, native
+from hushcount.base import csource
 from hushcount.base.columns import Combine
+from hushcount.base.native import C
 from hushcount.measures.column import Daily
 from hushcount.measures.kind import Kind, Wiring
 from hushcount.measures.one_column import AveragedMeasure, ColumnMeasure, LockedColumn
@@ -144,7 +145,7 @@ def _wiring(measure: LockedColumn, symbol: str, end_day: str, add_row_of_format_
         add_row="hc_summary_add_row" if daily else add_row_of_format_1,
         end_day=end_day if daily else None,
         settings=csource.Table("hc_column", f"{symbol}_column", daily.c_fields) if daily else None,
-        state_bytes=native.declared("hc_summary.h").ffi.sizeof("hc_summary_state") if daily else 0,
+        state_bytes=C.sizeof("hc_summary_state") if daily else 0,
         shown_bytes=0,
         code_bytes=260,
         table_bytes=0,

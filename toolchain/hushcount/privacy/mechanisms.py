@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hushcount.base import blas, native
+from hushcount.base import blas
+from hushcount.base.native import C
 from hushcount.base.section import Section
 
 if TYPE_CHECKING:
@@ -23,11 +24,10 @@ if TYPE_CHECKING:
 
     from hushcount.privacy.counting import Counts, Reports
 
-_C = native.declared("hc_encode.h").lib
-COIN_SIDES: int = 1 << _C.HC_COIN_BITS
-CHANCE_SIDES: int = 1 << _C.HC_CHANCE_BITS
-MAX_LEVELS: int = _C.HC_MOST_LEVELS
-MAX_SUBSET_LEVELS: int = _C.HC_SUBSET_LEVELS
+COIN_SIDES: int = 1 << C.HC_COIN_BITS
+CHANCE_SIDES: int = 1 << C.HC_CHANCE_BITS
+MAX_LEVELS: int = C.HC_MOST_LEVELS
+MAX_SUBSET_LEVELS: int = C.HC_SUBSET_LEVELS
 MICRO = 1_000_000  # Budgets count millionths of ε.
 _WORD = 1 << 32
 
@@ -267,7 +267,7 @@ class Subset(Bits):
 
     name: Literal["subset"]
     levels: int = Field(ge=1, le=MAX_SUBSET_LEVELS)
-    members: int = Field(ge=1, lt=_C.HC_NOISE_WORDS)
+    members: int = Field(ge=1, lt=C.HC_NOISE_WORDS)
     keep: Keep
 
     @property
@@ -319,7 +319,7 @@ class Rappor(Bits):
     code_bytes = 620
 
     name: Literal["rappor"]
-    hashes: int = Field(ge=0, le=_C.HC_MOST_HASHES)  # 0: each level has its own bit
+    hashes: int = Field(ge=0, le=C.HC_MOST_HASHES)  # 0: each level has its own bit
     cohorts: int = Field(ge=1, le=256)
     flip: int = Field(ge=0, lt=CHANCE_SIDES // 2)
     p: int = Field(ge=0, lt=CHANCE_SIDES)

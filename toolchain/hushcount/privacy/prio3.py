@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from functools import cache
 
 from hushcount.base import native, resources
+from hushcount.base.native import C
 
-_C = native.declared("hc_prio3.h").lib
 PRIME = 2**128 - 28 * 2**64 + 1
-ELEMENT_BYTES: int = _C.HC_PRIO3_ELEMENT
-NONCE_BYTES: int = _C.HC_PRIO3_NONCE
-HEAD_BYTES: int = NONCE_BYTES + _C.HC_PRIO3_PUBLIC_SHARE
-HELPER_SHARE_BYTES: int = _C.HC_PRIO3_HELPER_SHARE
+ELEMENT_BYTES: int = C.HC_PRIO3_ELEMENT
+NONCE_BYTES: int = C.HC_PRIO3_NONCE
+HEAD_BYTES: int = NONCE_BYTES + C.HC_PRIO3_PUBLIC_SHARE
+HELPER_SHARE_BYTES: int = C.HC_PRIO3_HELPER_SHARE
 
 
 def sources() -> dict[str, str]:
@@ -23,10 +23,9 @@ def sources() -> dict[str, str]:
 @cache
 def chunk_length(length: int) -> int:
     """The shortest that gives the shortest proof. It is part of the format of a report."""
-    c = native.library("prio3_batch.h")
 
     def size(chunk: int) -> float:
-        return c.lib.hc_prio3_leader_size(c.ffi.new("hc_prio3 *", [c.ffi.NULL, 0, length, chunk, 2])) or float("inf")
+        return native.library().hc_prio3_leader_size(C.new("hc_prio3", [None, 0, length, chunk, 2])) or float("inf")
 
     return min(range(1, length + 1), key=size)
 
@@ -38,17 +37,16 @@ def signed(element: int) -> int:
 
 class Prio3:
     def __init__(self, length: int, context: bytes) -> None:
-        self._c, self.length = native.library("prio3_batch.h"), length
-        self._context = self._in(context)  # The struct does not keep it alive.
-        self.parameters = self._c.ffi.new("hc_prio3 *", [self._context, len(context), length, chunk_length(length), 2])
-        self.leader_share_bytes: int = self._c.lib.hc_prio3_leader_size(self.parameters)
-        self.opening_bytes: int = self._c.lib.hc_prio3_verifier_size(self.parameters) + _C.HC_PRIO3_SEED
+        self._c, self.length = native.library(), length
+        self.parameters = C.new("hc_prio3", [context, len(context), length, chunk_length(length), 2])
+        self.leader_share_bytes: int = self._c.hc_prio3_leader_size(self.parameters)
+        self.opening_bytes: int = self._c.hc_prio3_verifier_size(self.parameters) + C.HC_PRIO3_SEED
 
     def shard(self, bucket: int, nonce: bytes | None = None, random: bytes | None = None) -> tuple[bytes, bytes, bytes]:
         """The nonce with the public share, the leader's share, and the helper's."""
-        nonce, random = nonce or os.urandom(NONCE_BYTES), random or os.urandom(_C.HC_PRIO3_RANDOM)
+        nonce, random = nonce or os.urandom(NONCE_BYTES), random or os.urandom(C.HC_PRIO3_RANDOM)
         parts = [bytearray(size) for size in (HEAD_BYTES - NONCE_BYTES, self.leader_share_bytes, HELPER_SHARE_BYTES)]
-        self._c.lib.hc_prio3_shard(self.parameters, bucket, nonce, random, *map(self._in, parts))
+        self._c.hc_prio3_shard(self.parameters, bucket, nonce, random, *parts)
         return nonce + parts[0], bytes(parts[1]), bytes(parts[2])
 
     def open(self, key: bytes, reports: Sequence[bytes]) -> list[bytes | None]:
@@ -56,7 +54,7 @@ class Prio3:
         size, count = self.opening_bytes, len(reports)
         openings, sound = bytearray(size * count), bytearray(count)
         joined = _joined(reports, HEAD_BYTES + self.leader_share_bytes)
-        self._c.lib.prio3_open(self.parameters, key, count, joined, self._in(openings), self._in(sound))
+        self._c.prio3_open(self.parameters, key, count, joined, openings, sound)
         whole = bytes(openings)
         return [whole[size * at : size * (at + 1)] if good else None for at, good in enumerate(sound)]
 
@@ -66,20 +64,17 @@ class Prio3:
         assert len(reports) == len(openings)
         given = _joined([report or bytes(size) for report in reports], size), _joined(openings, self.opening_bytes)
         room = bytearray(self.leader_share_bytes + self.opening_bytes)
-        self._c.lib.prio3_verify(self.parameters, key, len(reports), *given, *map(self._in, (sound, sums, room)))
+        self._c.prio3_verify(self.parameters, key, len(reports), *given, sound, sums, room)
         return bytes(sound)
 
     def add(self, reports: Sequence[bytes], accepted: bytes, sums: bytearray) -> None:
         """The leader adds those that the helper did."""
         assert len(reports) == len(accepted)
         joined = _joined(reports, HEAD_BYTES + self.leader_share_bytes)
-        self._c.lib.prio3_add(self.parameters, len(reports), joined, accepted, self._in(sums))
+        self._c.prio3_add(self.parameters, len(reports), joined, accepted, sums)
 
     def new_sums(self) -> bytearray:
         return bytearray(ELEMENT_BYTES * self.length)
-
-    def _in(self, buffer: bytes | bytearray) -> object:
-        return self._c.pointer("uint8_t", buffer)
 
 
 def elements(vector: bytes | bytearray) -> list[int]:

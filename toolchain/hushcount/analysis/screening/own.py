@@ -88,12 +88,11 @@ def _alone(measure: LockedDeparture) -> Lock:
 
 
 def _scores(measure: LockedDeparture, table: pl.DataFrame, days: int) -> tuple[NDArray[np.int32], NDArray[np.void]]:
-    c, rows = native.library("departure_batch.h"), device_rows(_alone(measure), table)
+    c, rows = native.library(), device_rows(_alone(measure), table)
     described = measure.wiring("own").settings
     assert described is not None
     settings = c.table(described)
     scores, parts = np.empty(days, np.int32), np.zeros((days, len(measure.watched)), _DEPARTED)
     people, dates = table["number"].to_numpy().astype(np.uint32), rows.days.astype(np.uint16)
-    given = c.pointer("uint32_t", people), c.pointer("uint16_t", dates), c.pointer("int32_t", rows.values)
-    c.lib.score_days(settings, len(table), *given, c.pointer("int32_t", scores), c.pointer("hc_departed", parts))
+    c.score_days(settings, len(table), people, dates, rows.values, scores, parts)
     return scores, parts

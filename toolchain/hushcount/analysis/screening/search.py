@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushcount.base import native
+from hushcount.base.native import C
 
 ISOLATED = 0
 _SAMPLE, _PEERS = 500, 20_000
@@ -25,18 +26,16 @@ def clusters(codes: NDArray[np.uint64], radius: int, keys: NDArray[np.uint16] | 
 
     `codes` is count × lanes × tables × planes; search.h gives the distance, and what `keys` must satisfy.
     """
-    c, (count, lanes, tables, planes) = native.library("search.h"), codes.shape
+    c, (count, lanes, tables, planes) = native.library(), codes.shape
     keys = np.zeros(count, np.uint16) if keys is None else keys
     names = np.argsort(keys, kind="stable").astype(np.uint32)
     words = np.ascontiguousarray(codes.reshape(count, lanes * tables * planes)[names].T)
     sizes = np.bincount(keys, minlength=1)
     ends = sizes.cumsum().astype(np.uint32)
     starts, labels = (ends - sizes).astype(np.uint32), np.empty(count, np.uint32)
-    table = c.ffi.new("search_codes *", [c.pointer("uint64_t", words), count, lanes, tables, planes])
-    buckets = c.ffi.new(
-        "search_buckets *", [*(c.pointer("uint32_t", each) for each in (starts, ends, names)), len(ends)]
-    )
-    if not c.lib.search_clusters(table, buckets, radius, c.pointer("uint32_t", labels)):
+    table = C.new("search_codes", [words, count, lanes, tables, planes])
+    buckets = C.new("search_buckets", [starts, ends, names, len(ends)])
+    if not c.search_clusters(table, buckets, radius, labels):
         raise MemoryError
 
     _, firsts, members = np.unique(labels, return_index=True, return_counts=True)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from hushcount.analysis.simulate.people import People, study_days
 from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
 from hushcount.device.codegen.host import load_on_host
 from hushcount.privacy.encoding import new_keys
 from hushcount.reports.format import as_binary
@@ -25,7 +26,7 @@ _REPORTS_AT_ONCE = 1 << 20
 class Fleet:
     def __init__(self, lock: Lock, models: Path) -> None:
         self._lock = lock
-        self._c, self._study = load_on_host(lock, models, "fleet.h")
+        self._c, self._study = load_on_host(lock, models)
         self.most_donors = max(1, _REPORTS_AT_ONCE // sum(turns.periods.stop for turns in lock.turns.values()))
 
     def run(
@@ -57,25 +58,17 @@ class Fleet:
         self, people: People, keys: NDArray[np.uint32], outboxes: dict[str, tuple[NDArray[np.uint8], NDArray[np.uint8]]]
     ) -> None:
         c, count = self._c, len(keys)
-        arrays = [
-            c.pointer("uint32_t", keys),
-            c.pointer("int64_t", people.first_rows),
-            c.pointer("int64_t", people.end_rows),
-            c.pointer("hc_wearer", people.wearers),
-            c.pointer("int32_t", people.rows.days),
-            c.pointer("uint16_t", people.rows.minutes),
-            c.pointer("int32_t", people.rows.values),
-        ]
-        donors = c.ffi.new("fleet_donors *", arrays)
-        pointers = [[c.pointer("uint8_t", array) for array in outboxes.get(name, ())] for name in self._lock.measures]
-        boxes = c.ffi.new("fleet_outbox[]", pointers)
+        rows = people.rows
+        arrays = keys, people.first_rows, people.end_rows, people.wearers, rows.days, rows.minutes, rows.values
+        donors = C.new("fleet_donors", arrays)
+        boxes = C.new("fleet_outbox[]", [outboxes.get(name, ()) for name in self._lock.measures])
         last_day = study_days(self._lock).stop
 
         def run_part(part: tuple[int, int]) -> int:
-            return c.lib.fleet_run(self._study, donors, *part, count, last_day, boxes)
+            return c.fleet_run(self._study, donors, *part, count, last_day, boxes)
 
         cores = os.cpu_count() or 1
         with ThreadPoolExecutor(cores) as pool:
             status = max(pool.map(run_part, pairwise(count * core // cores for core in range(cores + 1))))
         if status:
-            raise HushcountError(f"a simulated device answered {c.ffi.string(c.ffi.cast('hc_status', status))}")
+            raise HushcountError(f"a simulated device answered {C.name_of('hc_status', status)}")

@@ -37,7 +37,7 @@ def days_of(lock: Lock, name: str, rows: Rows, people: NDArray[np.integer] | Non
 
 def column_days(rows: Rows, position: int, rule: Daily, people: NDArray[np.integer] | None = None) -> Days:
     """The rows are in order of person, if there are several, and time."""
-    c = native.library("days_batch.h")
+    c = native.library()
     readings = np.ascontiguousarray(rows.values[:, position])
     given = readings != MISSING
     days = rows.days
@@ -50,8 +50,6 @@ def column_days(rows: Rows, position: int, rule: Daily, people: NDArray[np.integ
 
     values = np.empty(np.count_nonzero(ends_day), np.int32)
     column = c.table(Table("hc_column", "rule", rule.c_fields))
-    implausible = c.lib.combine_days(
-        column, c.pointer("int32_t", readings), c.pointer("uint8_t", ends_day), len(days), c.pointer("int32_t", values)
-    )
+    implausible = c.combine_days(column, readings, ends_day, len(days), values)
     valid = days[ends_day][values != MISSING]
     return Days(valid, values[values != MISSING], implausible, len(values) - len(valid))

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from hushcount.base import native
 from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
 from hushcount.boards import Board, Chip
 from hushcount.device.codegen.tables import state_size, wirings
 from hushcount.study.lock import Lock
@@ -58,7 +58,7 @@ class Room:
 
 def block_bytes(lock: Lock) -> int:
     """The smallest block of storage that holds the study's record."""
-    return state_size(lock) + int(native.declared("hc_store.h").lib.HC_STORE_OVERHEAD)
+    return state_size(lock) + C.HC_STORE_OVERHEAD
 
 
 def _check_storage(lock: Lock, board: Board) -> None:

@@ -23,7 +23,7 @@ _MODEL_SAMPLES = 32
 
 def study_program(lock: Lock, models: Path, board: Chip, flash_budget: int | None = None) -> Program:
     sources = study_sources(lock, models, board, flash_budget)
-    host = native.load(study_sources(lock, models, None), "hc_kernels.h")
+    host = native.load(study_sources(lock, models, None))
     kernels = tuple(_kernel(host, b.title, symbol, b.inputs, b.out_size) for symbol, (_, b) in benchmarks(lock).items())
     return Program(sources, kernels, has_study=True, study_name=name_hash(lock))
 
@@ -35,7 +35,7 @@ def model_program(models: Mapping[str, Path], board: Board, inputs: NDArray[np.i
         sources = compiler.generate(networks, board, fit.beside_the_firmware(board)).files
     except compiler.OverBudget as error:
         raise fit.TooBig(f"the model does not fit the {board.name}: {error}") from None
-    host = native.load(compiler.generate(networks, None).files, *(f"{symbol}.h" for symbol in networks))
+    host = native.load(compiler.generate(networks, None).files)
     kernels = []
     for name, (symbol, network) in zip(models, networks.items(), strict=True):
         random = np.random.default_rng(0).integers(-128, 128, (_MODEL_SAMPLES, network.input_size), np.int8)
@@ -46,8 +46,7 @@ def model_program(models: Mapping[str, Path], board: Board, inputs: NDArray[np.i
 
 def _kernel(host: native.Library, name: str, symbol: str, inputs: tuple[bytes, ...], out_size: int) -> Kernel:
     def run(data: bytes) -> bytes:
-        aligned, out = np.frombuffer(data, np.uint8).copy(), np.zeros(out_size, np.uint8)
-        getattr(host.lib, symbol)(*(host.ffi.cast("void *", each.ctypes.data) for each in (aligned, out)))
-        return out.tobytes()
+        getattr(host, symbol)(bytearray(data), out := bytearray(out_size))
+        return bytes(out)
 
     return Kernel(name, symbol, len(inputs[0]), out_size, inputs, tuple(map(run, inputs)))

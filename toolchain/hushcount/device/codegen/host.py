@@ -11,13 +11,11 @@ from hushcount.device.codegen import tables
 from hushcount.study.lock import Lock
 
 
-def load_on_host(
-    lock: Lock, models: Path, *headers: str, changed: Mapping[str, str] | None = None
-) -> tuple[native.Library, Any]:
-    """The library, with these headers too, and the lock's `hc_study *`. `changed` is as for `native.library`."""
+def load_on_host(lock: Lock, models: Path, changed: Mapping[str, str] | None = None) -> tuple[native.Library, Any]:
+    """The library, and the lock's `hc_study *`. `changed` is as for `native.library`."""
     files = (file for wiring in tables.wirings(lock).values() for file in wiring.files)
     added = {file.name: file.read_text("utf-8") for file in files if resources.RUNTIME not in file.parents}
-    c = native.library(*tables.headers(lock), "network.h", *headers, changed=added | dict(changed or {}))
+    c = native.library(added | dict(changed or {}))
     symbols = tables.symbols(lock)
     settings = {name: measure.settings_on_host(symbols[name], models) for name, measure in lock.measures.items()}
     return c, c.table(tables.study_table(lock, settings))

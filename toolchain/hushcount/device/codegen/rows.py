@@ -10,15 +10,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushcount.base import native
 from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
 from hushcount.base.units import to_milli
 from hushcount.privacy.encoding import text_reading
 from hushcount.study.lock import Lock
 from hushcount.tables.layout import Layout
 from hushcount.tables.read import read_table
 
-MISSING: int = native.declared("hc_study.h").lib.HC_MISSING
+MISSING: int = C.HC_MISSING
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import jinja2
 
-from hushcount.base import csource, native, resources
+from hushcount.base import csource, resources
 from hushcount.base.csource import Table, Value
+from hushcount.base.native import C
 from hushcount.base.units import day_number
 from hushcount.device.codegen.names import identifiers
 from hushcount.measures.kind import Locked, Wiring
@@ -55,7 +56,7 @@ def name_hash(lock: Lock) -> int:
 
 
 def lock_words(lock: Lock) -> list[int]:
-    return [int(lock.id[8 * word :][:8], 16) for word in range(native.declared("hc_study.h").lib.HC_LOCK_WORDS)]
+    return [int(lock.id[8 * word :][:8], 16) for word in range(C.HC_LOCK_WORDS)]
 
 
 def state_size(lock: Lock) -> int:
@@ -69,9 +70,8 @@ def _used_state(lock: Lock) -> int:
 
 def _offsets(lock: Lock) -> list[int]:
     """Where each measure's state starts, and where the last ends."""
-    sizeof = native.declared("hc_device.h").ffi.sizeof
-    sizes = (sizeof("hc_progress") + _state_words(each) * 4 for each in wirings(lock).values())
-    return list(accumulate(sizes, initial=sizeof("hc_state")))
+    sizes = (C.sizeof("hc_progress") + _state_words(each) * 4 for each in wirings(lock).values())
+    return list(accumulate(sizes, initial=C.sizeof("hc_state")))
 
 
 def _state_words(wiring: Wiring) -> int:
@@ -79,7 +79,7 @@ def _state_words(wiring: Wiring) -> int:
 
 
 def _padding(lock: Lock) -> int:
-    return -_used_state(lock) % native.declared("hc_device.h").lib.HC_STORAGE_LINE
+    return -_used_state(lock) % C.HC_STORAGE_LINE
 
 
 def study_table(lock: Lock, settings: Mapping[str, Table | None]) -> Table:

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from hushcount.base import native, resources
+from hushcount.base import resources
 from hushcount.base.csource import Value, constant
 from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
 from hushcount.boards import Board
 from hushcount.cortex import find_gcc
 from hushcount.device.codegen.program import Kernel, Program
@@ -81,9 +82,8 @@ def _firmware_files(program: Program) -> dict[str, str]:
 
 
 def _settings(program: Program, board: Board) -> str:
-    c = native.declared("protocol.h").lib
-    request = max([c.MAX_REQUEST, *(c.RUN_REQUEST_HEAD + kernel.in_size for kernel in program.kernels)])
-    reply = max([c.MAX_REPLY, *(c.RUN_REPLY_HEAD + kernel.out_size for kernel in program.kernels)])
+    request = max([C.MAX_REQUEST, *(C.RUN_REQUEST_HEAD + kernel.in_size for kernel in program.kernels)])
+    reply = max([C.MAX_REPLY, *(C.RUN_REPLY_HEAD + kernel.out_size for kernel in program.kernels)])
     flags = f"-DREQUEST_ROOM={request + -request % 4} -DREPLY_ROOM={reply + -reply % 4}"
     return (
         "[platformio]\nextra_configs = boards/platformio.ini\n"

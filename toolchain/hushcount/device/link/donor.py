@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hushcount.base import native
 from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
 from hushcount.device.codegen.tables import lock_words, name_hash
 from hushcount.device.link.session import Refused, Requester
 from hushcount.study.lock import Lock
 
-_DECLARED = native.declared("donor.h")
-_C = _DECLARED.lib
-MAX_LEAP_DAYS: int = _C.HC_MAX_LEAP_DAYS
-KEY_BYTES: int = 4 * _C.HC_KEY_WORDS
+MAX_LEAP_DAYS: int = C.HC_MAX_LEAP_DAYS
+KEY_BYTES: int = 4 * C.HC_KEY_WORDS
 
 
 def new_key() -> bytes:
@@ -74,7 +72,7 @@ class Donor:
 
     def resume(self) -> Status:
         """Go back to what is stored, so that a day that was fed in part can be fed again."""
-        return self._status(self._link.request(_C.OP_RESUME))
+        return self._status(self._link.request(C.OP_RESUME))
 
     def belongs_elsewhere(self) -> bool:
         """Whether it is enrolled in another study. This can be asked of any hushcount image."""
@@ -89,61 +87,61 @@ class Donor:
     def _stored_status(self) -> Any:
         """None unless it holds a key."""
         try:
-            status = _unpack("donor_status", self._link.request(_C.OP_RESUME))
+            status = C.unpack("donor_status", self._link.request(C.OP_RESUME))
         except Refused:
             return None
-        return status if status.status in (_C.HC_OK, _C.HC_ERR_OTHER_STUDY) else None
+        return status if status.status in (C.HC_OK, C.HC_ERR_OTHER_STUDY) else None
 
     def enrol(
         self, key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int] = (), phase: int = 0
     ) -> Status:
         """`wearer` is a sex code and an age. Columns that `fixed` lacks are missing."""
-        return self._status(self._link.request(_C.OP_ENROL, _enrolment(key, mirror, wearer, fixed, phase)))
+        return self._status(self._link.request(C.OP_ENROL, _enrolment(key, mirror, wearer, fixed, phase)))
 
     def advance(self, day: int) -> Status:
         """Move the clock and store the state."""
-        return self._status(self._link.request(_C.OP_ADVANCE, struct.pack("<I", day)))
+        return self._status(self._link.request(C.OP_ADVANCE, struct.pack("<I", day)))
 
     def add_readings(self, minutes: NDArray[np.uint16], values: NDArray[np.int32]) -> None:
         """Rows of the day that the clock is at."""
         rows = np.column_stack([minutes, values]).astype("<i4")
-        at_once = _C.MAX_REQUEST // (4 * rows.shape[1])
+        at_once = C.MAX_REQUEST // (4 * rows.shape[1])
         for first in range(0, len(rows), at_once):
-            self._link.request(_C.OP_READINGS, rows[first : first + at_once].tobytes())
+            self._link.request(C.OP_READINGS, rows[first : first + at_once].tobytes())
 
     def outcome(self, measure: str) -> Outcome:
-        reply = self._link.request(_C.OP_OUTCOME, struct.pack("<I", self._measures.index(measure)))
-        outcome = _unpack("hc_outcome", reply)
-        shown = reply[_DECLARED.ffi.sizeof("hc_outcome") :]
+        reply = self._link.request(C.OP_OUTCOME, struct.pack("<I", self._measures.index(measure)))
+        outcome = C.unpack("hc_outcome", reply)
+        shown = reply[C.sizeof("hc_outcome") :]
         return Outcome(outcome.day, outcome.value, outcome.reason, bool(outcome.alert), shown)
 
     def next_report(self) -> Report | None:
         try:
-            report = _unpack("hc_report", self._link.request(_C.OP_NEXT_REPORT))
+            report = C.unpack("hc_report", self._link.request(C.OP_NEXT_REPORT))
         except Refused as refusal:
-            if refusal.status == _C.HC_ERR_NOTHING_DUE:
+            if refusal.status == C.HC_ERR_NOTHING_DUE:
                 return None
             raise
         return Report(self._measures[report.measure], report.period, bytes(report.bytes[0 : report.size]))
 
     def acknowledge(self, report: Report) -> None:
-        self._link.request(_C.OP_ACKNOWLEDGE, struct.pack("<II", self._measures.index(report.measure), report.period))
+        self._link.request(C.OP_ACKNOWLEDGE, struct.pack("<II", self._measures.index(report.measure), report.period))
 
     def leave(self) -> None:
-        self._link.request(_C.OP_LEAVE)
+        self._link.request(C.OP_LEAVE)
 
     def _status(self, reply: bytes) -> Status:
-        status = _unpack("donor_status", reply)
+        status = C.unpack("donor_status", reply)
         if list(status.lock) != lock_words(self._lock):
             raise HushcountError("the device runs an image of another lock; load this study's with `hushcount flash`")
         budget = Budget(status.mirror.spent, status.mirror.settled) if status.name == name_hash(self._lock) else None
-        return Status(_DECLARED.ffi.typeof("hc_status").elements[status.status], budget, status.day, status.enrolment)
+        return Status(C.name_of("hc_status", status.status), budget, status.day, status.enrolment)
 
 
 def stored_budget(link: Requester) -> tuple[int, Budget] | None:
     """The name that a budget is filed under, and the budget, if any is spent. This can be asked of any image."""
     try:
-        status = _unpack("donor_status", link.request(_C.OP_RESUME))
+        status = C.unpack("donor_status", link.request(C.OP_RESUME))
     except Refused:
         return None
     return (status.name, Budget(status.mirror.spent, status.mirror.settled)) if status.mirror.spent else None
@@ -151,24 +149,18 @@ def stored_budget(link: Requester) -> tuple[int, Budget] | None:
 
 def restore_budget(link: Requester, budget: Budget) -> None:
     """On a device whose storage was erased. It enrols under a throwaway key and leaves, which keeps only the spend."""
-    if _unpack("donor_status", link.request(_C.OP_ENROL, _enrolment(new_key(), budget, (0, 0), ()))).status:
+    if C.unpack("donor_status", link.request(C.OP_ENROL, _enrolment(new_key(), budget, (0, 0), ()))).status:
         raise HushcountError("the board could not store its budget; run `hushcount collect sync`, which has a copy")
-    link.request(_C.OP_LEAVE)
+    link.request(C.OP_LEAVE)
 
 
 def _enrolment(key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int], phase: int = 0) -> bytes:
-    enrolment = _DECLARED.ffi.new("hc_enrolment *")
-    enrolment.key = struct.unpack(f"<{_C.HC_KEY_WORDS}I", key)
-    enrolment.has_mirror = mirror is not None
-    enrolment.mirror = (mirror.spent, mirror.settled) if mirror else (0, 0)
-    enrolment.wearer = list(wearer)
-    enrolment.phase = phase
-    enrolment.fixed = [*fixed, *[_C.HC_MISSING] * (_C.HC_MOST_COLUMNS - len(fixed))]
-    return bytes(_DECLARED.ffi.buffer(enrolment))
-
-
-def _unpack(ctype: str, reply: bytes) -> Any:
-    value = _DECLARED.ffi.new(f"{ctype} *")
-    size = min(len(reply), _DECLARED.ffi.sizeof(ctype))
-    _DECLARED.ffi.memmove(value, reply, size)
-    return value
+    fields = {
+        "key": struct.unpack(f"<{C.HC_KEY_WORDS}I", key),
+        "has_mirror": mirror is not None,
+        "mirror": (mirror.spent, mirror.settled) if mirror else (0, 0),
+        "wearer": wearer,
+        "fixed": [*fixed, *[C.HC_MISSING] * (C.HC_MOST_COLUMNS - len(fixed))],
+        "phase": phase,
+    }
+    return bytes(C.new("hc_enrolment", fields))

@@ -6,15 +6,13 @@ import struct
 import zlib
 from typing import NamedTuple
 
-from hushcount.base import native
-
-PROTOCOL = native.declared("protocol.h").lib
+from hushcount.base.native import C
 
 _HEADER = struct.Struct("<BI")
 _CHECKSUM_SIZE = 4
-_END, _ESCAPE = bytes([PROTOCOL.SLIP_END]), bytes([PROTOCOL.SLIP_ESCAPE])
-_ESCAPED_END = _ESCAPE + bytes([PROTOCOL.SLIP_ESCAPED_END])
-_ESCAPED_ESCAPE = _ESCAPE + bytes([PROTOCOL.SLIP_ESCAPED_ESCAPE])
+_END, _ESCAPE = bytes([C.SLIP_END]), bytes([C.SLIP_ESCAPE])
+_ESCAPED_END = _ESCAPE + bytes([C.SLIP_ESCAPED_END])
+_ESCAPED_ESCAPE = _ESCAPE + bytes([C.SLIP_ESCAPED_ESCAPE])
 _LONGEST_REPLY = 1 << 20  # more than any board's RAM, with every byte escaped
 
 
@@ -26,7 +24,7 @@ class Reply(NamedTuple):
 
 def encode_request(opcode: int, sequence: int, payload: bytes) -> bytes:
     body = _HEADER.pack(opcode, sequence) + payload
-    body += _checksum(body, PROTOCOL.REQUEST_CRC_START)
+    body += _checksum(body, C.REQUEST_CRC_START)
     return _END + body.replace(_ESCAPE, _ESCAPED_ESCAPE).replace(_END, _ESCAPED_END) + _END
 
 
@@ -43,7 +41,7 @@ class ReplyDecoder:
         for escaped in finished:
             frame = escaped.replace(_ESCAPED_END, _END).replace(_ESCAPED_ESCAPE, _ESCAPE)
             body, checksum = frame[:-_CHECKSUM_SIZE], frame[-_CHECKSUM_SIZE:]
-            if len(body) >= _HEADER.size and checksum == _checksum(body, PROTOCOL.REPLY_CRC_START):
+            if len(body) >= _HEADER.size and checksum == _checksum(body, C.REPLY_CRC_START):
                 status, sequence = _HEADER.unpack_from(body)
                 replies.append(Reply(status, sequence, body[_HEADER.size :]))
         return replies

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from hushcount.base import native
 from hushcount.base.errors import HushcountError
-from hushcount.device.link.frames import PROTOCOL, Reply, ReplyDecoder, encode_request
+from hushcount.base.native import C
+from hushcount.device.link.frames import Reply, ReplyDecoder, encode_request
 
 if TYPE_CHECKING:
     import serial
@@ -38,7 +38,7 @@ class Refused(HushcountError):
 
     def __init__(self, opcode: int, status: int) -> None:
         self.opcode, self.status = opcode, status
-        self.name: str = native.declared("hc_status.h").ffi.typeof("hc_status").elements.get(status, str(status))
+        self.name: str = C.name_of("hc_status", status)
         super().__init__(f"the device refused command {opcode:#04x} with {self.name}")
 
 
@@ -71,8 +71,8 @@ def line_seconds(size: int) -> float:
     return 2 * size * _BYTE_SECONDS
 
 
-def opcode(name: str, header: str = "protocol.h") -> int:
-    return int(getattr(native.declared(header).lib, name))
+def opcode(name: str) -> int:
+    return getattr(C, name)
 
 
 class Link:
@@ -91,21 +91,21 @@ class Link:
         """Open a new session. `request` does so itself when it has to."""
         # Random, so that no reply from an earlier session can pass for one of ours. It leaves room to count up.
         sequence = 1 + secrets.randbelow(2**31)
-        payload = self._exchange(PROTOCOL.OP_HELLO, sequence, b"").payload
+        payload = self._exchange(C.OP_HELLO, sequence, b"").payload
         version = int.from_bytes(payload[:4], "little")
-        if version != PROTOCOL.PROTOCOL_VERSION:
+        if version != C.PROTOCOL_VERSION:
             self._sequence = None
             raise HushcountError(
-                f"the board speaks protocol {version} and this hushcount speaks {PROTOCOL.PROTOCOL_VERSION}; "
+                f"the board speaks protocol {version} and this hushcount speaks {C.PROTOCOL_VERSION}; "
                 "load a matching image with `hushcount flash`"
             )
         marker, build_id, board = struct.unpack_from("<I8s8s", payload, 4)
-        return Hello(board.rstrip(b"\0").decode("ascii", "replace"), build_id.hex(), marker == PROTOCOL.NO_SESSION)
+        return Hello(board.rstrip(b"\0").decode("ascii", "replace"), build_id.hex(), marker == C.NO_SESSION)
 
     def request(self, opcode: int, payload: bytes = b"") -> bytes:
         """Have the board execute a command at most once."""
-        if len(payload) > PROTOCOL.MAX_REQUEST:
-            raise HushcountError(f"a request carries at most {PROTOCOL.MAX_REQUEST} bytes, not {len(payload):,}")
+        if len(payload) > C.MAX_REQUEST:
+            raise HushcountError(f"a request carries at most {C.MAX_REQUEST} bytes, not {len(payload):,}")
         return self._request(opcode, payload)
 
     def _request(self, opcode: int, payload: bytes, busy_seconds: float = 0) -> bytes:
@@ -124,13 +124,13 @@ class Link:
 
         `busy_seconds` allows for a long run and a long reply. `marked` raises the marker pin meanwhile.
         """
-        opcode = PROTOCOL.OP_MARKED_RUN if marked else PROTOCOL.OP_RUN
+        opcode = C.OP_MARKED_RUN if marked else C.OP_RUN
         reply = self._request(opcode, struct.pack("<II", kernel, repeats) + data, busy_seconds)
         return reply[4:], int.from_bytes(reply[:4], "little")
 
     def stack_mark(self) -> int:
         """The most stack that the firmware has used since it booted, in bytes."""
-        return int.from_bytes(self.request(PROTOCOL.OP_STACK_MARK), "little")
+        return int.from_bytes(self.request(C.OP_STACK_MARK), "little")
 
     def reset(self) -> None:
         self.close_session()
@@ -159,7 +159,7 @@ class Link:
         try:
             while time.monotonic() < give_up:
                 self._write(frame)
-                if reply := self._await(sequence, busy_seconds, greeting=opcode == PROTOCOL.OP_HELLO):
+                if reply := self._await(sequence, busy_seconds, greeting=opcode == C.OP_HELLO):
                     self._sequence = sequence
                     return reply
         except OSError as error:
@@ -183,7 +183,7 @@ class Link:
             for reply in self._decoder.feed(self.port.read(1) + self.port.read(self.port.in_waiting)):
                 if reply.sequence == sequence:
                     return reply
-                if reply.sequence == PROTOCOL.NO_SESSION and not greeting:
+                if reply.sequence == C.NO_SESSION and not greeting:
                     raise BoardReset("the board restarted, so the last command may not have been carried out")
         return None
 

@@ -18,8 +18,8 @@ from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, PlainTex
 from starlette.requests import ClientDisconnect
 
 from hushcount.base import pages
-from hushcount.base.columns import oldest_age
 from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
 from hushcount.base.notices import notice
 from hushcount.donor.page.forms import fixed_fields
 from hushcount.donor.page.visit import Visit
@@ -133,7 +133,9 @@ def make_app(visit: Visit, host: str, secret: str, ticket: str, finish: Callable
 
 def _render(visit: Visit, finished: bool) -> Response:
     version, offer = visit.version, visit.offer  # The version is read first, so that a later change is not missed.
-    asked = {"statement": statement(offer.lock), "fixed": fixed_fields(offer), "oldest": oldest_age()} if offer else {}
+    asked = (
+        {"statement": statement(offer.lock), "fixed": fixed_fields(offer), "oldest": C.HC_OLDEST_AGE} if offer else {}
+    )
     values = {"visit": visit, "version": version, "offer": offer, "view": visit.view, "finished": finished}
     return HTMLResponse(pages.render(_HERE / "donate.html", **values, **asked))
 

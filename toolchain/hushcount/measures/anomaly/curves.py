@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from hushcount.base.columns import column
 from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
 from hushcount.base.notices import notice
 from hushcount.base.units import MILLI, to_milli
-from hushcount.measures.anomaly.detector import MAX_READING, MINUTES_A_DAY, Summary, constants
+from hushcount.measures.anomaly.detector import MAX_READING, MINUTES_A_DAY, Summary
 from hushcount.measures.anomaly.options import MAX_SENSORS
 from hushcount.measures.column import ColumnOptions
 from hushcount.tables.days import SECOND
@@ -24,7 +25,7 @@ from hushcount.tables.layout import Layout
 from hushcount.tables.read import KEYS, read_table
 from hushcount.tables.stamps import DAY
 
-MISSING: int = constants().HC_MISSING
+MISSING: int = C.HC_MISSING
 MINUTE = 60 * SECOND
 _LONGEST_DAY = DAY + 120 * MINUTE  # Recordings run over a little.
 _MAX_CELLS_A_READING = 50

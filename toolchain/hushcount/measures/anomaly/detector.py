@@ -6,22 +6,17 @@ leave its arrays.
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from hushcount.base import native
+from hushcount.base.native import C
 from hushcount.base.section import Section
 from hushcount.base.units import MAX_MILLI
 from hushcount.measures.anomaly.options import MAX_SENSORS
 
-
-def constants() -> Any:
-    return native.declared("hc_anomaly_index.h").lib
-
-
 MINUTES_A_DAY = 1440
-INDEX_BYTES: int = constants().HC_INDEX_BYTES
+INDEX_BYTES: int = C.HC_INDEX_BYTES
 MAX_READING = MAX_MILLI
 
 Reading = Annotated[int, Field(ge=-MAX_READING, le=MAX_READING)]
@@ -34,15 +29,15 @@ class Sensor(Section):
     least: Reading
     most: Reading
     origin: Reading
-    roughness: int = Field(ge=0, le=constants().HC_ANOMALY_TOP_LEVEL)
+    roughness: int = Field(ge=0, le=C.HC_ANOMALY_TOP_LEVEL)
     changes: int = Field(ge=0, le=MINUTES_A_DAY)
-    shift: int = Field(ge=0, le=constants().HC_ANOMALY_ROOT)
+    shift: int = Field(ge=0, le=C.HC_ANOMALY_ROOT)
     reach: int = Field(ge=1, le=255)
 
 
 class Index(Section):
     seed: int = Field(ge=0, lt=2**32)
-    gain: int = Field(ge=1, le=constants().HC_INDEX_MAX_GAIN)
+    gain: int = Field(ge=1, le=C.HC_INDEX_MAX_GAIN)
     threshold: Score  # for scores that are worked out from an index alone
 
 
@@ -63,24 +58,24 @@ class Summary(Section):
     @property
     def day_bytes(self) -> int:
         """The size of the current day's state."""
-        track = native.declared("hc_anomaly_index.h").ffi.sizeof("hc_anomaly_track")
+        track = C.sizeof("hc_anomaly_track")
         return len(self.sensors) * track + 2 * (self.features + 1)
 
     @model_validator(mode="after")
     def _check_summary(self) -> Self:
         if self.first_minute + (self.samples - 1) * self.step_minutes >= MINUTES_A_DAY:
             raise ValueError("its samples do not fit in a day")
-        if self.blocks > self.samples or self.features > constants().HC_ANOMALY_MOST_FEATURES:
+        if self.blocks > self.samples or self.features > C.HC_ANOMALY_MOST_FEATURES:
             raise ValueError("it has too many blocks")
         return self
 
 
 class Detector(Summary):
     middles: tuple[Word, ...]
-    gains: tuple[Annotated[int, Field(ge=0, le=constants().HC_ANOMALY_MAX_GAIN)], ...]
-    directions: tuple[Row, ...] = Field(max_length=constants().HC_ANOMALY_MAX_DIRECTIONS)
-    centres: tuple[Row, ...] = Field(min_length=1, max_length=constants().HC_ANOMALY_MAX_CENTRES)
-    handicaps: tuple[Annotated[int, Field(ge=0, le=constants().HC_ANOMALY_MAX_PENALTY)], ...]  # the C's `penalties`
+    gains: tuple[Annotated[int, Field(ge=0, le=C.HC_ANOMALY_MAX_GAIN)], ...]
+    directions: tuple[Row, ...] = Field(max_length=C.HC_ANOMALY_MAX_DIRECTIONS)
+    centres: tuple[Row, ...] = Field(min_length=1, max_length=C.HC_ANOMALY_MAX_CENTRES)
+    handicaps: tuple[Annotated[int, Field(ge=0, le=C.HC_ANOMALY_MAX_PENALTY)], ...]  # the C's `penalties`
     fewest_features: int = Field(ge=1)
     gap: Word
     gain: Word = Field(ge=1)
@@ -94,7 +89,7 @@ class Detector(Summary):
             raise ValueError("its tables do not have one entry for each feature")
         if len(self.handicaps) != len(self.centres):
             raise ValueError("it does not have one penalty for each centre")
-        one = 1 << constants().HC_ANOMALY_DIRECTION_BITS
+        one = 1 << C.HC_ANOMALY_DIRECTION_BITS
         if any(sum(entry**2 for entry in row) > one**2 for row in self.directions):
             raise ValueError("one of its directions is longer than 1")
         return self
@@ -120,5 +115,5 @@ class Detector(Summary):
 
 def blocks_for(sensors: int, samples: int) -> int:
     """About as many features as the index has bytes, but 7 for each sensor if they fit, so that curves keep a shape."""
-    each = max(INDEX_BYTES // sensors, min(7, constants().HC_ANOMALY_MOST_FEATURES // sensors))
+    each = max(INDEX_BYTES // sensors, min(7, C.HC_ANOMALY_MOST_FEATURES // sensors))
     return min(each - 1, samples, 24)

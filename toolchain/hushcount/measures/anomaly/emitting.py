@@ -5,7 +5,8 @@ from __future__ import annotations
 from itertools import chain
 
 from hushcount.base.csource import Table, Value
-from hushcount.measures.anomaly.detector import INDEX_BYTES, Detector, Summary, constants
+from hushcount.base.native import C
+from hushcount.measures.anomaly.detector import INDEX_BYTES, Detector, Summary
 
 
 def table(summary: Summary, name: str) -> Table:
@@ -22,7 +23,7 @@ def indexer(summary: Summary, name: str) -> Table:
 
 
 def _fields(summary: Summary, name: str) -> dict[str, Value]:
-    one = 1 << constants().HC_ANOMALY_RATE_BITS
+    one = 1 << C.HC_ANOMALY_RATE_BITS
     fields: dict[str, Value] = {
         "sample_rate": -(-one // summary.step_minutes),
         "block_rate": -(-one * summary.blocks // summary.samples),

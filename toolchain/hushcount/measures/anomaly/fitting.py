@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
 from hushcount.base.notices import notice
 from hushcount.base.units import MILLI
 from hushcount.measures.anomaly import host
 from hushcount.measures.anomaly.curves import Curves
-from hushcount.measures.anomaly.detector import Detector, Index, Summary, constants
+from hushcount.measures.anomaly.detector import Detector, Index, Summary
 from hushcount.measures.anomaly.groups import Floats, Groups, describe, members_of
 from hushcount.measures.anomaly.summarising import summary_for
 
@@ -103,7 +104,7 @@ def index_for(points: NDArray[np.int16], seed: int, error: float = 1) -> Index:
     """An index whose steps suit these points. Its threshold is not set."""
     lengths = np.linalg.norm(points[:ENOUGH_TO_FIT].astype(np.float64), axis=1)
     step = error * _INDEX_STEP * np.quantile(lengths, 0.6) if len(points) else 0
-    return Index(seed=seed, gain=int(2**16 / max(step, 2**16 / constants().HC_INDEX_MAX_GAIN)), threshold=0)
+    return Index(seed=seed, gain=int(2**16 / max(step, 2**16 / C.HC_INDEX_MAX_GAIN)), threshold=0)
 
 
 def both_scores(detector: Detector, features: Features) -> NDArray[np.int32]:
@@ -134,14 +135,14 @@ def _detector(
     """Each stage is fitted to what the device's own arithmetic makes of the stages before it."""
     detector = scaled(summary, features, fewest)
     points = standardised(detector, features)
-    members = members_of(points, people, constants().HC_ANOMALY_MAX_CENTRES, clean, np.random.default_rng(seed))
+    members = members_of(points, people, C.HC_ANOMALY_MAX_CENTRES, clean, np.random.default_rng(seed))
     groups = describe([points[each] for each in members], of_counts(summary))
     return with_groups(detector, groups, features, clean, seed)
 
 
 def of_counts(summary: Summary) -> NDArray[np.bool_]:
     """Which features are those of skewed counts."""
-    return np.repeat([sensor.shift == constants().HC_ANOMALY_ROOT for sensor in summary.sensors], summary.blocks + 1)
+    return np.repeat([sensor.shift == C.HC_ANOMALY_ROOT for sensor in summary.sensors], summary.blocks + 1)
 
 
 def scaled(summary: Summary, features: Features, fewest: int) -> Detector:
@@ -151,17 +152,16 @@ def scaled(summary: Summary, features: Features, fewest: int) -> Detector:
 
 
 def standardised(detector: Detector, features: Features) -> Floats:
-    return _filled(host.scores(detector, features)[1] / constants().HC_ANOMALY_DEVIATION, features > 0)
+    return _filled(host.scores(detector, features)[1] / C.HC_ANOMALY_DEVIATION, features > 0)
 
 
 def with_groups(
     detector: Detector, groups: Groups, features: Features, clean: bool, seed: int, error: float = 1
 ) -> Detector:
     """`error` multiplies the usual distance, which sets the scale of scores and of the index."""
-    c = constants()
-    directions = np.rint(groups.directions * 2**c.HC_ANOMALY_DIRECTION_BITS)
-    centres = groups.centres * c.HC_ANOMALY_DEVIATION / c.HC_ANOMALY_CENTRE_STEP
-    for direction in directions / 2**c.HC_ANOMALY_DIRECTION_BITS:
+    directions = np.rint(groups.directions * 2**C.HC_ANOMALY_DIRECTION_BITS)
+    centres = groups.centres * C.HC_ANOMALY_DEVIATION / C.HC_ANOMALY_CENTRE_STEP
+    for direction in directions / 2**C.HC_ANOMALY_DIRECTION_BITS:
         centres = centres - np.outer(centres @ direction, direction)
     fields: dict[str, object] = {"directions": _rows(directions), "centres": _rows(centres)}
     detector = detector.model_copy(update=fields | {"handicaps": (0,) * len(centres), "gain": 2**16 - 1})
@@ -206,16 +206,12 @@ def _scales(features: Features, counts: NDArray[np.bool_]) -> tuple[tuple[int, .
 
 
 def gains_for(spreads: Floats) -> NDArray[np.int64]:
-    return (
-        np.rint(256 * constants().HC_ANOMALY_DEVIATION / spreads)
-        .clip(1, constants().HC_ANOMALY_MAX_GAIN)
-        .astype(np.int64)
-    )
+    return np.rint(256 * C.HC_ANOMALY_DEVIATION / spreads).clip(1, C.HC_ANOMALY_MAX_GAIN).astype(np.int64)
 
 
 def _penalties(groups: Groups, distances: NDArray[np.int32]) -> tuple[int, ...]:
     """Without a clean reference a small group may be people with one illness, so its days get a higher score."""
-    penalty = int(min(_PENALTY * np.median(distances), constants().HC_ANOMALY_MAX_PENALTY))
+    penalty = int(min(_PENALTY * np.median(distances), C.HC_ANOMALY_MAX_PENALTY))
     common = min(_COMMON_SHARE, groups.shares.max() / 2)
     return tuple(penalty if share < common else 0 for share in groups.shares)
 

@@ -8,17 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushcount.base import native
+from hushcount.base.native import C
 from hushcount.measures.anomaly import emitting
-from hushcount.measures.anomaly.detector import INDEX_BYTES, Detector, Summary, constants
+from hushcount.measures.anomaly.detector import INDEX_BYTES, Detector, Summary
 
-NO_SCORE: int = constants().HC_ANOMALY_NO_SCORE
+NO_SCORE: int = C.HC_ANOMALY_NO_SCORE
 
 
 def _run(function: str, summary: Summary, *arguments: NDArray[Any] | int) -> None:
     """Call a function of anomaly_batch.h. Arrays must be contiguous."""
-    c = native.library("anomaly_batch.h")
+    c = native.library()
     indexer = c.table(emitting.indexer(summary, "indexer"))
-    getattr(c.lib, function)(indexer, *(x if isinstance(x, int) else c.pointer(f"{x.dtype}_t", x) for x in arguments))
+    getattr(c, function)(indexer, *arguments)
 
 
 def features(summary: Summary, readings: NDArray[np.int32]) -> NDArray[np.uint16]:

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from hushcount.base import native
+from hushcount.base.native import C
 from hushcount.measures.anomaly import emitting
-from hushcount.measures.anomaly.detector import INDEX_BYTES, MAX_READING, Detector, Sensor, constants
+from hushcount.measures.anomaly.detector import INDEX_BYTES, MAX_READING, Detector, Sensor
 
 _USUAL_SPREAD, _UNUSUAL_RISE = 0.5, 12  # in standard deviations of the reference
 _DAYS = 8
@@ -35,7 +35,7 @@ for (uint32_t i = 0; i < {size}; i++) out[i] = shown[i];"""
 
 def bodies(detector: Detector, width: int) -> dict[str, tuple[str, int]]:
     """By name, each kernel's C statements and output size. `width` is the number of columns in a study's row."""
-    outcome = native.declared("hc_study.h").ffi.sizeof("hc_outcome")
+    outcome = C.sizeof("hc_outcome")
     kernels = {"score": ("hc_anomaly_end_day", outcome)}
     if detector.index:
         kernels["index"] = ("hc_index_end_day", outcome + INDEX_BYTES)
@@ -52,13 +52,12 @@ def bodies(detector: Detector, width: int) -> dict[str, tuple[str, int]]:
 
 def days(detector: Detector, columns: Sequence[int], width: int, random: np.random.Generator) -> tuple[bytes, ...]:
     """Synthetic inputs around each sensor's usual level. The first has no gaps, and the last has nothing else."""
-    c = constants()
     rows = np.zeros((_DAYS, _MAX_READINGS // width, width), "<i4")
     middles = np.reshape(detector.middles, (len(columns), -1))[:, :-1].mean(axis=1)
     for column, sensor, middle in zip(columns, detector.sensors, middles, strict=True):
         levels = middle + sensor.roughness * random.normal(0, 1, rows.shape[:2])
         rows[:, :, column] = _reading(sensor, levels).clip(-MAX_READING, MAX_READING)
-    rows[random.random(rows.shape) < np.linspace(0, 1, _DAYS)[:, None, None] ** 2] = c.HC_MISSING
+    rows[random.random(rows.shape) < np.linspace(0, 1, _DAYS)[:, None, None] ** 2] = C.HC_MISSING
     return tuple(day.tobytes() for day in rows)
 
 
@@ -72,7 +71,7 @@ def invented_curves(
     middles, gains = (np.reshape(row, (len(detector.sensors), -1)) for row in (detector.middles, detector.gains))
     curves = []
     for sensor, middle, gain in zip(detector.sensors, middles, gains, strict=True):
-        deviations = constants().HC_ANOMALY_DEVIATION * 256 / gain.clip(1)
+        deviations = C.HC_ANOMALY_DEVIATION * 256 / gain.clip(1)
         levels = middle[blocks] + sensor.roughness * (samples % 2 - 0.5) + rise * deviations[blocks]
         curves.append(_reading(sensor, levels).clip(sensor.least, sensor.most).astype(np.int32))
     return curves
@@ -80,5 +79,5 @@ def invented_curves(
 
 def _reading(sensor: Sensor, levels: NDArray[np.float64]) -> NDArray[np.float64]:
     levels = levels.clip(0)
-    rooted = sensor.shift == constants().HC_ANOMALY_ROOT
+    rooted = sensor.shift == C.HC_ANOMALY_ROOT
     return sensor.origin + ((levels / 128) ** 4 if rooted else levels * 2.0**sensor.shift)

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from hushcount.base import native
+from hushcount.base.native import C
 from hushcount.base.section import FileName, Label, Section
 
-MAX_SENSORS: int = native.declared("hc_anomaly_index.h").lib.HC_MOST_COLUMNS
+MAX_SENSORS: int = C.HC_MOST_COLUMNS
 FALSE_ALARMS = 0.01
 MIN_FALSE_ALARMS, MAX_FALSE_ALARMS = 0.0001, 0.5
 

@@ -16,10 +16,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
 from hushcount.base.notices import notice
 from hushcount.measures.anomaly import fitting, host
 from hushcount.measures.anomaly.curves import MINUTE, MISSING, Curves
-from hushcount.measures.anomaly.detector import MINUTES_A_DAY, Detector, constants
+from hushcount.measures.anomaly.detector import MINUTES_A_DAY, Detector
 from hushcount.measures.anomaly.groups import DIRECTIONS, Floats, Groups, Mask, level_groups, members_of
 from hushcount.measures.anomaly.summarising import strides, summary_for
 
@@ -112,7 +113,7 @@ def _with_noise(
     """Noisy middles and gains, and the kinds of day among the points that those give."""
     size, sensors, present = exact.features, len(exact.sensors), features > 0
     points, live = fitting.standardised(exact, features), np.array(exact.gains) > 0
-    spreads = 256 * constants().HC_ANOMALY_DEVIATION / np.maximum(exact.gains, 1) * live
+    spreads = 256 * C.HC_ANOMALY_DEVIATION / np.maximum(exact.gains, 1) * live
     noise = _NOISE * math.sqrt(size + 3 * sensors)
     wearers = _people_by_feature(present, people).reshape(sensors, -1).max(axis=1).clip(CROWD // 2)
     spread_noise = secret.lognormal(0, _SPREAD_NOISE * noise / wearers, (3, sensors))

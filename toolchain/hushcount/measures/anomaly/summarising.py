@@ -7,9 +7,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from hushcount.base.native import C
 from hushcount.measures.anomaly import host
 from hushcount.measures.anomaly.curves import MINUTE, MISSING, Curves
-from hushcount.measures.anomaly.detector import MAX_READING, Sensor, Summary, blocks_for, constants
+from hushcount.measures.anomaly.detector import MAX_READING, Sensor, Summary, blocks_for
 
 _ENOUGH_READINGS = 200_000
 _SKEWED = 1.8  # how much further the high readings lie from the median than the low ones
@@ -51,7 +52,7 @@ def _with_roughness(
         roughness *= 2 ** secret.uniform(-0.5, 0.5)
         eighth = max((readings.shape[1] - 1) // sensor.reach, 1) / 8
         changes = round(changes / eighth) * eighth
-    top = constants().HC_ANOMALY_TOP_LEVEL
+    top = C.HC_ANOMALY_TOP_LEVEL
     return sensor.model_copy(update={"roughness": min(int(roughness), top), "changes": int(changes)})
 
 
@@ -63,13 +64,13 @@ def _sensor(readings: NDArray[np.int32], ends: list[float], secret: np.random.Ge
     lowest, low, middle, high, highest = np.quantile(values, [0.01, 0.05, 0.5, 0.95, 0.99])
     counts = lowest >= 0 and low <= 0.25 * high
     if counts and high - middle >= _SKEWED * (middle - low) and (secret or values.max() > 0):
-        origin, shift = 0.0, constants().HC_ANOMALY_ROOT
+        origin, shift = 0.0, C.HC_ANOMALY_ROOT
     else:
         # Room for 8 times the usual span at least, around the median.
         span = high - low or highest - lowest or np.ptp(values) or abs(middle) or 1
         if secret:
             middle, span = middle + span * secret.uniform(-1, 1), span * 2 ** secret.uniform(0.5, 1.5)
-        levels = constants().HC_ANOMALY_TOP_LEVEL
+        levels = C.HC_ANOMALY_TOP_LEVEL
         shift = max(math.ceil(math.log2(8 * span / levels)), 0)
         origin = middle - levels / 2 * 2**shift
     least, most, start = (int(np.clip(each, -MAX_READING, MAX_READING)) for each in (*ends, origin))

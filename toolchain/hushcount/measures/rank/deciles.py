@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from hushcount.base import native
 from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
 from hushcount.base.printing import ShownTable
 from hushcount.measures.context import Context
 from hushcount.measures.rank.host import HostRanker
@@ -20,11 +20,10 @@ from hushcount.measures.rank.shipped import Ranking
 from hushcount.tables.layout import Layout
 from hushcount.tables.read import read_table
 
-_C = native.declared("hc_rank.h").lib
 REASONS: dict[int, str] = {
-    _C.HC_NO_RANK_INCOMPLETE: "incomplete week",
-    _C.HC_NO_RANK_IMPOSSIBLE: "impossible value",
-    _C.HC_NO_RANK_NOT_COVERED: "no scenario for this sex and age",
+    C.HC_NO_RANK_INCOMPLETE: "incomplete week",
+    C.HC_NO_RANK_IMPOSSIBLE: "impossible value",
+    C.HC_NO_RANK_NOT_COVERED: "no scenario for this sex and age",
 }
 
 
@@ -73,7 +72,7 @@ def rank_table(
             continue
         readings = DeviceRows.of(*compact(table, column))
         days = HostRanker(rankings[name], context.models).rank_rows(readings)
-        ranked = days.reason == _C.HC_RANKED
+        ranked = days.reason == C.HC_RANKED
         rows = np.flatnonzero(days.row)[ranked]
         parts.append(
             pl.DataFrame(

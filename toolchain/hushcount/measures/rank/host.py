@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from hushcount.base import native
+from hushcount.base.native import C
 from hushcount.measures.rank.emitting import host_ranker
 from hushcount.measures.rank.readings import DeviceRows
 from hushcount.measures.rank.shipped import Ranking
@@ -35,7 +35,7 @@ class Days:
 
 class HostRanker:
     def __init__(self, ranking: Ranking, models: Path = Path()) -> None:
-        self._c = native.library("hc_rank_host.h")
+        self._c = native.library()
         self._ranker = self._c.table(host_ranker(ranking, models))
 
     def rank_rows(self, readings: DeviceRows) -> Days:
@@ -47,30 +47,26 @@ class HostRanker:
         def run(start: int, stop: int) -> None:
             # A part begins with a person's first row.
             start, stop = (int(np.searchsorted(person, person[at])) if at < count else at for at in (start, stop))
-            views = [self._view(column[start:stop]) for column in columns]
-            self._c.lib.hc_host_rank_rows(self._ranker, self._c.ffi.new("hc_host_rows *", views), stop - start)
+            views = [column[start:stop] for column in columns]
+            self._c.hc_host_rank_rows(self._ranker, C.new("hc_host_rows", views), stop - start)
 
         _in_parts(run, count)
-        row = reason != self._c.lib.HC_HOST_NOT_LAST
+        row = reason != C.HC_HOST_NOT_LAST
         if not row.all():
             value, reason, decile = value[row], reason[row], decile[row]
-        return Days(row, value, value != self._c.lib.HC_HOST_IMPOSSIBLE, reason, decile)
+        return Days(row, value, value != C.HC_HOST_IMPOSSIBLE, reason, decile)
 
     def aggregates(self, days: NDArray[np.int32], starts: NDArray[np.int32], length: int) -> NDArray[np.int64]:
         """The figure that is ranked, for the `length` plausible days from each of `starts`."""
         figures = np.empty(len(starts), np.int64)
-        self._c.lib.hc_host_aggregates(
-            self._ranker, self._view(days), self._view(starts), len(starts), length, self._view(figures)
-        )
+        self._c.hc_host_aggregates(self._ranker, days, starts, len(starts), length, figures)
         return figures
 
     def deciles(self, scenario: int, weeks: Weeks) -> NDArray[np.uint8]:
         weeks, deciles = np.ascontiguousarray(weeks, np.int32), np.empty(len(weeks), np.uint8)
 
         def run(start: int, stop: int) -> None:
-            self._c.lib.hc_host_rank(
-                self._ranker, scenario, self._view(weeks[start:]), stop - start, self._view(deciles[start:])
-            )
+            self._c.hc_host_rank(self._ranker, scenario, weeks[start:], stop - start, deciles[start:])
 
         _in_parts(run, len(weeks))
         return deciles
@@ -78,17 +74,14 @@ class HostRanker:
     def inputs(self, scenario: int, weeks: Weeks) -> NDArray[np.int8]:
         """What the scenario's network is given."""
         weeks, inputs = np.ascontiguousarray(weeks, np.int32), np.empty(weeks.shape, np.int8)
-        self._c.lib.hc_host_inputs(self._ranker, scenario, self._view(weeks), len(weeks), self._view(inputs))
+        self._c.hc_host_inputs(self._ranker, scenario, weeks, len(weeks), inputs)
         return inputs
 
     def infer(self, scenario: int, inputs: NDArray[np.int8]) -> NDArray[np.uint8]:
         """The deciles that the scenario's network gives for contiguous rows of `inputs`."""
         deciles = np.empty(len(inputs), np.uint8)
-        self._c.lib.hc_host_infer(self._ranker, scenario, self._view(inputs), len(inputs), self._view(deciles))
+        self._c.hc_host_infer(self._ranker, scenario, inputs, len(inputs), deciles)
         return deciles
-
-    def _view(self, array: NDArray[Any]) -> Any:
-        return self._c.pointer(f"{array.dtype}_t", array)
 
 
 def _in_parts(run: Callable[[int, int], None], count: int) -> None:

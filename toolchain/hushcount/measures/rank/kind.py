@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hushcount.base import native, resources
+from hushcount.base import resources
 from hushcount.base.csource import Table
+from hushcount.base.native import C
 from hushcount.base.section import Label
 from hushcount.base.units import MILLI
 from hushcount.measures.column import Daily
@@ -140,7 +141,7 @@ class LockedRank(Locked):
             add_row="hc_weekly_add_row",
             end_day="hc_weekly_end_day",
             settings=Table("hc_ranker", f"{symbol}_ranker", None),
-            state_bytes=native.declared("hc_rank.h").ffi.sizeof("hc_week"),
+            state_bytes=C.sizeof("hc_week"),
             shown_bytes=0,
             code_bytes=1450,
             table_bytes=0,

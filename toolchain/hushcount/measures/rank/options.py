@@ -8,16 +8,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hushcount.base import native
-from hushcount.base.columns import column, oldest_age
+from hushcount.base.columns import column
+from hushcount.base.native import C
 from hushcount.base.section import FileName, Label, Range, Section
 from hushcount.privacy.options import Epsilon
 
-MAX_RANK_BINS: int = native.declared("hc_rank.h").lib.HC_RANK_MOST_BINS
+MAX_RANK_BINS: int = C.HC_RANK_MOST_BINS
 MAX_AGE_BANDS = 20
 MIN_PEOPLE = 50
 
-Age = Annotated[int, Field(ge=0, le=oldest_age(), strict=True)]
+Age = Annotated[int, Field(ge=0, le=C.HC_OLDEST_AGE, strict=True)]
 Aggregate = Literal["mean", "variability"]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hushcount.base.columns import oldest_age
+from hushcount.base.native import C
 from hushcount.base.units import to_milli
 from hushcount.measures.rank.shipped import AGE_UNKNOWN, SEX_CODES
 
@@ -91,7 +91,7 @@ def _age(table: pl.DataFrame) -> pl.Series:
     if "age" not in table.columns:
         return pl.repeat(AGE_UNKNOWN, len(table), dtype=pl.UInt8, eager=True)
     years = pl.col("age").cast(pl.UInt8, strict=False)
-    return table.select(pl.when(pl.col("age") >= 0, years <= oldest_age()).then(years)).to_series()
+    return table.select(pl.when(pl.col("age") >= 0, years <= C.HC_OLDEST_AGE).then(years)).to_series()
 
 
 def _filled(rows: pl.DataFrame) -> pl.DataFrame:

@@ -8,18 +8,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hushcount.base import native
-from hushcount.base.columns import oldest_age
+from hushcount.base.native import C
 from hushcount.base.section import Section
 from hushcount.base.units import MAX_MILLI, MAX_VALUE, MILLI
 from hushcount.measures.rank.options import MAX_AGE_BANDS, MAX_RANK_BINS, Age, Aggregate
 
-_C = native.declared("hc_rank.h").lib
-WEEK: int = _C.HC_WEEK_DAYS
-TOP_LEVEL: int = _C.HC_RANK_TOP_LEVEL
-MAX_STEP: int = _C.HC_RANK_MOST_STEP
-AGE_UNKNOWN: int = _C.HC_AGE_UNKNOWN
-SEX_CODES: dict[str | None, int] = {None: _C.HC_SEX_UNKNOWN, "F": _C.HC_SEX_FEMALE, "M": _C.HC_SEX_MALE}
+WEEK: int = C.HC_WEEK_DAYS
+TOP_LEVEL: int = C.HC_RANK_TOP_LEVEL
+MAX_STEP: int = C.HC_RANK_MOST_STEP
+AGE_UNKNOWN: int = C.HC_AGE_UNKNOWN
+SEX_CODES: dict[str | None, int] = {None: C.HC_SEX_UNKNOWN, "F": C.HC_SEX_FEMALE, "M": C.HC_SEX_MALE}
 
 Reading = Annotated[int, Field(ge=-MAX_VALUE * MILLI, le=MAX_VALUE * MILLI, strict=True)]
 Milli = Annotated[int, Field(ge=-MAX_MILLI, le=MAX_MILLI, strict=True)]
@@ -41,7 +39,7 @@ class Peers(Section):
 
     @property
     def ages(self) -> range:
-        return range(self.age_min, (oldest_age() if self.age_max is None else self.age_max) + 1)
+        return range(self.age_min, (C.HC_OLDEST_AGE if self.age_max is None else self.age_max) + 1)
 
     @model_validator(mode="after")
     def _check_ages(self) -> Self:

@@ -15,9 +15,9 @@ from typing import Final, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from hushcount.base import native
 from hushcount.base.errors import HushcountError
 from hushcount.base.mistakes import explain
+from hushcount.base.native import C
 from hushcount.base.section import Label, Section, Text
 from hushcount.base.units import day_number
 from hushcount.measures.kind import Index
@@ -194,9 +194,10 @@ class Lock(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        most_columns = native.declared("hc_study.h").lib.HC_MOST_COLUMNS
-        if len(self.columns) > most_columns:
-            raise ValueError(f"the measures read {len(self.columns)} columns; a device takes at most {most_columns}")
+        if len(self.columns) > C.HC_MOST_COLUMNS:
+            raise ValueError(
+                f"the measures read {len(self.columns)} columns; a device takes at most {C.HC_MOST_COLUMNS}"
+            )
         readers = {(column, m.reads_text) for m in self.measures.values() for column in m.columns}
         if len(readers) > len(self.columns):
             raise ValueError("one column is read both as strings and as numbers; give it two names")

@@ -11,8 +11,9 @@ import polars as pl
 import tzlocal
 from pydantic import ValidationError
 
-from hushcount.base.columns import column, oldest_age
+from hushcount.base.columns import column
 from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
 from hushcount.base.printing import ShownTable
 from hushcount.tables.grid import shown
 from hushcount.tables.labels import SEXES
@@ -211,8 +212,8 @@ def _with_traits(
     """Add `sex` and `age`. The options fill in for what the people table leaves out."""
     if sex is not None and sex.lower() not in SEXES:
         raise HushcountError(f"--sex is {shown(sex)}; give F or M")
-    if age is not None and not 0 <= age <= oldest_age():
-        raise HushcountError(f"--age is {age}; give years, from 0 to {oldest_age()}")
+    if age is not None and not 0 <= age <= C.HC_OLDEST_AGE:
+        raise HushcountError(f"--age is {age}; give years, from 0 to {C.HC_OLDEST_AGE}")
     if people:
         strangers = table.select("person").unique().join(people.traits, on="person", how="anti")["person"]
         if len(strangers):
