@@ -14,12 +14,12 @@ import psutil
 from fastapi import Response
 from figures import machine, table, write_figures
 
-from hushcount.collector.app import make_app
-from hushcount.collector.server import run
-from hushcount.reports import wire
-from hushcount.reports.store import Store, batches
-from hushcount.study import lock
+from hushcount.core import wire
+from hushcount.study import locking as lock
 from hushcount.study.schema import load_study
+from hushcount.study.servers.app import make_app
+from hushcount.study.servers.server import run
+from hushcount.study.servers.store import Store, batches
 
 DONORS, ROUNDS, SECONDS, CONNECTIONS = 1_200_000, 5, 3, 64
 STUDY = """format = 1

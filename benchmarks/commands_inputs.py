@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from hushcount import api
-from hushcount.base.units import day_number
-from hushcount.measures.rank.synthetic import FIRST_DAY
-from hushcount.reports.store import Row, Store
-from hushcount.study.lock import open_lock
+from hushcount.core.units import day_number
+from hushcount.study.locking import open_lock
+from hushcount.study.rank.synthetic import FIRST_DAY
+from hushcount.study.servers.store import Row, Store
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.models import random_mlp

@@ -17,20 +17,20 @@ from fastapi import FastAPI
 from figures import HUSHCOUNT, Usage, peak_megabytes, run_hushcount
 
 from hushcount import api
-from hushcount.collector import leader
-from hushcount.collector.app import make_app
-from hushcount.collector.background import BackgroundCollector
-from hushcount.collector.helper import Accepted, make_helper, token_file
-from hushcount.collector.keyring import Keyring
+from hushcount.core import wire
+from hushcount.core.links import link_to
+from hushcount.core.sealing import LEADER, Keys, Pool, for_the_helper, slot_of
 from hushcount.donor.folder import Settings
 from hushcount.donor.page import server as page
 from hushcount.donor.page.visit import Visit
-from hushcount.reports import wire
-from hushcount.reports.links import link_to
-from hushcount.reports.pools import Sealed
-from hushcount.reports.sealing import LEADER, Keys, Pool, for_the_helper, slot_of
-from hushcount.reports.store import Store
-from hushcount.study.lock import open_lock
+from hushcount.study.locking import open_lock
+from hushcount.study.servers import leader
+from hushcount.study.servers.app import make_app
+from hushcount.study.servers.background import BackgroundCollector
+from hushcount.study.servers.helper import Accepted, make_helper, token_file
+from hushcount.study.servers.keyring import Keyring
+from hushcount.study.servers.pools import Sealed
+from hushcount.study.servers.store import Store
 
 REPEATS, SLOW_REPEATS = 21, 3
 STORED = "40,000 reports stored"

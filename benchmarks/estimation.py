@@ -13,9 +13,9 @@ import polars as pl
 from estimation_peers import coarse_estimates, hiding_estimates, peer_estimates, square_wave_with_ems
 from figures import SHARED, table, write_figures
 
-from hushcount.analysis.estimate.results import Estimate, Question
-from hushcount.privacy import encoding
-from hushcount.study.lock.make import draft
+from hushcount.study.estimate.results import Estimate, Question
+from hushcount.study.locking import draft
+from hushcount.study.privacy import encoding
 from hushcount.study.schema import Study
 
 BINS = 220

@@ -9,13 +9,13 @@ from itertools import product
 import numpy as np
 from figures import table, write_figures
 
-from hushcount.analysis.estimate.panel import Panel
-from hushcount.analysis.estimate.ratio import Z
-from hushcount.analysis.estimate.results import Estimate, Question, by_period, overall
-from hushcount.analysis.estimate.tally import Tally
-from hushcount.analysis.plan import plan
-from hushcount.privacy import encoding
-from hushcount.study.lock.make import draft
+from hushcount.study.estimate.panel import Panel
+from hushcount.study.estimate.ratio import Z
+from hushcount.study.estimate.results import Estimate, Question, by_period, overall
+from hushcount.study.estimate.tally import Tally
+from hushcount.study.locking import draft
+from hushcount.study.plan import plan
+from hushcount.study.privacy import encoding
 from hushcount.study.schema import Study
 
 RUNS = 2000

@@ -16,10 +16,10 @@ from multi_freq_ldpy.pure_frequency_oracles import GRR, SS, UE
 from pure_ldp.frequency_oracles.direct_encoding import DEClient, DEServer
 from pure_ldp.frequency_oracles.unary_encoding import UEClient, UEServer
 
-from hushcount.analysis.estimate import tally
-from hushcount.privacy import encoding
-from hushcount.reports.format import as_binary, write_reports
-from hushcount.study.lock import update
+from hushcount.study.estimate import tally
+from hushcount.study.locking import update
+from hushcount.study.privacy import encoding
+from hushcount.study.reports import as_binary, write_reports
 from hushcount.study.schema import load_study
 from hushcount.study.starter import write_starter
 

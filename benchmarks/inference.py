@@ -19,8 +19,8 @@ from hushcount import boards, compiler, cortex
 from hushcount.base import native
 from hushcount.compiler.kernels.host import network_table
 from hushcount.cortex.flash import LineBuffer
-from hushcount.measures.rank.framework import silenced, tensorflow
-from hushcount.measures.rank.synthetic import synthetic_cohort
+from hushcount.study.rank.framework import silenced, tensorflow
+from hushcount.study.rank.synthetic import synthetic_cohort
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.models import random_inputs, random_mlp

@@ -12,11 +12,11 @@ import polars as pl
 from figures import SHARED, table, write_figures
 from sklearn.metrics import roc_auc_score
 
-from hushcount.measures.anomaly import host
-from hushcount.measures.anomaly.fitting import fit
-from hushcount.measures.anomaly.publishing import published
-from hushcount.measures.anomaly.synthetic import synthetic_values
-from hushcount.measures.rank.synthetic import synthetic_cohort
+from hushcount.study.anomaly import host
+from hushcount.study.anomaly.fitting import fit
+from hushcount.study.anomaly.publishing import published
+from hushcount.study.anomaly.synthetic import synthetic_values
+from hushcount.study.rank.synthetic import synthetic_cohort
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import workloads

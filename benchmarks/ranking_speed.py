@@ -11,17 +11,17 @@ import numpy as np
 from figures import machine, run_hushcount, table, write_figures
 from ranking import COLUMNS, make_study
 
-from hushcount.measures.rank.deciles import rank_table
-from hushcount.measures.rank.fitting import fit, initial_network
-from hushcount.measures.rank.framework import silenced, tensorflow
-from hushcount.measures.rank.generated import generated_weeks
-from hushcount.measures.rank.host import HostRanker
-from hushcount.measures.rank.layers import BATCH, HIDDEN, TrainingSet
-from hushcount.measures.rank.networks import recipe_for
-from hushcount.measures.rank.preparing import prepare
-from hushcount.measures.rank.pruning import prune
-from hushcount.measures.rank.synthetic import synthetic_cohort
-from hushcount.measures.rank.training import Training, train_study
+from hushcount.study.rank.deciles import rank_table
+from hushcount.study.rank.fitting import fit, initial_network
+from hushcount.study.rank.framework import silenced, tensorflow
+from hushcount.study.rank.generated import generated_weeks
+from hushcount.study.rank.host import HostRanker
+from hushcount.study.rank.layers import BATCH, HIDDEN, TrainingSet
+from hushcount.study.rank.networks import recipe_for
+from hushcount.study.rank.preparing import prepare
+from hushcount.study.rank.pruning import prune
+from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.rank.training import Training, train_study
 from hushcount.study.schema import Study, load_study
 
 KERAS_SCENARIOS = 3

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from figures import machine, run_hushcount, table, write_figures
 
-from hushcount.tables.read import read_table
+from hushcount.study.tables.read import read_table
 
 ROWS, ROUNDS = 2_000_000, 5
 ISO = "%Y-%m-%dT%H:%M:%S"

@@ -19,21 +19,21 @@ import polars as pl
 from figures import SHARED, machine, peak_megabytes, table, write_figures
 
 from hushcount import boards
-from hushcount.analysis.estimate.ratio import difference
-from hushcount.analysis.estimate.results import Estimate, Question
-from hushcount.collector import leader
-from hushcount.collector.background import BackgroundCollector
-from hushcount.collector.helper import Accepted
-from hushcount.collector.keyring import Keyring
-from hushcount.measures.rank.histograms import Histogram
-from hushcount.measures.rank.learning import learn_cuts
-from hushcount.privacy.prio3 import Prio3
-from hushcount.reports.client import Server
-from hushcount.reports.pools import Sealed
-from hushcount.reports.sealing import Keys, Pool
-from hushcount.reports.store import Store
-from hushcount.study.lock import draft
+from hushcount.core.client import Server
+from hushcount.core.privacy.prio3 import Prio3
+from hushcount.core.sealing import Keys, Pool
+from hushcount.study.estimate.ratio import difference
+from hushcount.study.estimate.results import Estimate, Question
+from hushcount.study.locking import draft
+from hushcount.study.rank.histograms import Histogram
+from hushcount.study.rank.learning import learn_cuts
 from hushcount.study.schema import Study
+from hushcount.study.servers import leader
+from hushcount.study.servers.background import BackgroundCollector
+from hushcount.study.servers.helper import Accepted
+from hushcount.study.servers.keyring import Keyring
+from hushcount.study.servers.pools import Sealed
+from hushcount.study.servers.store import Store
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))

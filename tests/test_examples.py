@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from hushcount import api
-from hushcount.analysis.estimate import Estimate, Estimates
-from hushcount.analysis.plan.forecast import Margins, MeasurePlan, Plan
+from hushcount.study.estimate import Estimate, Estimates
+from hushcount.study.plan.forecast import Margins, MeasurePlan, Plan
 
 ROOT = Path(__file__).parents[1]
 MANUAL = "".join((ROOT / "docs" / page).read_text() for page in ("python.md", "estimating.md"))

@@ -7,7 +7,7 @@ import numpy as np
 import tflite
 
 from hushcount import api
-from hushcount.study import lock
+from hushcount.study import locking as lock
 from support.studies import DAY0, booted, drain
 from support.tflite_micro_oracle import tflite_micro_outputs
 

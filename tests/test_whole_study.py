@@ -10,16 +10,16 @@ import polars as pl
 import pytest
 
 from hushcount import boards
-from hushcount.analysis.simulate import simulate
 from hushcount.cli.demo.rehearsal import post_as_donors
+from hushcount.core.lock import GRACE_DAYS
 from hushcount.donor import joining, session, steps
 from hushcount.donor.folder import DonorFolder, Settings
 from hushcount.donor.overview import overview
-from hushcount.measures.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
-from hushcount.measures.rank.deciles import rank_table
-from hushcount.measures.rank.synthetic import synthetic_cohort
-from hushcount.study.lock.format import GRACE_DAYS
+from hushcount.study.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
+from hushcount.study.rank.deciles import rank_table
+from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.schema import load_study
+from hushcount.study.simulate import simulate
 from support.collector import Collector, relay
 from support.studies import START, make_lock
 

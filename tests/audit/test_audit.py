@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from hushcount.audit import audit
-from hushcount.audit.noise import FALSE_ALARM, _misfits, limits
 from hushcount.base import resources
+from hushcount.study.audit import audit
+from hushcount.study.audit.noise import FALSE_ALARM, _misfits, limits
 from support.studies import every_kind, make_lock
 
 MEASURES = {

@@ -3,14 +3,14 @@
 import pytest
 from scipy import stats
 
-from hushcount.audit import audit
-from hushcount.audit.noise import FALSE_ALARM
-from hushcount.audit.servers import findings, is_likely
-from hushcount.collector import summing
-from hushcount.collector.keyring import Keyring
-from hushcount.privacy.shared import Shared
-from hushcount.reports.pools import Pools
-from hushcount.reports.sealing import HELPER
+from hushcount.core.privacy.shared import Shared
+from hushcount.core.sealing import HELPER
+from hushcount.study.audit import audit
+from hushcount.study.audit.noise import FALSE_ALARM
+from hushcount.study.audit.servers import findings, is_likely
+from hushcount.study.servers import summing
+from hushcount.study.servers.keyring import Keyring
+from hushcount.study.servers.pools import Pools
 from support.donating import FLAG, MEAN
 from support.shares import shared_lock
 
@@ -69,7 +69,9 @@ FAULTS = {
     "collector counts one report for a slot": lambda patch: patch.setattr(  # It looks only at the report's own pool.
         Pools, "is_late", lambda self, row: row.pool.id in self.summed()
     ),
-    "only a lock that it accepted": lambda patch: patch.setattr("hushcount.collector.helper.any", bool, raising=False),
+    "only a lock that it accepted": lambda patch: patch.setattr(
+        "hushcount.study.servers.helper.any", bool, raising=False
+    ),
 }
 
 

@@ -9,8 +9,8 @@ import pytest
 from hushcount import api
 from hushcount.base import outputs
 from hushcount.base.errors import HushcountError
-from hushcount.reports.format import SCHEMA, write_reports
-from hushcount.tables.write import write_table
+from hushcount.study.reports import SCHEMA, write_reports
+from hushcount.study.tables.write import write_table
 from support.studies import make_lock
 
 STORED = sorted(path for path in (Path(__file__).parents[1] / "formats" / "1").iterdir() if path.is_file())

@@ -15,9 +15,9 @@ import httpx
 import pytest
 import uvicorn
 
-from hushcount.collector import connections
+from hushcount.core.client import NeverConnected
 from hushcount.donor import source
-from hushcount.reports.client import NeverConnected
+from hushcount.study.servers import connections
 from support.serving import batch, eventually, post, self_signed, start
 
 GET = b"GET /v1/lock HTTP/1.1\r\nhost: x\r\n"

@@ -11,9 +11,9 @@ import pytest
 from fastapi import FastAPI
 
 from hushcount.base.errors import HushcountError
-from hushcount.collector.requests import new_app
-from hushcount.collector.server import check_exposure
 from hushcount.donor import source
+from hushcount.study.servers.requests import new_app
+from hushcount.study.servers.server import check_exposure
 from support.serving import batch, post, start
 
 

@@ -12,8 +12,8 @@ import polars as pl
 import pytest
 
 from hushcount.base import database, files
-from hushcount.reports import store
-from hushcount.reports.store import Row, Store, batches
+from hushcount.study.servers import store
+from hushcount.study.servers.store import Row, Store, batches
 from support.serving import batch, eventually, post, start
 
 

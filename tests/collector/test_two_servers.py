@@ -13,13 +13,13 @@ import pytest
 
 from hushcount import api
 from hushcount.base.errors import HushcountError
-from hushcount.base.units import day_number
-from hushcount.collector import helper, leader
-from hushcount.collector.background import BackgroundCollector
-from hushcount.collector.keyring import Keyring
-from hushcount.reports import client, wire
-from hushcount.reports.sealing import Pool
-from hushcount.reports.store import Store, uncounted
+from hushcount.core import client, wire
+from hushcount.core.sealing import Pool
+from hushcount.core.units import day_number
+from hushcount.study.servers import helper, leader
+from hushcount.study.servers.background import BackgroundCollector
+from hushcount.study.servers.keyring import Keyring
+from hushcount.study.servers.store import Store, uncounted
 from support.collector import relay
 from support.donors import READINGS, donate, join
 from support.studies import START, make_lock

@@ -8,7 +8,7 @@ import pytest
 from hushcount.base.errors import HushcountError
 from hushcount.donor.folder import DonorFolder
 from hushcount.donor.overview import overview
-from hushcount.measures.rank.synthetic import synthetic_cohort
+from hushcount.study.rank.synthetic import synthetic_cohort
 from support.collector import Collector
 from support.donors import READINGS, answers, join, sync
 from support.studies import PULSE, START, make_lock

@@ -11,14 +11,14 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from hushcount.base.errors import HushcountError
+from hushcount.core.consent import asks_more
+from hushcount.core.device import Donor
 from hushcount.device.link import BoardReset, NoAnswer
-from hushcount.device.link.donor import Donor
 from hushcount.donor import devices, steps
 from hushcount.donor.folder import DonorFolder, Wearer
 from hushcount.donor.home import joined_folder
 from hushcount.donor.source import Collector as Client
-from hushcount.measures.anomaly.synthetic import synthetic_curves
-from hushcount.study.consent import asks_more
+from hushcount.study.anomaly.synthetic import synthetic_curves
 from support.collector import Collector, relay
 from support.donors import READINGS, answers, join, leave, sync
 from support.studies import PULSE, START, make_lock

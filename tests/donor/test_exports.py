@@ -8,14 +8,14 @@ import pytest
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.padding import Padding
-from hushcount.device.link import hosted
+from hushcount.core import hosted
+from hushcount.core.links import parse_link
 from hushcount.donor import devices, steps
 from hushcount.donor.folder import DonorFolder
 from hushcount.donor.overview import overview
-from hushcount.donor.readings import Reading, read_own
+from hushcount.donor.own_files import Reading, read_own
 from hushcount.donor.source import Collector as Client
-from hushcount.reports.links import parse_link
-from hushcount.tables.layout import Layout
+from hushcount.study.tables.layout import Layout
 from support.browsing import apple_export
 from support.collector import Collector
 from support.donating import lock_for

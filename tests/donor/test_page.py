@@ -11,10 +11,10 @@ import pytest
 from playwright.sync_api import expect
 
 from hushcount import api
-from hushcount.collector.background import BackgroundCollector
-from hushcount.collector.helper import Accepted
-from hushcount.measures.rank.synthetic import synthetic_cohort
-from hushcount.reports.links import link_to
+from hushcount.core.links import link_to
+from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.servers.background import BackgroundCollector
+from hushcount.study.servers.helper import Accepted
 from support.browsing import apple_export, chromium, donating, press, tab_to, visiting
 from support.collector import Collector, relay
 from support.donors import answers, join, sync

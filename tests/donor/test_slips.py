@@ -9,11 +9,11 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.base.units import day_number
+from hushcount.core.units import day_number
 from hushcount.donor import joining, steps
 from hushcount.donor.folder import DonorFolder, Settings
 from hushcount.donor.home import joined_folder, records
-from hushcount.reports.store import uncounted
+from hushcount.study.servers.store import uncounted
 from support.browsing import apple_export
 from support.collector import Collector
 from support.donors import READINGS, answers, donate, join, leave, seen, sync

@@ -6,11 +6,11 @@ import pytest
 
 from hushcount import api
 from hushcount.base.errors import HushcountError
-from hushcount.collector.helper import Accepted
-from hushcount.collector.keyring import Keyring
 from hushcount.donor import joining, source
 from hushcount.donor.folder import Settings
-from hushcount.reports.store import export, uncounted
+from hushcount.study.servers.helper import Accepted
+from hushcount.study.servers.keyring import Keyring
+from hushcount.study.servers.store import export, uncounted
 from support.donating import MEAN
 from support.donors import READINGS, donate, join, leave, seen
 from support.shares import shared_lock

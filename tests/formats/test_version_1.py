@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 
 from hushcount import api, boards
+from hushcount.core.device import Budget, Donor
+from hushcount.core.lock import Lock
 from hushcount.device.codegen import study_program
 from hushcount.device.image import build_image
 from hushcount.device.link import Emulator
-from hushcount.device.link.donor import Budget, Donor
 from hushcount.donor.folder import DonorFolder
-from hushcount.reports.store import Store, batches
-from hushcount.study import lock
+from hushcount.study import locking as lock
+from hushcount.study.servers.store import Store, batches
 from support.studies import DAY0, drain
 
 
@@ -43,7 +44,7 @@ def test_a_report_file_is_read_whole(folder):
 def test_the_store_keeps_its_tokens_locks_and_reports(folder, locked):
     with closing(Store(folder / "study.sqlite")) as store:
         donor, _ = store.invited("41f196213ec5bd824b1bff8066b3917d78fd6b45005cb561")
-        assert store.remember(lock.Lock.model_validate(locked.model_dump() | {"days": 63}))[0].digests == locked.digests
+        assert store.remember(Lock.model_validate(locked.model_dump() | {"days": 63}))[0].digests == locked.digests
     (frame,) = batches(folder / "study.sqlite")
     assert frame.rows() == [(donor, "pulse", "283d0b3d669ea985", 0, "north", b"\x40\x00")]
 

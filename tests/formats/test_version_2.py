@@ -12,20 +12,20 @@ import polars as pl
 import pytest
 
 from hushcount import api, boards
-from hushcount.audit.servers import running
 from hushcount.base.errors import HushcountError
-from hushcount.collector import leader
-from hushcount.collector.app import make_app
-from hushcount.collector.background import BackgroundCollector
-from hushcount.collector.keyring import Keyring
+from hushcount.core.client import Server
 from hushcount.device.link import memory
 from hushcount.donor import readings, steps
 from hushcount.donor.folder import DonorFolder
 from hushcount.donor.home import joined_folder
 from hushcount.donor.overview import overview
-from hushcount.reports.client import Server
-from hushcount.reports.store import Store
-from hushcount.study import lock
+from hushcount.study import locking as lock
+from hushcount.study.audit.servers import running
+from hushcount.study.servers import leader
+from hushcount.study.servers.app import make_app
+from hushcount.study.servers.background import BackgroundCollector
+from hushcount.study.servers.keyring import Keyring
+from hushcount.study.servers.store import Store
 
 COLLECTOR, HELPER = "http://127.0.0.1:40979", "http://127.0.0.1:44033"  # at that time
 UNUSED_TOKEN = "455bda13e07191e40923697d3fbb630f48874d22ac694e47"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hushcount import api
-from hushcount.study import lock
+from hushcount.study import locking as lock
 
 FOLDER = Path(__file__).with_name("3")
 

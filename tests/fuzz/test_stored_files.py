@@ -9,13 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from hushcount import boards
-from hushcount.analysis.estimate.export import as_json
-from hushcount.analysis.simulate import simulate
 from hushcount.api import estimate
 from hushcount.base.errors import HushcountError
+from hushcount.core.statement import statement
 from hushcount.device.codegen.sources import study_sources
+from hushcount.study.estimate.export import as_json
 from hushcount.study.schema import load_study
-from hushcount.study.statement import statement
+from hushcount.study.simulate import simulate
 from support.hosted import two_servers, with_networks
 from support.spoiling import spoiled
 from support.studies import PULSE, every_kind, make_lock

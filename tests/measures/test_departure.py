@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from hushcount import api
-from hushcount.audit import audit
 from hushcount.base.errors import HushcountError
+from hushcount.study.audit import audit
 from support.illness import WELL, caught, cost_on_the_m0, lifesnaps, mayer
 from support.studies import DAY0, START, booted, drain, enrol, feed, make_lock
 

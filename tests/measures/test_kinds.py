@@ -10,9 +10,9 @@ from typing import Literal
 import polars as pl
 import pytest
 
-from hushcount.measures.kind import Kind
-from hushcount.measures.one_column import LockedColumn
-from hushcount.measures.summary import DistributionMeasure
+from hushcount.core.kinds.kind import Kind
+from hushcount.core.kinds.one_column import LockedColumn
+from hushcount.core.kinds.summary import DistributionMeasure
 from support.studies import START, write_study
 
 PEAK = '[measure.best]\nkind = "peak"\ncolumn = "steps"\nrange = [0, 1000]\nepsilon = 30\n'

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from hushcount import api
-from hushcount.audit import audit
-from hushcount.study.lock import draft
+from hushcount.study.audit import audit
+from hushcount.study.locking import draft
 from support.donating import lock_for
 from support.studies import DAY0, START, booted, drain, enrol, feed, make_lock, write_study
 

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from hushcount import boards, cortex
-from hushcount.analysis.estimate.linear import decoder_for
 from hushcount.base import resources
 from hushcount.base.errors import HushcountError
-from hushcount.privacy import choose
-from hushcount.privacy.encoding import LEVEL, NO_DATA, encode, new_keys, questions
-from hushcount.privacy.mechanisms import COIN_SIDES, MICRO, Subset, charge_for, format_epsilon
-from hushcount.privacy.options import RapporOptions
-from hushcount.privacy.scale import Scale
+from hushcount.core.privacy.mechanisms import COIN_SIDES, MICRO, Subset, charge_for, format_epsilon
+from hushcount.core.privacy.options import RapporOptions
+from hushcount.core.privacy.scale import Scale
+from hushcount.study.estimate.linear import decoder_for
+from hushcount.study.privacy import choose
+from hushcount.study.privacy.encoding import LEVEL, NO_DATA, encode, new_keys, questions
 from support import ffi
 
 STREAM = {

@@ -8,8 +8,8 @@ from functools import cache
 import pytest
 
 from hushcount import boards
-from hushcount.privacy import prio3
-from hushcount.privacy.prio3 import PRIME, Prio3, elements
+from hushcount.core.privacy import prio3
+from hushcount.core.privacy.prio3 import PRIME, Prio3, elements
 from support import ffi
 from support.shares import sharding_machine
 

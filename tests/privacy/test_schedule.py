@@ -2,11 +2,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hushcount.privacy import choose
-from hushcount.privacy.mechanisms import COIN_SIDES, MICRO
-from hushcount.privacy.release import Release
-from hushcount.privacy.scale import Scale
-from hushcount.privacy.schedule import schedule
+from hushcount.core.privacy.mechanisms import COIN_SIDES, MICRO
+from hushcount.core.privacy.release import Release
+from hushcount.core.privacy.scale import Scale
+from hushcount.core.privacy.schedule import schedule
+from hushcount.study.privacy import choose
 
 
 def release(every_days, epsilon):
@@ -14,7 +14,7 @@ def release(every_days, epsilon):
 
 
 def scheduled(releases, days, total):
-    return schedule(releases, [each.calendar(3, days) for each in releases], total)
+    return schedule(releases, [each.periods(3, days) for each in releases], total)
 
 
 measures = st.lists(st.tuples(st.integers(1, 84), st.sampled_from([0.5, 1, 2, 2.2, 3])), min_size=1, max_size=5)

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.privacy.laplace import discrete_laplace
-from hushcount.privacy.prio3 import PRIME, signed
-from hushcount.study.consent import asks_more
-from hushcount.study.lock import parse_lock
-from hushcount.study.statement import statement
+from hushcount.core.consent import asks_more
+from hushcount.core.lock import parse_lock
+from hushcount.core.privacy.prio3 import PRIME, signed
+from hushcount.core.statement import statement
+from hushcount.study.privacy.laplace import discrete_laplace
 from support.donating import DECILES, FLAG, MEAN, PULSE, WORDS, lock_for
 from support.shares import shared_lock
 

@@ -4,8 +4,8 @@ import pytest
 
 from hushcount.api import estimate
 from hushcount.base.errors import HushcountError
-from hushcount.reports import format as report_format
-from hushcount.reports.format import period_end, read_reports, write_reports
+from hushcount.study import reports as report_format
+from hushcount.study.reports import period_end, read_reports, write_reports
 from support.donating import BLOOM, COUNTS, PULSE, encoded, lock_for, reports_of
 
 

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.reports.format import as_binary, read_reports, write_reports
+from hushcount.study.reports import as_binary, read_reports, write_reports
 from support.forged_parquet import (
     DICTIONARY,
     FIXED,

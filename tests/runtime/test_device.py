@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hushcount.core.device import Budget, Donor
+from hushcount.core.hosted import HostedFirmware, blank_memory
 from hushcount.device.link import Refused
-from hushcount.device.link.donor import Budget, Donor
-from hushcount.device.link.hosted import HostedFirmware, blank_memory
-from hushcount.privacy.encoding import bloom_bits, text_reading
+from hushcount.study.privacy.encoding import bloom_bits, text_reading
 from support.studies import DAY0, PULSE, booted, drain, enrol, feed, make_lock
 
 TRUTHFUL = "every_days = 7\nepsilon = 30\n"  # so little noise that a report shows its answer

@@ -5,11 +5,11 @@ import datetime as dt
 import polars as pl
 import pytest
 
+from hushcount.core.consent import asks_more
+from hushcount.core.lock import Lock
+from hushcount.core.statement import statement
 from hushcount.donor.folder import DonorFolder
-from hushcount.measures.rank.synthetic import synthetic_cohort
-from hushcount.study.consent import asks_more
-from hushcount.study.lock import Lock
-from hushcount.study.statement import statement
+from hushcount.study.rank.synthetic import synthetic_cohort
 from support.donors import answers, join, sync
 from support.studies import PULSE, START, make_lock
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.study import lock
+from hushcount.study import locking as lock
 from hushcount.study.schema import load_study
 from support.studies import PULSE, write_study
 

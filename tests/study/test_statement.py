@@ -14,18 +14,19 @@ from pathlib import Path
 import pytest
 
 from hushcount import api
-from hushcount.analysis.plan.page import as_html
 from hushcount.base.errors import HushcountError
-from hushcount.base.units import day_number
-from hushcount.device.link.donor import Donor
-from hushcount.device.link.hosted import HostedFirmware, blank_memory
-from hushcount.measures.anomaly.synthetic import synthetic_curves
-from hushcount.measures.kinds import KINDS
-from hushcount.measures.rank.synthetic import synthetic_cohort
-from hushcount.study.lock import Lock, draft, open_lock, parse_lock, update
-from hushcount.study.quoting import quoted
+from hushcount.core.device import Donor
+from hushcount.core.hosted import HostedFirmware, blank_memory
+from hushcount.core.kinds.kinds import KINDS
+from hushcount.core.lock import Lock, parse_lock
+from hushcount.core.quoting import quoted
+from hushcount.core.statement import statement
+from hushcount.core.units import day_number
+from hushcount.study.anomaly.synthetic import synthetic_curves
+from hushcount.study.locking import draft, open_lock, update
+from hushcount.study.plan.page import as_html
+from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.schema import Study, load_study
-from hushcount.study.statement import statement
 from support.donating import MEAN, lock_for
 from support.studies import DAY0, START, drain, feed, write_study
 

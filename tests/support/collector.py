@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager, suppress
 
 import polars as pl
 
-from hushcount.collector.background import BackgroundCollector
-from hushcount.reports.format import SCHEMA
-from hushcount.reports.store import Store, batches
+from hushcount.study.reports import SCHEMA
+from hushcount.study.servers.background import BackgroundCollector
+from hushcount.study.servers.store import Store, batches
 
 
 class Collector(BackgroundCollector):

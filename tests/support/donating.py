@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from hushcount.privacy import encoding
-from hushcount.reports.format import SCHEMA, as_binary
-from hushcount.study.lock.make import draft
+from hushcount.study.locking import draft
+from hushcount.study.privacy import encoding
+from hushcount.study.reports import SCHEMA, as_binary
 from hushcount.study.schema import Study
 
 PULSE = {"kind": "distribution", "column": "heart_rate", "range": [0, 219], "epsilon": 2}

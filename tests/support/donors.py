@@ -4,12 +4,12 @@ import datetime as dt
 
 import polars as pl
 
+from hushcount.core.lock import GRACE_DAYS
 from hushcount.donor import joining, steps
 from hushcount.donor.folder import DonorFolder, Settings
 from hushcount.donor.home import joined_folder
 from hushcount.donor.overview import overview
-from hushcount.donor.readings import Reading
-from hushcount.study.lock.format import GRACE_DAYS
+from hushcount.donor.own_files import Reading
 from support.studies import START
 
 READINGS = pl.DataFrame(

@@ -3,10 +3,10 @@
 import numpy as np
 
 from hushcount.base.models import store_model
-from hushcount.base.units import day_number
+from hushcount.core.device import Donor
+from hushcount.core.kinds.ranking import Ranking, Scenario
+from hushcount.core.units import day_number
 from hushcount.device.codegen.rows import MISSING
-from hushcount.device.link.donor import Donor
-from hushcount.measures.rank.shipped import Ranking, Scenario
 from support.models import Chain, random_mlp
 from support.studies import drain, make_lock
 

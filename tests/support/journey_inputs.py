@@ -7,9 +7,9 @@ from pathlib import Path
 
 import polars as pl
 
-from hushcount.measures.anomaly.synthetic import synthetic_curves
-from hushcount.measures.rank.synthetic import FIRST_DAY, synthetic_cohort
-from hushcount.study import lock as locks
+from hushcount.study import locking as locks
+from hushcount.study.anomaly.synthetic import synthetic_curves
+from hushcount.study.rank.synthetic import FIRST_DAY, synthetic_cohort
 from hushcount.study.schema import load_study
 from support.hosted import with_networks
 from support.models import random_mlp

@@ -13,13 +13,13 @@ from hushcount.base import files, resources
 from hushcount.base.models import store_model
 from hushcount.compiler.network import End, Network
 from hushcount.compiler.steps.dense import Dense
+from hushcount.core.kinds.ranking import Ranking, Scenario
 from hushcount.device import codegen as build
 from hushcount.device.codegen import Kernel, Program
 from hushcount.device.image import build_image
 from hushcount.device.image.project import compiler_version
 from hushcount.device.link import bench, connect
-from hushcount.measures.rank.shipped import Ranking, Scenario
-from hushcount.study import lock
+from hushcount.study import locking as lock
 from hushcount.study.schema import load_study
 from support import ffi
 from support.models import random_mlp

@@ -10,14 +10,14 @@ import numpy as np
 import polars as pl
 from scipy.stats import rankdata
 
-from hushcount.measures.anomaly import host
-from hushcount.measures.anomaly.curves import CurveTable
-from hushcount.measures.anomaly.fitting import fit
-from hushcount.measures.anomaly.publishing import published
-from hushcount.measures.rank import cuts
-from hushcount.measures.rank.cells import divide
-from hushcount.measures.rank.cohort import read_cohort
-from hushcount.tables.layout import Layout
+from hushcount.study.anomaly import host
+from hushcount.study.anomaly.curves import CurveTable
+from hushcount.study.anomaly.fitting import fit
+from hushcount.study.anomaly.publishing import published
+from hushcount.study.rank import cuts
+from hushcount.study.rank.cells import divide
+from hushcount.study.rank.cohort import read_cohort
+from hushcount.study.tables.layout import Layout
 from support.ranks import rank_study
 from support.workloads import table_of
 

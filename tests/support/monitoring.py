@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from hushcount import api
-from hushcount.analysis.estimate.answers import answers
-from hushcount.analysis.estimate.tally import Tally
-from hushcount.privacy.mechanisms import COIN_SIDES
+from hushcount.core.privacy.mechanisms import COIN_SIDES
+from hushcount.study.estimate.answers import answers
+from hushcount.study.estimate.tally import Tally
 from support.donating import lock_for
 from support.shares import HELPER, counters
 
@@ -87,4 +87,4 @@ def rise_found(lock, donors, well, ill, week, size, random):
     """What the alarm says of an outbreak that raises the east's share by `size`, or None if there is no alarm."""
     results = study(lock, donors, well, random, ill, size / (share(ill[:, week]) - share(well[:, week])))
     alarms = {(each.group, each.start): each.excess.value for each in results.alarms}
-    return alarms.get(("east", lock.period_start("x", week)))
+    return alarms.get(("east", lock.calendar.start("x", week)))

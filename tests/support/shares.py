@@ -3,7 +3,7 @@
 import numpy as np
 
 from hushcount import cortex
-from hushcount.privacy import prio3
+from hushcount.core.privacy import prio3
 from support.donating import lock_for
 
 HELPER = {"url": "https://helper.example"}

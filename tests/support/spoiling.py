@@ -10,11 +10,11 @@ import numpy as np
 
 from hushcount.base import building
 from hushcount.base.errors import HushcountError
-from hushcount.device.link.donor import Donor
-from hushcount.device.link.hosted import HostedFirmware, blank_memory
-from hushcount.measures.rank.host import HostRanker
-from hushcount.measures.rank.kind import rankings
-from hushcount.study.lock import parse_lock
+from hushcount.core.device import Donor
+from hushcount.core.hosted import HostedFirmware, blank_memory
+from hushcount.core.kinds.rank import rankings
+from hushcount.core.lock import parse_lock
+from hushcount.study.rank.host import HostRanker
 from support.studies import DAY0, drain
 
 AWKWARD = [

@@ -9,13 +9,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from hushcount.base.units import day_number, to_milli
-from hushcount.device.link.donor import Donor
-from hushcount.device.link.hosted import HostedFirmware, blank_memory
-from hushcount.measures.anomaly.synthetic import synthetic_curves
-from hushcount.measures.rank.synthetic import synthetic_cohort
-from hushcount.measures.rank.training import train_study
-from hushcount.study import lock as locks
+from hushcount.core.device import Donor
+from hushcount.core.hosted import HostedFirmware, blank_memory
+from hushcount.core.units import day_number, to_milli
+from hushcount.study import locking as locks
+from hushcount.study.anomaly.synthetic import synthetic_curves
+from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.rank.training import train_study
 from hushcount.study.schema import load_study
 
 START = dt.date(2027, 3, 1)

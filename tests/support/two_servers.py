@@ -6,13 +6,13 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from hushcount import api
-from hushcount.collector import leader
-from hushcount.collector.background import BackgroundCollector
-from hushcount.collector.helper import Accepted
+from hushcount.core import client, wire
+from hushcount.core.sealing import Keys, Pool, slot_of
 from hushcount.donor import source
-from hushcount.reports import client, wire
-from hushcount.reports.sealing import Keys, Pool, slot_of
-from hushcount.reports.store import Store
+from hushcount.study.servers import leader
+from hushcount.study.servers.background import BackgroundCollector
+from hushcount.study.servers.helper import Accepted
+from hushcount.study.servers.store import Store
 from support.collector import Collector
 from support.studies import START, make_lock
 

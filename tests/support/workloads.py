@@ -13,7 +13,7 @@ from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 
 from hushcount.cortex import Machine, link
 from hushcount.device.codegen import study_program
-from hushcount.measures.anomaly.synthetic import ANOMALIES, as_table, synthetic_values
+from hushcount.study.anomaly.synthetic import ANOMALIES, as_table, synthetic_values
 from support.studies import make_lock
 
 ACTIVITIES = ("Standing", "Walking", "Running", "Badminton")

@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.tables.grid import NoRows
-from hushcount.tables.read import read_table
+from hushcount.study.tables.grid import NoRows
+from hushcount.study.tables.read import read_table
 
 
 @pytest.fixture

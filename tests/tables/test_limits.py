@@ -12,8 +12,8 @@ import pytest
 import xlsxwriter
 
 from hushcount.base.errors import HushcountError
-from hushcount.tables.read import read_table
-from hushcount.tables.vendors import import_exports
+from hushcount.donor.exports import import_exports
+from hushcount.study.tables.read import read_table
 
 ROW = pl.DataFrame({"person": "a", "date": dt.date(2024, 1, 1), "steps": 5})
 READ = """

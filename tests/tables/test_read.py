@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hushcount.base.errors import HushcountError
-from hushcount.tables.layout import Layout
-from hushcount.tables.read import read_table, read_undated
+from hushcount.study.tables.layout import Layout
+from hushcount.study.tables.read import read_table, read_undated
 
 CLEAN = (
     "person,date,sex,steps,weight_kg\n007,2024-01-13,F,11873,70.5\n007,2024-01-02,F,842,\nZoë,2024-02-01,M,9412,81.25\n"

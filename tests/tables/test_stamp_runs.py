@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.tables import stamp_runs, stamps
-from hushcount.tables.layout import Layout
-from hushcount.tables.read import read_table
+from hushcount.study.tables import stamp_runs, stamps
+from hushcount.study.tables.layout import Layout
+from hushcount.study.tables.read import read_table
 
 SPELLINGS = [
     "%Y-%m-%dT%H:%M:%S",

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from hushcount.base.errors import HushcountError
 from hushcount.cli._tables import with_options
-from hushcount.tables.layout import Layout
-from hushcount.tables.read import read_undated
-from hushcount.tables.write import write_table
+from hushcount.study.tables.layout import Layout
+from hushcount.study.tables.read import read_undated
+from hushcount.study.tables.write import write_table
 
 TRICKY = st.text("=+-@'\" ,;\ta1é", min_size=1, max_size=6).map(str.strip).filter(bool)
 
@@ -59,5 +59,5 @@ def test_a_bad_option_is_refused_by_name(option):
 
 
 def test_a_study_file_can_be_read_without_loading_polars():
-    check = "import sys, hushcount.tables.layout, hushcount.cli._tables; sys.exit('polars' in sys.modules)"
+    check = "import sys, hushcount.study.tables.layout, hushcount.cli._tables; sys.exit('polars' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

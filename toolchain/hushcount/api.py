@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING
 
 from hushcount.base.errors import HushcountError
 from hushcount.study.schema import Study, load_study
-from hushcount.tables.layout import Layout
+from hushcount.study.tables.layout import Layout
 
 if TYPE_CHECKING:
     import polars as pl
     from matplotlib.axes import Axes
 
-    from hushcount.analysis.estimate import Estimate, Estimates, Tally
-    from hushcount.analysis.plan import Plan
-    from hushcount.analysis.screening.finding import Anomalies
-    from hushcount.analysis.screening.own import Departures
-    from hushcount.analysis.simulate import Simulated
-    from hushcount.measures.rank.deciles import Ranks
-    from hushcount.measures.rank.training import Training
-    from hushcount.study.lock import Lock
-    from hushcount.tables.vendors import Imported
+    from hushcount.core.lock import Lock
+    from hushcount.donor.exports import Imported
+    from hushcount.study.estimate import Estimate, Estimates, Tally
+    from hushcount.study.plan import Plan
+    from hushcount.study.rank.deciles import Ranks
+    from hushcount.study.rank.training import Training
+    from hushcount.study.screening.finding import Anomalies
+    from hushcount.study.screening.own import Departures
+    from hushcount.study.simulate import Simulated
 
     StudyLike = Study | Path | str
     Table = pl.DataFrame | Path | str
@@ -58,13 +58,13 @@ def train(study: StudyLike, reports: Table | Sequence[Table] | None = None) -> T
 
     Ranks with `learn_epsilon` take their cut points from `reports`.
     """
-    from hushcount.measures.rank.training import train_study
-    from hushcount.reports.store import reported_to
-    from hushcount.study import lock as locks
+    from hushcount.study import locking as locks
+    from hushcount.study.rank.training import train_study
+    from hushcount.study.servers.store import reported_to
 
     study = _study(study)
     if reports is not None:
-        from hushcount.analysis.estimate.learning import keep_histograms
+        from hushcount.study.estimate.learning import keep_histograms
 
         keep_histograms(study.context(), tally(study, reports))
     training = (context := study.context()).once(train_study)
@@ -74,9 +74,9 @@ def train(study: StudyLike, reports: Table | Sequence[Table] | None = None) -> T
 
 def rank(study: StudyLike, table: Table, *, layout: Layout | None = None) -> Ranks:
     """The decile that each person's device would show, for every week of the table."""
-    from hushcount.measures.rank.deciles import rank_measures, rank_table
-    from hushcount.measures.rank.kind import rankings
-    from hushcount.study import lock as locks
+    from hushcount.core.kinds.rank import rankings
+    from hushcount.study import locking as locks
+    from hushcount.study.rank.deciles import rank_measures, rank_table
 
     study, source = _study(study), _table(table)
     rank_measures(study.context())  # This and the table are checked first, as a missing lock sets off training.
@@ -85,8 +85,8 @@ def rank(study: StudyLike, table: Table, *, layout: Layout | None = None) -> Ran
 
 def lock(study: StudyLike) -> Lock:
     """Make the lock afresh after the study file or its data has changed. The earlier lock is kept."""
-    from hushcount.reports.store import reported_to
-    from hushcount.study.lock import update
+    from hushcount.study.locking import update
+    from hushcount.study.servers.store import reported_to
 
     study = _study(study)
     return update(study, reported_to=reported_to(study.store))
@@ -109,11 +109,11 @@ def plan(
 
     `expected` has a mean and an SD. With `html` it also trains and audits, and writes a page for an ethics board.
     """
-    from hushcount.analysis.plan import draft_of
-    from hushcount.analysis.plan import plan as stage
     from hushcount.base import outputs
-    from hushcount.measures.typical import Typical
-    from hushcount.study.lock.make import open_study, written
+    from hushcount.study.locking import open_study, written
+    from hushcount.study.plan import draft_of
+    from hushcount.study.plan import plan as stage
+    from hushcount.study.typical import Typical
 
     outputs.check((Path(html) if html else None, outputs.PLAN_PAGE), inputs=[study])
     opened = open_study(study)
@@ -136,10 +136,10 @@ def plan(
 
 
 def _write_ethics_page(result: Plan, lock: Lock, is_written: bool, folder: Path | None, path: Path) -> None:
-    from hushcount.analysis.plan.page import as_html
-    from hushcount.audit import audit
     from hushcount.base import files
     from hushcount.base.notices import notice
+    from hushcount.study.audit import audit
+    from hushcount.study.plan.page import as_html
 
     findings = audit(lock, (folder or Path()) / "build" / "models")
     files.write(path, as_html(result, lock, findings, is_written))
@@ -157,7 +157,7 @@ def simulate(
     synthetic: bool = False,
 ) -> Simulated:
     """Write the reports of the table's people, or with None of synthetic `donors`. A `seed` gives away the keys."""
-    from hushcount.analysis.simulate import simulate as stage
+    from hushcount.study.simulate import simulate as stage
 
     source = None if table is None else _table(table)
     return stage(_study(study), source, Path(output), donors=donors, seed=seed, layout=layout, synthetic=synthetic)
@@ -165,9 +165,9 @@ def simulate(
 
 def tally(study: StudyLike | Lock, reports: Table | Sequence[Table] | Tally) -> Tally:
     """Counts from which `estimate` can work. Those of separate donors add up exactly, with `+`."""
-    from hushcount.analysis.estimate import Tally
-    from hushcount.analysis.estimate import tally as stage
-    from hushcount.study.lock import reporting_lock
+    from hushcount.study.estimate import Tally
+    from hushcount.study.estimate import tally as stage
+    from hushcount.study.locking import reporting_lock
 
     locked = reporting_lock(study)
     return Tally(locked, folder=_folder(study)) + (
@@ -187,8 +187,8 @@ def estimate(
 
     `candidates` has the strings to look for, by measure, and `weights` takes the place of the study file's.
     """
-    from hushcount.analysis.estimate import Estimates
-    from hushcount.study.lock import open_study
+    from hushcount.study.estimate import Estimates
+    from hushcount.study.locking import open_study
 
     opened = open_study(study)
     weights = weights or (opened.weights if isinstance(opened, Study) else None)
@@ -197,14 +197,14 @@ def estimate(
 
 def html_report(results: Estimates) -> str:
     """The page that `estimate --html` writes."""
-    from hushcount.analysis.estimate.page import as_html
+    from hushcount.study.estimate.page import as_html
 
     return as_html(results)
 
 
 def draw_means(axes: Axes, periods: Sequence[Estimate]) -> None:
     """Plot one measure's mean by period with its 95% band, and a gap where there are too few donors."""
-    from hushcount.analysis.estimate.page import draw_means as stage
+    from hushcount.study.estimate.page import draw_means as stage
 
     stage(axes, periods)
 
@@ -213,7 +213,7 @@ def anomalies(
     table: Table, reference: Table | None = None, *, false_alarms: float | None = None, layout: Layout | None = None
 ) -> Anomalies:
     """A score, a flag and a cluster for each person's day of curves."""
-    from hushcount.analysis.screening.finding import find_anomalies
+    from hushcount.study.screening.finding import find_anomalies
 
     return find_anomalies(
         _table(table),
@@ -225,8 +225,8 @@ def anomalies(
 
 def departures(table: Table, *, false_alarms: float | None = None, layout: Layout | None = None) -> Departures:
     """A score and a flag for each person's day, against their own earlier days."""
-    from hushcount.analysis.screening.finding import check_numbers
-    from hushcount.analysis.screening.own import find_departures
+    from hushcount.study.screening.finding import check_numbers
+    from hushcount.study.screening.own import find_departures
 
     check_numbers(false_alarms)
     return find_departures(_table(table), layout or Layout(), false_alarms=false_alarms)
@@ -242,21 +242,21 @@ def import_exports(
     per: str | None = None,
 ) -> Imported:
     """Wearers' downloads from their devices' makers, as one table of days."""
-    from hushcount.tables.vendors import import_exports as stage
+    from hushcount.donor.exports import import_exports as stage
 
     return stage(list(map(Path, exports)), layout, weight_unit=weight_unit, sex=sex, age=age, per=per)
 
 
 def synthetic_cohort(people: int, days: int, seed: int = 0) -> pl.DataFrame:
     """Invented adults' steps, sleep and weight, on consecutive days."""
-    from hushcount.measures.rank.synthetic import synthetic_cohort as stage
+    from hushcount.study.rank.synthetic import synthetic_cohort as stage
 
     return stage(people, days, seed)
 
 
 def synthetic_curves(people: int, *, anomalous_share: float = 0.0, seed: int = 0) -> pl.DataFrame:
     """One invented day of four vital signs for each person. The anomalous people come last."""
-    from hushcount.measures.anomaly.synthetic import synthetic_curves as stage
+    from hushcount.study.anomaly.synthetic import synthetic_curves as stage
 
     return stage(people, anomalous_share=anomalous_share, seed=seed)[0]
 
@@ -276,7 +276,7 @@ def _reports(reports: Table | Sequence[Table]) -> list[pl.DataFrame | Path | str
 
 def _table(table: Table) -> pl.DataFrame | Path:
     if not isinstance(table, Path | str):
-        from hushcount.tables.frames import as_polars
+        from hushcount.study.tables.frames import as_polars
 
         return as_polars(table)
     if not Path(table).exists():

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from hushcount import api
-from hushcount.analysis.estimate.answers import answers
-from hushcount.analysis.estimate.export import as_json
-from hushcount.analysis.estimate.tally import Tally
+from hushcount.study.estimate.answers import answers
+from hushcount.study.estimate.export import as_json
+from hushcount.study.estimate.tally import Tally
 from support import monitoring
 from support.donating import FLAG, MEAN, lock_for
 from support.illness import lifesnaps
@@ -47,7 +47,7 @@ def study(lock, random, noise, shift=0):
 def test_false_alarms_keep_to_their_rate_and_the_plans_outbreak_is_seen(name):
     lock, random, noise = LOCKS[name](), np.random.default_rng(0), Random(0)
     assert np.mean([bool(study(lock, random, noise).alarms) for _ in range(150)]) < 0.085
-    size, start = api.plan(lock, 2 * DONORS).measures[0].alarm_size, lock.period_start("x", 4)
+    size, start = api.plan(lock, 2 * DONORS).measures[0].alarm_size, lock.calendar.start("x", 4)
     seen = [
         ("b", start) in [(each.group, each.start) for each in study(lock, random, noise, size).alarms]
         for _ in range(60)
@@ -79,7 +79,7 @@ def test_normals_that_settle_raise_no_alarm_in_a_huge_study_and_an_outbreak_stil
         return [alarm.start for alarm in flag_study(lock, shares).alarms]
 
     assert alarms([0.001, 0.005, 0.012, 0.02, 0.025, 0.03]) == []
-    assert alarms([0.001, 0.005, 0.012, 0.06, 0.025, 0.03]) == [lock.period_start("x", 4)]
+    assert alarms([0.001, 0.005, 0.012, 0.06, 0.025, 0.03]) == [lock.calendar.start("x", 4)]
 
 
 @pytest.mark.parametrize(("usual", "ill"), [(0.025, 0.117), (0.14, 0.216)])

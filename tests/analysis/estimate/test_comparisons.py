@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hushcount.analysis.estimate.results import Estimate, Question
 from hushcount.api import estimate
 from hushcount.base.errors import HushcountError
+from hushcount.study.estimate.results import Estimate, Question
 from support.donating import FLAG, MEAN, encoded, lock_for, reports_of
 from support.trials import comparison_coverage
 

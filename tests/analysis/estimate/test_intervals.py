@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from hushcount.analysis.estimate.export import as_json
-from hushcount.analysis.estimate.results import Estimate, Question
 from hushcount.api import estimate
+from hushcount.study.estimate.export import as_json
+from hushcount.study.estimate.results import Estimate, Question
 from support.donating import BLOOM, COUNTS, DECILES, FLAG, PULSE, WORDS, encoded, lock_for, reports_of
 
 RUNS = 1500  # At 95%, 93% and 97% are 3.5 standard errors away.

@@ -10,12 +10,12 @@ import lxml.html
 import polars as pl
 import pytest
 
-from hushcount.analysis.estimate.candidates import read_candidates
-from hushcount.analysis.simulate import simulate
 from hushcount.api import estimate
 from hushcount.base.errors import HushcountError
-from hushcount.study.lock import open_lock
+from hushcount.study.estimate.candidates import read_candidates
+from hushcount.study.locking import open_lock
 from hushcount.study.schema import load_study
+from hushcount.study.simulate import simulate
 from support.studies import PULSE, write_study
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

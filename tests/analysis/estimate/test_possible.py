@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from hushcount import api
-from hushcount.analysis.estimate import Interval
+from hushcount.study.estimate import Interval
 from support.studies import write_study
 
 STEPS = '[measure.s]\nkind = "{}"\ncolumn = "steps"\nrange = [0, 20000]\nepsilon = {}\n'

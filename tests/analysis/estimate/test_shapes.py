@@ -3,8 +3,8 @@ import pytest
 from scipy.optimize import minimize
 from scipy.stats import wasserstein_distance
 
-from hushcount.analysis.estimate.shapes import onto_simplex
 from hushcount.api import estimate
+from hushcount.study.estimate.shapes import onto_simplex
 from support.donating import COUNTS, PULSE, lock_for, reports_of
 
 RATES = np.arange(220)

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hushcount.analysis.estimate.earlier import differences
 from hushcount.api import estimate
-from hushcount.reports.format import write_reports
-from hushcount.reports.store import Row, Store
+from hushcount.study.estimate.earlier import differences
+from hushcount.study.reports import write_reports
+from hushcount.study.servers.store import Row, Store
 from support.donating import BLOOM, PULSE, lock_for, reports_of
 
 LOCK = lock_for(PULSE)

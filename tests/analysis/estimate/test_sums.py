@@ -9,10 +9,10 @@ import polars as pl
 import pytest
 
 from hushcount import api
-from hushcount.analysis.estimate.results import Estimate, Question
-from hushcount.measures.rank.kind import LockedRank
-from hushcount.study.consent import asks_more
-from hushcount.study.lock import open_lock
+from hushcount.core.consent import asks_more
+from hushcount.core.kinds.rank import LockedRank
+from hushcount.study.estimate.results import Estimate, Question
+from hushcount.study.locking import open_lock
 from support.donating import DECILES, FLAG, MEAN, PULSE
 from support.shares import counters, shared_lock
 from support.studies import EVERY_KIND, START, booted, enrol, every_kind, feed, write_study
@@ -118,8 +118,8 @@ def test_ranks_are_learnt_and_donors_who_report_them_are_asked_again(tmp_path):
     before = open_lock(study)
     with booted(before) as donor:
         enrol(donor)
-        feed(donor, before.period_end("r", 0), (0, 5000))
-        donor.advance(before.period_end("r", 1))
+        feed(donor, before.calendar.end("r", 0), (0, 5000))
+        donor.advance(before.calendar.end("r", 1))
         assert donor.outcome("r").reason
     with pytest.raises(api.HushcountError, match="not been learnt"):
         api.rank(study, cohort)

@@ -4,12 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hushcount.analysis.estimate import panel, tally
-from hushcount.analysis.estimate.export import as_json
 from hushcount.api import estimate
-from hushcount.reports import sources
-from hushcount.reports.format import write_reports
-from hushcount.reports.store import Row, Store
+from hushcount.study.estimate import panel, sources, tally
+from hushcount.study.estimate.export import as_json
+from hushcount.study.reports import write_reports
+from hushcount.study.servers.store import Row, Store
 from support.donating import BLOOM, COUNTS, PULSE, encoded, lock_for, reports_of
 
 

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from hushcount import api
-from hushcount.study.statement import statement
+from hushcount.core.statement import statement
 from support.donating import MEAN, lock_for, reports_of
 from support.studies import every_kind, write_study
 

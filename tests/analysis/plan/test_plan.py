@@ -5,13 +5,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hushcount.analysis.plan.forecast import plan, shuffled_epsilon
-from hushcount.analysis.simulate import simulate
 from hushcount.api import estimate
 from hushcount.base.errors import HushcountError
-from hushcount.measures.typical import STRINGS, Typical
+from hushcount.study.plan.forecast import plan, shuffled_epsilon
 from hushcount.study.schema import load_study
+from hushcount.study.simulate import simulate
 from hushcount.study.starter import write_starter
+from hushcount.study.typical import STRINGS, Typical
 from support.donating import COUNTS, FLAG, PULSE, lock_for, reports_of
 from support.studies import write_study
 

@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 from hushcount import api
-from hushcount.measures.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
-from hushcount.measures.rank.synthetic import synthetic_cohort
-from hushcount.study import lock
+from hushcount.core.lock import Lock
+from hushcount.study.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
+from hushcount.study.rank.synthetic import synthetic_cohort
 from support.studies import START, make_lock, write_study
 
 DONORS = 1500
@@ -145,7 +145,7 @@ def test_only_up_to_a_thousand_whole_numbers_get_a_bin_each(tmp_path, keys, bins
 def test_reports_that_release_0_1_spoilt_give_no_figures(tmp_path):
     sound = make_lock(tmp_path, STEPS.replace("20000", "9") + "rappor = {k = 16, cohorts = 8}", days=7, total=30)
     keys = sound.model_dump(exclude={"measures": {"s": {"daily": True, "release": {"encoding"}}}})
-    old = lock.Lock.model_validate(keys | {"format": 1})
+    old = Lock.model_validate(keys | {"format": 1})
     (tmp_path / "study.lock").write_text(old.to_json())
     api.simulate(tmp_path / "study.toml", steps_table([9]), tmp_path / "reports.parquet")
     results = api.estimate(tmp_path / "study.toml", tmp_path / "reports.parquet")

@@ -5,14 +5,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hushcount.analysis.simulate import fleet, simulate
 from hushcount.api import estimate
 from hushcount.base import native
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
-from hushcount.measures.rank.shipped import Ranking, Scenario
-from hushcount.study import lock as locks
+from hushcount.core.kinds.ranking import Ranking, Scenario
+from hushcount.study import locking as locks
 from hushcount.study.schema import load_study
+from hushcount.study.simulate import fleet, simulate
 from support.studies import DAY0, PULSE, START, booted, drain, enrol, feed, lock_with, write_study
 
 # At ε = 30 a report is the truth.

@@ -10,11 +10,11 @@ from hushcount.base import native, resources
 from hushcount.base.csource import Table
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import store_model
-from hushcount.device.link.hosted import HostedFirmware, blank_memory
-from hushcount.measures.kinds import KINDS
-from hushcount.measures.rank.host import HostRanker
-from hushcount.privacy.options import ReleaseOptions
-from hushcount.study.lock import parse_lock
+from hushcount.core.hosted import HostedFirmware, blank_memory
+from hushcount.core.kinds.kinds import KINDS
+from hushcount.core.lock import parse_lock
+from hushcount.core.privacy.options import ReleaseOptions
+from hushcount.study.rank.host import HostRanker
 from support.generated import generated
 from support.hosted import two_servers, wear, with_networks
 from support.models import random_chain

@@ -7,16 +7,16 @@ import polars as pl
 import pytest
 
 from hushcount import api, boards
+from hushcount.core.device import Donor
+from hushcount.core.kinds.rank import rankings as rankings_of
 from hushcount.device.codegen import TooBig, study_program
 from hushcount.device.codegen.fit import Room
+from hushcount.device.codegen.rankers import emit
 from hushcount.device.codegen.rows import device_rows
 from hushcount.device.image import build_image
 from hushcount.device.link import bench
-from hushcount.device.link.donor import Donor
-from hushcount.measures.anomaly.synthetic import as_table, synthetic_values
-from hushcount.measures.rank.emitting import emit
-from hushcount.measures.rank.kind import rankings as rankings_of
-from hushcount.study import lock
+from hushcount.study import locking as lock
+from hushcount.study.anomaly.synthetic import as_table, synthetic_values
 from support import emulated
 from support.studies import DAY0, PULSE, START, booted, drain, every_kind, make_lock, write_everything
 

@@ -10,7 +10,7 @@ from hushcount.device.codegen import Kernel, Program
 from hushcount.device.energy import Window
 from hushcount.device.image import build_image
 from hushcount.device.link import Link, bench, bench_report, connect
-from hushcount.device.source import image_for
+from hushcount.study.firmware import image_for
 from support.emulated import booted
 from support.limits import STUDY
 from support.probe import probe_image

@@ -16,10 +16,10 @@ from serial.tools import list_ports
 from hushcount import boards
 from hushcount.base import resources
 from hushcount.base.errors import HushcountError
+from hushcount.core.device import Budget, Donor
 from hushcount.device.codegen import study_program
 from hushcount.device.image import Binary, build_image
 from hushcount.device.link import jlink
-from hushcount.device.link.donor import Budget, Donor
 from hushcount.device.link.flash import flash
 from support.emulated import booted
 from support.probe import probe_image

@@ -9,20 +9,21 @@ import pytest
 from pydantic import ValidationError
 
 from hushcount import boards
-from hushcount.analysis.screening.finding import find_anomalies
 from hushcount.base import csource, resources
 from hushcount.base.errors import HushcountError
+from hushcount.core.device import Donor
+from hushcount.core.kinds import detector_tables as emitting
+from hushcount.core.kinds.detector import Detector
+from hushcount.core.lock import parse_lock
+from hushcount.core.statement import statement
 from hushcount.device.codegen import fit, study_program
 from hushcount.device.image import build_image
-from hushcount.device.link.donor import Donor
-from hushcount.measures.anomaly import emitting, host
-from hushcount.measures.anomaly.curves import MISSING
-from hushcount.measures.anomaly.detector import Detector
-from hushcount.measures.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
-from hushcount.study.lock import parse_lock
-from hushcount.study.lock.make import draft
+from hushcount.study.anomaly import host
+from hushcount.study.anomaly.curves import MISSING
+from hushcount.study.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
+from hushcount.study.locking import draft
 from hushcount.study.schema import load_study
-from hushcount.study.statement import statement
+from hushcount.study.screening.finding import find_anomalies
 from support import emulated, workloads
 from support.studies import DAY0, PULSE, START, booted, drain, enrol, feed, make_lock, write_study
 
@@ -76,7 +77,7 @@ def test_with_the_key_the_statement_says_what_is_given_away(folder, indexed):
     for lock in alone, indexed:
         assert lock.indexes["day"].every_days == 7
         assert lock.sends_anything
-        assert lock.period_end("day", 1) == DAY0 + 14
+        assert lock.calendar.end("day", 1) == DAY0 + 14
         text = " ".join(statement(lock))
         assert "no privacy guarantee" in text
         for promise in ("None of these depends", "only to you", "No report leaves", "Your readings, your key"):

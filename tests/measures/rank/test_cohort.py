@@ -9,11 +9,11 @@ from scipy import stats
 
 from hushcount.base import resources
 from hushcount.base.errors import HushcountError
-from hushcount.measures.rank.cells import divide
-from hushcount.measures.rank.cohort import read_cohort
-from hushcount.measures.rank.cuts import fit_cuts
-from hushcount.measures.rank.synthetic import synthetic_cohort
-from hushcount.measures.rank.training import train_study
+from hushcount.study.rank.cells import divide
+from hushcount.study.rank.cohort import read_cohort
+from hushcount.study.rank.cuts import fit_cuts
+from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.rank.training import train_study
 from support.ranks import days_table, rank_study
 
 CUTS = {"method": "cuts"}

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from hushcount.measures.rank import preparing
-from hushcount.measures.rank.synthetic import synthetic_cohort
+from hushcount.study.rank import preparing
+from hushcount.study.rank.synthetic import synthetic_cohort
 from support.membership import cohort_game
 from support.ranks import days_table, rank_study
 

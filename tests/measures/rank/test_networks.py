@@ -9,16 +9,16 @@ import pytest
 from hushcount import boards
 from hushcount.base.errors import HushcountError
 from hushcount.base.resources import RUNTIME, sources
-from hushcount.base.units import date_of, day_number
+from hushcount.core.units import date_of, day_number
 from hushcount.cortex import Machine, link
 from hushcount.device.codegen.folder import study_program
+from hushcount.device.codegen.rankers import emit
 from hushcount.device.image.image import build_image
-from hushcount.measures.rank.deciles import rank_table
-from hushcount.measures.rank.emitting import emit
-from hushcount.measures.rank.host import HostRanker
-from hushcount.measures.rank.synthetic import synthetic_cohort
-from hushcount.measures.rank.training import train_study
-from hushcount.study import lock
+from hushcount.study import locking as lock
+from hushcount.study.rank.deciles import rank_table
+from hushcount.study.rank.host import HostRanker
+from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.rank.training import train_study
 from hushcount.study.schema import load_study
 from support.ranks import FIRST, days_table, rank_study, true_decile
 from support.studies import blank_memory, booted, feed

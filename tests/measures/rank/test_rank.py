@@ -9,11 +9,11 @@ from pydantic import ValidationError
 from hushcount import boards
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import store_model
-from hushcount.measures.rank.deciles import rank_table
-from hushcount.measures.rank.emitting import emit
-from hushcount.measures.rank.shipped import Ranking
-from hushcount.measures.rank.synthetic import synthetic_cohort
-from hushcount.measures.rank.training import train_study
+from hushcount.core.kinds.ranking import Ranking
+from hushcount.device.codegen.rankers import emit
+from hushcount.study.rank.deciles import rank_table
+from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.rank.training import train_study
 from support.models import random_mlp
 from support.ranks import FIRST, days_table, rank_study, true_decile
 

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Literal
 
 from hushcount.base import csource
-from hushcount.measures.kind import Kind, Wiring
-from hushcount.measures.kinds import KINDS
-from hushcount.measures.one_column import ColumnMeasure, LockedColumn
-from hushcount.privacy.release import release_for
-from hushcount.privacy.scale import Scale
+from hushcount.core.kinds.kind import Kind, Wiring
+from hushcount.core.kinds.kinds import KINDS
+from hushcount.core.kinds.one_column import ColumnMeasure, LockedColumn
+from hushcount.core.privacy.release import release_for
+from hushcount.core.privacy.scale import Scale
 
 
 class PeakMeasure(ColumnMeasure):

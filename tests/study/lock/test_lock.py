@@ -3,9 +3,10 @@ import json
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.study.lock import current, parse_lock
+from hushcount.core.lock import parse_lock
+from hushcount.core.statement import statement
+from hushcount.study.locking import current
 from hushcount.study.schema import load_study
-from hushcount.study.statement import statement
 from support.studies import PULSE, make_lock, write_study
 
 

@@ -8,16 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hushcount import api
-from hushcount.audit import audit
-from hushcount.privacy.periods import Calendar
-from hushcount.study import lock as locks
+from hushcount.core.calendar import Periods
+from hushcount.study import locking as locks
+from hushcount.study.audit import audit
 from support.studies import DAY0, PULSE, START, booted, drain, enrol, make_lock, write_study
 
 CHANGE = '[measure.c]\nkind = "mean"\ncolumn = "steps"\nbaseline_days = {}\nevery_days = {}\nepsilon = 30\n'
 
 
 def spans(lock, name):
-    return [((lock.period_start(name, p) - START).days, lock.period_end(name, p) - DAY0) for p in lock.periods(name)]
+    return [
+        ((lock.calendar.start(name, p) - START).days, lock.calendar.end(name, p) - DAY0) for p in lock.periods(name)
+    ]
 
 
 def as_release_0_2_locked_it(folder, measures, **options):
@@ -31,8 +33,8 @@ def as_release_0_2_locked_it(folder, measures, **options):
 @given(st.integers(1, 100), st.integers(1, 100), st.integers(0, 100))
 def test_every_day_after_the_baseline_is_in_one_period(after, every, baseline):
     days = baseline + after
-    calendar = Calendar.of(3, days, every, baseline, None)
-    covered = [day for period in calendar.periods for day in range(calendar.start(period), calendar.end(period))]
+    periods = Periods.of(3, days, every, baseline, None)
+    covered = [day for period in periods.reported for day in range(periods.start(period), periods.end(period))]
     assert covered == list(range(baseline, days))
 
 

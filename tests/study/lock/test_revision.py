@@ -9,11 +9,11 @@ import pytest
 
 from hushcount import api
 from hushcount.base.errors import HushcountError
-from hushcount.base.units import day_number
-from hushcount.device.link.donor import Donor
-from hushcount.device.link.hosted import HostedFirmware, blank_memory
-from hushcount.reports.store import Row, Store
-from hushcount.study import lock
+from hushcount.core.device import Donor
+from hushcount.core.hosted import HostedFirmware, blank_memory
+from hushcount.core.units import day_number
+from hushcount.study import locking as lock
+from hushcount.study.servers.store import Row, Store
 from support.studies import PULSE, START, drain, enrol, write_study
 
 COSTLIER = PULSE.replace("epsilon = 2", "epsilon = 4")

@@ -2,8 +2,8 @@ import zipfile
 
 import pytest
 
-from hushcount.tables.layout import Layout
-from hushcount.tables.vendors import import_exports
+from hushcount.donor.exports import import_exports
+from hushcount.study.tables.layout import Layout
 
 
 @pytest.fixture(params=["folder", "zip"])

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.tables.layout import Layout
-from hushcount.tables.vendors import import_exports
+from hushcount.donor.exports import import_exports
+from hushcount.study.tables.layout import Layout
 
 GARMIN_DAYS = [
     {"calendarDate": "2024-03-04", "totalSteps": 5571, "restingHeartRate": 56, "currentDayRestingHeartRate": 71},

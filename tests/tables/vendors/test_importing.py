@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.tables.layout import Layout
-from hushcount.tables.read import read_table
-from hushcount.tables.vendors import import_exports
+from hushcount.donor.exports import import_exports
+from hushcount.study.tables.layout import Layout
+from hushcount.study.tables.read import read_table
 
 PULSE = "Id,Time,Value\n07,5/1/2016 12:00:05 AM,60\n07,5/1/2016 12:00:35 AM,63\n07,5/1/2016 12:01:05 PM,90\n"
 MINUTES = "Id,ActivityMinute,Steps\n07,5/1/2016 12:00:00 AM,0\n07,5/1/2016 12:01:00 PM,80\n"

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.tables.read import read_table
-from hushcount.tables.vendors import import_exports
+from hushcount.donor.exports import import_exports
+from hushcount.study.tables.read import read_table
 
 
 def apple(*rates):

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.tables.vendors import apple_xml, steps
+from hushcount.donor.exports import apple_xml, steps
 
 JSON_TREE = "Takeout/Fitbit/Global Export Data/"
 CSV_TREE = "Takeout/Fitbit/Physical Activity_GoogleData/"

@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.tables.layout import Layout
-from hushcount.tables.vendors import import_own, is_export
+from hushcount.donor.exports import import_own, is_export
+from hushcount.study.tables.layout import Layout
 
 DAY, HOUR = dt.timedelta(days=1), dt.timedelta(hours=1)
 WITHINGS = "date,value\n2024-03-10,9000\n2024-03-11,800\n"

@@ -12,8 +12,8 @@ from hushcount.base.notices import notice
 from hushcount.cli._tables import overlay, takes_layout
 
 if TYPE_CHECKING:
-    from hushcount.study.lock import Lock
-    from hushcount.tables.layout import Layout
+    from hushcount.core.lock import Lock
+    from hushcount.study.tables.layout import Layout
 
 
 def _of_the_paper(text: str) -> Any:
@@ -47,15 +47,15 @@ def command(
     threshold: Annotated[int | None, _of_the_paper("T, the least similarity; q by default.")] = None,
 ) -> None:
     """Score each person's day of curves, flag the unusual ones, and cluster the similar."""
-    from hushcount.analysis.screening.finding import find_anomalies
-    from hushcount.analysis.screening.paper import Paper
     from hushcount.base import files, outputs
-    from hushcount.tables.write import write_table
+    from hushcount.study.screening.finding import find_anomalies
+    from hushcount.study.screening.paper import Paper
+    from hushcount.study.tables.write import write_table
 
     outputs.check((output, outputs.ANOMALIES), (html, outputs.ANOMALIES_PAGE), inputs=[table, reference, study])
     lock = None
     if study:
-        from hushcount.study.lock import open_lock, open_study
+        from hushcount.study.locking import open_lock, open_study
         from hushcount.study.schema import Study
 
         opened = open_study(study)
@@ -85,7 +85,7 @@ def command(
     for remark in found.remarks():
         notice(remark)
     if html:
-        from hushcount.analysis.screening.report import render
+        from hushcount.study.screening.report import render
 
         files.write(html, render(found))
         notice(f"Wrote {html}")
@@ -101,11 +101,11 @@ def _against_their_own(
     output: Path | None,
     html: Path | None,
 ) -> None:
-    from hushcount.analysis.screening.finding import check_numbers
-    from hushcount.analysis.screening.own import find_departures
     from hushcount.base import files
-    from hushcount.measures.departure import departures
-    from hushcount.tables.write import write_table
+    from hushcount.core.kinds.departure import departures
+    from hushcount.study.screening.finding import check_numbers
+    from hushcount.study.screening.own import find_departures
+    from hushcount.study.tables.write import write_table
 
     check_numbers(false_alarms)
     chosen = [each for its, each in departures(lock.measures).items() if name in (None, its)] if lock else []
@@ -115,7 +115,7 @@ def _against_their_own(
     write_table(found.table, output)
     notice(" ".join(found.remarks()))
     if html:
-        from hushcount.analysis.screening.own_report import render
+        from hushcount.study.screening.own_report import render
 
         files.write(html, render(found))
         notice(f"Wrote {html}")

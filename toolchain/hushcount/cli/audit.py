@@ -19,8 +19,8 @@ def command(
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Measure ε on the compiled code, and check the other privacy promises. Exits 1 if one fails."""
-    from hushcount.audit import audit
-    from hushcount.study import lock as locks
+    from hushcount.study import locking as locks
+    from hushcount.study.audit import audit
     from hushcount.study.schema import load_study
 
     loaded = load_study(study)

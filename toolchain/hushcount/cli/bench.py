@@ -27,7 +27,7 @@ def command(
     from hushcount.device.energy import measure_trace
     from hushcount.device.link import bench, bench_report, board_on, connect, renode
     from hushcount.device.link.flash import flash
-    from hushcount.device.source import image_for, networks_image
+    from hushcount.study.firmware import image_for, networks_image
 
     for option, value in (("--milliwatts", milliwatts), ("--seconds", seconds)):
         if value is not None and not 0 < value <= 100_000:

@@ -24,7 +24,7 @@ def command(
     from hushcount.cortex import MissingCompiler
     from hushcount.device.codegen import fit, study_program, vendored
     from hushcount.device.codegen.footprint import footprint
-    from hushcount.study import lock
+    from hushcount.study import locking as lock
     from hushcount.study.schema import load_study
 
     chip = boards.chip(core, board if board or core else boards.DEFAULT)

@@ -13,10 +13,10 @@ from hushcount.cli._asking import Yes, confirm, is_attended
 from hushcount.cli._store import CaFile, Moved, NewKey, StoreFile, StudyFile, Today
 
 if TYPE_CHECKING:
-    from hushcount.collector.keyring import Keyring
-    from hushcount.collector.leader import Closed, Due
-    from hushcount.reports.sealing import Pool
-    from hushcount.reports.store import Store
+    from hushcount.core.sealing import Pool
+    from hushcount.study.servers.keyring import Keyring
+    from hushcount.study.servers.leader import Closed, Due
+    from hushcount.study.servers.store import Store
 
 
 def command(
@@ -36,12 +36,12 @@ def command(
     new_key: NewKey = False,
 ) -> None:
     """With the helper, sum the periods that ended a week ago or more. Later reports for them are refused."""
-    from hushcount.base.units import date_of, day_number
-    from hushcount.collector import leader
-    from hushcount.reports.client import Server
-    from hushcount.reports.store import Store
-    from hushcount.study.lock.format import SUMMED_DAYS
+    from hushcount.core.client import Server
+    from hushcount.core.lock import SUMMED_DAYS
+    from hushcount.core.units import date_of, day_number
     from hushcount.study.schema import load_study
+    from hushcount.study.servers import leader
+    from hushcount.study.servers.store import Store
 
     def may_drop(pool: Pool, dropped: int, given: int) -> bool:
         question = f"{dropped:,} of the {given:,} reports of {_name(pool)} do not verify. Sum the others?"
@@ -74,7 +74,7 @@ def command(
 
 
 def _keyring(store: Store, moved: bool, new_key: bool, yes: bool) -> Keyring:
-    from hushcount.collector import leader
+    from hushcount.study.servers import leader
 
     try:
         keyring = leader.keyring_of(store)
@@ -113,7 +113,7 @@ def _show(results: list[Closed], title: str) -> None:
 
 
 def _cells(pool: Pool) -> tuple[str, dt.date, str]:
-    from hushcount.base.units import date_of
+    from hushcount.core.units import date_of
 
     return pool.measure, date_of(pool.ends - 1), pool.group or ""
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from hushcount.donor.due import Due
     from hushcount.donor.folder import DonorFolder, Settings
     from hushcount.donor.offer import Offer
-    from hushcount.tables.layout import Layout
+    from hushcount.study.tables.layout import Layout
 
 command = typer.Typer(help="The donor's side: join a study, feed the device and pass reports on.", no_args_is_help=True)
 
@@ -59,12 +59,12 @@ def join(
     home: Home = None,
 ) -> None:
     """Read the study's privacy statement and, if you agree, enrol a device. Also agrees to a revised study."""
+    from hushcount.core.client import is_url
+    from hushcount.core.links import is_link, parse_link
+    from hushcount.core.statement import statement
     from hushcount.donor import joining
     from hushcount.donor.folder import Settings, Wearer
     from hushcount.donor.home import default_home
-    from hushcount.reports.client import is_url
-    from hushcount.reports.links import is_link, parse_link
-    from hushcount.study.statement import statement
 
     def agrees(offer: Offer) -> bool:
         more = [f"Since you last agreed, the study asks for {'; '.join(offer.asks)}."] if offer.asks else []
@@ -112,7 +112,7 @@ def sync(
 ) -> None:
     """Read your files, show which due days they cover, send the reports, and show your results."""
     from hushcount.donor import steps
-    from hushcount.donor.readings import Reading
+    from hushcount.donor.own_files import Reading
 
     def choose(due: list[Due], has_rows: bool) -> None:
         for each in due:
@@ -185,9 +185,9 @@ def leave(today: Today = None, study: StudyName = None, home: Home = None) -> No
 
 def asked_for(link: str | None, home: Path | None, study: str | None) -> Settings:
     """Where a link leads. It is asked for here, since a shell would run any command that a study wrote into it."""
+    from hushcount.core.links import parse_link
     from hushcount.donor.folder import Settings
     from hushcount.donor.home import default_home, records
-    from hushcount.reports.links import parse_link
 
     if not link and not study:
         link = ask_for_link(has_joined=bool(records(home or default_home())))

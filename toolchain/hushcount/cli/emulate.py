@@ -16,7 +16,7 @@ def command(
 ) -> None:
     """Boot firmware in Renode, and print the name of its serial port. It runs until standard input ends."""
     from hushcount.device.link import Emulator, renode
-    from hushcount.device.source import binary_for
+    from hushcount.study.firmware import binary_for
 
     renode.require_support()
     with Emulator(binary_for(firmware, boards.board(board)), memory) as emulator:

@@ -21,13 +21,13 @@ def command(
 ) -> None:
     """Turn noisy reports into means, shares and shapes, with 95% intervals."""
     from hushcount import api
-    from hushcount.analysis.estimate.answers import answers
-    from hushcount.analysis.estimate.candidates import read_candidates
-    from hushcount.analysis.estimate.export import as_frame, as_json
-    from hushcount.analysis.estimate.tables import brief_tables
     from hushcount.base import files, outputs
-    from hushcount.study.lock import reporting_lock
-    from hushcount.tables.write import write_table
+    from hushcount.study.estimate.answers import answers
+    from hushcount.study.estimate.candidates import read_candidates
+    from hushcount.study.estimate.export import as_frame, as_json
+    from hushcount.study.estimate.tables import brief_tables
+    from hushcount.study.locking import reporting_lock
+    from hushcount.study.tables.write import write_table
 
     prints_csv = csv == Path("-")
     if json and prints_csv:
@@ -41,7 +41,7 @@ def command(
     if csv:
         write_table(as_frame(results), csv_file)
     if html:
-        from hushcount.analysis.estimate.page import as_html
+        from hushcount.study.estimate.page import as_html
 
         files.write(html, as_html(results))
         notice(f"Wrote {html}")

@@ -13,8 +13,8 @@ def command(
 ) -> None:
     """Write the collector's reports to a Parquet file. The collector may be running."""
     from hushcount.base import outputs
-    from hushcount.reports.store import export
     from hushcount.study.schema import load_study
+    from hushcount.study.servers.store import export
 
     source = store or load_study(study).store
     outputs.check((output, outputs.REPORTS), inputs=[study, source])

@@ -19,7 +19,7 @@ def command(
     """Build an image, load it on a board and confirm that it runs."""
     from hushcount.device.image import Image
     from hushcount.device.link.flash import flash
-    from hushcount.device.source import binary_for
+    from hushcount.study.firmware import binary_for
 
     binary = binary_for(study, boards.board(board))
     port = flash(binary, drive, port, unlock=unlock)

@@ -11,7 +11,7 @@ from hushcount.cli._asking import Yes, confirm
 from hushcount.cli._store import BehindProxy, Certificate, Host, Moved, NewKey, Port, TlsKey
 
 if TYPE_CHECKING:
-    from hushcount.collector.keyring import Keyring
+    from hushcount.study.servers.keyring import Keyring
 
 
 def command(
@@ -31,11 +31,11 @@ def command(
     yes: Yes = False,
 ) -> None:
     """Be the second server of someone else's study: verify shares, and add noise to their sums."""
-    from hushcount.collector.helper import Accepted, make_helper, token_file
-    from hushcount.collector.keyring import Keyring
-    from hushcount.collector.server import check_exposure, run
-    from hushcount.privacy.mechanisms import format_epsilon
-    from hushcount.study.lock import open_lock
+    from hushcount.core.privacy.mechanisms import format_epsilon
+    from hushcount.study.locking import open_lock
+    from hushcount.study.servers.helper import Accepted, make_helper, token_file
+    from hushcount.study.servers.keyring import Keyring
+    from hushcount.study.servers.server import check_exposure, run
 
     if not (name.strip() and len(name) <= 80 and name.isprintable()):
         raise HushcountError("--name is 1 to 80 printable characters on one line")

@@ -9,7 +9,7 @@ from hushcount.base.notices import notice
 from hushcount.cli._tables import takes_layout
 
 if TYPE_CHECKING:
-    from hushcount.tables.layout import Layout
+    from hushcount.study.tables.layout import Layout
 
 
 @takes_layout
@@ -34,8 +34,8 @@ def command(
 ) -> None:
     """Turn exports from Apple Health, Fitbit, Garmin and others into one table."""
     from hushcount.base import outputs
-    from hushcount.tables.vendors import import_exports
-    from hushcount.tables.write import write_table
+    from hushcount.donor.exports import import_exports
+    from hushcount.study.tables.write import write_table
 
     outputs.check((output, outputs.IMPORTED), inputs=[*exports, people])
     imported = import_exports(

@@ -21,10 +21,10 @@ def command(
     store: StoreFile = None,
 ) -> None:
     """Print a link or a token for each donor. Only hashes are kept, so they cannot be shown again."""
-    from hushcount.reports.links import link_to
-    from hushcount.reports.store import Store
-    from hushcount.study import lock
+    from hushcount.core.links import link_to
+    from hushcount.study import locking as lock
     from hushcount.study.schema import load_study
+    from hushcount.study.servers.store import Store
 
     loaded = load_study(study)
     locked = lock.current(loaded)
@@ -42,16 +42,16 @@ def command(
             links = [link_to(url, token) for token in tokens] if url else tokens
             print("\n".join(links), flush=True)
     if cards:
-        from hushcount.collector.cards import cards_page
+        from hushcount.study.servers.cards import cards_page
 
         files.write(cards, cards_page(locked, links), mode=0o600)
 
 
 def _check_links(url: str | None, cards: Path | None, donors: int, study_token: bool) -> None:
     from hushcount.base import outputs
-    from hushcount.collector.cards import MAX_CARDS
-    from hushcount.reports.client import Server
-    from hushcount.reports.links import is_address
+    from hushcount.core.client import Server
+    from hushcount.core.links import is_address
+    from hushcount.study.servers.cards import MAX_CARDS
 
     if study_token:
         raise HushcountError("links and cards are for donors; leave out --study-token")

@@ -31,9 +31,9 @@ def command(
 ) -> None:
     """Show the margins, the donors needed, the ε spent and what leaves the device. No lock is written."""
     from hushcount import api
-    from hushcount.analysis.plan import draft_of
-    from hushcount.analysis.plan.text import margins_table, paragraphs
-    from hushcount.study.lock import open_study
+    from hushcount.study.locking import open_study
+    from hushcount.study.plan import draft_of
+    from hushcount.study.plan.text import margins_table, paragraphs
 
     lock = draft_of(open_study(study))
     means, shares = _margins(margin or [], list(lock.releases))

@@ -11,7 +11,7 @@ from hushcount.base.notices import notice
 from hushcount.cli._tables import overlay, takes_layout
 
 if TYPE_CHECKING:
-    from hushcount.tables.layout import Layout
+    from hushcount.study.tables.layout import Layout
 
 
 @takes_layout
@@ -24,7 +24,7 @@ def command(
     """Give the decile that each person's device would show, for every week of a table."""
     from hushcount import api
     from hushcount.base import outputs
-    from hushcount.tables.write import write_table
+    from hushcount.study.tables.write import write_table
 
     outputs.check((output, outputs.RANKS), inputs=[study, table])
     loaded = api.load_study(study)

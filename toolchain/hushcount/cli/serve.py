@@ -12,9 +12,9 @@ def command(
     ca_file: CaFile = None,
 ) -> None:
     """Hand out the lock and the models, and take donors' reports."""
-    from hushcount.collector.server import serve
-    from hushcount.study import lock
+    from hushcount.study import locking as lock
     from hushcount.study.schema import load_study
+    from hushcount.study.servers.server import serve
 
     loaded = load_study(study)
     locked, path = lock.current(loaded), store or loaded.store

@@ -6,9 +6,8 @@ import datetime as dt
 from dataclasses import dataclass
 
 from hushcount.base.errors import HushcountError
-from hushcount.base.units import date_of, day_number
-from hushcount.study.lock import Lock
-from hushcount.study.lock.format import GRACE_DAYS
+from hushcount.core.lock import GRACE_DAYS, Lock
+from hushcount.core.units import date_of, day_number
 
 _FIRST_DAY, _LAST_DAY = 1, 2**16 - 2  # of the device's calendar
 
@@ -31,7 +30,7 @@ class Closing:
 
     @classmethod
     def on(cls, lock: Lock, today: int, grace: int = GRACE_DAYS) -> Closing:
-        ends = [lock.period_end(name, period) for name in lock.every_days for period in lock.periods(name)]
+        ends = [lock.calendar.end(name, period) for name in lock.every_days for period in lock.periods(name)]
         closed = max((end for end in ends if end + grace <= today), default=0)
         return cls(today, closed, min((end for end in ends if end > closed), default=None), grace)
 
@@ -43,5 +42,5 @@ class Closing:
 
 def periods_ended(lock: Lock, settled: int, today: int) -> dict[str, list[int]]:
     """By measure, the periods that have ended and are yet to be closed."""
-    found = {n: [p for p in lock.periods(n) if settled < lock.period_end(n, p) <= today] for n in lock.every_days}
+    found = {n: [p for p in lock.periods(n) if settled < lock.calendar.end(n, p) <= today] for n in lock.every_days}
     return {name: periods for name, periods in found.items() if periods}

@@ -6,7 +6,7 @@ import datetime as dt
 from collections.abc import Sequence
 from itertools import groupby
 
-from hushcount.base.units import date_of
+from hushcount.core.units import date_of
 
 _MOST_RUNS = 8
 

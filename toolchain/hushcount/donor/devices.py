@@ -13,14 +13,14 @@ from hushcount import boards
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
-from hushcount.base.units import day_number
+from hushcount.core.device import MAX_LEAP_DAYS, Donor, Outcome, Status
+from hushcount.core.hosted import HostedFirmware, blank_memory
+from hushcount.core.lock import Lock, parse_lock
+from hushcount.core.units import day_number
 from hushcount.device.codegen import study_program
 from hushcount.device.link import Link, NoAnswer, connect, renode
-from hushcount.device.link.donor import MAX_LEAP_DAYS, Donor, Outcome, Status
-from hushcount.device.link.hosted import HostedFirmware, blank_memory
 from hushcount.device.link.session import open_port
 from hushcount.donor.folder import DonorFolder, KeyHolder, Settings
-from hushcount.study.lock import Lock, parse_lock
 
 if TYPE_CHECKING:
     from hushcount.device.image import Image

@@ -12,15 +12,14 @@ from typing import Literal
 
 import polars as pl
 
-from hushcount.base.units import day_number
+from hushcount.core.lock import INDEX_SUFFIX, Lock
+from hushcount.core.quoting import quoted
+from hushcount.core.units import day_number
 from hushcount.donor.closing import periods_ended
 from hushcount.donor.dates import runs
 from hushcount.donor.folder import DonorFolder
 from hushcount.donor.readings import DAY
 from hushcount.donor.slots import correctable, open_slots
-from hushcount.study.lock import Lock
-from hushcount.study.lock.format import INDEX_SUFFIX
-from hushcount.study.quoting import quoted
 
 # A first report that is final, one that can be corrected, a new version of this computer's or of another's, and
 # those that cannot count.
@@ -97,7 +96,7 @@ def sent_without_data(folder: DonorFolder, table: pl.DataFrame) -> list[str]:
 def _grouped(lock: Lock, table: pl.DataFrame, cases: Iterable[tuple[str, int, Case]]) -> list[Due]:
     by_case: dict[tuple[str, Case], list[range]] = {}
     for name, period, case in cases:
-        days = range(day_number(lock.period_start(name, period)), lock.period_end(name, period))
+        days = range(day_number(lock.calendar.start(name, period)), lock.calendar.end(name, period))
         by_case.setdefault((name, case), []).append(days)
     return [
         Due(name, case, sorted(periods, key=min), _baseline(lock, name), _dated(lock, name, table))
@@ -111,7 +110,7 @@ def _cases(folder: DonorFolder, lock: Lock, closed: int, again: bool) -> Iterato
         for period in periods:
             if name in lock.turns and not lock.turns[name].taken(settings.turns_phase, range(period, period + 1)):
                 continue
-            ends = lock.period_end(name, period)
+            ends = lock.calendar.end(name, period)
             held = holdings.of(name if name in lock.releases else name + INDEX_SUFFIX, ends)
             if (lock.digests[name], ends) in holdings.closed:
                 yield name, period, "closed"

@@ -15,11 +15,10 @@ from hushcount.base import database
 from hushcount.base.errors import HushcountError
 from hushcount.base.files import locked
 from hushcount.base.native import C
-from hushcount.device.link.donor import Budget, Outcome
-from hushcount.reports.sealing import Keys
-from hushcount.reports.wire import Holdings, SentReport, report_id
-from hushcount.study.lock import Lock, parse_lock
-from hushcount.study.lock.format import fingerprint
+from hushcount.core.device import Budget, Outcome
+from hushcount.core.lock import Lock, fingerprint, parse_lock
+from hushcount.core.sealing import Keys
+from hushcount.core.wire import Holdings, SentReport, report_id
 
 RECORD = "donor.sqlite"
 _KIND = database.Kind(

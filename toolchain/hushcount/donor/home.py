@@ -9,10 +9,10 @@ from typing import NamedTuple
 import platformdirs
 
 from hushcount.base.errors import HushcountError
+from hushcount.core.links import address_of
+from hushcount.core.lock import fingerprint
 from hushcount.device.codegen.names import identifiers
 from hushcount.donor.folder import RECORD, Settings, peek
-from hushcount.reports.links import address_of
-from hushcount.study.lock.format import fingerprint
 
 
 class Record(NamedTuple):

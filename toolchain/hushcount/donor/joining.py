@@ -8,8 +8,9 @@ from pathlib import Path
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
-from hushcount.base.units import day_number
-from hushcount.device.link.donor import Budget
+from hushcount.core.device import Budget
+from hushcount.core.lock import Lock
+from hushcount.core.units import day_number
 from hushcount.donor import devices
 from hushcount.donor import readings as own
 from hushcount.donor.closing import Closing, device_day
@@ -17,7 +18,6 @@ from hushcount.donor.folder import DonorFolder, KeyHolder, Settings
 from hushcount.donor.offer import Offer, offered
 from hushcount.donor.session import Session
 from hushcount.donor.source import fetch_models
-from hushcount.study.lock import Lock
 
 
 def join(home: Path, given: Settings, today: dt.date | None, agrees: Callable[[Offer], bool]) -> Path:
@@ -68,7 +68,7 @@ def _destination(settings: Settings) -> tuple[object, ...]:
 def _last_end_within(lock: Lock, first: int, end: int) -> int:
     """Of the periods that lie wholly in those days, or 0."""
     periods = ((name, period) for name in lock.every_days for period in lock.periods(name))
-    ends = (lock.period_end(*each) for each in periods if day_number(lock.period_start(*each)) >= first)
+    ends = (lock.calendar.end(*each) for each in periods if day_number(lock.calendar.start(*each)) >= first)
     return max((each for each in ends if each <= end), default=0)
 
 

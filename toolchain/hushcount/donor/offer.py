@@ -9,7 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hushcount.base.errors import HushcountError
-from hushcount.base.units import date_of, day_number
+from hushcount.core.consent import asks_more, charged_again, check_columns
+from hushcount.core.lock import Lock
+from hushcount.core.quoting import quoted
+from hushcount.core.units import date_of, day_number
+from hushcount.core.wire import Holdings
 from hushcount.donor import outbox
 from hushcount.donor.closing import device_day, periods_ended
 from hushcount.donor.dates import in_words, span
@@ -19,10 +23,6 @@ from hushcount.donor.home import folder_for, records_of
 from hushcount.donor.readings import fixed_columns
 from hushcount.donor.session import fixed_row
 from hushcount.donor.source import Collector, LocalStudy, fetch_keys, open_source
-from hushcount.reports.wire import Holdings
-from hushcount.study.consent import asks_more, charged_again, check_columns
-from hushcount.study.lock import Lock
-from hushcount.study.quoting import quoted
 
 _USED_LINK = (
     "This link has been used before, and the study has reports from it. Each period counts only once. If it was not "

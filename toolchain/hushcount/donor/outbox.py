@@ -9,11 +9,11 @@ import polars as pl
 from hushcount.base import outputs
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
+from hushcount.core import wire
+from hushcount.core.client import NotTaken, Rejected, TooLate
 from hushcount.donor.folder import DonorFolder, Entry, State
 from hushcount.donor.source import Collector
-from hushcount.reports import wire
-from hushcount.reports.client import NotTaken, Rejected, TooLate
-from hushcount.reports.format import SCHEMA, read_reports, write_reports
+from hushcount.study.reports import SCHEMA, read_reports, write_reports
 
 _FATES: dict[State, str] = {
     "late": "did not count, because the study had closed its period",

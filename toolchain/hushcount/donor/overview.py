@@ -6,10 +6,10 @@ import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hushcount.base.units import date_of
-from hushcount.device.link.donor import Budget, Outcome
+from hushcount.core.device import Budget, Outcome
+from hushcount.core.privacy.mechanisms import MICRO, format_epsilon
+from hushcount.core.units import date_of
 from hushcount.donor.folder import DonorFolder
-from hushcount.privacy.mechanisms import MICRO, format_epsilon
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from hushcount.base.units import day_number
-from hushcount.device.link.donor import Budget, Donor, Outcome, Report, Status, new_key
-from hushcount.device.link.hosted import blank_memory
+from hushcount.core.device import Budget, Donor, Outcome, Report, Status, new_key
+from hushcount.core.hosted import blank_memory
+from hushcount.core.lock import Lock
+from hushcount.core.units import day_number
 from hushcount.donor.devices import advance, hosted, outcomes
 from hushcount.donor.folder import DonorFolder
 from hushcount.donor.readings import DAY, by_day, wearer_codes
-from hushcount.study.lock import Lock
 
 
 @dataclass

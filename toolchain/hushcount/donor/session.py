@@ -8,18 +8,17 @@ import polars as pl
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice, progress
-from hushcount.base.units import day_number, to_milli
+from hushcount.core.device import KEY_BYTES, Budget, Donor, Report, Status, new_key
+from hushcount.core.lock import INDEX_SUFFIX, Lock, fingerprint
+from hushcount.core.units import day_number, to_milli
 from hushcount.device.codegen.rows import MISSING
 from hushcount.device.link import BoardReset
-from hushcount.device.link.donor import KEY_BYTES, Budget, Donor, Report, Status, new_key
 from hushcount.donor.closing import Closing
 from hushcount.donor.devices import advance, outcomes
 from hushcount.donor.folder import DonorFolder, KeyHolder
 from hushcount.donor.readings import DAY, by_day, wearer_codes
 from hushcount.donor.slots import entry_of
-from hushcount.privacy.encoding import text_reading
-from hushcount.study.lock import Lock
-from hushcount.study.lock.format import INDEX_SUFFIX, fingerprint
+from hushcount.study.privacy.encoding import text_reading
 
 _MAX_RESETS = 5
 _REMEDIES = {
@@ -182,8 +181,8 @@ class Session:
         scored = {outcome.day: outcome.shown for outcome in self._folder.outcomes(name) if not outcome.reason}
         enrolled_from = self._folder.settings.enrolled_from
         for period in self._lock.periods(name):
-            if enrolled_from < (end := self._lock.period_end(name, period)) <= closed:
-                days = reversed(range(day_number(self._lock.period_start(name, period)), end))
+            if enrolled_from < (end := self._lock.calendar.end(name, period)) <= closed:
+                days = reversed(range(day_number(self._lock.calendar.start(name, period)), end))
                 index = next(
                     (scored[day] for day in days if day in scored), bytes(self._lock.indexes[name].report_size)
                 )

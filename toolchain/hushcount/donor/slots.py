@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import polars as pl
 
-from hushcount.device.link.donor import Report
+from hushcount.core import wire
+from hushcount.core.device import Report
+from hushcount.core.lock import Lock
+from hushcount.core.sealing import Pool, slot_of
 from hushcount.donor.folder import DonorFolder, Entry, Settings
 from hushcount.donor.replay import replay
-from hushcount.reports import wire
-from hushcount.reports.sealing import Pool, slot_of
-from hushcount.study.lock import Lock
 
 
 def correctable(lock: Lock, name: str) -> bool:
@@ -32,7 +32,7 @@ def entry_of(lock: Lock, settings: Settings, report: Report, today: int, suffix:
         payload = Pool.of(lock, name, period, group).seal(int.from_bytes(payload, "little"), slot, keys.both)
     assert keys or name + suffix not in lock.shared
     return Entry(
-        ends=lock.period_end(name, period),
+        ends=lock.calendar.end(name, period),
         made=today,
         charge=0 if suffix else lock.releases[name].mechanism.charge,
         state="waiting",
@@ -58,7 +58,7 @@ def open_slots(folder: DonorFolder, lock: Lock) -> list[Entry]:
         return not entry.posted or (entry.correctable and entry.slot == slot and same_helper and not entry.retired)
 
     pools = {
-        (lock.digests[name], lock.period_end(name, period)) for name in lock.shared for period in lock.periods(name)
+        (lock.digests[name], lock.calendar.end(name, period)) for name in lock.shared for period in lock.periods(name)
     }
     pools -= holdings.closed
     return [e for e in folder.outbox(erased=True) if e.pool in pools and e.report.measure in lock.shared and is_free(e)]

@@ -10,10 +10,11 @@ from urllib.parse import urlencode
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import read_stored, store_model
+from hushcount.core import wire
+from hushcount.core.client import Server, Unreachable, is_url
+from hushcount.core.lock import Lock, parse_lock
 from hushcount.donor.folder import ServerKeys
-from hushcount.reports import wire
-from hushcount.reports.client import Server, Unreachable, is_url
-from hushcount.study import lock as locks
+from hushcount.study import locking as locks
 
 
 class HelperChanged(HushcountError):
@@ -21,8 +22,8 @@ class HelperChanged(HushcountError):
 
 
 class Collector(Server):
-    def lock(self) -> locks.Lock:
-        return locks.parse_lock(self._ask("GET", wire.LOCK_PATH), self.url + wire.LOCK_PATH)
+    def lock(self) -> Lock:
+        return parse_lock(self._ask("GET", wire.LOCK_PATH), self.url + wire.LOCK_PATH)
 
     def model(self, digest: str) -> bytes:
         return self._ask("GET", f"{wire.MODELS_PATH}/{digest}")
@@ -48,7 +49,7 @@ class LocalStudy:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def lock(self) -> locks.Lock:
+    def lock(self) -> Lock:
         if not self._path.is_file():
             raise Unreachable(f"there is no {self._path}; name a collector's URL, a lock or a study file")
         return locks.open_lock(self._path)
@@ -61,7 +62,7 @@ def open_source(source: str, ca_file: Path | None, rehearsed: dt.date | None) ->
     return Collector(source, ca_file, rehearsed) if is_url(source) else LocalStudy(Path(source))
 
 
-def fetch_models(source: Collector | LocalStudy, lock: locks.Lock, folder: Path) -> None:
+def fetch_models(source: Collector | LocalStudy, lock: Lock, folder: Path) -> None:
     """Every scenario's, in a fixed order, so that the requests show neither sex nor age."""
     for digest in sorted(lock.model_hashes):
         if not (folder / f"{digest}.tflite").exists():
@@ -73,7 +74,7 @@ def fetch_models(source: Collector | LocalStudy, lock: locks.Lock, folder: Path)
             store_model(folder, content)
 
 
-def fetch_keys(source: Collector | LocalStudy, lock: locks.Lock) -> ServerKeys | None:
+def fetch_keys(source: Collector | LocalStudy, lock: Lock) -> ServerKeys | None:
     """Each server's from its own address. Both must name this lock and the same key of the helper's."""
     if not lock.shared:
         return None
@@ -96,7 +97,7 @@ def fetch_keys(source: Collector | LocalStudy, lock: locks.Lock) -> ServerKeys |
     return ServerKeys(leader=studys.key, helper=helpers.key, helper_name=helpers.name)
 
 
-def confirm_keys(source: Collector, lock: locks.Lock, agreed: ServerKeys) -> ServerKeys:
+def confirm_keys(source: Collector, lock: Lock, agreed: ServerKeys) -> ServerKeys:
     """The study may replace its own key. The helper's is the one that the donor agreed to, or nothing is sent."""
     studys = source.key()
     is_same = studys.helper_key in (None, agreed.helper) and studys.key != agreed.helper

@@ -15,8 +15,11 @@ import polars as pl
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.padding import Padding
-from hushcount.base.units import date_of, day_number
-from hushcount.donor import devices, outbox, slots
+from hushcount.core.client import is_url
+from hushcount.core.consent import asks_more
+from hushcount.core.lock import GRACE_DAYS, Lock
+from hushcount.core.units import date_of, day_number
+from hushcount.donor import devices, outbox, own_files, slots
 from hushcount.donor import readings as own
 from hushcount.donor.closing import Closing, device_day, periods_ended
 from hushcount.donor.due import Due, due_by
@@ -24,10 +27,6 @@ from hushcount.donor.folder import DonorFolder
 from hushcount.donor.replay import preview
 from hushcount.donor.session import Session
 from hushcount.donor.source import Collector, confirm_keys, fetch_keys, fetch_models, open_source
-from hushcount.reports.client import is_url
-from hushcount.study.consent import asks_more
-from hushcount.study.lock import Lock
-from hushcount.study.lock.format import GRACE_DAYS
 
 READING_SECONDS = 20  # several times what an export of 1 GB takes
 _REHEARSAL_SECONDS = 2
@@ -36,9 +35,9 @@ _ABSURD_DAYS = 300  # after a study's end
 
 def sync(
     folder: DonorFolder,
-    readings: own.Source | None,
+    readings: own_files.Source | None,
     today: dt.date | None,
-    how: own.Reading | None = None,
+    how: own_files.Reading | None = None,
     *,
     choose: Callable[[list[Due], bool], None] = lambda *_: None,
     patient: bool = True,
@@ -61,7 +60,7 @@ def sync(
         reached = False
     hidden = padding(folder, today)
     with hidden.hiding():
-        given = None if readings is None else own.read_own(_running(folder), readings, how or own.Reading())
+        given = None if readings is None else own_files.read_own(_running(folder), readings, how or own_files.Reading())
         fresh = None if given is None else agreed_days(folder, given, today)
         found = due(folder, fresh, today, patient)
     choose(found, given is not None and not given.is_empty())
@@ -150,10 +149,14 @@ def padding(folder: DonorFolder, today: dt.date | None, seconds: float | None = 
 
 
 def read(
-    folder: DonorFolder, paths: Sequence[Path], today: dt.date | None, how: own.Reading, parts: Sequence[Path] = ()
+    folder: DonorFolder,
+    paths: Sequence[Path],
+    today: dt.date | None,
+    how: own_files.Reading,
+    parts: Sequence[Path] = (),
 ) -> pl.DataFrame:
     """`parts` are exports that were added before, and may belong with these."""
-    return agreed_days(folder, own.read_own(_running(folder), paths, how, parts), today)
+    return agreed_days(folder, own_files.read_own(_running(folder), paths, how, parts), today)
 
 
 def agreed_days(folder: DonorFolder, table: pl.DataFrame, today: dt.date | None) -> pl.DataFrame:

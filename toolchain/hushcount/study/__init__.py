@@ -1,1 +1,1 @@
-"""The study file: what a study lead asks for."""
+"""What a study runs: its file, training, planning, the servers, the analysis and the audit."""

@@ -13,14 +13,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationError, model_validator
 
 from hushcount.base.errors import HushcountError
-from hushcount.base.mistakes import explain
-from hushcount.base.section import Label, Section, Text
-from hushcount.measures.column import ColumnOptions
-from hushcount.measures.context import Context
-from hushcount.measures.kind import Options
-from hushcount.measures.kinds import Measure, with_columns
-from hushcount.privacy.options import Days, HelperOptions
-from hushcount.tables.layout import Layout
+from hushcount.core.kinds.column import ColumnOptions
+from hushcount.core.kinds.kind import Options
+from hushcount.core.kinds.kinds import Measure, with_columns
+from hushcount.core.mistakes import explain
+from hushcount.core.privacy.options import Days, HelperOptions
+from hushcount.core.section import Label, Section, Text
+from hushcount.study.context import Context
+from hushcount.study.tables.layout import Layout
 
 MAX_MEASURES = 16
 MAX_GROUPS = 1000

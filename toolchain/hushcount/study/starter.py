@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
-from hushcount.base.section import Label
+from hushcount.core.section import Label
 from hushcount.study.schema import Start
 
 Design = Literal["survey", "trial", "monitor"]

@@ -7,11 +7,11 @@ import datetime as dt
 import numpy as np
 import polars as pl
 
-from hushcount.analysis.estimate.ratio import Interval, Z
-from hushcount.base.columns import column
 from hushcount.cli.demo.study import ALERT, CHANGE, SAMPLES_A_DAY, Setting
-from hushcount.measures.anomaly.synthetic import as_table, synthetic_values
-from hushcount.study.lock import Lock
+from hushcount.core.columns import column
+from hushcount.core.lock import Lock
+from hushcount.study.anomaly.synthetic import as_table, synthetic_values
+from hushcount.study.estimate.ratio import Interval, Z
 
 
 def own_change_sd(setting: Setting) -> float:

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from hushcount.analysis.estimate.ratio import Interval
-from hushcount.analysis.estimate.tables import decimals
 from hushcount.cli.demo.on_boards import Run
 from hushcount.cli.demo.rehearsal import Wearer
 from hushcount.cli.demo.study import ALERT, CHANGE, RANK, Setting
 from hushcount.cli.demo.terminal import shortened
-from hushcount.measures.rank.options import MIN_PEOPLE
-from hushcount.measures.rank.report import percent
-from hushcount.measures.rank.results import Trained
-from hushcount.privacy.mechanisms import MICRO
-from hushcount.study.lock import Lock
-from hushcount.study.statement import epsilon_in_words
+from hushcount.core.lock import Lock
+from hushcount.core.privacy.mechanisms import MICRO
+from hushcount.core.statement import epsilon_in_words
+from hushcount.study.estimate.ratio import Interval
+from hushcount.study.estimate.tables import decimals
+from hushcount.study.rank.options import MIN_PEOPLE
+from hushcount.study.rank.report import percent
+from hushcount.study.rank.results import Trained
 
 _JOBS = {  # by the start of a kernel's name
     "full network": "Full network",

@@ -14,30 +14,29 @@ import httpx
 import numpy as np
 import polars as pl
 
-from hushcount.analysis.simulate.fleet import Fleet
-from hushcount.analysis.simulate.people import from_table
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import progress
 from hushcount.cli.demo.donors import with_vital_signs
 from hushcount.cli.demo.on_boards import BOARDS
 from hushcount.cli.demo.study import CHANGE
 from hushcount.cli.demo.terminal import held
-from hushcount.collector import leader
-from hushcount.collector.background import BackgroundCollector
-from hushcount.collector.helper import Accepted, token_file
-from hushcount.collector.keyring import Keyring
+from hushcount.core import wire
+from hushcount.core.client import Server
+from hushcount.core.lock import GRACE_DAYS, SUMMED_DAYS, Lock
+from hushcount.core.sealing import Keys, Pool, slot_of
 from hushcount.donor import joining, steps
 from hushcount.donor.folder import DonorFolder, Settings
 from hushcount.donor.home import folder_for
 from hushcount.donor.overview import Overview, overview
-from hushcount.reports import wire
-from hushcount.reports.client import Server
-from hushcount.reports.sealing import Keys, Pool, slot_of
-from hushcount.reports.store import Store
-from hushcount.study.lock import Lock
-from hushcount.study.lock.format import GRACE_DAYS, SUMMED_DAYS
 from hushcount.study.schema import Study
-from hushcount.tables.layout import Layout
+from hushcount.study.servers import leader
+from hushcount.study.servers.background import BackgroundCollector
+from hushcount.study.servers.helper import Accepted, token_file
+from hushcount.study.servers.keyring import Keyring
+from hushcount.study.servers.store import Store
+from hushcount.study.simulate.fleet import Fleet
+from hushcount.study.simulate.people import from_table
+from hushcount.study.tables.layout import Layout
 
 _A_BOARD = 500  # simulated donors take about as long
 

@@ -7,8 +7,6 @@ from pathlib import Path
 
 import polars as pl
 
-from hushcount.analysis.estimate import Estimates
-from hushcount.analysis.estimate.tables import figure_cells
 from hushcount.base import pages
 from hushcount.base.printing import Table
 from hushcount.cli.demo import findings
@@ -16,11 +14,13 @@ from hushcount.cli.demo.donors import own_change_sd
 from hushcount.cli.demo.on_boards import Run
 from hushcount.cli.demo.rehearsal import Wearer
 from hushcount.cli.demo.study import CHANGE, RANK, Setting
+from hushcount.core.statement import statement
 from hushcount.device.link import bench_report
-from hushcount.measures.rank.report import percent
-from hushcount.measures.rank.results import Trained, summary
-from hushcount.measures.rank.training import Training
-from hushcount.study.statement import statement
+from hushcount.study.estimate import Estimates
+from hushcount.study.estimate.tables import figure_cells
+from hushcount.study.rank.report import percent
+from hushcount.study.rank.results import Trained, summary
+from hushcount.study.rank.training import Training
 
 _METHODS = {"full": "Full network", "pruned": "Pruned network", "cuts": "Cut points alone"}
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import polars as pl
 
 from hushcount import api
-from hushcount.analysis.estimate.ratio import Interval
 from hushcount.base import files, outputs
 from hushcount.cli.demo import findings, report
 from hushcount.cli.demo.donors import invent_days, without_privacy
@@ -18,10 +17,11 @@ from hushcount.cli.demo.on_boards import Run, run_boards
 from hushcount.cli.demo.rehearsal import rehearse
 from hushcount.cli.demo.study import RANK, plausible_days, read_own, set_up, synthetic_table
 from hushcount.cli.demo.terminal import WIDTH, heading, held, say, shortened, table
-from hushcount.collector.background import BackgroundCollector
 from hushcount.device.link import renode
-from hushcount.study import lock as locks
-from hushcount.tables.layout import Layout
+from hushcount.study import locking as locks
+from hushcount.study.estimate.ratio import Interval
+from hushcount.study.servers.background import BackgroundCollector
+from hushcount.study.tables.layout import Layout
 
 _MARKER = ".hushcount-demo"
 _TESTED_EACH_SCENARIO, _WEEKS_SHOWN, _NOTES_SHOWN = 50, 3, 2

@@ -10,20 +10,20 @@ import polars as pl
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
-from hushcount.base.units import MILLI
-from hushcount.device.builtin import can_train
-from hushcount.measures.anomaly.synthetic import synthetic_curves
-from hushcount.measures.rank.cells import divide
-from hushcount.measures.rank.cohort import blank_ranking, read_cohort
-from hushcount.measures.rank.deciles import rank_measures
-from hushcount.measures.rank.host import HostRanker
-from hushcount.measures.rank.options import RankOptions
-from hushcount.measures.rank.readings import DeviceRows, compact
-from hushcount.measures.rank.synthetic import synthetic_cohort
+from hushcount.core.units import MILLI
+from hushcount.study.anomaly.synthetic import synthetic_curves
+from hushcount.study.builtin import can_train
+from hushcount.study.rank.cells import divide
+from hushcount.study.rank.cohort import blank_ranking, read_cohort
+from hushcount.study.rank.deciles import rank_measures
+from hushcount.study.rank.host import HostRanker
+from hushcount.study.rank.options import RankOptions
+from hushcount.study.rank.readings import DeviceRows, compact
+from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.schema import Study, load_study
-from hushcount.tables.layout import Layout
-from hushcount.tables.read import read_table
-from hushcount.tables.write import write_table
+from hushcount.study.tables.layout import Layout
+from hushcount.study.tables.read import read_table
+from hushcount.study.tables.write import write_table
 
 RANK, ALERT, CHANGE = "activity", "unwell", "change"  # the measures
 SAMPLES_A_DAY = 24  # of the vital signs

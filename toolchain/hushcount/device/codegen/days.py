@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from hushcount.base import native
 from hushcount.base.csource import Table
+from hushcount.core.kinds.column import Daily
+from hushcount.core.lock import Lock
 from hushcount.device.codegen.rows import MISSING, Rows
-from hushcount.measures.column import Daily
-from hushcount.study.lock import Lock
 
 
 @dataclass(frozen=True)

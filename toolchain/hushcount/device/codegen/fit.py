@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.boards import Board, Chip
+from hushcount.core.lock import Lock
 from hushcount.device.codegen.tables import state_size, wirings
-from hushcount.study.lock import Lock
 
 _LEDGER = 4080  # with the schedule, the days and ChaCha20
 _EACH_MEASURE, _EACH_RELEASE = 48, 100

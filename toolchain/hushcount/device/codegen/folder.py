@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from hushcount import compiler
 from hushcount.base import native
 from hushcount.boards import Board, Chip
+from hushcount.core.lock import Lock
 from hushcount.device.codegen import fit
 from hushcount.device.codegen.kernels import benchmarks
 from hushcount.device.codegen.program import Kernel, Program
 from hushcount.device.codegen.sources import study_sources
 from hushcount.device.codegen.tables import name_hash
-from hushcount.study.lock import Lock
 
 _MODEL_SAMPLES = 32
 

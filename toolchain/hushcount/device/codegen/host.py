@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hushcount.base import native, resources
+from hushcount.core.lock import Lock
 from hushcount.device.codegen import tables
-from hushcount.study.lock import Lock
 
 
 def load_on_host(lock: Lock, models: Path, changed: Mapping[str, str] | None = None) -> tuple[native.Library, Any]:

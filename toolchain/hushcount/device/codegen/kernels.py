@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from hushcount.core.kinds.kind import Benchmark
+from hushcount.core.lock import Lock
+from hushcount.core.privacy.release import Release
 from hushcount.device.codegen.tables import render, symbols
-from hushcount.measures.kind import Benchmark
-from hushcount.privacy.encoding import LEVEL, NO_DATA, new_keys, questions
-from hushcount.privacy.release import Release
-from hushcount.study.lock import Lock
+from hushcount.study.privacy.encoding import LEVEL, NO_DATA, new_keys, questions
 
 ENCODER_SUFFIX = "encode"
 _ENCODE = "measure->release->encode(&measure->release->mechanism, (const void *)in, out);"

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
-from hushcount.base.units import to_milli
-from hushcount.privacy.encoding import text_reading
-from hushcount.study.lock import Lock
-from hushcount.tables.layout import Layout
-from hushcount.tables.read import read_table
+from hushcount.core.lock import Lock
+from hushcount.core.units import to_milli
+from hushcount.study.privacy.encoding import text_reading
+from hushcount.study.tables.layout import Layout
+from hushcount.study.tables.read import read_table
 
 MISSING: int = C.HC_MISSING
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from hushcount.base import resources
 from hushcount.boards import Chip
+from hushcount.core.kinds.kind import NoRoom
+from hushcount.core.lock import Lock
+from hushcount.core.privacy import prio3
 from hushcount.device.codegen import fit
 from hushcount.device.codegen.kernels import kernel_sources
 from hushcount.device.codegen.tables import study_tables, symbols, wirings
-from hushcount.measures.kind import NoRoom
-from hushcount.privacy import prio3
-from hushcount.study.lock import Lock
 
 
 def study_sources(lock: Lock, models: Path, board: Chip | None, flash_budget: int | None = None) -> dict[str, str]:

@@ -12,11 +12,10 @@ import jinja2
 from hushcount.base import csource, resources
 from hushcount.base.csource import Table, Value
 from hushcount.base.native import C
-from hushcount.base.units import day_number
+from hushcount.core.kinds.kind import Locked, Wiring
+from hushcount.core.lock import Lock, fingerprint
+from hushcount.core.units import day_number
 from hushcount.device.codegen.names import identifiers
-from hushcount.measures.kind import Locked, Wiring
-from hushcount.study.lock import Lock
-from hushcount.study.lock.format import fingerprint
 from hushcount.study.schema import LATEST_START
 
 _BANDS_BYTES = 140  # with the code that places a wearer
@@ -131,7 +130,7 @@ def _release(lock: Lock, name: str, symbol: str) -> Table | None:
         "charge": mechanism.charge,
         "rate": turns.rate,
         "first_slot": turns.first_slot,
-        "start": day_number(lock.period_start(name, 0)),
+        "start": day_number(lock.calendar.start(name, 0)),
         "every_days": release.every_days,
         "min_days": release.min_days,
         "periods": turns.periods.stop,

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
+from hushcount.core.device import restore_budget, stored_budget
 from hushcount.device.image import Binary, Image
-from hushcount.device.link.donor import restore_budget, stored_budget
 from hushcount.device.link.jlink import JLink
 from hushcount.device.link.loader import Loader
 from hushcount.device.link.mbed import Mbed

@@ -9,8 +9,9 @@ from pydantic import ValidationError
 from hushcount.base.errors import HushcountError
 from hushcount.donor.folder import Wearer
 from hushcount.donor.offer import Offer
-from hushcount.donor.readings import Reading, fixed_columns
-from hushcount.tables.layout import Layout
+from hushcount.donor.own_files import Reading
+from hushcount.donor.readings import fixed_columns
+from hushcount.study.tables.layout import Layout
 
 
 def fixed_fields(offer: Offer) -> dict[str, str]:

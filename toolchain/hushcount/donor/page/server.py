@@ -21,10 +21,10 @@ from hushcount.base import pages
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.base.notices import notice
+from hushcount.core.statement import statement
+from hushcount.core.wire import NO_TELEMETRY
 from hushcount.donor.page.forms import fixed_fields
 from hushcount.donor.page.visit import Visit
-from hushcount.reports.wire import NO_TELEMETRY
-from hushcount.study.statement import statement
 
 _HERE = Path(__file__).parent
 _MAX_FORM_BYTES = 1 << 16

@@ -8,8 +8,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from hushcount.base.columns import column
-from hushcount.base.units import MILLI, day_number
+from hushcount.core.columns import column
+from hushcount.core.kinds.column import Daily
+from hushcount.core.lock import INDEX_SUFFIX, SUMMED_DAYS, Lock
+from hushcount.core.privacy.mechanisms import format_epsilon
+from hushcount.core.quoting import quoted
+from hushcount.core.statement import statement
+from hushcount.core.units import MILLI, day_number
 from hushcount.device.codegen.days import column_days
 from hushcount.device.codegen.rows import Rows, device_rows
 from hushcount.donor import readings as own
@@ -22,12 +27,6 @@ from hushcount.donor.overview import Day, Overview, overview
 from hushcount.donor.page.charts import Chart, chart, number
 from hushcount.donor.replay import preview
 from hushcount.donor.slots import open_slots
-from hushcount.measures.column import Daily
-from hushcount.privacy.mechanisms import format_epsilon
-from hushcount.study.lock import Lock
-from hushcount.study.lock.format import INDEX_SUFFIX, SUMMED_DAYS
-from hushcount.study.quoting import quoted
-from hushcount.study.statement import statement
 
 _DAYS_WITHOUT_DATES = 90  # are shown, if the study has no start
 _TITLES = {
@@ -150,6 +149,6 @@ def _report(lock: Lock, entry: Entry) -> Report:
     report, days = entry.report, f"up to {in_words(entry.ends - 1)}"
     name = report.measure if report.measure in lock.measures else report.measure.removesuffix(INDEX_SUFFIX)
     if name in lock.every_days and report.digest == lock.digests[name]:  # A revision may have changed the periods.
-        days = span(day_number(lock.period_start(name, report.period)), entry.ends - 1)
+        days = span(day_number(lock.calendar.start(name, report.period)), entry.ends - 1)
     cost = format_epsilon(0 if entry.state == "late" and not entry.posted else entry.charge)
     return Report(report.measure, days, cost, _STATES[entry.state], report.model_dump_json())

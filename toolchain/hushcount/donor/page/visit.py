@@ -18,13 +18,13 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.padding import Padding
 from hushcount.donor import joining, steps
 from hushcount.donor import readings as own
+from hushcount.donor.exports import is_export
 from hushcount.donor.folder import DonorFolder, Settings
 from hushcount.donor.home import with_link
 from hushcount.donor.offer import Offer, offered
 from hushcount.donor.page import dropped, forms, wording
 from hushcount.donor.page.view import View, look
 from hushcount.donor.source import HelperChanged
-from hushcount.tables.vendors import is_export
 
 
 class Visit:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hushcount.base.errors import HushcountError
+from hushcount.core.client import TokenRefused, Unreachable
 from hushcount.donor.source import HelperChanged
-from hushcount.reports.client import TokenRefused, Unreachable
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,69 @@
+"""Which days each period of a measure covers. Days are counted from a donor's day 0."""
+
+from __future__ import annotations
+
+import bisect
+import datetime as dt
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hushcount.core.units import date_of
+
+
+@dataclass(frozen=True)
+class Periods:
+    reported: range  # Any before them lie within the baseline
+    every_days: int
+    offset: int  # the day on which period 0 starts
+    study_days: int
+
+    @classmethod
+    def of(
+        cls, lock_format: int, days: int, every_days: int, baseline_days: int | None, most_periods: int | None
+    ) -> Periods:
+        """Periods start when the baseline ends, and the last stops with the study.
+
+        Before format 3 they started with the study, and only whole ones were reported.
+        """
+        first, offset = divmod(baseline_days or 0, every_days)
+        if lock_format < 3:
+            return cls(range(first, days // every_days)[:most_periods], every_days, 0, days)
+        return cls(range(first, -((offset - days) // every_days))[:most_periods], every_days, offset, days)
+
+    def start(self, period: int) -> int:
+        return self.offset + period * self.every_days
+
+    def end(self, period: int) -> int:
+        """The day after it."""
+        return min(self.start(period + 1), self.study_days)
+
+    def length(self, period: int) -> int:
+        return self.end(period) - self.start(period)
+
+    def ending_within(self, first_day: int, end_day: int) -> range:
+        """The periods whose last day is one of these."""
+        first, end = (bisect.bisect_right(self.reported, day, key=self.end) for day in (first_day, end_day))
+        return self.reported[first:end]
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """The one place where a period becomes dates. As on the device, a day is numbered from 1970."""
+
+    day_0: int
+    periods: Mapping[str, Periods]  # by measure
+
+    def days(self, measure: str, period: int) -> range:
+        periods = self.periods[measure]
+        return range(self.day_0 + periods.start(period), self.day_0 + periods.end(period))
+
+    def start(self, measure: str, period: int) -> dt.date:
+        return date_of(self.days(measure, period).start)
+
+    def end(self, measure: str, period: int) -> int:
+        """The day after it."""
+        return self.days(measure, period).stop
+
+    def ends(self, measure: str) -> dict[int, int]:
+        """Of each period that may be reported."""
+        return {period: self.end(measure, period) for period in self.periods[measure].reported}

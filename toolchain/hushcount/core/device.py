@@ -1,0 +1,166 @@
+"""The commands of `donor.h`, from the donor's computer."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
+from hushcount.core.lock import Lock
+from hushcount.device.codegen.tables import lock_words, name_hash
+from hushcount.device.link.session import Refused, Requester
+
+MAX_LEAP_DAYS: int = C.HC_MAX_LEAP_DAYS
+KEY_BYTES: int = 4 * C.HC_KEY_WORDS
+
+
+def new_key() -> bytes:
+    return os.urandom(KEY_BYTES)
+
+
+@dataclass(frozen=True)
+class Budget:
+    spent: int = 0  # millionths of ε
+    settled: int = 0  # a day; no period that was over when it began is answered again
+
+
+@dataclass(frozen=True)
+class Status:
+    code: str  # the name of an hc_status
+    budget: Budget | None  # None unless the device holds one for this study
+    day: int
+    enrolment: int  # differs from one key to the next
+
+    @property
+    def ok(self) -> bool:
+        return self.code == "HC_OK"
+
+    @property
+    def damaged(self) -> bool:
+        return self.code == "HC_ERR_DAMAGED"
+
+
+@dataclass(frozen=True)
+class Report:
+    measure: str
+    period: int
+    payload: bytes
+
+
+@dataclass(frozen=True)
+class Outcome:
+    day: int
+    value: int
+    reason: int
+    alert: bool
+    shown: bytes
+
+
+class Donor:
+    """A device whose image was built from `lock`."""
+
+    def __init__(self, link: Requester, lock: Lock) -> None:
+        self._link, self._lock = link, lock
+        self._measures = list(lock.measures)
+
+    def resume(self) -> Status:
+        """Go back to what is stored, so that a day that was fed in part can be fed again."""
+        return self._status(self._link.request(C.OP_RESUME))
+
+    def belongs_elsewhere(self) -> bool:
+        """Whether it is enrolled in another study. This can be asked of any hushcount image."""
+        status = self._stored_status()
+        return status is not None and status.name != name_hash(self._lock)
+
+    def enrolment(self) -> int | None:
+        """What it calls the key that it holds for this study, if any. This can be asked of any hushcount image."""
+        status = self._stored_status()
+        return status.enrolment if status and status.name == name_hash(self._lock) else None
+
+    def _stored_status(self) -> Any:
+        """None unless it holds a key."""
+        try:
+            status = C.unpack("donor_status", self._link.request(C.OP_RESUME))
+        except Refused:
+            return None
+        return status if status.status in (C.HC_OK, C.HC_ERR_OTHER_STUDY) else None
+
+    def enrol(
+        self, key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int] = (), phase: int = 0
+    ) -> Status:
+        """`wearer` is a sex code and an age. Columns that `fixed` lacks are missing."""
+        return self._status(self._link.request(C.OP_ENROL, _enrolment(key, mirror, wearer, fixed, phase)))
+
+    def advance(self, day: int) -> Status:
+        """Move the clock and store the state."""
+        return self._status(self._link.request(C.OP_ADVANCE, struct.pack("<I", day)))
+
+    def add_readings(self, minutes: NDArray[np.uint16], values: NDArray[np.int32]) -> None:
+        """Rows of the day that the clock is at."""
+        rows = np.column_stack([minutes, values]).astype("<i4")
+        at_once = C.MAX_REQUEST // (4 * rows.shape[1])
+        for first in range(0, len(rows), at_once):
+            self._link.request(C.OP_READINGS, rows[first : first + at_once].tobytes())
+
+    def outcome(self, measure: str) -> Outcome:
+        reply = self._link.request(C.OP_OUTCOME, struct.pack("<I", self._measures.index(measure)))
+        outcome = C.unpack("hc_outcome", reply)
+        shown = reply[C.sizeof("hc_outcome") :]
+        return Outcome(outcome.day, outcome.value, outcome.reason, bool(outcome.alert), shown)
+
+    def next_report(self) -> Report | None:
+        try:
+            report = C.unpack("hc_report", self._link.request(C.OP_NEXT_REPORT))
+        except Refused as refusal:
+            if refusal.status == C.HC_ERR_NOTHING_DUE:
+                return None
+            raise
+        return Report(self._measures[report.measure], report.period, bytes(report.bytes[0 : report.size]))
+
+    def acknowledge(self, report: Report) -> None:
+        self._link.request(C.OP_ACKNOWLEDGE, struct.pack("<II", self._measures.index(report.measure), report.period))
+
+    def leave(self) -> None:
+        self._link.request(C.OP_LEAVE)
+
+    def _status(self, reply: bytes) -> Status:
+        status = C.unpack("donor_status", reply)
+        if list(status.lock) != lock_words(self._lock):
+            raise HushcountError("the device runs an image of another lock; load this study's with `hushcount flash`")
+        budget = Budget(status.mirror.spent, status.mirror.settled) if status.name == name_hash(self._lock) else None
+        return Status(C.name_of("hc_status", status.status), budget, status.day, status.enrolment)
+
+
+def stored_budget(link: Requester) -> tuple[int, Budget] | None:
+    """The name that a budget is filed under, and the budget, if any is spent. This can be asked of any image."""
+    try:
+        status = C.unpack("donor_status", link.request(C.OP_RESUME))
+    except Refused:
+        return None
+    return (status.name, Budget(status.mirror.spent, status.mirror.settled)) if status.mirror.spent else None
+
+
+def restore_budget(link: Requester, budget: Budget) -> None:
+    """On a device whose storage was erased. It enrols under a throwaway key and leaves, which keeps only the spend."""
+    if C.unpack("donor_status", link.request(C.OP_ENROL, _enrolment(new_key(), budget, (0, 0), ()))).status:
+        raise HushcountError("the board could not store its budget; run `hushcount collect sync`, which has a copy")
+    link.request(C.OP_LEAVE)
+
+
+def _enrolment(key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int], phase: int = 0) -> bytes:
+    fields = {
+        "key": struct.unpack(f"<{C.HC_KEY_WORDS}I", key),
+        "has_mirror": mirror is not None,
+        "mirror": (mirror.spent, mirror.settled) if mirror else (0, 0),
+        "wearer": wearer,
+        "fixed": [*fixed, *[C.HC_MISSING] * (C.HC_MOST_COLUMNS - len(fixed))],
+        "phase": phase,
+    }
+    return bytes(C.new("hc_enrolment", fields))

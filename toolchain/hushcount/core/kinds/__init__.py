@@ -1,0 +1,1 @@
+"""The kinds of measure, as a lock holds them."""

@@ -1,0 +1,220 @@
+"""What a lock holds, and what follows from it.
+
+Donors get their lock from a study that they need not trust. So every field is bounded, and nothing that can be
+worked out (ε, digests, the schedule) is read from the file.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import hashlib
+import json
+import unicodedata
+from functools import cached_property
+from typing import Final, Literal, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
+from hushcount.core.calendar import Calendar, Periods
+from hushcount.core.kinds.kind import Index
+from hushcount.core.kinds.kinds import LockedMeasure
+from hushcount.core.mistakes import explain
+from hushcount.core.privacy.mechanisms import MICRO
+from hushcount.core.privacy.options import Days, HelperUrl
+from hushcount.core.privacy.release import Release
+from hushcount.core.privacy.schedule import Schedule, Turns, schedule
+from hushcount.core.privacy.shared import Shared
+from hushcount.core.section import Label, Section, Text
+from hushcount.core.units import day_number
+from hushcount.study.schema import MAX_EPSILON, MAX_MEASURES, Groups, Start
+
+LATEST_FORMAT: Final = 3
+MAX_LOCK_BYTES = 8 << 20
+GRACE_DAYS = 3  # `collect` closes a period this long after its end, so that a fresh export can arrive
+SUMMED_DAYS = GRACE_DAYS + 4  # two servers sum it this long after its end, since not all donors send daily
+INDEX_SUFFIX = ".index"  # of the measure, on reports that hold an anomaly index, which has no privacy guarantee
+
+
+def fingerprint(*parts: object) -> str:
+    """A SHA-256 that leaves default values out, so that a field added in a later release changes no old one."""
+    plain = [p.model_dump(mode="json", exclude_defaults=True) if isinstance(p, Section) else p for p in parts]
+    return hashlib.sha256(json.dumps(plain, sort_keys=True, default=str).encode()).hexdigest()
+
+
+class Spent(Section):
+    """The most that a donor can have spent under earlier locks."""
+
+    by: dt.date
+    epsilon_millionths: int = Field(ge=0, le=MAX_EPSILON * MICRO)
+
+
+class Lock(Section):
+    format: Literal[1, 2, 3]  # 3 has other periods: see `Periods`
+    name: Label
+    settings: str = Field(pattern="^[0-9a-f]{64}$")  # the fingerprint of the study file that it was made from
+    purpose: Text | None = None
+    contact: Text | None = None
+    retention: Text | None = None
+    start: Start | None = None
+    days: Days | None = None
+    epsilon_total_millionths: int = Field(0, ge=0, le=MAX_EPSILON * MICRO)
+    spent: Spent | None = None  # set by a revision of a study that is under way
+    groups: Groups = ()
+    helper: HelperUrl | None = None
+    measures: dict[Label, LockedMeasure] = Field(min_length=1, max_length=MAX_MEASURES)
+
+    @cached_property
+    def id(self) -> str:
+        # A study file that is worded anew, and ships the same integers, keeps its donors' enrolments.
+        return fingerprint(self.model_copy(update={"settings": ""}), list(self.measures))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The columns of a row of readings, in the device's order."""
+        return tuple(dict.fromkeys(column for measure in self.measures.values() for column in measure.columns))
+
+    @cached_property
+    def releases(self) -> dict[str, Release]:
+        """The measures that are reported with noise."""
+        return {name: measure.release for name, measure in self.measures.items() if measure.release}
+
+    @cached_property
+    def shared(self) -> dict[str, Shared]:
+        """Those whose noise two servers add."""
+        return {name: release.shared for name, release in self.releases.items() if release.shared}
+
+    @cached_property
+    def indexes(self) -> dict[str, Index]:
+        """The measures whose index leaves the device, with no privacy guarantee."""
+        return {name: index for name, measure in self.measures.items() if (index := measure.traits.index)}
+
+    @property
+    def flaws(self) -> dict[str, str]:
+        """By measure, what is wrong with it because an earlier release locked it."""
+        spoilt = "its devices encoded the top of the range wrongly, so its reports cannot be estimated"
+        found = {name: f"its last {days} days are in no report" for name, days in self._days_dropped.items() if days}
+        found |= {name: flaw for name, measure in self.measures.items() if (flaw := measure.traits.flaw)}
+        return found | {name: spoilt for name, release in self.releases.items() if release.spoilt}
+
+    @property
+    def _days_dropped(self) -> dict[str, int]:
+        now = self._periods_in(LATEST_FORMAT)
+        return {
+            name: now[name].end(now[name].reported[-1]) - then.end(then.reported[-1])
+            for name, then in self.periods_of.items()
+        }
+
+    @cached_property
+    def every_days(self) -> dict[str, int]:
+        """The length of a whole period, for each measure that sends anything. The last may be shorter."""
+        return {name: sent.every_days for name, sent in (self.releases | self.indexes).items()}
+
+    @cached_property
+    def periods_of(self) -> dict[str, Periods]:
+        """For each measure that sends anything."""
+        return self._periods_in(self.format)
+
+    def _periods_in(self, lock_format: int) -> dict[str, Periods]:
+        days = self.days or 0
+        found = {name: Periods.of(lock_format, days, every, None, None) for name, every in self.every_days.items()}
+        return found | {name: release.periods(lock_format, days) for name, release in self.releases.items()}
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """By measure, 16 hex digits. Reports can be pooled only if theirs are equal."""
+        offsets = {name: [periods.offset] for name, periods in self.periods_of.items() if periods.offset}
+        return {
+            name: fingerprint(self.name, self.start, name, measure, *offsets.get(name, ()))[:16]
+            for name, measure in self.measures.items()
+        }
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        before = (self.spent.epsilon_millionths, self._elapsed(self.spent.by)) if self.spent else ()
+        periods = [self.periods_of[name] for name in self.releases]
+        return schedule(list(self.releases.values()), periods, self.epsilon_total_millionths, *before)
+
+    @property
+    def end(self) -> dt.date | None:
+        """The day after the study."""
+        return self.start + dt.timedelta(days=self.days) if self.start and self.days else None
+
+    def spent_by(self, date: dt.date) -> int:
+        """The most that a donor who followed every revision has spent when that day begins."""
+        before, since = (self.spent.epsilon_millionths, self._elapsed(self.spent.by)) if self.spent else (0, 0)
+        followed = before + self.schedule.most_spent_between(since, self._elapsed(date))
+        joined_late = self.schedule.most_spent_between(0, self._elapsed(date))
+        return min(max(followed, joined_late), max(self.epsilon_total_millionths, before))
+
+    def _elapsed(self, date: dt.date) -> int:
+        return (date - self.start).days if self.start else 0
+
+    @cached_property
+    def turns(self) -> dict[str, Turns]:
+        return dict(zip(self.releases, self.schedule.turns, strict=True))
+
+    @property
+    def sends_anything(self) -> bool:
+        return bool(self.every_days)
+
+    @property
+    def model_hashes(self) -> set[str]:
+        return {sha for measure in self.measures.values() for sha in measure.traits.models}
+
+    def group_named(self, text: str | None) -> str | None:
+        """The group as the lock spells it."""
+        plain = unicodedata.normalize("NFC", (text or "").strip().casefold())
+        return next(
+            (group for group in self.groups if unicodedata.normalize("NFC", group.strip().casefold()) == plain), None
+        )
+
+    def periods(self, measure: str) -> range:
+        """Those that may be reported."""
+        return self.periods_of[measure].reported
+
+    @cached_property
+    def calendar(self) -> Calendar:
+        """Of a donor whose day 0 is the study's start. A study with no start has no periods."""
+        return Calendar(day_number(self.start) if self.start else 0, self.periods_of)
+
+    def changed(self, **fields: object) -> Lock:
+        """A checked copy, without what this one has worked out."""
+        return Lock.model_validate({name: getattr(self, name) for name in Lock.model_fields} | fields)
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=1, exclude_defaults=True) + "\n"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.columns) > C.HC_MOST_COLUMNS:
+            raise ValueError(
+                f"the measures read {len(self.columns)} columns; a device takes at most {C.HC_MOST_COLUMNS}"
+            )
+        readers = {(column, m.reads_text) for m in self.measures.values() for column in m.columns}
+        if len(readers) > len(self.columns):
+            raise ValueError("one column is read both as strings and as numbers; give it two names")
+        if any(name + INDEX_SUFFIX in self.measures for name in self.indexes):
+            raise ValueError("a measure has the name that another's index is sent under; rename it")
+        if self.shared and not self.helper:
+            raise ValueError("a measure has the noise of two servers, and there is no helper")
+        if not self.sends_anything:
+            return self
+        if self.start is None or self.days is None or not all(map(self.periods, self.every_days)):
+            raise ValueError("reports need a `start`, and `days` enough for one period after any baseline")
+        once = sum(release.mechanism.charge for release in self.releases.values() if release.memoised)
+        costliest = max((r.mechanism.charge for r in self.releases.values() if not r.memoised), default=0)
+        if once + costliest > self.epsilon_total_millionths:
+            raise ValueError("the budget cannot pay for the fixed values and one other report; raise epsilon_total")
+        return self
+
+
+def parse_lock(content: bytes, origin: object) -> Lock:
+    """Check a lock. `origin` names it in messages."""
+    if len(content) > MAX_LOCK_BYTES:
+        raise HushcountError(f"{origin} is over {MAX_LOCK_BYTES >> 20} MB, so it is not a lock")
+    try:
+        return Lock.model_validate_json(content)
+    except ValidationError as error:
+        raise HushcountError(f"{origin} is not a sound lock: {explain(error, Lock)}") from None

@@ -1,0 +1,136 @@
+"""What a donor's computer and the servers say to each other over HTTP."""
+
+from __future__ import annotations
+
+import datetime as dt
+import hashlib
+import ipaddress
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hushcount.core.privacy.prio3 import NONCE_BYTES
+from hushcount.core.sealing import Pool
+from hushcount.core.section import Label
+from hushcount.core.units import day_number
+
+LOCK_PATH, MODELS_PATH, REPORTS_PATH, TOKEN_PATH = "/v1/lock", "/v1/models", "/v1/reports", "/v1/token"
+KEY_PATH, SUMS_PATH, JOIN_PATH = "/v1/key", "/v1/sums", "/join"
+TODAY_HEADER = "hushcount-today"  # the date of a rehearsal
+MAX_REPORTS = 256
+MAX_BATCH_BYTES = 256 * 1024
+MAX_PART_BYTES = 4 << 20
+NO_TELEMETRY: Any = dict.fromkeys(["tracing", "metrics", "logs", "auto_configure"], False)  # for FastAPI
+Hex = Annotated[str, Field(pattern="^([0-9a-f]{2})*$")]
+Key = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class SentReport(Message):
+    measure: str = Field(max_length=100)
+    digest: str = Field(pattern="^[0-9a-f]{16}$")
+    period: int = Field(ge=0, lt=2**16)
+    group: str | None = Field(None, max_length=80)
+    report: str = Field(
+        pattern="^([0-9a-f]{2})*$",
+        max_length=12_000,
+        description="The device's bytes or their sealed shares, in hex. Empty if it is withheld as late or repeated.",
+    )
+
+
+class Batch(Message):
+    format: Literal[1]
+    study: str = Field(max_length=80)
+    reports: list[SentReport] = Field(min_length=1, max_length=MAX_REPORTS)
+
+
+class Receipt(BaseModel):
+    """Every report of the batch is on the disk."""
+
+    stored: int
+    repeated: int = Field(description="Reports that were not stored, as the study has this one or an earlier one.")
+
+
+class Held(BaseModel):
+    measure: str = Field(max_length=100)
+    ends: int = Field(description="The day after the period, counted from 1970.")
+    id: Hex = Field(description="A sealed report's nonce, or the first 16 bytes of any other's SHA-256.")
+    state: Literal["sent", "dropped", "doubtful"] = "sent"
+
+
+class Holdings(BaseModel):
+    """What the study has from one donor."""
+
+    reports: list[Held] = []
+    closed: set[tuple[str, int]] = Field(set(), description="The digest and `ends` of each closed pool of the group.")
+    recovered: set[tuple[str, int]] = Field(set(), description="Those whose reports the study lost in a restore.")
+
+    @cached_property
+    def _by_period(self) -> dict[tuple[str, int], Held]:
+        return {(held.measure, held.ends): held for held in self.reports}
+
+    def of(self, measure: str, ends: int) -> Held | None:
+        return self._by_period.get((measure, ends))
+
+
+def report_id(report: bytes, is_sealed: bool) -> str:
+    return (report if is_sealed else hashlib.sha256(report).digest())[:NONCE_BYTES].hex()
+
+
+class Invitation(BaseModel):
+    group: str | None = Field(None, max_length=80, description="The group that the study assigned to this token.")
+
+
+class ServerKey(BaseModel):
+    name: Label
+    key: Key = Field(description="An X25519 public key.")
+    locks: list[Key] = Field([], description="From the helper: the ids of the locks that it answers for.")
+    helper_key: Key | None = Field(None, description="From the study: the key that the helper gave it.")
+
+
+class Part(BaseModel):
+    """Of a pool, from the study's server to the helper."""
+
+    pool: Pool
+    run: Key = Field(description="Random, and the same for all parts of one attempt.")
+    leader_key: Key
+    first: bool = False
+    last: bool = False
+    reports: Hex = Field("", description="By rising nonce: the nonce, public share, sealed share, slot and opening.")
+    deposit: Hex = Field("", max_length=1 << 16, description="With the last part: bytes to keep with the answer.")
+
+
+class Answer(BaseModel):
+    """A server's noisy share of a pool's sums, or the total of both shares."""
+
+    format: Literal[1]
+    pool: Pool
+    reports: int
+    checksum: Key
+    sums: list[int]
+    deposit: Hex = ""
+
+
+class Answered(BaseModel):
+    pools: list[Key]
+
+
+class Verdict(BaseModel):
+    accepted: Hex = Field(description="A byte for each report: 1 if it was added.")
+    answer: Answer | None
+
+
+def today_somewhere(now: dt.datetime | None = None) -> int:
+    """The latest date that it is anywhere on Earth, since a server does not know its donors' time zones."""
+    return day_number(((now or dt.datetime.now(dt.UTC)) + dt.timedelta(hours=14)).date())
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,158 @@
+"""The files of an export, whether it is one file, a folder or a zip. Nothing is unpacked to disk."""
+
+from __future__ import annotations
+
+import datetime as dt
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from hushcount.base.errors import HushcountError
+from hushcount.study.tables import limits
+from hushcount.study.tables.grid import Grid
+from hushcount.study.tables.headings import Wanted
+from hushcount.study.tables.sources import GZIP, ZIP, parse_grid
+
+MAX_FILES = 200_000
+MAX_STREAM = 32_768 * limits.MB
+# A calendar date, or the Unix time with which Withings ends a download's name.
+_DATE_IN_NAME = r"(?<!\d)20\d\d-?(?:0[1-9]|1[0-2])-?[0-3]\d(?!\d)|(?<=data_[A-Z]{3}_)\d{10}"
+# How vendors write the time of an export into its name. Takeout's and Withings' are in UTC.
+_MADE = re.compile(
+    r"(?i)takeout-(\d{8}T\d{6}Z)|data_[a-z]{3}_(\d{10})(?!\d)|my_whoop_data_(\d{4}_\d\d_\d\d)"
+    r"|fitbit_export_(\d{8})(?!_?\d)|com\.samsung\.[a-z_.]+(\d{8})"
+)
+_WORD_ENDS = bytes.maketrans(b",;\t|:\r", b"\n" * 6)
+_NOT_IN_WORDS = bytes(byte for byte in range(256) if not bytes([byte]).isalnum() and byte != ord("\n"))
+
+
+@dataclass(frozen=True)
+class Member:
+    label: str  # For messages. It leaves out the folders inside an export, which may bear the wearer's name.
+    export: Path  # As it was given: the file itself, or its folder or zip.
+    path: PurePosixPath
+    size: int
+    packed: int  # What it takes on disk.
+    modified: tuple[int, ...]
+    open: Callable[[], IO[bytes]]
+    lenient: bool = False  # As for a `Grid`.
+
+    @property
+    def name(self) -> str:
+        return self.path.name.lower().removesuffix(".gz")
+
+    @property
+    def place(self) -> str:
+        """The path, made the same for two downloads that differ only in a date or a copy number."""
+        return re.sub(rf"{_DATE_IN_NAME}| ?\(\d+\)", "", str(self.path))
+
+    @property
+    def date_in_name(self) -> str:
+        return "".join(re.findall(_DATE_IN_NAME, str(self.path))).replace("-", "")
+
+    @cached_property
+    def made(self) -> dt.datetime | None:
+        """When the export was made, if a name tells. With no zone, it is by the wearer's clock."""
+        if names := list(_MADE.finditer(f"{self.export.absolute()}/{self.path}")):
+            if unix_time := names[-1][2]:
+                return dt.datetime.fromtimestamp(int(unix_time), dt.UTC)
+            with suppress(ValueError):
+                return dt.datetime.fromisoformat("".join(names[-1].groups("")).replace("_", "").upper())
+        return None
+
+    @property
+    def copy_number(self) -> int:
+        """Browsers save a second download as `weight (1).csv`."""
+        return max(map(int, re.findall(r"\((\d{1,4})\)", str(self.path))), default=0)
+
+    @cached_property
+    def head(self) -> bytes:
+        """Enough of the start to recognise a format by."""
+        return next(self.pieces(8192), b"")[:8192]
+
+    @cached_property
+    def words(self) -> frozenset[bytes]:
+        """The headings or keys at the start of a text file, as lower-case letters and digits."""
+        if PurePosixPath(self.name).suffix not in (".csv", ".tsv", ".txt", ".json", ""):
+            return frozenset()
+        cells = self.head.lower().translate(_WORD_ENDS).translate(None, _NOT_IN_WORDS).split()
+        return frozenset(filter(bytes.islower, cells))
+
+    def pieces(self, size: int = limits.MB) -> Iterator[bytes]:
+        with limits.unpacking(self.label), self.open() as stream:
+            is_packed = stream.read(2) == GZIP
+            stream.seek(0)
+            total = 0
+            for piece in (
+                limits.gunzip(self.label, stream, self.packed) if is_packed else iter(lambda: stream.read(size), b"")
+            ):
+                total += len(piece)
+                limits.check_size(self.label, max(total, self.size), MAX_STREAM)
+                yield piece
+
+    def read(self, limit: int = limits.MAX_TABLE) -> bytes:
+        limits.check_size(self.label, self.size, limit)
+        return limits.gather(self.label, self.pieces(), limit)
+
+    def grid(self, wanted: Wanted) -> Grid:
+        return replace(parse_grid(self.label, self.read(), wanted, self.packed), lenient=self.lenient)
+
+
+def list_members(export: Path, still_open: ExitStack) -> list[Member]:
+    if not export.exists():
+        raise HushcountError(f"{export} does not exist; check the name")
+    if export.is_dir():
+        members = _in_folder(export)
+    elif not export.is_file():
+        raise HushcountError(f"{export} is not a file or a folder; save the export and give its name")
+    elif _is_archive(export):
+        members = _in_zip(export, still_open)
+    else:
+        return [_on_disk(export, export, PurePosixPath(export.name), str(export))]
+    kept = []
+    for count, member in enumerate(members):
+        if count == MAX_FILES:
+            raise HushcountError(f"{export} holds over {MAX_FILES:,} files; give only the folder of health data")
+        if not any(part.startswith((".", "__MACOSX")) and part != ".." for part in member.path.parts):
+            kept.append(member)
+    return sorted(kept, key=lambda member: member.path)
+
+
+def _is_archive(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(4) == ZIP and path.suffix.lower() != ".xlsx"
+
+
+def _on_disk(export: Path, path: Path, inner: PurePosixPath, label: str) -> Member:
+    status = path.stat()
+    modified = dt.datetime.fromtimestamp(status.st_mtime).timetuple()[:6]
+    return Member(label, export, inner, status.st_size, status.st_size, modified, lambda: path.open("rb"))
+
+
+def _in_folder(folder: Path) -> Iterator[Member]:
+    for path in folder.rglob("*"):
+        if path.is_file():
+            yield _on_disk(folder, path, PurePosixPath(path.relative_to(folder).as_posix()), f"{path.name} in {folder}")
+
+
+def _in_zip(path: Path, still_open: ExitStack) -> Iterator[Member]:
+    with limits.unpacking(str(path)):
+        archive = still_open.enter_context(zipfile.ZipFile(path))
+    limits.check_zip(str(path), archive.infolist(), path.stat().st_size)
+    for entry in archive.infolist():
+        inner = PurePosixPath(entry.filename.replace("\\", "/"))
+        if not entry.is_dir():
+            yield Member(
+                f"{inner.name} in {path}",
+                path,
+                inner,
+                entry.file_size,
+                entry.compress_size,
+                entry.date_time,
+                partial(archive.open, entry),
+            )

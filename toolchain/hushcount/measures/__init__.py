@@ -1,1 +1,0 @@
-"""The kinds of measure. `kind.py` says what a kind supplies."""

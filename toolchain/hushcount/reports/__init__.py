@@ -1,1 +1,0 @@
-"""Noisy reports as a study keeps them. docs/design/formats.md has the format."""

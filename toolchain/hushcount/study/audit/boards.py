@@ -1,0 +1,65 @@
+"""Checks of the image itself, in Renode and in the cycle model."""
+
+from __future__ import annotations
+
+from concurrent.futures import Executor, Future
+from pathlib import Path
+
+from hushcount import boards
+from hushcount.base.notices import notice
+from hushcount.core.lock import Lock
+from hushcount.cortex import Machine
+from hushcount.device.codegen import Kernel, Program, TooBig, study_program
+from hushcount.device.codegen.kernels import ENCODER_SUFFIX
+from hushcount.device.image import Image, build_image
+from hushcount.device.link import connect
+from hushcount.study.audit.finding import Finding
+
+
+def start(lock: Lock, models: Path, folder: Path, pool: Executor) -> list[Future[list[Finding]]]:
+    """Build and check an image for each board that the study fits."""
+    started = []
+    for board in map(boards.board, boards.NAMES):
+        try:
+            started.append(pool.submit(_build_and_check, study_program(lock, models, board), board, folder))
+        except TooBig as error:
+            _leave_out(board, error)
+    return started
+
+
+def _build_and_check(program: Program, board: boards.Board, folder: Path) -> list[Finding]:
+    try:
+        return findings(build_image(program, board, folder))
+    except TooBig as error:
+        _leave_out(board, error)
+        return []
+
+
+def _leave_out(board: boards.Board, error: TooBig) -> None:
+    notice(f"Not checking the {board.name}: {error}")
+
+
+def _encoders(image: Image) -> dict[int, Kernel]:
+    return {index: kernel for index, kernel in enumerate(image.kernels) if kernel.symbol.endswith(ENCODER_SUFFIX)}
+
+
+def _same_as_the_host(image: Image) -> list[bool]:
+    with connect(image) as link:
+        return [
+            link.run(index, data)[0] == expected
+            for index, kernel in _encoders(image).items()
+            for data, expected in zip(kernel.inputs, kernel.expected, strict=True)
+        ]
+
+
+def findings(image: Image) -> list[Finding]:
+    board, same = image.board.name, _same_as_the_host(image)
+    found = [
+        Finding(board, "the emulated board gives the host's bytes", all(same), f"{sum(same)} of {len(same)} reports")
+    ]
+    machine = Machine(image.elf.read_bytes(), image.board)
+    for kernel in _encoders(image).values():
+        cycles = {machine.call(kernel.symbol, data, kernel.out_size).cycles for data in kernel.inputs}
+        evidence = f"{min(cycles):,} to {max(cycles):,} modelled cycles over {len(kernel.inputs)} values and keys"
+        found.append(Finding(board, f"{kernel.name} takes constant time", len(cycles) == 1, evidence))
+    return found

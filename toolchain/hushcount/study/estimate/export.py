@@ -1,0 +1,153 @@
+"""Estimates as JSON and as one long table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import polars as pl
+
+from hushcount.core.privacy.mechanisms import format_epsilon
+from hushcount.study.estimate import Estimate, Estimates, Interval
+from hushcount.study.estimate.answers import answers
+from hushcount.study.estimate.comparisons import Comparison
+from hushcount.study.estimate.results import Question
+
+FORMAT = 1
+# By JSON key, the `statistic` in the table.
+_COMPARISONS = {
+    "differences": "difference",
+    "changes": "change",
+    "differences_of_changes": "difference_of_changes",
+    "weighted": "weighted_mean",
+    "associations": "association",
+}
+_COLUMNS = pl.Schema(
+    {
+        "measure": pl.String(),
+        "group": pl.String(),
+        "start": pl.Date(),
+        "reports": pl.Int64(),
+        "statistic": pl.String(),
+        "label": pl.String(),
+        "value": pl.Float64(),
+        "low": pl.Float64(),
+        "high": pl.Float64(),
+    }
+)
+
+
+def as_json(results: Estimates) -> dict[str, Any]:
+    lock = results.lock
+    return {
+        "format": FORMAT,
+        "study": lock.name,
+        "answers": answers(results),
+        "notes": results.notes,
+        "epsilon_spent": float(format_epsilon(lock.schedule.most_spent)),
+        "measures": [_describe(question) for question in results.questions.values()],
+        "estimates": [_estimate(estimate) for estimate in results.estimates],
+        "by_group": [{"group": estimate.group} | _estimate(estimate) for estimate in results.by_group],
+        "by_band": [{"band": estimate.band} | _estimate(estimate) for estimate in results.by_band],
+        **{key: [_comparison(each) for each in getattr(results, key)] for key in _COMPARISONS},
+        "false_alarms": results.false_alarms,
+        "alarms": [
+            {"measure": each.measure, "group": each.group, "start": each.start.isoformat(), "usual": each.usual}
+            | (_interval(each.excess) or {})
+            for each in results.alarms
+        ],
+        "overall": [asdict(overall) for overall in results.overall.values()],
+        "left_out": [asdict(entry) for entry in results.left_out],
+        "uncounted": [
+            {"measure": name, "reason": why, "reports": count} for (name, why), count in results.tally.uncounted.items()
+        ],
+        "unprotected": [asdict(entry) for entry in results.unprotected],
+    }
+
+
+def _describe(question: Question) -> dict[str, Any]:
+    return {
+        "measure": question.name,
+        "kind": question.kind,
+        "quantity": question.quantity,
+        "digest": question.lock.digests[question.name],
+        "mechanism": question.release.mechanism.name,
+        "epsilon": float(format_epsilon(question.release.mechanism.charge)),
+        "every_days": question.release.every_days,
+        "bins": question.labels,
+    }
+
+
+def _interval(interval: Interval | None) -> dict[str, float] | None:
+    return {"value": interval.value, "low": interval.low, "high": interval.high} if interval else None
+
+
+def _comparison(each: Comparison) -> dict[str, Any]:
+    names = {"measure": each.measure, "start": each.start.isoformat(), "group": each.group, "against": each.against}
+    figures = {"value": each.value, "low": each.low, "high": each.high, "simultaneous": _interval(each.simultaneous)}
+    return names | {"since": each.since and each.since.isoformat(), "settling": each.settling} | figures
+
+
+def _estimate(estimate: Estimate) -> dict[str, Any]:
+    unbiased = [vars(share) | {"standard_error": share.standard_error} for share in estimate.unbiased_shares or ()]
+    return {
+        "measure": estimate.measure,
+        "period": estimate.period,
+        "start": estimate.start.isoformat(),
+        "days": estimate.days,
+        "reports": estimate.reports,
+        "too_few": estimate.with_data is None and not estimate.question.obstacle,
+        "with_data": _interval(estimate.with_data),
+        "mean": _interval(estimate.mean),
+        "unbiased_mean": _interval(estimate.unbiased_mean),
+        "sd": _interval(estimate.sd),
+        "smoothed": ["shares", "quantiles"],
+        "shares": None if estimate.shares is None else estimate.shares.tolist(),
+        "quantiles": {str(level): value for level, value in estimate.quantiles.items()} if estimate.quantiles else None,
+        "quantile_intervals": {str(q): _interval(each) for q, each in (estimate.quantile_intervals or {}).items()}
+        or None,
+        "unbiased_shares": unbiased or None,
+        "drift": asdict(estimate.drift) if estimate.drift else None,
+    }
+
+
+def as_frame(results: Estimates) -> pl.DataFrame:
+    """A row for each figure. One that has too few donors is there with no value, and notes come last."""
+    rows = [row for estimate in (*results.estimates, *results.by_group) for row in _rows(estimate)]
+    rows += [
+        (overall.measure, None, None, overall.reports, "overall_mean", None, *_ends(overall.mean))
+        for overall in results.overall.values()
+    ]
+    for key, statistic in _COMPARISONS.items():
+        for each in getattr(results, key):
+            about = (each.measure, each.group, each.start, None)
+            rows.append((*about, statistic, each.against, *_ends(each.interval)))
+            rows.append((*about, f"simultaneous_{statistic}", each.against, *_ends(each.simultaneous)))
+    rows += [(a.measure, a.group, a.start, None, "alarm", None, *_ends(a.excess)) for a in results.alarms]
+    rows += [(None, None, None, None, "note", note, *_ends(None)) for note in results.notes]
+    return pl.DataFrame(rows, _COLUMNS, orient="row")
+
+
+def _ends(interval: Interval | None) -> tuple[float | None, ...]:
+    return (interval.value, interval.low, interval.high) if interval else (None, None, None)
+
+
+def _rows(estimate: Estimate) -> Iterator[tuple[object, ...]]:
+    key = (estimate.measure, estimate.group, estimate.start, estimate.reports)
+    labels = estimate.question.labels
+    yield (*key, "mean", None, *_ends(estimate.mean))
+    for band in estimate.bands:
+        yield (*key, "band_mean", band.band, *_ends(band.mean))
+    yield (*key, "with_data", None, *_ends(estimate.with_data))
+    for level, value in (estimate.quantiles or {}).items():
+        around = (estimate.quantile_intervals or {}).get(level)
+        yield (*key, "smoothed_quantile", str(level), value, *_ends(around)[1:])
+    if estimate.sd:
+        yield (*key, "sd", None, *_ends(estimate.sd))
+    if estimate.unbiased_shares:
+        for label, share in zip(labels, estimate.unbiased_shares, strict=True):
+            yield (*key, "share", label, *_ends(share))
+    if estimate.shares is not None and len(labels) > 1:
+        for label, value in zip(labels, estimate.shares.tolist(), strict=True):
+            yield (*key, "smoothed_share", label, value, None, None)

@@ -1,0 +1,229 @@
+"""The HTML report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib import colormaps, dates, ticker
+from matplotlib.lines import Line2D
+
+from hushcount.base import pages
+from hushcount.core.privacy.mechanisms import format_epsilon
+from hushcount.core.statement import statement
+from hushcount.study.estimate import Estimate, Estimates, Interval
+from hushcount.study.estimate.alarms import Look
+from hushcount.study.estimate.answers import answers
+from hushcount.study.estimate.results import Question
+from hushcount.study.estimate.tables import MAX_LISTED_BINS, measure_tables
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_INK, _PALE = "#1f5fa8", "#8b96a3"
+_ARMS = ("#55616e", _INK, "#c4571b", "#2e8b57")
+_MAX_OVERLAID, _MAX_PANELS = len(_ARMS), 24
+_MAX_CURVES = 12
+_MAX_POINTS = 1000
+
+
+def as_html(results: Estimates) -> str:
+    measures = [
+        {
+            "question": question,
+            "epsilon": format_epsilon(question.release.mechanism.charge),
+            "last_days": results.by_measure[name][-1].days,
+            "plots": _plots(results, name),
+            "tables": measure_tables(results, name),
+        }
+        for name, question in results.questions.items()
+    ]
+    template = Path(__file__).with_name("report.html")
+    return pages.render(
+        template, results=results, answers=answers(results), measures=measures, statement=statement(results.lock)
+    )
+
+
+def _plots(results: Estimates, name: str) -> list[tuple[str, str]]:
+    """Each is an image and its caption."""
+    question, periods = results.questions[name], results.by_measure[name]
+    answered = [estimate for estimate in periods if estimate.with_data]
+    plots = []
+    groups = {group: results.of_group(name, group) for group in results.lock.groups[:_MAX_PANELS]}
+    if any(estimate.mean for estimate in periods):
+        if len(periods) == 1:
+            plots += [_plot_one_period(results, name)] if groups else []
+        elif len(groups) > _MAX_OVERLAID:
+            plots += [_plot_means({"everyone": periods}), _plot_groups(periods, groups)]
+        else:
+            plots.append(_plot_means(groups or {"everyone": periods}))
+    if answered and question.has_shape and len(question.labels) > MAX_LISTED_BINS:
+        plots.append(_plot_shapes(answered))
+    elif answered and question.value != "flag" and len(question.labels) > 1:
+        plots.append(_plot_bars(answered[-1]))
+    if answered and name in results.looks:
+        alarmed = any(alarm.measure == name for alarm in results.alarms)
+        plots.insert(0 if alarmed else len(plots), _plot_alarms(results.looks[name]))
+    return plots
+
+
+def draw_means(axes: Axes, periods: Sequence[Estimate], colour: str = _INK, band: bool = True) -> None:
+    """The mean by period, with a gap where there are too few donors."""
+    days = dates.date2num([estimate.start for estimate in periods])
+    values, lows, highs = np.array([list(vars(e.mean).values()) if e.mean else [np.nan] * 3 for e in periods]).T
+    axes.plot(days, values, color=colour, marker="o" if band and len(days) < 60 else "", markersize=4)
+    if band:
+        axes.fill_between(days, lows, highs, color=colour, alpha=0.2, linewidth=0)
+        axes.vlines(days, lows, highs, color=colour, alpha=0.3)
+    axes.set_xticks(days[:: -(-len(days) // (8 if axes.get_position().width > 0.5 else 3))])
+    axes.xaxis.set_major_formatter(dates.DateFormatter("%d %b" if days[-1] - days[0] < 360 else "%d %b %Y"))
+    if periods[0].question.is_change:
+        axes.axhline(0, color="black", linewidth=0.8)
+    if periods[0].question.value == "flag":
+        axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    _tidy(axes)
+
+
+def _tidy(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", alpha=0.25)
+
+
+def _plot_alarms(looks: Sequence[Sequence[Look]]) -> tuple[str, str]:
+    """With very many groups, those that came nearest to an alarm."""
+    nearest = sorted(range(len(looks)), key=lambda at: -max(abs(look.height or 0) for look in looks[at]))
+    shown = [looks[at] for at in sorted(nearest[: 2 * _MAX_PANELS])]
+    heights = np.array([[look.height for look in periods] for periods in shown], np.float64)
+    figure = pages.figure(9, 1.3 + 0.28 * len(shown))
+    axes = figure.subplots(subplot_kw={"facecolor": "#cccccc"})
+    cells = axes.imshow(heights, cmap="RdBu_r", vmin=-1.5, vmax=1.5, aspect="auto", interpolation="nearest")
+    rows, columns = np.nonzero([[look.alarm for look in periods] for periods in shown])
+    axes.scatter(columns, rows, marker="X", color="white", edgecolors="black", s=70)
+    ticks = range(0, heights.shape[1], -(-heights.shape[1] // 8))
+    axes.set_xticks(ticks, [f"{shown[0][at].start:%d %b}" for at in ticks])
+    axes.set_yticks(range(len(shown)), [(periods[0].group or "everyone")[:28] for periods in shown])
+    figure.colorbar(cells, aspect=8).set_ticks([-1, 0, 1], labels=["far below", "usual", "far above"])
+    beyond = ", beyond the settling of wearers' normals" * any(look.settling for periods in shown for look in periods)
+    caption = f"How far each period is from what is usual{beyond}. A cross is an alarm, and grey has no figure."
+    return pages.image(figure), caption
+
+
+def _plot_means(groups: Mapping[str, Sequence[Estimate]]) -> tuple[str, str]:
+    figure = pages.figure(9, 3)
+    axes = figure.subplots()
+    colours = _ARMS if len(groups) > 1 else [_INK]
+    for periods, colour in zip(groups.values(), colours, strict=False):
+        draw_means(axes, periods, colour)
+    axes.set(ylabel=periods[0].question.quantity, xlabel="start of the period")
+    if len(groups) > 1:
+        lines = [Line2D([], [], color=colour, marker="o") for colour in colours[: len(groups)]]
+        figure.legend(lines, [group[:28] for group in groups], loc="outside right upper", frameon=False)
+    return pages.image(figure), f"The mean of each period, with its 95% interval.{_settling(periods)}"
+
+
+def _settling(periods: Sequence[Estimate]) -> str:
+    why = " It drifts for some months while devices learn their wearers' normals, which is no outbreak."
+    return why if periods[-1].settled(periods[0]) else ""
+
+
+def _plot_one_period(results: Estimates, name: str) -> tuple[str, str]:
+    """The groups' means, and beside them each one's difference from the first."""
+    question, groups = results.questions[name], results.lock.groups[:_MAX_PANELS]
+    means = [results.of_group(name, group)[0].mean for group in groups]
+    differences = [None, *(each.interval for each in results.comparisons[name].differences)]
+    figure = pages.figure(9, 1 + 0.4 * len(groups))
+    left, right = figure.subplots(1, 2, sharey=True)
+    for axes, intervals, label in (left, means, question.quantity), (right, differences, f"less {groups[0][:28]}"):
+        for row, interval in enumerate(intervals[: len(groups)]):
+            if interval:
+                axes.plot([interval.low, interval.high], [row, row], color=_INK)
+                axes.plot(interval.value, row, "o", color=_INK)
+        if axes is right or question.is_change:
+            axes.axvline(0, color="black", linewidth=0.8)
+        if question.value == "flag":
+            axes.xaxis.set_major_formatter(ticker.PercentFormatter(1))
+        axes.set_xlabel(label)
+        _tidy(axes)
+    left.set(yticks=range(len(groups)), yticklabels=[group[:28] for group in groups], ylim=(len(groups) - 0.5, -0.5))
+    return pages.image(figure), "Each group's mean, and its difference from the first, with 95% intervals."
+
+
+def _plot_groups(whole: Sequence[Estimate], groups: dict[str, list[Estimate]]) -> tuple[str, str]:
+    columns = min(4, len(groups))
+    rows = -(-len(groups) // columns)
+    figure = pages.figure(9, 0.4 + 1.9 * rows)
+    panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
+    for axes, (group, periods) in zip(panels, groups.items(), strict=False):
+        draw_means(axes, whole, _PALE, band=False)
+        draw_means(axes, periods)
+        axes.set_title(group[:28], fontsize=10)
+    for axes in panels[len(groups) :]:
+        axes.remove()
+    figure.supylabel(whole[0].question.quantity, fontsize=10)
+    which = "each group" if len(groups) == len(whole[0].question.lock.groups) else f"the first {len(groups)} groups"
+    return pages.image(figure), f"The mean of {which}, with its 95% interval. Grey is all donors.{_settling(whole)}"
+
+
+def _possible(shares: Sequence[Interval]) -> Any:
+    """Their values, lows and highs."""
+    return np.array([list(vars(share.within(0, 1)).values()) for share in shares]).T
+
+
+def _centres(question: Question) -> Any:
+    assert question.scale is not None
+    edges = question.scale.bin_edges()
+    return (edges[1:] + edges[:-1]) / 2
+
+
+def _plot_shapes(periods: Sequence[Estimate]) -> tuple[str, str]:
+    question, last = periods[0].question, periods[-1]
+    shown = periods[::-1][:: -(-len(periods) // _MAX_CURVES)][::-1]
+    centres = _centres(question)
+    starts = np.arange(0, len(centres), -(-len(centres) // _MAX_POINTS))
+
+    def thinned(values: Any) -> Any:
+        """Means of runs of bins. Skipping bins instead would miss a spike, or draw one bin as many."""
+        return np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
+
+    figure = pages.figure(9, 3.2)
+    axes = figure.subplots()
+    caption = "The smoothed shape of each period shown. Smoothing is biased, so these curves have no intervals."
+    if last.unbiased_shares:
+        _, lows, highs = _possible(last.unbiased_shares)
+        axes.fill_between(centres, lows, highs, step="mid", color=_PALE, alpha=0.3, linewidth=0)
+        caption += f" Grey is the 95% interval of each bin's own share in the period from {last.start}."
+    for estimate, colour in zip(shown, colormaps["viridis"](np.linspace(0.85, 0.1, len(shown))), strict=True):
+        assert estimate.shares is not None
+        axes.plot(thinned(centres), thinned(estimate.shares), color=colour, label=str(estimate.start))
+    axes.set(xlabel=question.quantity, ylabel="share in each bin, smoothed")
+    axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    figure.legend(loc="outside right upper", frameon=False, fontsize=8)
+    _tidy(axes)
+    return pages.image(figure), caption
+
+
+def _plot_bars(estimate: Estimate) -> tuple[str, str]:
+    question, unbiased = estimate.question, estimate.unbiased_shares
+    assert estimate.shares is not None
+    bins = np.sort(np.argsort(-estimate.shares, kind="stable")[:MAX_LISTED_BINS])
+    figure = pages.figure(9, 3.2)
+    axes = figure.subplots()
+    places = np.arange(len(bins))
+    axes.bar(places, estimate.shares[bins], color=_INK, alpha=0.35)
+    caption = f"The period from {estimate.start}. Bars are smoothed shares, which have no intervals."
+    if unbiased:
+        values, lows, highs = _possible([unbiased[at] for at in bins])
+        axes.errorbar(places, values, [values - lows, highs - values], fmt="o", color=_INK, markersize=4)
+        caption += " Points are the shares before smoothing, with 95% intervals."
+    if question.value == "rank":
+        axes.axhline(1 / len(question.labels), color=_PALE, linestyle="--")
+        caption += " The dashed line is the training cohort."
+    labels = [question.labels[at][:24] for at in bins]
+    slanted = sum(map(len, labels)) > 80
+    axes.set_xticks(places, labels, rotation=40 if slanted else 0, ha="right" if slanted else "center")
+    axes.set(xlabel=question.quantity, ylabel="share of donors with data")
+    axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    _tidy(axes)
+    return pages.image(figure), caption

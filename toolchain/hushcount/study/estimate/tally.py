@@ -1,0 +1,256 @@
+"""Reading reports into whole-number counters, and leaving out those that must not count."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+
+from hushcount.base.errors import HushcountError
+from hushcount.core.lock import INDEX_SUFFIX, Lock
+from hushcount.study.estimate.panel import Panel
+from hushcount.study.estimate.sources import Reports, Source, open_sources
+from hushcount.study.privacy.counting import Counts, partition, pick
+
+Reason = Literal[
+    "other digest",
+    "unknown measure",
+    "outside the study",
+    "damaged",
+    "repeat",
+    "several pseudonyms",
+    "unprotected index",
+]
+Slot = tuple[str, int]  # a measure and a period, for which each donor has at most one report
+Donors = NDArray[np.uint64]
+Flags = NDArray[np.bool_]
+_MAX_NAMED = 50
+_FILES_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    reason: Reason
+    measure: str | None
+    digest: str | None  # where that is the reason
+    reports: int
+    first: str  # the file and row
+
+
+@dataclass
+class Tally:
+    """Tallies of separate donors add up, with `+`, to exactly the tally of them all."""
+
+    lock: Lock
+    counts: dict[Slot, Counts] = field(default_factory=dict)  # a row for each group, and a last for no group
+    panels: dict[str, Panel] = field(default_factory=dict)
+    left_out: dict[tuple[Reason, str | None, str | None], LeftOut] = field(default_factory=dict)
+    origins: Counter[str] = field(default_factory=Counter)
+    donors: Counter[Path] = field(default_factory=Counter)  # that each file gave to its fullest period
+    uncounted: Counter[tuple[str, str]] = field(default_factory=Counter)  # by the collector: by measure and reason
+    stores: set[Path] = field(default_factory=set)
+    folder: Path | None = None  # the study's. Earlier locks are there and in the stores
+
+    def __add__(self, other: Tally) -> Tally:
+        if self.lock.id != other.lock.id:
+            raise HushcountError("these tallies were made under different locks; make both under one")
+        merged = Tally(
+            self.lock,
+            origins=self.origins + other.origins,
+            donors=self.donors + other.donors,
+            uncounted=self.uncounted | other.uncounted,  # A store and its export tell of the same ones.
+            stores=self.stores | other.stores,
+            folder=self.folder or other.folder,
+        )
+        for part in (self, other):
+            for slot, counts in part.counts.items():
+                merged.counts[slot] = merged.counts.get(slot, 0) + counts
+            for name, panel in part.panels.items():
+                merged.panels[name] = merged.panels.get(name, Panel()) + panel
+            for entry in part.left_out.values():
+                merged.leave_out(entry)
+        return merged
+
+    def leave_out(self, entry: LeftOut) -> None:
+        key = (entry.reason, entry.measure, entry.first if entry.reason == "several pseudonyms" else entry.digest)
+        if key not in self.left_out and len(self.left_out) >= _MAX_NAMED:
+            entry, key = replace(entry, measure=None, digest=None), (entry.reason, None, None)
+        earlier = self.left_out.get(key)
+        self.left_out[key] = replace(earlier, reports=earlier.reports + entry.reports) if earlier else entry
+
+
+def tally(lock: Lock, reports: Reports | Sequence[Reports]) -> Tally:
+    """Memory grows by 8 bytes a report, for finding repeats. If there are any, a second reading leaves them out."""
+    sources = open_sources(reports)
+    seen: defaultdict[Slot, bytearray] = defaultdict(bytearray)
+
+    def remember(slot: Slot, donors: Donors) -> None:
+        seen[slot] += donors.data
+
+    result = _Reading(lock, remember).read(sources)
+    repeated = {slot: _repeated(np.frombuffer(seen.pop(slot), np.uint64)) for slot in list(seen)}
+    if not any(map(len, repeated.values())):
+        return result
+    return _Reading(lock, _Repeats(repeated).find).read(sources)
+
+
+def _repeated(donors: Donors) -> Donors:
+    """Those that occur more than once, each once and in order."""
+    if (donors[1:] > donors[:-1]).all():
+        return donors[:0].copy()
+    donors.sort()
+    second = donors[1:] == donors[:-1]
+    second[1:] &= ~second[:-1]
+    return donors[1:][second]
+
+
+class _Repeats:
+    def __init__(self, repeated: dict[Slot, Donors]) -> None:
+        self._known = {slot: (donors, np.zeros(len(donors), bool)) for slot, donors in repeated.items() if len(donors)}
+
+    def find(self, slot: Slot, donors: Donors) -> Flags | None:
+        """Which of these rows follow an earlier one of the same donor."""
+        if slot not in self._known:
+            return None
+        repeated, counted = self._known[slot]
+        order = donors.argsort()  # several times quicker than the stable sort of `np.unique`
+        rising = donors[order]
+        starts = np.flatnonzero(np.append(True, rising[1:] != rising[:-1]))
+        distinct, firsts = rising[starts], np.minimum.reduceat(order, starts)
+        places = repeated.searchsorted(distinct).clip(max=len(repeated) - 1)
+        known = repeated[places] == distinct
+        repeats = np.ones(len(donors), bool)
+        repeats[firsts] = known & counted[places]
+        counted[places[known]] = True
+        return repeats
+
+
+def _lots(sources: list[Source]) -> Iterator[list[Source]]:
+    """Small files are read together, since each table has a cost of its own, however few its rows."""
+    for (_, are_small), alike in groupby(
+        sources, lambda each: (each.origin, each.whole is not None and not each.posing)
+    ):
+        listed, size = list(alike), _FILES_AT_ONCE if are_small else 1
+        yield from (listed[first : first + size] for first in range(0, len(listed), size))
+
+
+class _Reading:
+    """One pass through the sources."""
+
+    def __init__(self, lock: Lock, find_repeats: Callable[[Slot, Donors], Flags | None]) -> None:
+        self._lock, self._find_repeats = lock, find_repeats
+        self._tally = Tally(lock)
+        # The sources that are being read as one table. Its rows count from 1.
+        self._lot: list[Source] = []
+        self._first_rows = np.ones(1, np.int64)
+        self._counted: dict[Slot, NDArray[np.int64]] = {}  # for each of them
+
+    def read(self, sources: list[Source]) -> Tally:
+        for lot in _lots(sources):
+            wholes, first, row = [source.whole for source in lot if source.whole is not None], lot[0], 1
+            self._lot, self._counted = lot, {}
+            self._first_rows = np.cumsum([1, *map(len, wholes[:-1])])
+            if first.posing:
+                self._leave_out("several pseudonyms", None, None, sum(map(len, first.batches())), row)
+                continue
+            for batch in [pl.concat(wholes, rechunk=True)] if wholes else first.batches():
+                self._read_batch(batch.with_row_index("row", row))
+                row += len(batch)
+            self._tally.origins[first.origin] += row - 1
+            for source, counts in zip(lot, zip(*self._counted.values(), strict=True), strict=False):
+                if source.path and max(counts):
+                    self._tally.donors[source.path] += int(max(counts))
+            self._tally.uncounted |= Counter({(name, why): count for name, why, count in first.uncounted()})
+            if first.path and first.is_store:
+                self._tally.stores.add(first.path)
+        return self._tally
+
+    def _read_batch(self, batch: pl.DataFrame) -> None:
+        for name in self._lock.releases:
+            ours = batch["measure"].eq_missing(name) & batch["digest"].eq_missing(self._lock.digests[name])
+            if ours.any():
+                self._read_measure(name, batch.drop("measure", "digest").filter(ours))
+                batch = batch.filter(~ours)
+        if len(batch):
+            self._leave_out_strangers(batch)
+
+    def _leave_out_strangers(self, rows: pl.DataFrame) -> None:
+        measure, digest = pl.col("measure"), pl.col("digest")
+        known = measure.is_in(list(self._lock.releases))
+        reason = (
+            pl.when(measure.str.ends_with(INDEX_SUFFIX) & ~known)
+            .then(pl.lit("unprotected index"))
+            .when(measure.is_null() | digest.is_null())
+            .then(pl.lit("damaged"))
+            .when(known)
+            .then(pl.lit("other digest"))
+            .otherwise(pl.lit("unknown measure"))
+        )
+        kinds = rows.group_by(reason.alias("reason"), measure, pl.when(known).then(digest), maintain_order=True)
+        for why, name, other, reports, row in kinds.agg(pl.len(), pl.col("row").first()).iter_rows():
+            self._leave_out(why, name and name[:90], other and other[:32], reports, row)
+
+    def _read_measure(self, name: str, rows: pl.DataFrame) -> None:
+        mechanism = self._lock.releases[name].mechanism
+        # A report of another size becomes null here.
+        rows = rows.with_columns(rows["report"].bin.reinterpret(dtype=pl.Array(pl.UInt8, mechanism.stored_size)))
+        if any(rows[column].has_nulls() for column in ("donor", "period", "report")):
+            whole = rows["donor"].is_not_null() & rows["period"].is_not_null() & rows["report"].is_not_null()
+            rows = self._keep(rows, whole.to_numpy(), "damaged", name)
+        periods = self._lock.periods(name)
+        rows = self._keep(
+            rows, rows["period"].is_between(periods.start, periods.stop - 1).to_numpy(), "outside the study", name
+        )
+        all_reports = rows["report"].to_numpy()
+        if not (sound := mechanism.is_valid(all_reports)).all():
+            rows, all_reports = self._keep(rows, sound, "damaged", name), all_reports[sound]
+
+        all_donors, all_groups = rows["donor"].to_numpy(), self._groups(rows)
+        for period, chosen in partition(rows["period"].to_numpy()):
+            slot = (name, period)
+            repeats = self._find_repeats(slot, all_donors[chosen])
+            if repeats is not None and repeats.any():
+                positions = np.arange(chosen.start, chosen.stop) if isinstance(chosen, slice) else chosen
+                self._leave_out("repeat", name, None, int(repeats.sum()), rows["row"][int(positions[repeats][0])])
+                chosen = positions[~repeats]
+            reports, groups = pick(all_reports, chosen), None if all_groups is None else all_groups[chosen]
+            counts = mechanism.count(reports, groups, len(self._lock.groups) + 1)
+            self._tally.counts[slot] = self._tally.counts.get(slot, 0) + counts
+            if name in self._lock.shared:  # A row is a pool, which stands for all its reports.
+                self._tally.origins[self._lot[0].origin] += int(counts[:, 0].sum()) - len(reports)
+                continue
+            by_source = np.array([len(reports)])
+            if len(self._lot) > 1:
+                by_source = np.bincount(self._source_of(rows["row"].to_numpy()[chosen]), minlength=len(self._lot))
+            self._counted[slot] = self._counted.get(slot, 0) + by_source
+            if len(periods) > 1:
+                self._tally.panels.setdefault(name, Panel()).add(all_donors[chosen], period, groups, reports)
+
+    def _groups(self, rows: pl.DataFrame) -> NDArray[np.uint32] | None:
+        """A group that a revision has dropped, or none, still counts towards the whole."""
+        groups = self._lock.groups
+        if not groups:
+            return None
+        positions = rows["group"].cast(pl.Enum(groups), strict=False).to_physical()
+        return positions.cast(pl.UInt32).fill_null(len(groups)).to_numpy()
+
+    def _keep(self, rows: pl.DataFrame, sound: Flags, reason: Reason, name: str) -> pl.DataFrame:
+        if sound.all():
+            return rows
+        self._leave_out(reason, name, None, int((~sound).sum()), rows["row"][int(sound.argmin())])
+        return rows.filter(sound)
+
+    def _leave_out(self, reason: Reason, measure: str | None, digest: str | None, reports: int, row: int) -> None:
+        at = int(self._source_of(row))
+        place = f"row {row - self._first_rows[at] + 1:,} of {self._lot[at].name}"
+        self._tally.leave_out(LeftOut(reason, measure, digest, reports, place))
+
+    def _source_of(self, rows: ArrayLike) -> NDArray[np.intp]:
+        return np.searchsorted(self._first_rows, np.asarray(rows), "right") - 1

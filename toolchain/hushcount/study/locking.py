@@ -1,0 +1,176 @@
+"""Making a lock from a study file, and keeping the two in step."""
+
+from __future__ import annotations
+
+import datetime as dt
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from hushcount.base import files
+from hushcount.base.errors import HushcountError
+from hushcount.base.notices import notice
+from hushcount.base.outputs import head
+from hushcount.core.lock import LATEST_FORMAT, Lock, fingerprint, parse_lock
+from hushcount.core.mistakes import explain
+from hushcount.core.privacy.mechanisms import format_epsilon
+from hushcount.study import revision
+from hushcount.study.context import Context
+from hushcount.study.privacy.choose import is_close_second, to_micro
+from hushcount.study.schema import Study, load_study
+
+
+def open_study(source: Study | Lock | Path | str) -> Study | Lock:
+    """A file is a study file if its name ends in .toml, and a lock if in .lock. Otherwise its content tells."""
+    if isinstance(source, Study | Lock):
+        return source
+    path = Path(source)
+    is_lock = path.suffix == ".lock" or (path.suffix != ".toml" and path.is_file() and head(path).startswith(b"{"))
+    return parse_lock(path.read_bytes(), path) if is_lock else load_study(path)
+
+
+def open_lock(source: Study | Lock | Path | str) -> Lock:
+    opened = open_study(source)
+    return current(opened) if isinstance(opened, Study) else opened
+
+
+def reporting_lock(source: Study | Lock | Path | str) -> Lock:
+    """The same, for a study that must have reports. That is checked first, as a missing lock sets off training."""
+    study = open_study(source)
+    if not (study.releases if isinstance(study, Lock) else any(m.epsilon for m in study.measures.values())):
+        raise HushcountError(f"no measure of the study {study.name!r} has an `epsilon`, so it has no reports; add one")
+    return open_lock(study)
+
+
+def current(study: Study) -> Lock:
+    """The study's lock, made if it is missing. A lock that the study file has outgrown is refused, not replaced."""
+    if not study.lock_path.exists():
+        return update(study)
+    lock = open_lock(study.lock_path)
+    if lock.settings != _settings(study):
+        raise HushcountError(
+            f"{study.path} has changed since {study.lock_path.name} was made. Undo the change, or revise the study "
+            f"with `hushcount lock {study.path}`; reports of a changed measure are not pooled with earlier ones"
+        )
+    for name, flaw in lock.flaws.items():
+        notice(f"{name!r} was locked by an earlier release: {flaw}. `hushcount lock {study.path}` revises it")
+    return lock
+
+
+def update(study: Study, context: Context | None = None, reported_to: dt.date | None = None) -> Lock:
+    """Make the lock afresh, training unless `context` has. A different lock that was there is kept aside.
+
+    `reported_to` is the day after the latest period that the collector has a report of.
+    """
+    unrevised = _assemble(study, context or study.context(), draft=False)
+    lock = _revised(study, unrevised, reported_to)
+    _write(study, lock.to_json().encode())
+    if lock.spent and lock.schedule.rate < unrevised.schedule.rate:
+        share = min(turns.share for turns in lock.turns.values())
+        notice(
+            f"By {lock.spent.by} a donor may have spent ε = {format_epsilon(lock.spent.epsilon_millionths)}. So that "
+            f"the rest pays for the last periods too, {share:.0%} of donors now report in each. If nobody has "
+            f"enrolled, remove {study.lock_path} and lock again"
+        )
+    return lock
+
+
+def draft(study: Study, reported_to: dt.date | None = None, trained: bool = False) -> Lock:
+    """A lock to plan with, which is not written. Unless it is `trained`, only its releases and schedule are real."""
+    return _revised(study, _assemble(study, study.context(), draft=not trained), reported_to)
+
+
+def written(study: Study | Lock) -> Lock | None:
+    """The study's lock, if it has one that the study file has not outgrown."""
+    if isinstance(study, Lock):
+        return study
+    lock = _earlier(study)
+    return lock if lock and lock.settings == _settings(study) else None
+
+
+def _revised(study: Study, lock: Lock, reported_to: dt.date | None) -> Lock:
+    earlier = _earlier(study)
+    return revision.after(earlier, _with_locked_mechanisms(study, earlier, lock), reported_to) if earlier else lock
+
+
+def _earlier(study: Study) -> Lock | None:
+    try:
+        return open_lock(study.lock_path)
+    except (FileNotFoundError, HushcountError):  # Locking again is the remedy for a damaged lock.
+        return None
+
+
+def _format(study: Study, draft: bool) -> Literal[2, 3]:
+    """2 where that has the same periods, so that locking an unchanged study again keeps its donors' enrolments."""
+    earlier, days, is_alike = _earlier(study), study.days or 0, True
+    is_running = earlier is not None and earlier.format < LATEST_FORMAT and earlier.settings == _settings(study)
+    for name, measure in study.measures.items():
+        try:
+            release = measure.release()
+        except HushcountError as error:
+            raise HushcountError(f"{study.path}: `measure.{name}`: {error}") from None
+        if release is None:
+            is_alike &= not (getattr(measure, "release_index", False) and days % measure.every_days)
+            continue
+        periods = release.periods(LATEST_FORMAT, days)
+        is_alike &= periods == release.periods(2, days)
+        if (last := periods.length(periods.reported[-1])) < release.min_days:
+            if is_running:
+                return 2
+            raise HushcountError(
+                f"{study.path}: the last period of {name!r} would have {last} days, fewer than its min_days of "
+                f"{release.min_days}; set days = {days - last + release.every_days} for a whole one"
+                + f", or days = {days - last} for none"
+                * (len(periods.reported) > 1)
+            )
+    # A plan describes the lock that donors have.
+    return 2 if is_alike or (is_running and draft) else LATEST_FORMAT
+
+
+def _with_locked_mechanisms(study: Study, earlier: Lock, lock: Lock) -> Lock:
+    """Reports pool only under one mechanism, so a slightly better default does not replace one that is locked."""
+    kept = {}
+    for name, options in study.measures.items():
+        old, new = earlier.releases.get(name), lock.releases.get(name)
+        if old and new and old != new and options.epsilon and not options.mechanism:
+            is_unchanged = new.model_copy(update={"mechanism": old.mechanism}) == old
+            if is_unchanged and is_close_second(old.mechanism, new.mechanism, options.epsilon):
+                kept[name] = lock.measures[name].model_copy(update={"release": old})
+    return lock.changed(measures=lock.measures | kept) if kept else lock
+
+
+def _assemble(study: Study, context: Context, draft: bool) -> Lock:
+    lock_format = _format(study, draft)  # first, since training takes longer
+    try:
+        return Lock(
+            format=lock_format,
+            name=study.name,
+            settings=_settings(study),
+            **study.model_dump(include={"purpose", "contact", "retention", "start", "days", "groups"}),
+            helper=study.helper.url if study.helper else None,
+            epsilon_total_millionths=to_micro(study.epsilon_total or 0.0),
+            measures={name: measure.lock(name, context, draft) for name, measure in study.measures.items()},
+        )
+    except ValidationError as error:
+        raise HushcountError(f"{study.path}: {explain(error, Lock)}") from None
+
+
+def _settings(study: Study) -> str:
+    # How tables are read and groups are weighted changes nothing that ships.
+    return fingerprint(study.model_dump(mode="json", exclude={"table", "weights"}, exclude_defaults=True))
+
+
+def _write(study: Study, content: bytes) -> None:
+    path = study.lock_path
+    old = path.read_bytes() if path.exists() else None
+    if old == content:
+        return
+    if old is None:
+        message = f"Wrote {path}"
+    else:
+        kept = study.build / "locks" / f"{fingerprint(old)[:16]}.lock"
+        files.write(kept, old)
+        message = f"Replaced {path}. The earlier lock, which reports made under it need, is now {kept}"
+    files.write(path, content)
+    notice(message)

@@ -1,0 +1,87 @@
+"""Finding the row of headings, and the column that a name stands for."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from hushcount.base.errors import HushcountError
+from hushcount.core.columns import BUILT_IN, column
+from hushcount.study.tables.layout import Layout, how_to_set
+
+ROWS_SEARCHED = 100
+
+SYNONYMS = {
+    "person": "id personid participant participantid subject subjectid user userid usercode patient patientid seqn",
+    "date": "day activitydate activityday sleepday calendardate dateofsleep",
+    "time": "timestamp datetime activityhour activityminute",
+    "sex": "gender",
+    "age": "ageyears",
+} | {name: known.synonyms for name, known in BUILT_IN.items()}
+
+
+@lru_cache(maxsize=1 << 15)
+def simplify(heading: str) -> str:
+    """Make `Weight (kg)`, `WeightKg` and `weight_kg` the same."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading).casefold())
+
+
+def spellings(name: str, layout: Layout) -> set[str]:
+    if name in layout.columns:
+        return {simplify(layout.columns[name]), simplify(name)}
+    return {simplify(name), *SYNONYMS.get(name, "").split()}
+
+
+def locate(source: str, headings: Sequence[str], name: str, layout: Layout) -> int | None:
+    """The position of a column: by the user's mapping, else by its name, else by a synonym."""
+    mapped = layout.columns.get(name)
+    taken = {simplify(heading) for other, heading in layout.columns.items() if other != name}
+    simple = [simplify(heading) for heading in headings]
+    choices = [
+        [at for at, heading in enumerate(headings) if heading == mapped],
+        [at for at, heading in enumerate(simple) if mapped and heading == simplify(mapped)],
+        [at for at, heading in enumerate(simple) if heading == simplify(name) and heading not in taken],
+        [at for at, heading in enumerate(simple) if heading in spellings(name, layout) - taken],
+        [at for at, heading in enumerate(simple) if heading in set(column(name).in_other_units.split()) - taken],
+    ]
+    found = next(filter(None, choices), [])
+    if len(found) > 1:
+        rivals = " and ".join(f"{headings[at]!r} (column {at + 1})" for at in found[:3])
+        raise HushcountError(f"{source}: both {rivals} could be `{name}`; rename one, or {how_to_map(name)}")
+    return found[0] if found else None
+
+
+def how_to_map(name: str) -> str:
+    return how_to_set("columns", f"{name}=HEADING")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns that a caller will ask for. They tell the row of headings from titles above it."""
+
+    names: Collection[str]
+    layout: Layout
+    numbers: Collection[str] = ()  # Those of `names` that a fast parser may read as numbers straight away.
+    others_are_numbers: bool = False
+    lenient: bool = False
+
+    def heading_row(self, rows: Sequence[Sequence[str]]) -> tuple[int, tuple[int, int]]:
+        """Which of a file's first rows holds the headings, and a score to compare with other readings of it."""
+        known = [spellings(name, self.layout) for name in self.names]
+        widths = [sum(bool(cell.strip()) for cell in row) for row in rows]
+        matches = []
+        for row in rows:
+            cells = {simplify(cell) for cell in row}
+            matches.append(sum(bool(cells & group) for group in known))
+        if not any(widths):
+            return 0, (0, 0)
+        if max(matches) > 0:
+            # Of equal matches the widest, since a title may say "Steps" above a table with that column.
+            best = max(range(len(rows)), key=lambda at: (matches[at], widths[at], -at))
+            return best, (matches[best], widths[best])
+        usual = Counter(filter(None, widths)).most_common(1)[0][0]
+        return next(at for at, width in enumerate(widths) if width >= usual), (0, usual)
