@@ -19,8 +19,8 @@ from figures import HUSHCOUNT, Usage, peak_megabytes, run_hushcount
 from hushcount import api
 from hushcount.core import wire
 from hushcount.core.links import link_to
+from hushcount.core.member.record import Settings
 from hushcount.core.sealing import LEADER, Keys, Pool, for_the_helper, slot_of
-from hushcount.donor.folder import Settings
 from hushcount.donor.page import server as page
 from hushcount.donor.page.visit import Visit
 from hushcount.study.locking import open_lock

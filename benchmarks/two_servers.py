@@ -19,9 +19,9 @@ import polars as pl
 from figures import SHARED, machine, peak_megabytes, table, write_figures
 
 from hushcount import boards
-from hushcount.core.client import Server
 from hushcount.core.privacy.prio3 import Prio3
 from hushcount.core.sealing import Keys, Pool
+from hushcount.donor.https import HttpsServer
 from hushcount.study.estimate.ratio import difference
 from hushcount.study.estimate.results import Estimate, Question
 from hushcount.study.locking import draft
@@ -136,7 +136,7 @@ def closing_a_pool(folder, count):
                 [[Sealed(at, pool, pool.seal(at % 18, os.urandom(16), keys)) for at in range(first, first + 1000)]]
             )
         token, began = (folder / "helper" / "study-token.txt").read_text().strip(), time.perf_counter()
-        (closed,) = leader.close_pools(store, Server(helper.url, rehearsed=dt.date(2030, 1, 1)), token)
+        (closed,) = leader.close_pools(store, HttpsServer(helper.url, rehearsed=dt.date(2030, 1, 1)), token)
         assert closed.reports == count
         rate = count / (time.perf_counter() - began)
         return [f"{count:,}", f"{rate:,.0f}", f"{peak_megabytes(helper.process.pid):.0f}"]

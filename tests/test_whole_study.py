@@ -12,9 +12,10 @@ import pytest
 from hushcount import boards
 from hushcount.cli.demo.rehearsal import post_as_donors
 from hushcount.core.lock import GRACE_DAYS
-from hushcount.donor import joining, session, steps
-from hushcount.donor.folder import DonorFolder, Settings
-from hushcount.donor.overview import overview
+from hushcount.core.member import session, steps
+from hushcount.core.member.overview import overview
+from hushcount.core.member.record import DonorFolder, Settings
+from hushcount.donor import joining
 from hushcount.study.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
 from hushcount.study.rank.deciles import rank_table
 from hushcount.study.rank.synthetic import synthetic_cohort

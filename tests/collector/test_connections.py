@@ -108,7 +108,7 @@ def test_a_trickle_does_not_put_off_the_deadline(monkeypatch):
     monkeypatch.setattr(connections, "EXCHANGE_SECONDS", 0.5)
     listener = socket.create_server(("127.0.0.1", 0))
     port, config = listener.getsockname()[1], uvicorn.Config(sluggish, lifespan="off", ws="none", log_config=None)
-    server = connections.Server(config, listener)
+    server = connections.LimitedServer(config, listener)
     thread = threading.Thread(target=server.run)
     thread.start()
     try:

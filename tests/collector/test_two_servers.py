@@ -13,9 +13,10 @@ import pytest
 
 from hushcount import api
 from hushcount.base.errors import HushcountError
-from hushcount.core import client, wire
+from hushcount.core import wire
 from hushcount.core.sealing import Pool
 from hushcount.core.units import day_number
+from hushcount.donor.https import HttpsServer
 from hushcount.study.servers import helper, leader
 from hushcount.study.servers.background import BackgroundCollector
 from hushcount.study.servers.keyring import Keyring
@@ -55,7 +56,7 @@ def test_killing_either_server_at_any_step_loses_and_doubles_nothing(tmp_path, m
         both.send([3] * 7 + [21])  # The last is no symbol.
         both.collector.kill()
         monkeypatch.setattr(leader, "_PART_BYTES", 3 * Pool.of(both.lock, "pulse", 0, None).report_size)
-        post = client.Server.post
+        post = HttpsServer.post
         for allowed in range(5):  # The last of these loses the helper's answer on its way.
             left = iter(range(allowed))
 
@@ -65,11 +66,11 @@ def test_killing_either_server_at_any_step_loses_and_doubles_nothing(tmp_path, m
                     raise KeyboardInterrupt
                 return answer
 
-            monkeypatch.setattr(client.Server, "post", cut)
+            monkeypatch.setattr(HttpsServer, "post", cut)
             with pytest.raises(KeyboardInterrupt):
                 both.close()
         assert len(Keyring(both.helper.study).answered()) == 1
-        monkeypatch.setattr(client.Server, "post", post)
+        monkeypatch.setattr(HttpsServer, "post", post)
         both.helper.kill()
         with pytest.raises(HushcountError, match="cannot be reached"):
             both.close()
@@ -109,17 +110,17 @@ def test_a_period_closes_only_when_the_helpers_clock_agrees(tmp_path, monkeypatc
         both.send([1])
         with closing(Store(both.collector.store)) as store:
             closer = leader.Closer(
-                store, leader.keyring_of(store), leader.HelperClient(client.Server(both.helper.url), both.token)
+                store, leader.keyring_of(store), leader.HelperClient(HttpsServer(both.helper.url), both.token)
             )
             assert closer.recover() == closer.due(day_number(dt.date.today()) + 365) == []
     with pytest.raises(HushcountError, match="--today is for rehearsals"):
-        client.Server("https://helper.example", rehearsed=LATER)
+        HttpsServer("https://helper.example", rehearsed=LATER)
 
 
 def test_two_copies_that_close_at_once_cannot_mix_their_parts(tmp_path):
     with servers(tmp_path) as both:
         part = wire.Part(pool=Pool.of(both.lock, "pulse", 0, None), run="a" * 64, leader_key=both.keys.leader.hex())
-        asked = leader.HelperClient(client.Server(both.helper.url), both.token)
+        asked = leader.HelperClient(HttpsServer(both.helper.url), both.token)
         for run in "ab":
             asked.send(part.model_copy(update={"first": True, "run": run * 64}))
         with pytest.raises(HushcountError, match="begun another"):
@@ -230,10 +231,10 @@ def test_the_helper_remembers_its_locks_and_destroys_its_key_after_the_study(tmp
         other = make_lock(tmp_path / "other", PULSE.format(both.helper.url, 1), name="autumn")
         accepting = "helper", both.helper.study, "--port", 0, "--accept"
         assert "serves the study 'spring'" in hushcount(*accepting, tmp_path / "other/study.lock", refused=True).stderr
-        assert other.id not in (listed := client.Server(both.helper.url).key().locks) and listed == [both.lock.id]
+        assert other.id not in (listed := HttpsServer(both.helper.url).key().locks) and listed == [both.lock.id]
 
         def is_finished(days_later):
-            today = max(wire.today_somewhere(), day_number(LATER)) + days_later
+            today = max(today(), day_number(LATER)) + days_later
             return helper.is_finished(Keyring(both.helper.study), [both.lock], today)
 
         both.send([1])
@@ -242,7 +243,7 @@ def test_the_helper_remembers_its_locks_and_destroys_its_key_after_the_study(tmp
         both.send([1], period=1)
         both.close()
         assert is_finished(helper.KEPT_DAYS)
-        assert not helper.is_finished(Keyring(both.helper.study), [both.lock], wire.today_somewhere() + 1)
+        assert not helper.is_finished(Keyring(both.helper.study), [both.lock], today() + 1)
 
         assert "add --yes" in hushcount("helper", both.helper.study, "--end", refused=True).stderr
         monkeypatch.setattr(helper, "is_finished", lambda *_: True)
@@ -253,7 +254,7 @@ def test_the_helper_remembers_its_locks_and_destroys_its_key_after_the_study(tmp
 
         asyncio.run(start(helper.make_helper(Keyring(both.helper.study), "x")))
         with pytest.raises(HushcountError, match="destroyed its key"):
-            client.Server(both.helper.url).key()
+            HttpsServer(both.helper.url).key()
         assert '"secret":null' in (both.helper.study / "key.json").read_text()
 
 

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.donor.folder import DonorFolder
-from hushcount.donor.overview import overview
+from hushcount.core.member.overview import overview
+from hushcount.core.member.record import DonorFolder
 from hushcount.study.rank.synthetic import synthetic_cohort
 from support.collector import Collector
 from support.donors import READINGS, answers, join, sync

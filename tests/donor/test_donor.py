@@ -13,9 +13,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from hushcount.base.errors import HushcountError
 from hushcount.core.consent import asks_more
 from hushcount.core.device import Donor
+from hushcount.core.member import steps
+from hushcount.core.member.record import DonorFolder, Wearer
 from hushcount.device.link import BoardReset, NoAnswer
-from hushcount.donor import devices, steps
-from hushcount.donor.folder import DonorFolder, Wearer
+from hushcount.donor import devices
 from hushcount.donor.home import joined_folder
 from hushcount.donor.source import Collector as Client
 from hushcount.study.anomaly.synthetic import synthetic_curves
@@ -306,7 +307,7 @@ def test_a_fixed_value_can_be_corrected_and_is_never_charged_again_unasked(tmp_p
     fixed += "rappor = {p = 0, q = 1}\n"
     first, home, out = make_lock(tmp_path, fixed + PULSE, total=60), tmp_path / "home", tmp_path / "out.parquet"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hushcount.donor.session.new_key", lambda: bytes(range(32)))
+        patch.setattr("hushcount.core.member.session.new_key", lambda: bytes(range(32)))
         join(home, tmp_path / "study.lock", to_file=out)
         join(home, tmp_path / "study.lock", wearer=Wearer(fixed={"smoker": "1"}))
         sync(home, 7)

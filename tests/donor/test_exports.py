@@ -10,9 +10,10 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.padding import Padding
 from hushcount.core import hosted
 from hushcount.core.links import parse_link
-from hushcount.donor import devices, steps
-from hushcount.donor.folder import DonorFolder
-from hushcount.donor.overview import overview
+from hushcount.core.member import steps
+from hushcount.core.member.overview import overview
+from hushcount.core.member.record import DonorFolder
+from hushcount.donor import devices
 from hushcount.donor.own_files import Reading, read_own
 from hushcount.donor.source import Collector as Client
 from hushcount.study.tables.layout import Layout

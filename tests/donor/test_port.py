@@ -7,11 +7,12 @@ import pytest
 
 from hushcount import boards
 from hushcount.base.errors import HushcountError
+from hushcount.core.member import steps
+from hushcount.core.member.record import DonorFolder, Settings
 from hushcount.device.codegen import study_program
 from hushcount.device.image import build_image
 from hushcount.device.link import Emulator
-from hushcount.donor import joining, steps
-from hushcount.donor.folder import DonorFolder, Settings
+from hushcount.donor import joining
 from support.studies import PULSE, START, make_lock
 
 
@@ -40,7 +41,7 @@ def test_changing_boards_erases_the_old_one_and_leaving_says_so_only_once_it_is(
     board, lock = boards.board("lpc11u24"), make_lock(tmp_path)
     image = build_image(study_program(lock, None, board), board, tmp_path)
     key = bytes(range(100, 132))
-    monkeypatch.setattr("hushcount.donor.session.new_key", lambda: key)
+    monkeypatch.setattr("hushcount.core.member.session.new_key", lambda: key)
 
     def join(**device):
         settings = Settings(source=str(tmp_path / "study.lock"), to_file=tmp_path / "out.parquet", **device)

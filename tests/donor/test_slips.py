@@ -9,9 +9,10 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
+from hushcount.core.member import steps
+from hushcount.core.member.record import DonorFolder, Settings
 from hushcount.core.units import day_number
-from hushcount.donor import joining, steps
-from hushcount.donor.folder import DonorFolder, Settings
+from hushcount.donor import joining
 from hushcount.donor.home import joined_folder, records
 from hushcount.study.servers.store import uncounted
 from support.browsing import apple_export

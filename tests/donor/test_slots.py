@@ -6,8 +6,8 @@ import pytest
 
 from hushcount import api
 from hushcount.base.errors import HushcountError
+from hushcount.core.member.record import Settings
 from hushcount.donor import joining, source
-from hushcount.donor.folder import Settings
 from hushcount.study.servers.helper import Accepted
 from hushcount.study.servers.keyring import Keyring
 from hushcount.study.servers.store import export, uncounted

@@ -10,15 +10,16 @@ from types import SimpleNamespace
 
 import polars as pl
 import pytest
+from hushcount.donor.home import joined_folder
 
 from hushcount import api, boards
 from hushcount.base.errors import HushcountError
-from hushcount.core.client import Server
+from hushcount.core.member import steps
+from hushcount.core.member.overview import overview
+from hushcount.core.member.record import DonorFolder
 from hushcount.device.link import memory
-from hushcount.donor import readings, steps
-from hushcount.donor.folder import DonorFolder
-from hushcount.donor.home import joined_folder
-from hushcount.donor.overview import overview
+from hushcount.donor import readings
+from hushcount.donor.https import HttpsServer
 from hushcount.study import locking as lock
 from hushcount.study.audit.servers import running
 from hushcount.study.servers import leader
@@ -114,8 +115,8 @@ def test_a_copied_key_folder_is_noticed_and_then_gives_no_second_answer(folder, 
 
 def test_the_donors_carry_on_and_the_study_is_closed_to_the_known_answer(folder, locked, monkeypatch):
     # Nothing is sent to the ports of that time, which anything may have now. So the collector runs in this process.
-    now, reach = {}, Server.__init__
-    monkeypatch.setattr(Server, "__init__", lambda self, url, *a, **k: reach(self, now.get(url, url), *a, **k))
+    now, reach = {}, HttpsServer.__init__
+    monkeypatch.setattr(HttpsServer, "__init__", lambda self, url, *a, **k: reach(self, now.get(url, url), *a, **k))
     options = "--name", "A test helper", "--moved", "--accept", folder / "study.lock"
     with (
         BackgroundCollector(folder / "helper", *options, command="helper") as helper,
@@ -137,7 +138,7 @@ def test_the_donors_carry_on_and_the_study_is_closed_to_the_known_answer(folder,
         with closing(Store(folder / "study.sqlite")) as store:
             leader.keyring_of(store).trust_copy()
             token = (folder / "helper" / "study-token.txt").read_text().strip()
-            closed = leader.close_pools(store, Server(HELPER, rehearsed=day(35)), token)
+            closed = leader.close_pools(store, HttpsServer(HELPER, rehearsed=day(35)), token)
     assert [(each.reports, each.dropped, each.trouble) for each in closed] == [(16, 0, None)] * 2 + [(1, 0, None)] * 2
 
     results = api.estimate(locked, folder / "study.sqlite")

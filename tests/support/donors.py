@@ -5,10 +5,11 @@ import datetime as dt
 import polars as pl
 
 from hushcount.core.lock import GRACE_DAYS
-from hushcount.donor import joining, steps
-from hushcount.donor.folder import DonorFolder, Settings
+from hushcount.core.member import steps
+from hushcount.core.member.overview import overview
+from hushcount.core.member.record import DonorFolder, Settings
+from hushcount.donor import joining
 from hushcount.donor.home import joined_folder
-from hushcount.donor.overview import overview
 from hushcount.donor.own_files import Reading
 from support.studies import START
 

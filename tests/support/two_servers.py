@@ -6,9 +6,10 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from hushcount import api
-from hushcount.core import client, wire
+from hushcount.core import wire
 from hushcount.core.sealing import Keys, Pool, slot_of
 from hushcount.donor import source
+from hushcount.donor.https import HttpsServer
 from hushcount.study.servers import leader
 from hushcount.study.servers.background import BackgroundCollector
 from hushcount.study.servers.helper import Accepted
@@ -34,7 +35,7 @@ class Both:
 
     @property
     def keys(self):
-        return Keys(*(bytes.fromhex(client.Server(each.url).key().key) for each in (self.collector, self.helper)))
+        return Keys(*(bytes.fromhex(HttpsServer(each.url).key().key) for each in (self.collector, self.helper)))
 
     def send(self, symbols, period=0):
         pool, study, keys = (
@@ -50,7 +51,7 @@ class Both:
 
     def close(self, today=LATER):
         with closing(Store(self.collector.store)) as store:
-            return leader.close_pools(store, client.Server(self.helper.url, rehearsed=today), self.token)
+            return leader.close_pools(store, HttpsServer(self.helper.url, rehearsed=today), self.token)
 
     def command(self, *options, today=LATER):
         return "close", self.collector.study, "--token", self.token, "--today", today, *options

@@ -54,6 +54,7 @@ def open_database(path: Path, kind: Kind, *, create: bool = True) -> Connection:
         db.path = path.resolve()
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync leaves the data in the drive's cache.
+        db.execute("PRAGMA secure_delete = ON")  # Readings and shares that are erased must leave no trace.
         if create:
             _make_if_empty(db, kind)
         identity, version = (db.execute(f"PRAGMA {key}").fetchone()[0] for key in ("application_id", "user_version"))

@@ -36,9 +36,9 @@ def command(
     new_key: NewKey = False,
 ) -> None:
     """With the helper, sum the periods that ended a week ago or more. Later reports for them are refused."""
-    from hushcount.core.client import Server
     from hushcount.core.lock import SUMMED_DAYS
     from hushcount.core.units import date_of, day_number
+    from hushcount.donor.https import HttpsServer
     from hushcount.study.schema import load_study
     from hushcount.study.servers import leader
     from hushcount.study.servers.store import Store
@@ -53,7 +53,7 @@ def command(
         raise HushcountError(f"{study} has no `[helper]`, so there is nothing to close; run `hushcount estimate`")
     if not path.is_file():
         raise HushcountError(f"there is no {path}; `serve` makes it")
-    client = leader.HelperClient(Server(url, ca_file, rehearsed), token.strip())
+    client = leader.HelperClient(HttpsServer(url, ca_file, rehearsed), token.strip())
     client.answered()
     with closing(Store(path)) as opened, leader.alone(opened):
         closer = leader.Closer(opened, _keyring(opened, moved, new_key, yes), client)

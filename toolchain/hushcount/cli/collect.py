@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,9 +19,10 @@ from hushcount.cli._tables import takes_layout
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
-    from hushcount.donor.due import Due
-    from hushcount.donor.folder import DonorFolder, Settings
-    from hushcount.donor.offer import Offer
+    from hushcount.core.member.due import Due
+    from hushcount.core.member.joining import Offer
+    from hushcount.core.member.record import Record, Settings
+    from hushcount.donor.computer import OwnComputer
     from hushcount.study.tables.layout import Layout
 
 command = typer.Typer(help="The donor's side: join a study, feed the device and pass reports on.", no_args_is_help=True)
@@ -59,12 +61,10 @@ def join(
     home: Home = None,
 ) -> None:
     """Read the study's privacy statement and, if you agree, enrol a device. Also agrees to a revised study."""
-    from hushcount.core.client import is_url
-    from hushcount.core.links import is_link, parse_link
+    from hushcount.core.links import is_link, is_url, parse_link
+    from hushcount.core.member.record import Settings, Wearer
     from hushcount.core.statement import statement
-    from hushcount.donor import joining
-    from hushcount.donor.folder import Settings, Wearer
-    from hushcount.donor.home import default_home
+    from hushcount.donor import sitting
 
     def agrees(offer: Offer) -> bool:
         more = [f"Since you last agreed, the study asks for {'; '.join(offer.asks)}."] if offer.asks else []
@@ -92,7 +92,7 @@ def join(
         drive=drive and drive.absolute(),
         ca_file=ca_file and ca_file.absolute(),
     )
-    folder = joining.join(home or default_home(), settings, _date(today), agrees)
+    folder = sitting.join(computer_at(home, today), settings, agrees)
     print(f"The device is enrolled. Keep {folder}: it holds the mirror of your budget.")
 
 
@@ -111,7 +111,7 @@ def sync(
     home: Home = None,
 ) -> None:
     """Read your files, show which due days they cover, send the reports, and show your results."""
-    from hushcount.donor import steps
+    from hushcount.donor import sitting
     from hushcount.donor.own_files import Reading
 
     def choose(due: list[Due], has_rows: bool) -> None:
@@ -125,11 +125,11 @@ def sync(
     if missing := [path for path in table or () if not path.exists()]:
         raise HushcountError(f"{missing[0]} does not exist; check its name. Nothing was sent or spent")
     how, patient = Reading(layout, person, weight_unit, regardless=yes), yes or not is_attended()
-    with _open(home, study) as folder:
-        steps.sync(folder, table or None, _date(today), how, choose=choose, patient=patient, wait=wait)
+    with _open(home, study, today) as computer:
+        sitting.sync(computer, table or (), how, choose=choose, patient=patient, wait=wait)
         if not json:
-            _show_results(folder)
-        _show_outbox(folder, json)
+            _show_results(computer.record)
+        _show_outbox(computer.record, json)
 
 
 @command.command()
@@ -142,29 +142,29 @@ def send(
     home: Home = None,
 ) -> None:
     """Pass on the reports that have waited since an earlier day, or that the study has lost. It needs no device."""
-    from hushcount.donor import steps
+    from hushcount.core.member import steps
 
-    with _open(home, study) as folder:
-        if not folder.settings.to_file:
-            steps.contact(folder, _date(today))
-        steps.send(folder, _date(today), at_once=at_once)
-        _show_outbox(folder, json=False)
+    with _open(home, study, today) as computer:
+        if not computer.record.settings.to_file:
+            steps.contact(computer)
+        steps.send(computer, at_once=at_once)
+        _show_outbox(computer.record, json=False)
 
 
 @command.command()
 def status(json: Json = False, study: StudyName = None, home: Home = None) -> None:
     """Show your ranks, alerts and remaining budget. It needs no device."""
-    with _open(home, study) as folder:
+    with _open(home, study) as computer:
         if not json:
-            _show_results(folder)
-        _show_outbox(folder, json)
+            _show_results(computer.record)
+        _show_outbox(computer.record, json)
 
 
 @command.command()
 def sent(json: Json = False, study: StudyName = None, home: Home = None) -> None:
     """Show exactly what was sent, and what waits to be."""
-    with _open(home, study) as folder:
-        rows = [{**entry.report.model_dump(), "state": entry.state} for entry in folder.outbox()]
+    with _open(home, study) as computer:
+        rows = [{**entry.report.model_dump(), "state": entry.state} for entry in computer.record.outbox()]
     if json:
         print_json({"reports": rows})
     elif rows:
@@ -176,43 +176,50 @@ def sent(json: Json = False, study: StudyName = None, home: Home = None) -> None
 @command.command()
 def leave(today: Today = None, study: StudyName = None, home: Home = None) -> None:
     """Erase the key, the readings and unsent reports. Only the spent budget and the record of what was sent stay."""
-    from hushcount.donor import joining
+    from hushcount.core.member import joining
 
-    with _open(home, study) as folder:
-        joining.leave(folder, _date(today))
+    with _open(home, study, today) as computer:
+        shutil.rmtree(computer.path / "dropped", ignore_errors=True)  # The page keeps exports there.
+        joining.leave(computer)
     print("You have left the study. The key and the readings are erased.")
 
 
 def asked_for(link: str | None, home: Path | None, study: str | None) -> Settings:
     """Where a link leads. It is asked for here, since a shell would run any command that a study wrote into it."""
     from hushcount.core.links import parse_link
-    from hushcount.donor.folder import Settings
-    from hushcount.donor.home import default_home, records
+    from hushcount.core.member.record import Settings
+    from hushcount.donor.folder import records
 
     if not link and not study:
-        link = ask_for_link(has_joined=bool(records(home or default_home())))
+        link = ask_for_link(has_joined=bool(records(computer_at(home, None).home)))
     if link:
         source, token = parse_link(link)
         return Settings(source=source, token=token)
-    with _open(home, study) as folder:
-        return Settings(**folder.settings.model_dump(include={"source", "token", "link", "ca_file"}))
+    with _open(home, study) as computer:
+        return Settings(**computer.record.settings.model_dump(include={"source", "token", "link", "ca_file"}))
 
 
-def _open(home: Path | None, study: str | None) -> AbstractContextManager[DonorFolder]:
-    from hushcount.donor.folder import DonorFolder
-    from hushcount.donor.home import default_home, joined_folder
+def computer_at(home: Path | None, today: dt.datetime | None) -> OwnComputer:
+    from hushcount.cli._computer import ComputerWithBoards
+    from hushcount.donor.folder import default_home
 
-    return DonorFolder.open(joined_folder(home or default_home(), study))
-
-
-def _date(given: dt.datetime | None) -> dt.date | None:
-    return given.date() if given else None
+    return ComputerWithBoards((home or default_home()).absolute(), today.date() if today else None)
 
 
-def _show_results(folder: DonorFolder) -> None:
-    from hushcount.donor.overview import overview
+def _open(
+    home: Path | None, study: str | None, today: dt.datetime | None = None
+) -> AbstractContextManager[OwnComputer]:
+    from hushcount.donor.folder import joined_folder
 
-    seen = overview(folder)
+    computer = computer_at(home, today)
+    return computer.open(joined_folder(computer.home, study))
+
+
+def _show_results(record: Record) -> None:
+
+    from hushcount.core.member.overview import overview
+
+    seen = overview(record)
     recent = sorted({day.date for day in seen.days})[-_DAYS_SHOWN:]
     if rows := [(day.measure, day.date, day.text) for day in seen.days if day.alert or day.date in recent]:
         print_table(["Measure", "Day", "Result"], rows, "For your eyes only")
@@ -222,11 +229,12 @@ def _show_results(folder: DonorFolder) -> None:
         )
 
 
-def _show_outbox(folder: DonorFolder, json: bool) -> None:
+def _show_outbox(record: Record, json: bool) -> None:
     """As JSON, it comes with the results."""
-    from hushcount.donor.overview import overview
 
-    seen = overview(folder)
+    from hushcount.core.member.overview import overview
+
+    seen = overview(record)
     if json:
         print_json(asdict(seen))
     elif seen.sent or seen.waiting or seen.uncounted:

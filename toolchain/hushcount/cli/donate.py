@@ -4,7 +4,7 @@ import typer
 
 from hushcount.base.notices import notice
 from hushcount.cli._store import CaFile, Today
-from hushcount.cli.collect import Home, StudyName, asked_for
+from hushcount.cli.collect import Home, StudyName, asked_for, computer_at
 
 
 def command(
@@ -20,14 +20,13 @@ def command(
     home: Home = None,
 ) -> None:
     """Take part in a study, on a page that your own computer serves."""
-    from hushcount.donor.home import default_home
     from hushcount.donor.page.server import serve
     from hushcount.donor.page.visit import Visit
 
     given = asked_for(link, home, study)
     if ca_file:
         given = given.model_copy(update={"ca_file": ca_file.absolute()})
-    visit = Visit((home or default_home()).absolute(), given, today.date() if today else None, wait)
+    visit = Visit(computer_at(home, today), given, wait)
     visit.open()
     try:
         serve(visit, port, browser)

@@ -49,8 +49,8 @@ def command(
 
 def _check_links(url: str | None, cards: Path | None, donors: int, study_token: bool) -> None:
     from hushcount.base import outputs
-    from hushcount.core.client import Server
     from hushcount.core.links import is_address
+    from hushcount.donor.https import HttpsServer
     from hushcount.study.servers.cards import MAX_CARDS
 
     if study_token:
@@ -59,7 +59,7 @@ def _check_links(url: str | None, cards: Path | None, donors: int, study_token: 
         raise HushcountError("cards hold links; give the collector's public address with --url")
     if not is_address(url):
         raise HushcountError(f"--url is {url!r}; give the collector's public address, such as https://study.example")
-    Server(url)  # It refuses what a donor's computer would.
+    HttpsServer(url)  # It refuses what a donor's computer would.
     if cards and donors > MAX_CARDS:
         raise HushcountError(f"one page holds at most {MAX_CARDS:,} cards; invite in several runs")
     outputs.check((cards, outputs.Kind("a new file, and links cannot be shown again", lambda _: False)))

@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import datetime as dt
 import json
-import ssl
-import time
+from abc import ABC, abstractmethod
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
-from functools import cache
-from pathlib import Path
+from http import HTTPStatus
 from typing import TypeVar
-from urllib.request import getproxies, proxy_bypass
+from urllib.parse import urlencode, urlsplit
 
-import httpx
-import truststore
 from pydantic import BaseModel, ValidationError
 
 from hushcount.base.errors import HushcountError
 from hushcount.core import wire
-from hushcount.core.lock import MAX_LOCK_BYTES
-from hushcount.core.sealing import is_usable
+from hushcount.core.links import is_address
+from hushcount.core.lock import Lock, parse_lock
 from hushcount.core.units import day_number
 
-_PATIENCE_SECONDS = 60
 Reply = TypeVar("Reply", bound=BaseModel)
 
 
@@ -55,47 +49,44 @@ class TokenRefused(NotTaken):
         )
 
 
-def is_url(source: str) -> bool:
-    return "://" in source
-
-
-@cache
-def _tls(ca_file: Path | None) -> ssl.SSLContext:
-    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Python's own lacks the roots that Windows fetches.
-    if ca_file:
-        context.load_verify_locations(ca_file)
-    return context
-
-
-def _proxy_for(url: str) -> str | None:
-    """httpx would set up every proxy in the environment, and fail on one that is not even for this address."""
-    proxies = getproxies()
-    proxy = proxies.get("https") or proxies.get("all")
-    if not proxy or proxy_bypass(httpx.URL(url).netloc.decode()):
-        return None
-    return proxy if is_url(proxy) else f"http://{proxy}"
-
-
-class Server:
-    def __init__(self, url: str, ca_file: Path | None = None, rehearsed: dt.date | None = None) -> None:
+class Server(ABC):
+    def __init__(self, url: str, rehearsed: dt.date | None = None) -> None:
         """`rehearsed` is a date that stands in for both our clock and the server's."""
-        try:
-            parsed = httpx.URL(url)
-        except httpx.InvalidURL as error:
-            raise HushcountError(f"{url!r} is not a URL: {error}") from None
-        self._secure = parsed.scheme == "https"
-        if not self._secure and not (parsed.scheme == "http" and wire.is_loopback(parsed.host)):
+        if not is_address(url):
+            raise HushcountError(f"{url!r} is not a server's address, such as https://study.example")
+        self.host, self.url, self._rehearsed = urlsplit(url).hostname or "", url.rstrip("/"), rehearsed
+        if not url.lower().startswith("https:") and not wire.is_loopback(self.host):
             raise HushcountError(f"{url} is neither HTTPS nor on this computer; ask the study for an https:// address")
-        if rehearsed and not wire.is_loopback(parsed.host):
+        if rehearsed and not wire.is_loopback(self.host):
             raise HushcountError(f"--today is for rehearsals on this computer, and {url} is not; leave it out")
-        self.host, self.url, self.ca_file, self._rehearsed = parsed.host, url.rstrip("/"), ca_file, rehearsed
         self.today = day_number(rehearsed) if rehearsed else 0  # by the server's clock, once it has answered
 
+    @abstractmethod
+    def exchange(self, method: str, url: str, body: bytes | None, headers: dict[str, str]) -> tuple[int, str, bytes]:
+        """The answer's status, `Date` header and content. It raises `Unreachable`, and follows no redirect."""
+
     def key(self) -> wire.ServerKey:
-        found = self.get(wire.KEY_PATH, wire.ServerKey)
-        if not is_usable(bytes.fromhex(found.key)):
-            raise Unreachable(f"{self.url} gives no key to seal reports to; check the address")
-        return found
+        return self.get(wire.KEY_PATH, wire.ServerKey)
+
+    def lock(self) -> Lock:
+        return parse_lock(self._ask("GET", wire.LOCK_PATH), self.url + wire.LOCK_PATH)
+
+    def model(self, digest: str) -> bytes:
+        return self._ask("GET", f"{wire.MODELS_PATH}/{digest}")
+
+    def check_token(self, token: str) -> str | None:
+        """Returns any group that the token is bound to."""
+        return self.get(wire.TOKEN_PATH, wire.Invitation, token).group
+
+    def holdings(self, token: str, group: str | None) -> wire.Holdings:
+        query = f"?{urlencode({'group': group})}" if group else ""
+        return self.get(wire.REPORTS_PATH + query, wire.Holdings, token)
+
+    def send(self, batch: wire.Batch, token: str) -> wire.Receipt:
+        receipt = self.post(wire.REPORTS_PATH, batch, wire.Receipt, token)
+        if receipt.stored + receipt.repeated != len(batch.reports):
+            raise Unreachable(f"{self.url} answered without a receipt for the reports; check the address")
+        return receipt
 
     def get(self, path: str, reply: type[Reply], token: str | None = None) -> Reply:
         return self._parsed(self._ask("GET", path, headers=None if token is None else self._bearer(token)), reply)
@@ -115,48 +106,21 @@ class Server:
             raise TokenRefused(self.url)
         return {"authorization": f"Bearer {token}"}
 
-    def _client(self) -> httpx.Client:
-        # Redirects are not followed, and plain HTTP never goes through a proxy: either could leave loopback.
-        proxy = _proxy_for(self.url) if self._secure else None
-        tls = _tls(self.ca_file)
-        try:
-            return httpx.Client(verify=tls, proxy=proxy, trust_env=False, timeout=20)
-        except (ImportError, ValueError, httpx.InvalidURL):
-            # Not round it, since the donor may mean to hide their address. Not named, since it may hold a password.
-            raise NeverConnected(
-                f"{self.url} cannot be reached through the proxy in HTTPS_PROXY or ALL_PROXY; give an http:// proxy, "
-                "or a socks5:// one after `pip install socksio`, or name the study's host in NO_PROXY"
-            ) from None
-
     def _ask(self, method: str, path: str, body: bytes | None = None, headers: dict[str, str] | None = None) -> bytes:
-        headers = {"user-agent": "hushcount", "accept-encoding": "identity", **(headers or {})}
-        headers |= {wire.TODAY_HEADER: str(self._rehearsed)} if self._rehearsed else {}
-        content, give_up = bytearray(), time.monotonic() + _PATIENCE_SECONDS
-        try:
-            with (
-                self._client() as client,
-                client.stream(method, self.url + path, content=body, headers=headers) as response,
-            ):
-                for chunk in response.iter_raw():
-                    content += chunk
-                    if len(content) > MAX_LOCK_BYTES or time.monotonic() > give_up:
-                        raise Unreachable(f"{self.url} sends too much or too slowly for a hushcount collector")
-        except httpx.HTTPError as error:
-            unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
-            failure = NeverConnected if unsent else Unreachable
-            raise failure(f"{self.url} cannot be reached ({error or type(error).__name__})") from None
-        if response.status_code == httpx.codes.OK:
+        headers = (headers or {}) | ({wire.TODAY_HEADER: str(self._rehearsed)} if self._rehearsed else {})
+        status, date, content = self.exchange(method, self.url + path, body, headers)
+        if status == HTTPStatus.OK:
             with suppress(ValueError, OverflowError):
                 if not self._rehearsed:
-                    self.today = wire.today_somewhere(parsedate_to_datetime(response.headers.get("date", "")))
-            return bytes(content)
-        if response.status_code == httpx.codes.UNAUTHORIZED and "authorization" in headers:
+                    self.today = wire.today_somewhere(dt.datetime.strptime(date, "%a, %d %b %Y %H:%M:%S GMT"))
+            return content
+        if status == HTTPStatus.UNAUTHORIZED and "authorization" in headers:
             raise TokenRefused(self.url)
-        refusal = {409: Rejected, 410: TooLate, 422: Rejected}.get(response.status_code, Unreachable)
-        raise refusal(f"{self.url} answered {response.status_code}: {_detail(content)!r:.300}")
+        refusal = {409: Rejected, 410: TooLate, 422: Rejected}.get(status, Unreachable)
+        raise refusal(f"{self.url} answered {status}: {_detail(content)!r:.300}")
 
 
-def _detail(content: bytearray) -> object:
+def _detail(content: bytes) -> object:
     try:
         return json.loads(content)["detail"]
     except (ValueError, KeyError, TypeError, RecursionError):

@@ -12,13 +12,17 @@ from hushcount.core.wire import JOIN_PATH
 _ADDRESS = re.compile(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?(/[\w.~%/-]*)?", re.IGNORECASE)
 
 
+def is_url(source: str) -> bool:
+    return "://" in source
+
+
 def is_address(text: str) -> bool:
     return bool(_ADDRESS.fullmatch(text))
 
 
 def address_of(source: str) -> str:
     """One spelling for each collector. A lock that came as a file has none."""
-    if "://" not in source:
+    if not is_url(source):
         return ""
     parts = urlsplit(source)
     return parts.netloc.lower().removesuffix(":443").removesuffix(".") + parts.path.rstrip("/")
@@ -29,7 +33,7 @@ def link_to(collector: str, token: str) -> str:
 
 
 def is_link(text: str) -> bool:
-    return "://" in text and _bare(text).partition("#")[0].endswith(JOIN_PATH)
+    return is_url(text) and _bare(text).partition("#")[0].endswith(JOIN_PATH)
 
 
 def parse_link(text: str) -> tuple[str, str]:

@@ -1,13 +1,14 @@
-"""A symbol as two sealed shares, which fit one pool, one slot and one pair of servers."""
+"""A symbol as two sealed shares, which fit one pool, one slot and one pair of servers.
+
+They are sealed by HPKE with X25519, HKDF-SHA256 and AES-128-GCM, which is handed in.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives import hpke
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from pydantic import Field
 
 from hushcount.core.lock import Lock, fingerprint
@@ -15,7 +16,8 @@ from hushcount.core.privacy.prio3 import HEAD_BYTES, HELPER_SHARE_BYTES, Prio3
 from hushcount.core.privacy.shared import Shared
 from hushcount.core.section import Label, Section
 
-_SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_128_GCM)
+Encrypt = Callable[[bytes, bytes, bytes], bytes]  # a message, a public key and the info
+Decrypt = Callable[[bytes, bytes], bytes | None]  # what was sealed, and the info
 _SEAL_BYTES = 32 + 16  # the encapsulated key, and the authentication tag
 SLOT_BYTES = 16
 NO_SLOT = bytes(SLOT_BYTES)  # stands in for it in a sealed report of version 1
@@ -78,22 +80,18 @@ class Pool(Section):
     def report_size(self) -> int:
         return HEAD_BYTES + self.vdaf.leader_share_bytes + _SEAL_BYTES + _TAIL_BYTES
 
-    def seal(self, symbol: int, slot: bytes, keys: Keys) -> bytes:
+    def seal(self, symbol: int, slot: bytes, keys: Keys, encrypt: Encrypt) -> bytes:
         """The nonce, the public share, each server's sealed share, and the slot."""
         head, *shares = self.vdaf.shard(symbol)
-        parts = zip(shares, keys, (LEADER, HELPER), strict=True)
-        return (
-            head + b"".join(_seal(share, key, self._info(role, head, slot, keys)) for share, key, role in parts) + slot
-        )
+        infos = (self._info(role, head, slot, keys) for role in (LEADER, HELPER))
+        return head + b"".join(map(encrypt, shares, keys, infos)) + slot
 
-    def unseal(self, role: bytes, key: X25519PrivateKey, keys: Keys, report: bytes) -> bytes | None:
+    def unseal(self, role: bytes, decrypt: Decrypt, keys: Keys, report: bytes) -> bytes | None:
         """The nonce, the public share and that server's share. The helper's `report` is from `for_the_helper`."""
         head, slot = report[:HEAD_BYTES], report[-SLOT_BYTES:]
         sealed = report[HEAD_BYTES:-_TAIL_BYTES] if role == LEADER else report[-_TAIL_BYTES:-SLOT_BYTES]
-        try:
-            return head + _SUITE.decrypt(sealed, key, info=self._info(role, head, slot, keys))
-        except (InvalidTag, ValueError):
-            return None
+        share = decrypt(sealed, self._info(role, head, slot, keys))
+        return share and head + share
 
     def _info(self, role: bytes, head: bytes, slot: bytes, keys: Keys) -> bytes:
         return self.id + role + head + (b"" if slot == NO_SLOT else slot + keys.leader + keys.helper)
@@ -104,12 +102,8 @@ def for_the_helper(report: bytes) -> bytes:
     return report[:HEAD_BYTES] + report[-_TAIL_BYTES:]
 
 
-def is_usable(key: bytes) -> bool:
+def is_usable(key: bytes, encrypt: Encrypt) -> bool:
     try:
-        return bool(_seal(b"", key, b""))
+        return bool(encrypt(b"", key, b""))
     except ValueError:
         return False
-
-
-def _seal(share: bytes, key: bytes, info: bytes) -> bytes:
-    return _SUITE.encrypt(share, X25519PublicKey.from_public_bytes(key), info=info)

@@ -124,9 +124,9 @@ class Verdict(BaseModel):
     answer: Answer | None
 
 
-def today_somewhere(now: dt.datetime | None = None) -> int:
-    """The latest date that it is anywhere on Earth, since a server does not know its donors' time zones."""
-    return day_number(((now or dt.datetime.now(dt.UTC)) + dt.timedelta(hours=14)).date())
+def today_somewhere(now: dt.datetime) -> int:
+    """The latest date anywhere on Earth at that time in UTC. A server does not know its donors' time zones."""
+    return day_number((now + dt.timedelta(hours=14)).date())
 
 
 def is_loopback(host: str) -> bool:

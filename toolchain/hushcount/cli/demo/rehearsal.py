@@ -23,11 +23,12 @@ from hushcount.cli.demo.terminal import held
 from hushcount.core import wire
 from hushcount.core.client import Server
 from hushcount.core.lock import GRACE_DAYS, SUMMED_DAYS, Lock
+from hushcount.core.member import steps
+from hushcount.core.member.overview import Overview, overview
+from hushcount.core.member.record import DonorFolder, Settings
 from hushcount.core.sealing import Keys, Pool, slot_of
-from hushcount.donor import joining, steps
-from hushcount.donor.folder import DonorFolder, Settings
+from hushcount.donor import joining
 from hushcount.donor.home import folder_for
-from hushcount.donor.overview import Overview, overview
 from hushcount.study.schema import Study
 from hushcount.study.servers import leader
 from hushcount.study.servers.background import BackgroundCollector

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from hushcount.donor.dates import in_words
+from hushcount.core.calendar import in_words
 
 _SHORTEST = 3  # so that the lowest value can be told from none
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pydantic import ValidationError
 
 from hushcount.base.errors import HushcountError
-from hushcount.donor.folder import Wearer
-from hushcount.donor.offer import Offer
+from hushcount.core.member.joining import Offer
+from hushcount.core.member.record import Wearer
+from hushcount.core.readings import fixed_columns
 from hushcount.donor.own_files import Reading
-from hushcount.donor.readings import fixed_columns
 from hushcount.study.tables.layout import Layout
 
 

@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import re
 from dataclasses import dataclass
 
-import polars as pl
-
+from hushcount.core.calendar import in_words, runs, span
 from hushcount.core.columns import column
 from hushcount.core.kinds.column import Daily
 from hushcount.core.lock import INDEX_SUFFIX, SUMMED_DAYS, Lock
+from hushcount.core.member import steps
+from hushcount.core.member.computer import Computer
+from hushcount.core.member.due import Closing, Due, sent_without_data
+from hushcount.core.member.outbox import open_slots
+from hushcount.core.member.overview import Day, Overview, overview
+from hushcount.core.member.record import Entry, State
+from hushcount.core.member.session import preview
 from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.core.quoting import quoted
+from hushcount.core.readings import (
+    Readings,
+    WornDay,
+    fixed_columns,
+    valid_days,
+)
 from hushcount.core.statement import statement
 from hushcount.core.units import MILLI, day_number
-from hushcount.device.codegen.days import column_days
-from hushcount.device.codegen.rows import Rows, device_rows
-from hushcount.donor import readings as own
-from hushcount.donor import steps
-from hushcount.donor.closing import Closing, device_day
-from hushcount.donor.dates import in_words, runs, span
-from hushcount.donor.due import Due, sent_without_data
-from hushcount.donor.folder import DonorFolder, Entry, State
-from hushcount.donor.overview import Day, Overview, overview
 from hushcount.donor.page.charts import Chart, chart, number
-from hushcount.donor.replay import preview
-from hushcount.donor.slots import open_slots
 
 _DAYS_WITHOUT_DATES = 90  # are shown, if the study has no start
 _TITLES = {
@@ -49,7 +49,7 @@ _STATES: dict[State, str] = {
 
 
 @dataclass(frozen=True)
-class Report:
+class ListedReport:
     measure: str
     days: str
     cost: str
@@ -70,47 +70,44 @@ class View:
     has_to_send: bool  # today
     sent_nothing: list[str]  # the measures of which all that was sent says "no data"
     can_correct: bool  # some report that was sent
-    reports: list[Report]
+    reports: list[ListedReport]
     next_date: str | None
     last_date: str | None  # for that period, with a helper
 
 
-def look(folder: DonorFolder, fresh: pl.DataFrame | None, rehearsed: dt.date | None) -> View:
-    """With `fresh` rows as if they had been fed."""
-    settings, today = folder.settings, device_day(rehearsed)
-    lock = folder.lock(settings.running)
-    table, previewed = own.load(folder.readings, lock), []
-    if fresh is not None:
-        table = own.merged(table, fresh)
-        previewed = preview(folder, lock, table, 0, today)
-    seen, days = overview(folder, previewed), _days_shown(lock, table, steps.first_day(folder), today)
-    rows = device_rows(lock, table)
-    own_days = [_own_days(lock, name, rule, rows, days, today) for name, rule in _rules(lock).items()]
+def look(computer: Computer, fresh: Readings | None) -> View:
+    """With `fresh` readings as if they had been fed."""
+    record, today = computer.record, computer.today
+    settings, lock, readings = record.settings, record.running, record.readings | (fresh or {})
+    worn = record.worn_days(readings)
+    seen = overview(record, preview(computer, worn, 0) if fresh else ())
+    days = _days_shown(lock, worn, record.first_day, today)
+    own_days = [_own_days(lock, name, rule, worn, days, today) for name, rule in _rules(lock).items()]
     results = {name: [day for day in seen.days if day.measure == name] for name in lock.measures}
-    due = [] if settings.left else steps.due(folder, fresh, rehearsed)
-    next_end = Closing.on(lock, today, grace=0).open
+    due = [] if settings.left else steps.due(computer, fresh)
+    next_end = Closing.on(record.calendar, today, grace=0).open
     return View(
         name=lock.name,
-        statement=statement(folder.lock(settings.agreed)),
+        statement=statement(record.agreed),
         is_member=not settings.left,
         overview=seen,
         days=own_days,
         results=[_results(lock, name, found, days) for name, found in results.items() if found],
         due=[each for each in due if each.counts],
         too_late=[each for each in due if not each.counts],
-        has_to_send=steps.can_send_today(folder),
-        sent_nothing=[] if settings.left else [quoted(name) for name in sent_without_data(folder, table)],
-        can_correct=not settings.left and any(entry.posted for entry in open_slots(folder, lock)),
-        reports=[_report(lock, entry) for entry in folder.outbox()],
+        has_to_send=steps.can_send_today(record),
+        sent_nothing=[] if settings.left else [quoted(name) for name in sent_without_data(record, readings)],
+        can_correct=not settings.left and any(entry.posted for entry in open_slots(record)),
+        reports=[_report(lock, entry) for entry in record.outbox()],
         next_date=in_words(next_end) if next_end else None,
         last_date=in_words(next_end + SUMMED_DAYS - 1) if next_end and lock.shared else None,
     )
 
 
-def _days_shown(lock: Lock, table: pl.DataFrame, first: int, today: int) -> range:
+def _days_shown(lock: Lock, worn: list[WornDay], first: int, today: int) -> range:
     if lock.end:
         return range(min(first, day_number(lock.end) - 1), day_number(lock.end))
-    last = table.select(own.DAY.max()).item() or today - 1
+    last = worn[-1].day if worn else today - 1
     return range(max(last + 1 - _DAYS_WITHOUT_DATES, min(first, last)), last + 1)
 
 
@@ -119,12 +116,12 @@ def _rules(lock: Lock) -> dict[str, Daily]:
     measures = [measure for measure in lock.measures.values() if not measure.reads_text]
     rules = {name: Daily.of(column(name).plausible, column(name).combine) for m in measures for name in m.columns}
     rules |= {measure.columns[0]: measure.traits.daily for measure in measures}
-    return {name: rule for name, rule in rules.items() if name not in own.fixed_columns(lock)}
+    return {name: rule for name, rule in rules.items() if name not in fixed_columns(lock)}
 
 
-def _own_days(lock: Lock, name: str, rule: Daily, rows: Rows, days: range, today: int) -> Chart:
-    found, over = column_days(rows, lock.columns.index(name), rule), range(days.start, min(days.stop, today))
-    values = {day: v / MILLI for day, v in zip(found.valid.tolist(), found.values.tolist(), strict=True) if day in over}
+def _own_days(lock: Lock, name: str, rule: Daily, worn: list[WornDay], days: range, today: int) -> Chart:
+    found, over = valid_days(lock, worn, name, rule), range(days.start, min(days.stop, today))
+    values = {day: v / MILLI for day, v in found.values.items() if day in over}
     gaps = [day for day in over if day not in values]
     summary = f"Received {len(values):,} of the {len(over):,} days so far." if over else "No day of the study is over."
     if values and gaps:
@@ -145,10 +142,10 @@ def _results(lock: Lock, name: str, found: list[Day], days: range) -> Chart:
     return chart(f"{subject} ({name})", summary, days, values, texts, bars=True, alerts=set(alerts))
 
 
-def _report(lock: Lock, entry: Entry) -> Report:
+def _report(lock: Lock, entry: Entry) -> ListedReport:
     report, days = entry.report, f"up to {in_words(entry.ends - 1)}"
     name = report.measure if report.measure in lock.measures else report.measure.removesuffix(INDEX_SUFFIX)
     if name in lock.every_days and report.digest == lock.digests[name]:  # A revision may have changed the periods.
-        days = span(day_number(lock.calendar.start(name, report.period)), entry.ends - 1)
+        days = span(lock.calendar.days(name, report.period).start, entry.ends - 1)
     cost = format_epsilon(0 if entry.state == "late" and not entry.posted else entry.charge)
-    return Report(report.measure, days, cost, _STATES[entry.state], report.model_dump_json())
+    return ListedReport(report.measure, days, cost, _STATES[entry.state], report.model_dump_json())

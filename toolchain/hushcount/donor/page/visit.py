@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import shutil
 import tempfile
 import threading
@@ -11,32 +10,35 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-import polars as pl
-
 from hushcount.base import notices
 from hushcount.base.errors import HushcountError
 from hushcount.base.padding import Padding
-from hushcount.donor import joining, steps
-from hushcount.donor import readings as own
+from hushcount.core.member import joining, steps
+from hushcount.core.member.joining import HelperChanged, Offer
+from hushcount.core.member.record import Settings
+from hushcount.core.readings import (
+    Readings,
+)
+from hushcount.donor import sitting
+from hushcount.donor.computer import OwnComputer
 from hushcount.donor.exports import is_export
-from hushcount.donor.folder import DonorFolder, Settings
-from hushcount.donor.home import with_link
-from hushcount.donor.offer import Offer, offered
+from hushcount.donor.folder import with_link
 from hushcount.donor.page import dropped, forms, wording
 from hushcount.donor.page.view import View, look
-from hushcount.donor.source import HelperChanged
 
 
 class Visit:
     """Only opening the page, agreeing and sending contact the study. Showing the page never does."""
 
-    def __init__(self, home: Path, given: Settings, today: dt.date | None, wait: float | None = None) -> None:
-        """`today` and `wait` are for a rehearsal."""
-        self._home, self._given, self._today, self._wait = home, given, today, wait
+    def __init__(self, computer: OwnComputer, given: Settings, wait: float | None = None) -> None:
+        """`wait` is for a rehearsal."""
+        self._computer, self._given, self._wait = computer, given, wait
         self._one_step = threading.Lock()
-        record = with_link(home, given)  # found without the study, so that results show when that is out of reach
+        record = with_link(
+            computer.home, given
+        )  # found without the study, so that results show when that is out of reach
         self._path = record.path if record else None
-        self._fresh: pl.DataFrame | None = None  # read, and kept apart until the donor sends
+        self._fresh: Readings | None = None  # read, and kept apart until the donor sends
         self._exports: list[Path] = []  # Their copies stay, since one export may come in several parts.
         self._padding = Padding(steps.READING_SECONDS)  # of all the steps since the last contact
         self._waits: tuple[float, float] | None = None  # to send, from when to about when
@@ -54,18 +56,18 @@ class Visit:
         with self._step("Contacting the study", wording.OPENING):
             self.is_in_touch = False
             if self._path:
-                with DonorFolder.open(self._path) as folder:
+                with self._computer.open(self._path) as computer:
                     if not self._exports:
-                        folder.remove_dropped()
-                    if not folder.settings.left:
+                        self._remove_copies()
+                    if not computer.record.settings.left:
                         try:
-                            steps.contact(folder, self._today)
+                            steps.contact(computer)
                             self.is_in_touch = True
                         except HelperChanged as error:  # The offer shows the change.
                             self.trouble = wording.trouble(error, wording.OPENING, None)
             try:
-                with offered(self._home, self._given, self._today) as (folder, offer):
-                    self._path = folder.path if offer.earlier else None
+                with sitting.offered(self._computer, self._given) as offer:
+                    self._path = self._computer.path if offer.earlier else None
                 self.offer = offer if offer.is_new else None
             except HushcountError as error:
                 if not self.is_in_touch:
@@ -86,7 +88,7 @@ class Visit:
             if (shown := self.offer) is None or not self.can_agree:
                 return
             given = self._given.model_copy(update=forms.about_the_donor(shown, answers))
-            self._path = joining.join(self._home, given, self._today, is_what_was_shown)
+            self._path = sitting.join(self._computer, given, is_what_was_shown)
             self.offer, self.notes, self.is_in_touch = None, [], True
             self._forget_files()  # They were read for the columns of the earlier version.
             self._start_padding()
@@ -107,64 +109,65 @@ class Visit:
 
     def add(self, body: Iterator[bytes], answers: Mapping[str, str]) -> None:
         """Read some files. If reports are due, nothing is kept or sent until the donor says so."""
-        with self._step("Receiving your export", wording.READING), self._folder() as folder:
+        with self._step("Receiving your export", wording.READING), self._folder() as computer:
             self._waits = None
-            folder.dropped.mkdir(0o700, exist_ok=True)
-            copies, exports = Path(tempfile.mkdtemp(dir=folder.dropped)), []
+            (computer.path / "dropped").mkdir(0o700, exist_ok=True)
+            copies, exports = Path(tempfile.mkdtemp(dir=(computer.path / "dropped"))), []
             try:
                 paths = dropped.receive(body, copies)
                 self.progress("Reading your export", 0)
                 parts = [path for path in self._exports if path.exists()]
-                fresh = steps.read(folder, paths, self._today, forms.how_to_read(answers), parts)
+                fresh, _ = sitting.read(computer, paths, forms.how_to_read(answers), parts)
                 exports = paths if any(map(is_export, paths)) else []
             finally:
                 if not exports:
                     shutil.rmtree(copies, ignore_errors=True)
             self._exports += exports
-            self._fresh = own.merged(own.NOTHING if self._fresh is None else self._fresh, fresh)
-            if not steps.due(folder, self._fresh, self._today):
-                steps.feed(folder, self._fresh, self._today)(folder)
+            self._fresh = (self._fresh or {}) | fresh
+            if not steps.due(computer, self._fresh):
+                steps.feed(computer, self._fresh)()
                 self._fresh = None
 
     def send(self) -> None:
         """The donor is here with their files, and may not come again, so no period waits for a fresher export."""
-        with self._step("Preparing your reports", wording.SENDING), self._folder() as folder:
+        with self._step("Preparing your reports", wording.SENDING), self._folder() as computer:
             if self._waits or not self.is_in_touch:
                 return
-            show_results = steps.feed(folder, self._fresh, self._today)
+            show_results = steps.feed(computer, self._fresh)
             self._forget_files()
-            if not steps.can_send_today(folder):
-                steps.send(folder, self._today)
-                show_results(folder)
+            if not steps.can_send_today(computer.record):
+                steps.send(computer)
+                show_results()
                 return
             self._waits = time.monotonic(), time.monotonic() + self._padding.rest
             threading.Thread(target=self._post, args=(self._waits, show_results), daemon=True).start()
 
-    def _post(self, waits: tuple[float, float], show_results: Callable[[DonorFolder], None]) -> None:
+    def _post(self, waits: tuple[float, float], show_results: Callable[[], None]) -> None:
         with self._one_step:  # The step that made the reports ends first, so that all of its time is hidden.
             rest = self._padding.rest
         time.sleep(rest)
         if waits is not self._waits:  # The donor has left, or added another file.
             return
-        with self._step("Sending", wording.SENDING), self._folder() as folder:
+        with self._step("Sending", wording.SENDING), self._folder() as computer:
             self._waits = None
             try:
-                steps.send(folder, self._today, at_once=True)
+                steps.send(computer, at_once=True)
             finally:
-                self._padding = steps.padding(folder, self._today, self._wait)
+                self._padding = sitting.padding(computer, self._wait)
                 with self._padding.hiding():
-                    show_results(folder)
+                    show_results()
 
     def stop(self) -> None:
         with self._step("Stopping", wording.SENDING):
             self._forget_files()
 
     def leave(self) -> None:
-        with self._step("Leaving", wording.SENDING), self._folder() as folder:
+        with self._step("Leaving", wording.SENDING), self._folder() as computer:
             self._waits = None
             self._forget_files()
             self.offer = None
-            joining.leave(folder, self._today)
+            self._remove_copies()
+            joining.leave(computer)
 
     def close(self) -> None:
         self._waits = None
@@ -191,8 +194,12 @@ class Visit:
 
     def _start_padding(self) -> None:
         if self._path:
-            with DonorFolder.open(self._path) as folder:
-                self._padding = steps.padding(folder, self._today, self._wait)
+            with self._computer.open(self._path) as computer:
+                self._padding = sitting.padding(computer, self._wait)
+
+    def _remove_copies(self) -> None:
+        """Of exports that an earlier visit left behind too."""
+        shutil.rmtree(self._computer.path / "dropped", ignore_errors=True)
 
     def _forget_files(self) -> None:
         for copies in {path.parent for path in self._exports}:
@@ -200,11 +207,11 @@ class Visit:
         self._fresh, self._exports = None, []
 
     @contextmanager
-    def _folder(self) -> Iterator[DonorFolder]:
+    def _folder(self) -> Iterator[OwnComputer]:
         if self._path is None or not self.can_add:
             raise HushcountError("you have not joined this study; open your link again")
-        with DonorFolder.open(self._path) as folder:
-            yield folder
+        with self._computer.open(self._path) as computer:
+            yield computer
 
     @contextmanager
     def _step(self, activity: str, task: wording.Task) -> Iterator[None]:
@@ -226,5 +233,5 @@ class Visit:
     def _look(self) -> View | None:
         if self._path is None:
             return None
-        with DonorFolder.open(self._path) as folder:
-            return look(folder, self._fresh, self._today)
+        with self._computer.open(self._path) as computer:
+            return look(computer, self._fresh)

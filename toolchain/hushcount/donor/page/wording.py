@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hushcount.base.errors import HushcountError
 from hushcount.core.client import TokenRefused, Unreachable
-from hushcount.donor.source import HelperChanged
+from hushcount.core.member.joining import HelperChanged
 
 
 @dataclass(frozen=True)

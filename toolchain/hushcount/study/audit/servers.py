@@ -9,6 +9,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,8 @@ from hushcount.core.privacy.prio3 import HEAD_BYTES, elements, signed
 from hushcount.core.privacy.shared import Shared
 from hushcount.core.sealing import LEADER, Keys, Pool, for_the_helper, slot_of
 from hushcount.core.units import date_of
+from hushcount.donor import hpke
+from hushcount.donor.https import HttpsServer
 from hushcount.study.audit.finding import Finding
 from hushcount.study.audit.noise import FALSE_ALARM
 from hushcount.study.schema import MAX_EPSILON
@@ -72,7 +75,7 @@ def running(app: FastAPI, today: dt.date) -> Iterator[Server]:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            yield Server(f"http://127.0.0.1:{listener.getsockname()[1]}", rehearsed=today)
+            yield HttpsServer(f"http://127.0.0.1:{listener.getsockname()[1]}", rehearsed=today)
         finally:
             server.should_exit = True
             thread.join()
@@ -165,10 +168,10 @@ class _Trial:
             return False
 
     def _sealed(self, pool: Pool, symbol: int, token: str) -> bytes:
-        return pool.seal(symbol, slot_of(token, self._lock, pool.measure, pool.period), self._keys)
+        return pool.seal(symbol, slot_of(token, self._lock, pool.measure, pool.period), self._keys, hpke.encrypt)
 
     def _opened(self, pool: Pool, report: bytes) -> bytes:
-        return pool.unseal(LEADER, self._private_key, self._keys, report) or b""
+        return pool.unseal(LEADER, partial(hpke.decrypt, self._private_key), self._keys, report) or b""
 
     def _for_the_helper(self, pool: Pool, report: bytes) -> bytes:
         (opening,) = pool.vdaf.open(self._verify_key, [self._opened(pool, report)])

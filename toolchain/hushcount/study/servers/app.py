@@ -23,11 +23,12 @@ from hushcount.base.database import NotStored
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import read_stored
 from hushcount.core import wire
-from hushcount.core.client import Server
 from hushcount.core.lock import Lock
 from hushcount.core.units import day_number
+from hushcount.donor.https import HttpsServer
 from hushcount.study.servers.connections import UNHURRIED
 from hushcount.study.servers.intake import Intake
+from hushcount.study.servers.keyring import today
 from hushcount.study.servers.leader import keyring_of
 from hushcount.study.servers.requests import new_app, read_body, token_of, unauthorised
 from hushcount.study.servers.store import Invited, Store, export
@@ -70,12 +71,11 @@ def make_app(
         return donor
 
     def today_for(request: Request) -> int:
-        today = wire.today_somewhere()
         if not is_local or not lock.start:
-            return today
+            return today()
         with suppress(KeyError, ValueError):
             return day_number(dt.date.fromisoformat(request.headers[wire.TODAY_HEADER]))
-        return today if day_number(lock.start) < today else sys.maxsize  # Before the start, all is rehearsal.
+        return today() if day_number(lock.start) < today() else sys.maxsize  # Before the start, all is rehearsal.
 
     async def require_study_token(request: Request, _: object = Depends(bearer)) -> None:
         if not store.is_study_token(token_of(request)):
@@ -116,7 +116,7 @@ def make_app(
 
         @cache  # Every donor is told the same, so the helper cannot tell them apart by giving each another key.
         def helper_key() -> str | None:
-            return Server(lock.helper, ca_file).key().key if lock.helper else None
+            return HttpsServer(lock.helper, ca_file).key().key if lock.helper else None
 
         @app.get(wire.KEY_PATH)
         def get_key() -> wire.ServerKey:

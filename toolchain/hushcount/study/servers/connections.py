@@ -71,7 +71,7 @@ class _Connection(HttpToolsProtocol):
         self.dropped_at = self.waiting_since + seconds
 
 
-class Server(uvicorn.Server):
+class LimitedServer(uvicorn.Server):
     """It accepts connections itself, so that those still in a TLS handshake count too."""
 
     def __init__(self, config: uvicorn.Config, listener: socket.socket) -> None:

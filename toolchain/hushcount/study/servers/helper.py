@@ -19,7 +19,8 @@ from hushcount.core import wire
 from hushcount.core.lock import Lock, parse_lock
 from hushcount.core.sealing import HELPER, HELPERS_BYTES, Pool, is_usable
 from hushcount.core.units import day_number
-from hushcount.study.servers.keyring import KeyDestroyed, Keyring
+from hushcount.donor.hpke import encrypt
+from hushcount.study.servers.keyring import KeyDestroyed, Keyring, today
 from hushcount.study.servers.requests import new_app, read_body, token_of, unauthorised
 from hushcount.study.servers.summing import Summing
 from hushcount.study.servers.upkeep import Alarm
@@ -57,10 +58,10 @@ class Accepted:
         files.write(self._folder / f"{lock.id}.lock", lock.to_json())
 
 
-def is_finished(keyring: Keyring, locks: list[Lock], today: int) -> bool:
+def is_finished(keyring: Keyring, locks: list[Lock], day: int) -> bool:
     """Whether the study is over by this server's clock, and also by the study's, which has summed its last periods."""
     answered = keyring.answered()
-    if not locks or not answered or today < max(answered.values()) + KEPT_DAYS:
+    if not locks or not answered or day < max(answered.values()) + KEPT_DAYS:
         return False
     end = max(lock.end for lock in locks if lock.end)
 
@@ -69,7 +70,7 @@ def is_finished(keyring: Keyring, locks: list[Lock], today: int) -> bool:
         return any(pool.id in answered for pool in pools)
 
     longest = [lock for lock in locks if lock.end == end]
-    return day_number(end) <= today and any(all(is_summed(lock, name) for name in lock.shared) for lock in longest)
+    return day_number(end) <= day and any(all(is_summed(lock, name) for name in lock.shared) for lock in longest)
 
 
 class _Verifier:
@@ -104,7 +105,7 @@ class _Verifier:
             raise HTTPException(409, "the helper's operator has not accepted the lock of this pool; send it to them")
         if pool.ends <= self._keyring.forgotten_to:
             raise HTTPException(410, "the helper had to replace its key after this period, and can give no answer")
-        if not is_usable(leader):
+        if not is_usable(leader, encrypt):
             raise HTTPException(422, "the study's key is not a sound X25519 key")
         return Summing(pool, self._keyring, HELPER, leader)
 
@@ -115,7 +116,7 @@ def make_helper(keyring: Keyring, name: str) -> FastAPI:
 
     async def destroy_key_when_finished() -> None:
         while keyring.has_key:
-            if is_finished(keyring, accepted.locks, wire.today_somewhere()):
+            if is_finished(keyring, accepted.locks, today()):
                 keyring.destroy_key()
                 notice("The study has ended, so its key is destroyed. Delete any backups of this folder.")
             await asyncio.sleep(_CHECK_SECONDS)

@@ -8,6 +8,7 @@ has as many answers as were noted.
 
 from __future__ import annotations
 
+import datetime as dt
 import hashlib
 import json
 import secrets
@@ -41,6 +42,11 @@ class _Key(BaseModel):
     format: Literal[1, 2] = 2  # A folder of format 1 has a file for each answer.
     secret: str | None = Field(pattern="^[0-9a-f]{64}$")  # None once it has been destroyed
     forgotten_to: int = 0  # a day; answers may have been given and forgotten for periods that had ended by then
+
+
+def today() -> int:
+    """By a server's clock."""
+    return wire.today_somewhere(dt.datetime.now(dt.UTC))
 
 
 class KeyDestroyed(HushcountError):
@@ -113,7 +119,7 @@ class Keyring:
 
     def replace_key(self) -> None:
         with files.locked(self.folder):
-            self._write_key(_Key(secret=secrets.token_hex(32), forgotten_to=wire.today_somewhere()))
+            self._write_key(_Key(secret=secrets.token_hex(32), forgotten_to=today()))
 
     def destroy_key(self) -> None:
         with files.locked(self.folder):
@@ -141,7 +147,7 @@ class Keyring:
                 answer = make()
                 with database.transaction(self._db):
                     self._db.execute("INSERT INTO slots SELECT slot, ? FROM claimed", (pool,))
-                    row = (pool, wire.today_somewhere(), answer.model_dump_json())
+                    row = (pool, today(), answer.model_dump_json())
                     self._db.execute("INSERT INTO answers VALUES (?, ?, ?, NULL)", row)
             self._note_times()
             return answer
@@ -164,7 +170,7 @@ class Keyring:
         return (Answer.model_validate_json(total) for (total,) in self._db.execute(query))
 
     def _migrate(self, answers: Sequence[Answer]) -> None:
-        rows = [(each.pool.id, wire.today_somewhere(), each.model_dump_json()) for each in answers]
+        rows = [(each.pool.id, today(), each.model_dump_json()) for each in answers]
         with database.transaction(self._db):
             self._db.executemany("INSERT OR IGNORE INTO answers SELECT a, b, c, c FROM (SELECT ? a, ? b, ? c)", rows)
         was_sound = not self.damage

@@ -17,7 +17,7 @@ from hushcount.base.notices import notice
 from hushcount.core.lock import Lock
 from hushcount.core.wire import is_loopback
 from hushcount.study.servers.app import make_app
-from hushcount.study.servers.connections import Server
+from hushcount.study.servers.connections import LimitedServer
 from hushcount.study.servers.store import Store
 
 LISTENING = "Listening on"
@@ -77,7 +77,7 @@ def run(app: FastAPI, host: str, port: int, certificate: Path | None = None, key
         raise HushcountError(f"cannot listen on {host}, port {port} ({error.strerror}); try another --port") from None
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
-        server = Server(config, listener)
+        server = LimitedServer(config, listener)
         # uvicorn raises the signal again once it has stopped, which by default would end us with the store open.
         for stop in signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGBREAK" if sys.platform == "win32" else "SIGHUP"):
             if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup

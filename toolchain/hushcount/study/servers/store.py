@@ -93,7 +93,6 @@ class Store:
         self.path = path
         self._db = database.open_database(path, _KIND)
         self.pools = Pools(self._db)
-        self._db.execute("PRAGMA secure_delete = ON")  # Shares that were replaced or summed must leave no trace.
         self._db.execute("PRAGMA wal_autocheckpoint = 50000")  # pages; reports land all over, so checkpoints are dear
 
     def close(self) -> None:

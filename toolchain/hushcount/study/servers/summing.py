@@ -5,11 +5,13 @@ from __future__ import annotations
 import hashlib
 import time
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from hushcount.base.padding import Padding
 from hushcount.core.privacy.prio3 import NONCE_BYTES, PRIME, elements
 from hushcount.core.sealing import LEADER, NO_SLOT, SLOT_BYTES, Keys, Pool
 from hushcount.core.wire import Answer
+from hushcount.donor.hpke import decrypt
 from hushcount.study.servers.keyring import Keyring
 
 _NOISE_SECONDS, _SECONDS_A_SUM = 0.004, 0.0003  # about ten times what drawing takes
@@ -22,7 +24,7 @@ class Summing:
         """`peer` is the other server's public key."""
         self.pool, self.shares, self.reports = pool, pool.vdaf.new_sums(), 0
         self.verify_key = keyring.verify_key(peer)
-        self._keyring, self._role, self._key = keyring, role, keyring.private_key
+        self._keyring, self._role, self._decrypt = keyring, role, partial(decrypt, keyring.private_key)
         self._keys = Keys(keyring.public_key, peer) if role == LEADER else Keys(peer, keyring.public_key)
         # A report with no slot is not bound to the other server's key, so it opens with only one such key.
         self._takes_no_slot = keyring.is_first_peer(peer)
@@ -41,7 +43,7 @@ class Summing:
             nonce = report[:NONCE_BYTES]
             wanted = nonce > self._last_nonce and (self._takes_no_slot or not report.endswith(NO_SLOT))
             self._last_nonce = max(self._last_nonce, nonce)
-            shares.append(self.pool.unseal(self._role, self._key, self._keys, report) if wanted else None)
+            shares.append(self.pool.unseal(self._role, self._decrypt, self._keys, report) if wanted else None)
         slots = (share and report[-SLOT_BYTES:] for share, report in zip(shares, reports, strict=True))
         free = self._keyring.claim(self.pool.id, slots)
         return [share if is_free else None for share, is_free in zip(shares, free, strict=True)]

@@ -6,10 +6,13 @@ import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hushcount.core.device import Budget, Outcome
+from hushcount.core.device import (
+    Budget,
+    Outcome,
+)
+from hushcount.core.member.record import Record
 from hushcount.core.privacy.mechanisms import MICRO, format_epsilon
 from hushcount.core.units import date_of
-from hushcount.donor.folder import DonorFolder
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,12 @@ class Overview:
     uncounted: int  # late, repeated, dropped or doubtful
 
 
-def overview(folder: DonorFolder, previewed: Sequence[tuple[str, Outcome]] = ()) -> Overview:
+def overview(record: Record, previewed: Sequence[tuple[str, Outcome]] = ()) -> Overview:
     """`previewed` takes the place of what is stored for the same days."""
-    lock = folder.lock(folder.settings.running)
-    entries = folder.outbox(erased=True)
+    lock = record.running
+    entries = record.outbox(erased=True)
     unspent = sum(entry.charge for entry in entries if entry.state == "late" and not entry.posted)  # They never left.
-    spent = float(format_epsilon((folder.mirror or Budget()).spent - unspent))
+    spent = float(format_epsilon((record.mirror or Budget()).spent - unspent))
     total = lock.epsilon_total_millionths / MICRO
     days = [
         Day(
@@ -50,7 +53,7 @@ def overview(folder: DonorFolder, previewed: Sequence[tuple[str, Outcome]] = ())
         )
         for name, measure in lock.measures.items()
         if (text := measure.traits.outcome_text)
-        for seen in _by_day([*folder.outcomes(name), *(outcome for of, outcome in previewed if of == name)])
+        for seen in _by_day([*record.outcomes(name), *(outcome for of, outcome in previewed if of == name)])
     ]
     sent, waiting = sum(entry.is_counted for entry in entries), sum(entry.is_waiting for entry in entries)
     uncounted = sum(entry.state != "erased" for entry in entries) - sent - waiting

@@ -1,0 +1,1 @@
+"""The donor's state machine, under `collect`, the page and the boards alike."""
