@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from statistics import median
 from urllib.parse import urlsplit
@@ -21,6 +22,8 @@ from hushcount.core import wire
 from hushcount.core.links import link_to
 from hushcount.core.member.record import Settings
 from hushcount.core.sealing import LEADER, Keys, Pool, for_the_helper, slot_of
+from hushcount.donor import hpke
+from hushcount.donor.computer import OwnComputer
 from hushcount.donor.page import server as page
 from hushcount.donor.page.visit import Visit
 from hushcount.study.locking import open_lock
@@ -73,7 +76,7 @@ def all_routes(folder: Path) -> set[tuple[str, str]]:
         apps: dict[str, FastAPI] = {
             "collector": make_app(api.lock(folder / "listed.toml"), None, store),
             "helper": make_helper(Keyring(folder / "listed"), "helper"),
-            "donate": page.make_app(Visit(folder, Settings(source=""), day(0)), "", "secret", "", print),
+            "donate": page.make_app(Visit(OwnComputer(folder), Settings(source="")), "", "secret", "", print),
         }
     return {
         (name, f"{method.upper()} {path.removeprefix('/secret')}")
@@ -168,19 +171,22 @@ def two_servers(folder: Path, scale: int) -> Timings:
         with closing(Store(study.store)) as store:
             ours = leader.keyring_of(store)
             keys = Keys(ours.public_key, theirs.public_key)
-            sealed = [first.seal(at % 18, os.urandom(16), keys) for at in range(2000 * scale)]
+            sealed = [first.seal(at % 18, os.urandom(16), keys, hpke.encrypt) for at in range(2000 * scale)]
             store.add([[Sealed(donor, first, report) for donor, report in enumerate(sealed)]])
 
         some, key, public = sorted(sealed[: 200 * scale]), ours.private_key, keys.leader.hex()
         openings = first.vdaf.open(
-            ours.verify_key(keys.helper), [first.unseal(LEADER, key, keys, each) for each in some]
+            ours.verify_key(keys.helper),
+            [first.unseal(LEADER, partial(hpke.decrypt, key), keys, each) for each in some],
         )
         content = b"".join(for_the_helper(each) + opening for each, opening in zip(some, openings, strict=True)).hex()
         part = wire.Part(pool=first, run=public, leader_key=public, first=True, reports=content)
         yield helper.ask("POST /v1/sums", [(token, part.model_dump_json().encode())] * SLOW_REPEATS)
 
         def batch(donor: str) -> bytes:
-            reports = ((pool, pool.seal(0, slot_of(donor, lock, "x", pool.period), keys).hex()) for pool in later)
+            reports = (
+                (pool, pool.seal(0, slot_of(donor, lock, "x", pool.period), keys, hpke.encrypt).hex()) for pool in later
+            )
             names = {"measure", "digest", "period"}
             return _batch(lock.name, (pool.model_dump(include=names) | {"report": each} for pool, each in reports))
 

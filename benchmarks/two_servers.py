@@ -21,6 +21,7 @@ from figures import SHARED, machine, peak_megabytes, table, write_figures
 from hushcount import boards
 from hushcount.core.privacy.prio3 import Prio3
 from hushcount.core.sealing import Keys, Pool
+from hushcount.donor import hpke
 from hushcount.donor.https import HttpsServer
 from hushcount.study.estimate.ratio import difference
 from hushcount.study.estimate.results import Estimate, Question
@@ -133,7 +134,12 @@ def closing_a_pool(folder, count):
         keys = Keys(leader.keyring_of(store).public_key, Keyring(folder / "helper").public_key)
         for first in range(0, count, 1000):
             store.add(
-                [[Sealed(at, pool, pool.seal(at % 18, os.urandom(16), keys)) for at in range(first, first + 1000)]]
+                [
+                    [
+                        Sealed(at, pool, pool.seal(at % 18, os.urandom(16), keys, hpke.encrypt))
+                        for at in range(first, first + 1000)
+                    ]
+                ]
             )
         token, began = (folder / "helper" / "study-token.txt").read_text().strip(), time.perf_counter()
         (closed,) = leader.close_pools(store, HttpsServer(helper.url, rehearsed=dt.date(2030, 1, 1)), token)

@@ -14,14 +14,13 @@ from hushcount.cli.demo.rehearsal import post_as_donors
 from hushcount.core.lock import GRACE_DAYS
 from hushcount.core.member import session, steps
 from hushcount.core.member.overview import overview
-from hushcount.core.member.record import DonorFolder, Settings
-from hushcount.donor import joining
 from hushcount.study.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
 from hushcount.study.rank.deciles import rank_table
 from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.schema import load_study
 from hushcount.study.simulate import simulate
 from support.collector import Collector, relay
+from support.donors import join, opened, sync
 from support.studies import START, make_lock
 
 DAYS, SIMULATED, SAMPLES = 14, 1500, 24
@@ -86,11 +85,11 @@ def finished(tmp_path_factory, hushcount):
         tokens = collector.invite(len(people))
         for board, person in zip(DEVICES, people, strict=False):
             own = readings.filter(person=person)
-            settings = Settings(source=line.url, token=tokens.pop(), board=board, group=own["group"][0])
-            with DonorFolder.open(joining.join(folder / person, settings, START, lambda *_: True)) as donor:
-                steps.sync(donor, own, START + dt.timedelta(DAYS + GRACE_DAYS), wait=False)
-                steps.send(donor, START + dt.timedelta(DAYS + GRACE_DAYS + 1))
-                seen[person] = overview(donor)
+            join(folder / person, line.url, token=tokens.pop(), board=board, group=own["group"][0])
+            sync(folder / person, DAYS, own)
+            with opened(folder / person, DAYS + GRACE_DAYS + 1) as donor:
+                steps.send(donor)
+                seen[person] = overview(donor.record)
         others = readings.filter(~pl.col("person").is_in(list(seen)))
         simulate(study, others, folder / "simulated.parquet", seed=2)
         post_as_donors(collector.url, lock, pl.read_parquet(folder / "simulated.parquet"), tokens)

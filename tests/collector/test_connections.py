@@ -16,7 +16,7 @@ import pytest
 import uvicorn
 
 from hushcount.core.client import NeverConnected
-from hushcount.donor import source
+from hushcount.donor.https import HttpsServer
 from hushcount.study.servers import connections
 from support.serving import batch, eventually, post, self_signed, start
 
@@ -138,7 +138,7 @@ def test_a_proxy_that_cannot_be_used_is_explained_and_never_gone_round(tmp_path,
     pem = self_signed(tmp_path)
     with start(tmp_path, "--certificate", pem, "--key", pem) as collector, closing(socket.socket()) as deaf:
         deaf.bind(("127.0.0.1", 0))
-        proxy, donor = f"me:secret@127.0.0.1:{deaf.getsockname()[1]}", source.Collector(collector.url, pem)
+        proxy, donor = f"me:secret@127.0.0.1:{deaf.getsockname()[1]}", HttpsServer(collector.url, pem)
         for scheme in "socks5://", "socks4://", "socks://", "ftp://":
             monkeypatch.setenv("ALL_PROXY", scheme + proxy)
             with pytest.raises(NeverConnected, match="through the proxy") as refusal:

@@ -11,7 +11,7 @@ import pytest
 from fastapi import FastAPI
 
 from hushcount.base.errors import HushcountError
-from hushcount.donor import source
+from hushcount.donor.https import HttpsServer
 from hushcount.study.servers.requests import new_app
 from hushcount.study.servers.server import check_exposure
 from support.serving import batch, post, start
@@ -77,7 +77,7 @@ def test_each_token_opens_only_its_own_door(http, collector, hushcount):
 
 def test_a_token_is_checked_without_a_trace(tmp_path):
     with start(tmp_path) as collector:
-        (token,), donor = collector.invite(1), source.Collector(collector.url)
+        (token,), donor = collector.invite(1), HttpsServer(collector.url)
         before = dump(collector.store)
         donor.check_token(token)
         for mistyped in token[:-1], token.upper(), token + "é", token + "\nx: y", "":

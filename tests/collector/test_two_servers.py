@@ -19,7 +19,7 @@ from hushcount.core.units import day_number
 from hushcount.donor.https import HttpsServer
 from hushcount.study.servers import helper, leader
 from hushcount.study.servers.background import BackgroundCollector
-from hushcount.study.servers.keyring import Keyring
+from hushcount.study.servers.keyring import Keyring, today
 from hushcount.study.servers.store import Store, uncounted
 from support.collector import relay
 from support.donors import READINGS, donate, join
@@ -234,8 +234,8 @@ def test_the_helper_remembers_its_locks_and_destroys_its_key_after_the_study(tmp
         assert other.id not in (listed := HttpsServer(both.helper.url).key().locks) and listed == [both.lock.id]
 
         def is_finished(days_later):
-            today = max(today(), day_number(LATER)) + days_later
-            return helper.is_finished(Keyring(both.helper.study), [both.lock], today)
+            day = max(today(), day_number(LATER)) + days_later
+            return helper.is_finished(Keyring(both.helper.study), [both.lock], day)
 
         both.send([1])
         both.close()

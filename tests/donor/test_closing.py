@@ -6,11 +6,9 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.core.member.overview import overview
-from hushcount.core.member.record import DonorFolder
 from hushcount.study.rank.synthetic import synthetic_cohort
 from support.collector import Collector
-from support.donors import READINGS, answers, join, sync
+from support.donors import READINGS, answers, join, seen, sync
 from support.studies import PULSE, START, make_lock
 
 TRUTHFUL = PULSE.replace("epsilon = 2", "epsilon = 30")
@@ -88,8 +86,7 @@ def test_the_wearer_sees_yesterdays_rank_while_a_period_waits_to_close(tmp_path)
     make_lock(tmp_path, rank + "epsilon = 2")
     path = join(tmp_path / "home", tmp_path / "study.lock", to_file=tmp_path / "out.parquet")
     assert sync(tmp_path / "home", 9, READINGS.select("date", steps=90_000), wait=0)[1] == []
-    with DonorFolder.open(path) as folder:
-        days = overview(folder).days
+    days = seen(path.parent).days
     assert [(day.date, day.value) for day in days[-4:]] == [
         (START + dt.timedelta(day), None if day < 6 else 10) for day in range(5, 9)
     ]

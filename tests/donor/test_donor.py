@@ -13,15 +13,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from hushcount.base.errors import HushcountError
 from hushcount.core.consent import asks_more
 from hushcount.core.device import Donor
-from hushcount.core.member import steps
-from hushcount.core.member.record import DonorFolder, Wearer
+from hushcount.core.member.record import Wearer
 from hushcount.device.link import BoardReset, NoAnswer
-from hushcount.donor import devices
-from hushcount.donor.home import joined_folder
-from hushcount.donor.source import Collector as Client
+from hushcount.donor.folder import joined_folder
+from hushcount.donor.https import HttpsServer
 from hushcount.study.anomaly.synthetic import synthetic_curves
 from support.collector import Collector, relay
-from support.donors import READINGS, answers, join, leave, sync
+from support.donors import READINGS, answers, join, leave, opened, sync
 from support.studies import PULSE, START, make_lock
 
 TRUTHFUL = PULSE.replace("epsilon = 2", "epsilon = 30")
@@ -97,7 +95,9 @@ def test_losing_the_device_at_any_step_changes_no_report(truthful, tmp_path, mon
     few, step = READINGS.filter(pl.col("heart_rate").is_in([60, 62, 69, 71])), 0
     while True:
         failures = iter([None] * step + [failure, None])
-        monkeypatch.setattr(devices, "Donor", lambda link, lock, f=failures: Donor(FailingLine(link, f), lock))
+        monkeypatch.setattr(
+            "hushcount.donor.computer.Donor", lambda link, lock, f=failures: Donor(FailingLine(link, f), lock)
+        )
         home = shutil.copytree(tmp_path / "joined", tmp_path / str(step))
         try:
             sync(home, 14, few)
@@ -181,14 +181,15 @@ def test_the_command_line_from_joining_to_leaving(truthful, tmp_path, hushcount)
 
     (memory,) = (tmp_path / "home").rglob("host.memory")
     summed_reading = sum(range(67_000, 73_000, 1000)).to_bytes(4, "little")  # in the record before the latest
-    assert summed_reading in memory.read_bytes()
+    kept_reading = b"[[0, 71.0]]"
+    assert summed_reading in memory.read_bytes() and kept_reading in everything_kept()
     hushcount("collect", "leave", *home)
     assert summed_reading not in everything_kept()
-    assert not list((tmp_path / "home").rglob("readings.parquet"))
+    assert kept_reading not in everything_kept()
     assert b'"age":77' not in everything_kept()
     assert "you have left" in hushcount("collect", "sync", *home, refused=True).stderr
-    with DonorFolder.open(joined_folder(tmp_path / "home", None)) as folder:
-        assert folder.mirror.spent > 53_000_000
+    with opened(tmp_path / "home") as own:
+        assert own.record.mirror.spent > 53_000_000
 
 
 def test_two_donors_cannot_share_a_file(truthful, tmp_path):
@@ -200,7 +201,7 @@ def test_two_donors_cannot_share_a_file(truthful, tmp_path):
 
 def test_plain_http_stays_on_this_computer():
     with pytest.raises(HushcountError, match="neither HTTPS nor on this computer"):
-        Client("http://collector.invalid")
+        HttpsServer("http://collector.invalid")
 
 
 @contextmanager
@@ -224,9 +225,9 @@ def https_collector(study, folder):
 def test_https_checks_the_certificate(truthful, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with https_collector(truthful, tmp_path) as collector:
-        assert Client(collector.url, tmp_path / "cert.pem").lock().name == "spring"
+        assert HttpsServer(collector.url, tmp_path / "cert.pem").lock().name == "spring"
         with pytest.raises(HushcountError, match="CERTIFICATE_VERIFY_FAILED"):
-            Client(collector.url).lock()
+            HttpsServer(collector.url).lock()
 
 
 def test_an_index_leaves_only_after_agreement_and_never_for_earlier_periods(tmp_path):
@@ -279,10 +280,10 @@ def test_coming_back_reports_nothing_of_the_time_away(collector, tmp_path):
 
 def test_a_report_that_is_refused_holds_up_no_other(collector, tmp_path):
     before = collector.reports()
-    with DonorFolder.open(join(tmp_path, collector.url, token=collector.invite(1)[0])) as folder:
-        steps.sync(folder, READINGS, START + dt.timedelta(31), wait=False)
-        first = folder.outbox()[0]
-        folder.replace([first._replace(report=first.report.model_copy(update={"digest": "0" * 16}))])
+    join(tmp_path, collector.url, token=collector.invite(1)[0])
+    first = sync(tmp_path, 28)[1][0]
+    with opened(tmp_path) as own:
+        own.record.put([first.model_copy(update={"report": first.report.model_copy(update={"digest": "0" * 16})})])
     assert [entry.state for entry in sync(tmp_path, 29)[1]] == ["waiting", "sent", "sent", "sent"]
     assert answers(newest(collector, before)) == WEEKLY_MEANS[1:]
 

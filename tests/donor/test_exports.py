@@ -8,20 +8,19 @@ import pytest
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.padding import Padding
-from hushcount.core import hosted
 from hushcount.core.links import parse_link
 from hushcount.core.member import steps
-from hushcount.core.member.overview import overview
-from hushcount.core.member.record import DonorFolder
-from hushcount.donor import devices
+from hushcount.core.units import date_of
+from hushcount.donor import computer as own_computer
+from hushcount.donor import sitting
+from hushcount.donor.https import HttpsServer
 from hushcount.donor.own_files import Reading, read_own
-from hushcount.donor.source import Collector as Client
 from hushcount.study.tables.layout import Layout
 from support.browsing import apple_export
 from support.collector import Collector
 from support.donating import lock_for
-from support.donors import READINGS, answers, join, sync
-from support.studies import DAY0, START, make_lock
+from support.donors import READINGS, answers, as_files, join, opened, seen, sync
+from support.studies import START, make_lock
 
 STEPS = '[measure.walk]\nkind = "counts"\ncolumn = "steps"\nrange = [60, 79]\nepsilon = 30\n'
 
@@ -30,30 +29,33 @@ def reading(column):
     return lock_for({"kind": "mean", "column": column, "epsilon": 1})
 
 
+def read(column, path, **layout):
+    """By date."""
+    found, _ = read_own(reading(column), [path], Reading(Layout(**layout)), range(2**16))
+    return {date_of(day): value for (name, day), [(_, value)] in sorted(found.items()) if name == column}
+
+
 @pytest.mark.parametrize("folder", ["exports", "exports-more"])
 def test_a_sync_reads_what_import_does(shared, folder):
     expected = pl.read_csv(shared / folder / "expected.csv", try_parse_dates=True)
     for sample in pl.read_csv(shared / folder / "samples.csv").iter_rows(named=True):
-        how = Reading(Layout(time_zone=sample["time_zone"]))
-        own = read_own(reading("steps"), shared / folder / sample["sample"], how)
-        wanted = expected.filter(sample=sample["sample"])
-        assert own["date", "steps"].drop_nulls().rows() == wanted["date", "steps"].drop_nulls().rows(), sample
+        wanted = expected.filter(sample=sample["sample"])["date", "steps"].drop_nulls()
+        assert read("steps", shared / folder / sample["sample"], time_zone=sample["time_zone"]) == dict(wanted.rows())
 
 
 def test_an_export_in_utc_is_placed_by_this_computers_zone(tmp_path, monkeypatch):
     monkeypatch.setattr("tzlocal.get_localzone_name", lambda: "America/Los_Angeles")
     (tmp_path / "steps-2027-03-01.json").write_text(json.dumps([{"dateTime": "03/02/27 03:00:00", "value": "70"}]))
-    assert read_own(reading("steps"), tmp_path, Reading())["date"].to_list() == [START]
+    assert read("steps", tmp_path) == {START: 70}
 
 
 def test_a_bad_value_costs_only_its_day_and_a_table_named_like_an_export_stays_a_table(tmp_path):
     (tmp_path / "aggregates_steps.csv").write_text("date,value\n2027-03-01,-4\n2027-03-02,70\n")
-    assert read_own(reading("steps"), tmp_path / "aggregates_steps.csv", Reading())["steps"].to_list() == [70]
+    assert list(read("steps", tmp_path / "aggregates_steps.csv").values()) == [70]
     (tmp_path / "weight.csv").write_text("date,weight_kg,heart_rate\n2027-03-01,70,61\n")
-    assert read_own(reading("heart_rate"), tmp_path / "weight.csv", Reading())["heart_rate"].to_list() == [61]
+    assert read("heart_rate", tmp_path / "weight.csv") == {START: 61}
     pl.DataFrame({"date": [START], "steps": [70]}).write_excel(tmp_path / "days.xlsx")
-    workbook = (tmp_path / "days.xlsx").rename(tmp_path / "days.dat")
-    assert read_own(reading("steps"), workbook, Reading())["steps"].to_list() == [70]
+    assert read("steps", (tmp_path / "days.xlsx").rename(tmp_path / "days.dat")) == {START: 70}
 
 
 def test_a_link_and_an_export_are_all_that_one_sync_needs(tmp_path, hushcount):
@@ -81,13 +83,14 @@ def test_the_wait_makes_up_for_however_long_the_work_took(monkeypatch):
     assert {sent_after(21), sent_after(15, 24)} == {40}
 
 
-def test_a_longer_lock_gets_a_longer_wait_and_an_ordinary_one_under_30_seconds(tmp_path, monkeypatch):
+def test_a_longer_lock_gets_a_longer_wait_and_an_ordinary_one_under_30_seconds(tmp_path):
     make_lock(tmp_path, STEPS + "every_days = 1", days=3000, total=3000)
-    with DonorFolder.open(join(tmp_path / "home", tmp_path / "study.lock", to_file=tmp_path / "out.parquet")) as folder:
-        allowed = []
-        for day in -5, 730, 9000:
-            monkeypatch.setattr(steps, "device_day", lambda _, day=day: DAY0 + day)
-            allowed.append(steps.padding(folder, None).seconds)
+    join(tmp_path / "home", tmp_path / "study.lock", to_file=tmp_path / "out.parquet")
+    allowed = []
+    for day in -5, 730, 9000:
+        with opened(tmp_path / "home", day) as own:
+            own.is_rehearsal = False
+            allowed.append(sitting.padding(own).seconds)
     assert allowed == pytest.approx([20, 25.84, 44])
 
 
@@ -100,13 +103,13 @@ def test_no_model_is_loaded_and_no_result_worked_out_between_the_last_contact_an
         monkeypatch.setattr(owner, name, lambda *a, **k: events.append(name) or inner(*a, **k))
 
     with Collector(tmp_path / "study.toml") as collector:
-        path = join(tmp_path / "home", collector.url, token=collector.invite(1)[0])
-        devices._hosted.cache_clear()
-        for owner, name in (hosted, "load_on_host"), (Padding, "hiding"), (steps, "preview"), (Client, "send"):
-            noting(owner, name)
-        with DonorFolder.open(path) as folder:
-            steps.sync(folder, READINGS.select("date", steps=70, resting_hr=60), START + dt.timedelta(12))
-    assert events == ["load_on_host", "hiding", "hiding", "send", "preview"]
+        join(tmp_path / "home", collector.url, token=collector.invite(1)[0])
+        own_computer._firmware.cache_clear()
+        for each in (own_computer, "HostedFirmware"), (Padding, "hiding"), (steps, "preview"), (HttpsServer, "send"):
+            noting(*each)
+        with opened(tmp_path / "home", 12) as own, as_files(READINGS.select("date", steps=70, resting_hr=60)) as paths:
+            sitting.sync(own, paths, Reading())
+    assert events == ["HostedFirmware", "hiding", "hiding", "send", "preview"]
 
 
 def test_the_newest_days_are_scored_against_the_wearers_whole_past(tmp_path):
@@ -117,8 +120,7 @@ def test_the_newest_days_are_scored_against_the_wearers_whole_past(tmp_path):
     path, scores = join(tmp_path / "home", tmp_path / "study.lock", to_file=tmp_path / "out.parquet"), []
     for day in 43, 56:
         sync(tmp_path / "home", day, days.filter(pl.col("date") != START + dt.timedelta(35)), wait=3 * (day == 56))
-        with DonorFolder.open(path) as folder:
-            scores.append([(seen.date, seen.value, seen.alert) for seen in overview(folder).days][-5:])
+        scores.append([(each.date, each.value, each.alert) for each in seen(path.parent).days][-5:])
     assert scores[0] == scores[1]
     assert any(alert for *_, alert in scores[0])
 

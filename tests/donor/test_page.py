@@ -17,7 +17,7 @@ from hushcount.study.servers.background import BackgroundCollector
 from hushcount.study.servers.helper import Accepted
 from support.browsing import apple_export, chromium, donating, press, tab_to, visiting
 from support.collector import Collector, relay
-from support.donors import answers, join, sync
+from support.donors import answers, join, opened, sync
 from support.serving import eventually
 from support.studies import START, make_lock
 
@@ -48,6 +48,11 @@ def study(tmp_path):
     with Collector(tmp_path / "study.toml") as collector:
         collector.link = link_to(collector.url, collector.invite(1)[0])
         yield collector
+
+
+def kept(home):
+    with opened(home) as own:
+        return own.record.readings
 
 
 def test_one_visit_by_keyboard_from_the_link_to_the_sums_of_two_servers(browser, export, tmp_path, hushcount):
@@ -162,11 +167,11 @@ def test_a_revision_waits_for_what_is_due_and_leaving_erases(browser, study, exp
         press(page, "agree")
         expect(page.locator("#seen")).to_contain_text("of 120")
         assert answers(study.reports()) == [6]
-        assert list(home.rglob("readings.parquet"))
+        assert kept(home)
         press(page, "leaving")
         press(page, "leave")
         expect(page.locator("main")).to_contain_text("You have left the study")
-    assert not list(home.rglob("readings.parquet"))
+    assert not kept(home)
 
 
 def test_a_question_is_asked_in_the_donors_words_and_another_link_adds_no_days(browser, tmp_path):

@@ -1,19 +1,17 @@
 """The donor's side on a serial port, with an emulated board behind it."""
 
-import datetime as dt
-
 import polars as pl
 import pytest
 
 from hushcount import boards
 from hushcount.base.errors import HushcountError
-from hushcount.core.member import steps
-from hushcount.core.member.record import DonorFolder, Settings
 from hushcount.device.codegen import study_program
 from hushcount.device.image import build_image
 from hushcount.device.link import Emulator
 from hushcount.donor import joining
-from support.studies import PULSE, START, make_lock
+from support import donors
+from support.donors import computer, sync
+from support.studies import PULSE, make_lock
 
 
 def test_a_revision_reflashes_an_lpc1768_and_its_budget_comes_back(tmp_path, monkeypatch):
@@ -24,14 +22,12 @@ def test_a_revision_reflashes_an_lpc1768_and_its_budget_comes_back(tmp_path, mon
 
         def join(study):
             source, out = str(tmp_path / study / "study.lock"), tmp_path / f"{study}.parquet"
-            settings = Settings(source=source, to_file=out, board=board.name, port=chip.port)
-            return joining.join(tmp_path / "home", settings, START, lambda *_: True)
+            return donors.join(tmp_path / "home", source, to_file=out, board=board.name, port=chip.port)
 
-        with DonorFolder.open(join("spring")) as folder:
-            steps.sync(folder, None, START + dt.timedelta(10))
-            make_lock(tmp_path / "spring", PULSE, days=21, total=6)
-            steps.sync(folder, None, START + dt.timedelta(45))
-            assert folder.mirror.spent == 6_000_000
+        join("spring")
+        sync(tmp_path / "home", 7, None)
+        make_lock(tmp_path / "spring", PULSE, days=21, total=6)
+        assert sync(tmp_path / "home", 42, None)[0].spent == 6_000_000
         with pytest.raises(HushcountError, match="enrolled in another study"):
             join("autumn")
     assert pl.read_parquet(tmp_path / "spring.parquet")["digest"].n_unique() == 2
@@ -44,8 +40,7 @@ def test_changing_boards_erases_the_old_one_and_leaving_says_so_only_once_it_is(
     monkeypatch.setattr("hushcount.core.member.session.new_key", lambda: key)
 
     def join(**device):
-        settings = Settings(source=str(tmp_path / "study.lock"), to_file=tmp_path / "out.parquet", **device)
-        return joining.join(tmp_path / "home", settings, START, lambda *_: True)
+        return donors.join(tmp_path / "home", tmp_path / "study.lock", to_file=tmp_path / "out.parquet", **device)
 
     def holds_the_key(memory):
         return bytes(byte ^ 0xFF for byte in key) in memory.read_bytes()  # The EEPROM's driver inverts.
@@ -65,7 +60,7 @@ def test_changing_boards_erases_the_old_one_and_leaving_says_so_only_once_it_is(
     port.unlink()
     assert not (home / "host.memory").exists()
     key = bytes(range(32))
-    with DonorFolder.open(join(board="host")) as folder:
+    with computer(tmp_path / "home").open(join(board="host")) as folder:
         key = first_key
         with pytest.raises(HushcountError, match=r"lpc11u24 that was on .* may still hold a key"):
             joining.leave(folder)

@@ -10,15 +10,16 @@ import pytest
 
 from hushcount.base.errors import HushcountError
 from hushcount.core.member import steps
-from hushcount.core.member.record import DonorFolder, Settings
 from hushcount.core.units import day_number
-from hushcount.donor import joining
-from hushcount.donor.home import joined_folder, records
+from hushcount.donor import sitting
+from hushcount.donor.folder import joined_folder, records
+from hushcount.donor.https import HttpsServer
+from hushcount.donor.own_files import Reading
 from hushcount.study.servers.store import uncounted
 from support.browsing import apple_export
 from support.collector import Collector
-from support.donors import READINGS, answers, donate, join, leave, seen, sync
-from support.studies import PULSE, START, make_lock
+from support.donors import READINGS, answers, as_files, donate, join, leave, opened, seen, sync
+from support.studies import PULSE, make_lock
 
 TRUTHFUL = PULSE.replace("epsilon = 2", "epsilon = 30")
 COUNT = '[measure.{0}]\nkind = "counts"\ncolumn = "{0}"\nrange = [60, 79]\nepsilon = 30\n'
@@ -33,9 +34,7 @@ def collector(tmp_path_factory):
 
 def remarks(home, url, token, day):
     said = []
-    joining.join(
-        home, Settings(source=url, token=token), START + dt.timedelta(day), lambda o: not said.extend(o.remarks)
-    )
+    join(home, url, day, lambda offer: not said.extend(offer.remarks), token=token)
     return " ".join(said)
 
 
@@ -72,11 +71,12 @@ def test_a_full_disk_is_named_and_loses_nothing(tmp_path, hushcount):
 def test_a_missing_baseline_is_a_loss_and_a_gap_before_later_days_is_not(tmp_path):
     change = '[measure.change]\nkind = "mean"\ncolumn = "heart_rate"\nbaseline_days = 7\nepsilon = 1\n'
     make_lock(tmp_path, change + PULSE, total=20)
-    with DonorFolder.open(join(tmp_path / "home", tmp_path / "study.lock", to_file=tmp_path / "out.parquet")) as folder:
+    join(tmp_path / "home", tmp_path / "study.lock", to_file=tmp_path / "out.parquet")
+    with opened(tmp_path / "home", 14) as own:
 
         def losses(table):
-            fresh = steps.own.read_own(folder.lock(folder.settings.running), table, steps.own.Reading())
-            return [due.measure for due in steps.due(folder, fresh, START + dt.timedelta(14)) if due.is_loss]
+            with as_files(table) as paths:
+                return [due.measure for due in steps.due(own, sitting.read(own, paths, Reading())[0]) if due.is_loss]
 
         assert losses(READINGS[7:]) == losses(READINGS[15:]) == ["change"]
         assert losses(READINGS) == losses(READINGS.with_columns(heart_rate=0)) == []
@@ -152,7 +152,7 @@ def test_one_link_is_one_budget_whatever_the_study_calls_itself(tmp_path, name):
         join(tmp_path / "home", collector.url, token=token)
         leave(tmp_path / "home", 0)
         with pytest.MonkeyPatch.context() as patch, pytest.raises(HushcountError, match="cannot change its name"):
-            patch.setattr("hushcount.donor.source.Collector.lock", lambda _: make_lock(tmp_path / "b", name=name))
+            patch.setattr(HttpsServer, "lock", lambda _: make_lock(tmp_path / "b", name=name))
             join(tmp_path / "home", collector.url, token=token)
 
 
@@ -164,8 +164,8 @@ def test_two_studies_of_one_name_share_nothing(collector, tmp_path):
         join(home, other.url, token=other.invite(1)[0])
         with pytest.raises(HushcountError, match="holds 2 studies"):
             joined_folder(home, "spring")
-        with DonorFolder.open(joined_folder(home, other.url)) as folder:
-            steps.sync(folder, None, START + dt.timedelta(10))
+        with opened(home, 10, other.url) as own:
+            sitting.sync(own, [], Reading())
         assert (len(records(home)), answers(other.reports())) == (2, [220])
 
 
@@ -173,14 +173,11 @@ def test_a_clock_that_is_a_year_ahead_closes_only_what_the_studys_clock_does(tmp
     today = dt.date.today()
     make_lock(tmp_path, TRUTHFUL, total=120, start=today - dt.timedelta(11))
     with Collector(tmp_path / "study.toml") as collector:
-        settings = Settings(source=collector.url, token=collector.invite(1)[0])
-        path = joining.join(tmp_path / "home", settings, None, bool)
-        for module in "steps", "offer":
-            monkeypatch.setattr(f"hushcount.donor.{module}.device_day", lambda _: day_number(today) + 365)
+        (token,) = collector.invite(1)
+        join(tmp_path / "home", collector.url, None, token=token)
+        monkeypatch.setattr("hushcount.donor.computer.OwnComputer.today", day_number(today) + 365)
         with pytest.raises(HushcountError, match="correct this computer's date"):
-            joining.join(tmp_path / "other", settings, None, bool)
-        with DonorFolder.open(path) as folder:
-            steps.sync(folder, None, None, wait=False)
-            collector.kill()
-            steps.sync(folder, None, None, wait=False)
-            assert len(folder.outbox()) == 1
+            join(tmp_path / "other", collector.url, None, token=token)
+        assert len(donate(tmp_path / "home", None, None, send=False)) == 1
+        collector.kill()
+        assert len(donate(tmp_path / "home", None, None, send=False)) == 1

@@ -6,13 +6,13 @@ import pytest
 
 from hushcount import api
 from hushcount.base.errors import HushcountError
-from hushcount.core.member.record import Settings
-from hushcount.donor import joining, source
+from hushcount.donor import joining
+from hushcount.donor.https import HttpsServer
 from hushcount.study.servers.helper import Accepted
 from hushcount.study.servers.keyring import Keyring
 from hushcount.study.servers.store import export, uncounted
 from support.donating import MEAN
-from support.donors import READINGS, donate, join, leave, seen
+from support.donors import READINGS, computer, donate, join, leave, seen
 from support.shares import shared_lock
 from support.studies import START, make_lock
 from support.two_servers import PULSE, servers
@@ -137,7 +137,7 @@ def test_nothing_goes_to_another_helper_key_unasked_and_no_slot_goes_to_two(both
     assert "not the one that you agreed to" in capsys.readouterr().err
 
     asked = []
-    joining.join(home, Settings(source=both.collector.url), START.replace(day=15), lambda o: not asked.extend(o.asks))
+    join(home, both.collector.url, 14, lambda offer: not asked.extend(offer.asks))
     assert asked == ["a helper with another key or name than “A trials unit” had"]
     assert donate(home, 14) == ["doubtful", "sent"]
     assert [each.reports for each in both.close()] == [0, 1]
@@ -146,4 +146,5 @@ def test_nothing_goes_to_another_helper_key_unasked_and_no_slot_goes_to_two(both
 @pytest.mark.parametrize("url", ["https://study.example/helper", "http://127.0.0.1:9"])
 def test_a_study_cannot_be_its_own_helper(url):
     with pytest.raises(HushcountError, match="no independent server"):
-        source.fetch_keys(source.Collector("https://study.example"), shared_lock(MEAN).changed(helper=url))
+        lock = shared_lock(MEAN).changed(helper=url)
+        joining.fetch_keys(computer(None, None), HttpsServer("https://study.example"), lock, None)

@@ -9,10 +9,10 @@ import pytest
 from hushcount import api, boards
 from hushcount.core.device import Budget, Donor
 from hushcount.core.lock import Lock
-from hushcount.core.member.record import DonorFolder
 from hushcount.device.codegen import study_program
 from hushcount.device.image import build_image
 from hushcount.device.link import Emulator
+from hushcount.donor import folder as donor_folder
 from hushcount.study import locking as lock
 from hushcount.study.servers.store import Store, batches
 from support.studies import DAY0, drain
@@ -50,7 +50,7 @@ def test_the_store_keeps_its_tokens_locks_and_reports(folder, locked):
 
 
 def test_the_donors_record_keeps_its_mirror_outbox_and_results(folder, locked):
-    with DonorFolder.open(folder) as donor:
+    with donor_folder.opened(folder) as donor:
         assert donor.mirror == Budget(5_984_374, DAY0 + 7)
         assert [entry.state for entry in donor.outbox()] == ["filed"] * 5
         assert donor.outcomes("activity")[-1].value == 7

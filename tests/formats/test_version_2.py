@@ -10,15 +10,12 @@ from types import SimpleNamespace
 
 import polars as pl
 import pytest
-from hushcount.donor.home import joined_folder
 
 from hushcount import api, boards
 from hushcount.base.errors import HushcountError
 from hushcount.core.member import steps
 from hushcount.core.member.overview import overview
-from hushcount.core.member.record import DonorFolder
 from hushcount.device.link import memory
-from hushcount.donor import readings
 from hushcount.donor.https import HttpsServer
 from hushcount.study import locking as lock
 from hushcount.study.audit.servers import running
@@ -27,6 +24,7 @@ from hushcount.study.servers.app import make_app
 from hushcount.study.servers.background import BackgroundCollector
 from hushcount.study.servers.keyring import Keyring
 from hushcount.study.servers.store import Store
+from support.donors import computer, opened, sync
 
 COLLECTOR, HELPER = "http://127.0.0.1:40979", "http://127.0.0.1:44033"  # at that time
 UNUSED_TOKEN = "455bda13e07191e40923697d3fbb630f48874d22ac694e47"
@@ -125,15 +123,18 @@ def test_the_donors_carry_on_and_the_study_is_closed_to_the_known_answer(folder,
     ):
         now |= {COLLECTOR: collector.url, HELPER: helper.url}
         for board, decile, total_steps in (("host", 2, 130_625), ("nrf52840", 4, 157_875)):
-            with DonorFolder.open(joined_folder(folder / f"donor-{board}", None)) as donor:
-                seen = overview(donor)
+            with opened(home := folder / f"donor-{board}") as donor:
+                seen, readings = overview(donor.record), donor.record.readings
                 assert (seen.sent, seen.waiting, seen.epsilon_spent) == (6, 2, pytest.approx(414, abs=0.01))
-                assert donor.outcomes("activity")[-1].value == decile
-                assert readings.load(donor.readings, locked)["steps"].sum() == total_steps
-                donor.readings.unlink()  # The last week's three days can now come only from the device's memory.
-                steps.sync(donor, None, day(31), wait=False)
-                steps.send(donor, day(32))
-                seen = overview(donor)
+                assert donor.record.outcomes("activity")[-1].value == decile
+                assert sum(day[0][1] for (column, _), day in readings.items() if column == "steps") == total_steps
+                donor.record.forget(
+                    "readings"
+                )  # The last week's three days can now come only from the device's memory.
+            sync(home, 28, None)
+            with opened(home, 32) as donor:
+                steps.send(donor)
+                seen = overview(donor.record)
                 assert (seen.sent, seen.waiting, seen.epsilon_spent) == (10, 0, pytest.approx(518, abs=0.01))
         with closing(Store(folder / "study.sqlite")) as store:
             leader.keyring_of(store).trust_copy()
@@ -176,8 +177,8 @@ def estimate_from(path):
 
 
 def sync_without_the_study(path):
-    with DonorFolder.open(path.parent) as donor:
-        steps.feed(donor, None, day(26))
+    with computer(None, 26).open(path.parent) as donor:
+        steps.feed(donor, None)
 
 
 def boot(path):

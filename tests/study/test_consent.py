@@ -7,10 +7,9 @@ import pytest
 
 from hushcount.core.consent import asks_more
 from hushcount.core.lock import Lock
-from hushcount.core.member.record import DonorFolder
 from hushcount.core.statement import statement
 from hushcount.study.rank.synthetic import synthetic_cohort
-from support.donors import answers, join, sync
+from support.donors import answers, join, opened, sync
 from support.studies import PULSE, START, make_lock
 
 RANK = '[measure.r]\nkind = "rank"\ncolumn = "steps"\ncohort = "cohort.parquet"\nmethod = "cuts"\nage_bands = [18]\n'
@@ -89,8 +88,9 @@ def test_an_earlier_start_reads_nothing_even_if_release_0_1_followed_it(tmp_path
     agreed = make_lock(tmp_path, PULSE.replace("epsilon = 2", "epsilon = 30"), total=120)
     backdated = revised(agreed, start=dt.date(2019, 1, 1))
     assert asks_more(agreed, backdated, None) == ["another start, 2019-01-01 in place of 2027-03-01"]
-    with DonorFolder.open(join(tmp_path / "home", tmp_path / "study.lock", to_file=tmp_path / "out.parquet")) as folder:
-        folder.save(folder.settings.model_copy(update={"running": backdated.id}), backdated)
+    join(tmp_path / "home", tmp_path / "study.lock", to_file=tmp_path / "out.parquet")
+    with opened(tmp_path / "home") as own:
+        own.record.save(own.record.settings.model_copy(update={"running": backdated.id}), backdated)
     (tmp_path / "study.lock").write_text(backdated.to_json())
     sync(tmp_path / "home", 7, pl.DataFrame({"date": [dt.date(2019, 1, 2), START], "heart_rate": [150, 70]}))
     reports = pl.read_parquet(tmp_path / "out.parquet")

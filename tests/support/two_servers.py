@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from hushcount import api
 from hushcount.core import wire
 from hushcount.core.sealing import Keys, Pool, slot_of
-from hushcount.donor import source
+from hushcount.donor import hpke
 from hushcount.donor.https import HttpsServer
 from hushcount.study.servers import leader
 from hushcount.study.servers.background import BackgroundCollector
@@ -40,11 +40,11 @@ class Both:
     def send(self, symbols, period=0):
         pool, study, keys = (
             Pool.of(self.lock, "pulse", period, None),
-            source.Collector(self.collector.url, None, LATER),
+            HttpsServer(self.collector.url, None, LATER),
             self.keys,
         )
         for token, symbol in zip(self.collector.invite(len(symbols)), symbols, strict=True):
-            sealed = pool.seal(symbol, slot_of(token, self.lock, "pulse", period), keys)
+            sealed = pool.seal(symbol, slot_of(token, self.lock, "pulse", period), keys, hpke.encrypt)
             report = wire.SentReport(measure="pulse", digest=pool.digest, period=period, report=sealed.hex())
             for _ in range(2):
                 study.send(wire.Batch(format=1, study=self.lock.name, reports=[report]), token)
