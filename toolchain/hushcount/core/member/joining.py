@@ -205,7 +205,7 @@ def confirm_keys(computer: Computer, source: Server, agreed: ServerKeys) -> Serv
     """The study may replace its own key. The helper's is the one that the donor agreed to, or nothing is sent."""
     studys, record = _key(computer, source), computer.record
     is_same = studys.helper_key in (None, agreed.helper) and studys.key != agreed.helper
-    with suppress(Unreachable):  # Its key is known, so it need not be up.
+    with suppress(HushcountError):  # Its key is known, so it need not be up.
         helpers = computer.server(record.running.helper or "", record.settings.ca_file).key()
         is_same &= (helpers.key, helpers.name) == (agreed.helper, agreed.helper_name)
     if not is_same:
