@@ -29,10 +29,10 @@ from hushcount.donor.page.visit import Visit
 from hushcount.study.locking import open_lock
 from hushcount.study.servers import leader
 from hushcount.study.servers.app import make_app
-from hushcount.study.servers.background import BackgroundCollector
 from hushcount.study.servers.helper import Accepted, make_helper, token_file
 from hushcount.study.servers.keyring import Keyring
 from hushcount.study.servers.pools import Sealed
+from hushcount.study.servers.server import BackgroundCollector
 from hushcount.study.servers.store import Store
 
 REPEATS, SLOW_REPEATS = 21, 3

@@ -30,10 +30,10 @@ from hushcount.study.rank.histograms import Histogram
 from hushcount.study.rank.learning import learn_cuts
 from hushcount.study.schema import Study
 from hushcount.study.servers import leader
-from hushcount.study.servers.background import BackgroundCollector
 from hushcount.study.servers.helper import Accepted
 from hushcount.study.servers.keyring import Keyring
 from hushcount.study.servers.pools import Sealed
+from hushcount.study.servers.server import BackgroundCollector
 from hushcount.study.servers.store import Store
 
 ROOT = Path(__file__).parents[1]

@@ -83,7 +83,18 @@ def test_no_class_name_means_two_things():
 
 
 def test_core_does_no_input_or_output():
-    outside = {"concurrent", "mmap", "shutil", "socket", "sqlite3", "ssl", "subprocess", "tempfile", "threading", "time"}
+    outside = {
+        "concurrent",
+        "mmap",
+        "shutil",
+        "socket",
+        "sqlite3",
+        "ssl",
+        "subprocess",
+        "tempfile",
+        "threading",
+        "time",
+    }
     allowed = sys.stdlib_module_names - outside | {"hushcount", "pydantic"}
     of_base = {f"hushcount.base.{name}" for name in ("building", "database", "files", "models", "outputs", "pages")}
     names = [(path, name) for path in in_room("core") for name in imported(path)]
@@ -116,7 +127,9 @@ def test_a_donors_whole_path_loads_only_what_a_browser_can_run(tmp_path):
     measures = PULSE + '[measure.walk]\nkind = "mean"\ncolumn = "steps"\nepsilon = 1\n[measure.ill]\nkind = "departure"'
     with servers(tmp_path, 90, measures) as both:
         link = f"{both.collector.url}/join#{both.collector.invite(1)[0]}"
-        sent, loaded = json.loads(subprocess.check_output([sys.executable, "-c", FROM_EXPORT_TO_REPORT, link], cwd=tmp_path))
+        sent, loaded = json.loads(
+            subprocess.check_output([sys.executable, "-c", FROM_EXPORT_TO_REPORT, link], cwd=tmp_path)
+        )
         both.close()
         assert (sent, both.values(1)) == (4, [66])
     assert {name.split(".")[1] for name in loaded if name.startswith("hushcount.")} == {"base", "core", "donor"}
@@ -127,7 +140,9 @@ def test_only_a_kind_asks_which_kind_and_only_privacy_which_mechanism():
     kinds = r"(?<!dtype)\.kind (==|!=|in|not in) [(\[{]?[\"']|isinstance\([^()]*(Locked[A-Z]\w+|[A-Z]\w+Measure)\b"
     mechanisms = r"isinstance\([^()]*\b(Window|Bits|Unary|Subset|Rappor)\b"
     for owners, pattern in ({"kinds", "rank", "anomaly", "base"}, kinds), ({"privacy"}, mechanisms):
-        assert [path for path in MODULES if owners.isdisjoint(path.parts) and re.search(pattern, path.read_text())] == []
+        assert [
+            path for path in MODULES if owners.isdisjoint(path.parts) and re.search(pattern, path.read_text())
+        ] == []
 
 
 def test_an_init_only_exports_and_the_package_holds_no_c():

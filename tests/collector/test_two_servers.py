@@ -18,8 +18,8 @@ from hushcount.core.sealing import Pool
 from hushcount.core.units import day_number
 from hushcount.donor.https import HttpsServer
 from hushcount.study.servers import helper, leader
-from hushcount.study.servers.background import BackgroundCollector
 from hushcount.study.servers.keyring import Keyring, today
+from hushcount.study.servers.server import BackgroundCollector
 from hushcount.study.servers.store import Store, uncounted
 from support.collector import relay
 from support.donors import READINGS, donate, join

@@ -13,8 +13,8 @@ from playwright.sync_api import expect
 from hushcount import api
 from hushcount.core.links import link_to
 from hushcount.study.rank.synthetic import synthetic_cohort
-from hushcount.study.servers.background import BackgroundCollector
 from hushcount.study.servers.helper import Accepted
+from hushcount.study.servers.server import BackgroundCollector
 from support.browsing import apple_export, chromium, donating, press, tab_to, visiting
 from support.collector import Collector, relay
 from support.donors import answers, join, opened, sync

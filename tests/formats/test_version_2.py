@@ -21,8 +21,8 @@ from hushcount.study import locking as lock
 from hushcount.study.audit.servers import running
 from hushcount.study.servers import leader
 from hushcount.study.servers.app import make_app
-from hushcount.study.servers.background import BackgroundCollector
 from hushcount.study.servers.keyring import Keyring
+from hushcount.study.servers.server import BackgroundCollector
 from hushcount.study.servers.store import Store
 from support.donors import computer, opened, sync
 

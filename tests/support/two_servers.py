@@ -11,8 +11,8 @@ from hushcount.core.sealing import Keys, Pool, slot_of
 from hushcount.donor import hpke
 from hushcount.donor.https import HttpsServer
 from hushcount.study.servers import leader
-from hushcount.study.servers.background import BackgroundCollector
 from hushcount.study.servers.helper import Accepted
+from hushcount.study.servers.server import BackgroundCollector
 from hushcount.study.servers.store import Store
 from support.collector import Collector
 from support.studies import START, make_lock

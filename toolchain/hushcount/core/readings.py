@@ -9,9 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from hushcount.base.native import C, library
-from hushcount.core.device import (
-    text_reading,
-)
+from hushcount.core.device import text_reading
 from hushcount.core.kinds.column import Daily
 from hushcount.core.kinds.ranking import AGE_UNKNOWN, SEX_CODES
 from hushcount.core.lock import Lock

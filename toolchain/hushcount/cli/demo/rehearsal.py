@@ -31,9 +31,9 @@ from hushcount.donor import joining
 from hushcount.donor.home import folder_for
 from hushcount.study.schema import Study
 from hushcount.study.servers import leader
-from hushcount.study.servers.background import BackgroundCollector
 from hushcount.study.servers.helper import Accepted, token_file
 from hushcount.study.servers.keyring import Keyring
+from hushcount.study.servers.server import BackgroundCollector
 from hushcount.study.servers.store import Store
 from hushcount.study.simulate.fleet import Fleet
 from hushcount.study.simulate.people import from_table

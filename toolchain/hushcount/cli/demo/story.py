@@ -20,7 +20,7 @@ from hushcount.cli.demo.terminal import WIDTH, heading, held, say, shortened, ta
 from hushcount.device.link import renode
 from hushcount.study import locking as locks
 from hushcount.study.estimate.ratio import Interval
-from hushcount.study.servers.background import BackgroundCollector
+from hushcount.study.servers.server import BackgroundCollector
 from hushcount.study.tables.layout import Layout
 
 _MARKER = ".hushcount-demo"

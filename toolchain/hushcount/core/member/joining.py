@@ -14,18 +14,14 @@ from hushcount.core import wire
 from hushcount.core.calendar import Calendar, in_words, span
 from hushcount.core.client import Server, Unreachable
 from hushcount.core.consent import asks_more, charged_again, check_columns
-from hushcount.core.device import (
-    Budget,
-)
+from hushcount.core.device import Budget
 from hushcount.core.lock import Lock
 from hushcount.core.member.computer import HOST, Computer, Source
 from hushcount.core.member.due import Closing, periods_ended
 from hushcount.core.member.record import KeyHolder, ServerKeys, Settings
 from hushcount.core.member.session import Session, fixed_row
 from hushcount.core.quoting import quoted
-from hushcount.core.readings import (
-    fixed_columns,
-)
+from hushcount.core.readings import fixed_columns
 from hushcount.core.sealing import is_usable
 from hushcount.core.units import date_of, day_number
 from hushcount.core.wire import Holdings

@@ -8,9 +8,7 @@ from __future__ import annotations
 from hushcount.base.notices import notice
 from hushcount.core import wire
 from hushcount.core.client import NotTaken, Rejected, Server, TooLate
-from hushcount.core.device import (
-    Report,
-)
+from hushcount.core.device import Report
 from hushcount.core.lock import Lock
 from hushcount.core.member.computer import Computer
 from hushcount.core.member.record import Entry, Record, State

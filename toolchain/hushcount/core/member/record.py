@@ -14,16 +14,9 @@ from pydantic import BaseModel, model_validator
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.core.calendar import Calendar
-from hushcount.core.device import (
-    Budget,
-    Outcome,
-)
+from hushcount.core.device import Budget, Outcome
 from hushcount.core.lock import Lock, fingerprint, parse_lock
-from hushcount.core.readings import (
-    Readings,
-    WornDay,
-    worn_days,
-)
+from hushcount.core.readings import Readings, WornDay, worn_days
 from hushcount.core.sealing import Keys
 from hushcount.core.wire import Holdings, SentReport, report_id
 

@@ -24,12 +24,7 @@ from hushcount.core.member.computer import Computer
 from hushcount.core.member.due import Closing
 from hushcount.core.member.outbox import entry_of
 from hushcount.core.member.record import KeyHolder
-from hushcount.core.readings import (
-    MISSING,
-    WornDay,
-    to_milli,
-    wearer_codes,
-)
+from hushcount.core.readings import MISSING, WornDay, to_milli, wearer_codes
 from hushcount.core.units import day_number
 
 _MAX_RESETS = 5

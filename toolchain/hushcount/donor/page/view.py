@@ -18,12 +18,7 @@ from hushcount.core.member.record import Entry, State
 from hushcount.core.member.session import preview
 from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.core.quoting import quoted
-from hushcount.core.readings import (
-    Readings,
-    WornDay,
-    fixed_columns,
-    valid_days,
-)
+from hushcount.core.readings import Readings, WornDay, fixed_columns, valid_days
 from hushcount.core.statement import statement
 from hushcount.core.units import MILLI, day_number
 from hushcount.donor.page.charts import Chart, chart, number

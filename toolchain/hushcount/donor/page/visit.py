@@ -16,14 +16,12 @@ from hushcount.base.padding import Padding
 from hushcount.core.member import joining, steps
 from hushcount.core.member.joining import HelperChanged, Offer
 from hushcount.core.member.record import Settings
-from hushcount.core.readings import (
-    Readings,
-)
+from hushcount.core.readings import Readings
 from hushcount.donor import sitting
 from hushcount.donor.computer import OwnComputer
 from hushcount.donor.exports import is_export
 from hushcount.donor.folder import with_link
-from hushcount.donor.page import dropped, forms, wording
+from hushcount.donor.page import forms, wording
 from hushcount.donor.page.view import View, look
 
 
@@ -114,7 +112,7 @@ class Visit:
             (computer.path / "dropped").mkdir(0o700, exist_ok=True)
             copies, exports = Path(tempfile.mkdtemp(dir=(computer.path / "dropped"))), []
             try:
-                paths = dropped.receive(body, copies)
+                paths = forms.receive(body, copies)
                 self.progress("Reading your export", 0)
                 parts = [path for path in self._exports if path.exists()]
                 fresh, _ = sitting.read(computer, paths, forms.how_to_read(answers), parts)

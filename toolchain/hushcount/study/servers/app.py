@@ -30,9 +30,8 @@ from hushcount.study.servers.connections import UNHURRIED
 from hushcount.study.servers.intake import Intake
 from hushcount.study.servers.keyring import today
 from hushcount.study.servers.leader import keyring_of
-from hushcount.study.servers.requests import new_app, read_body, token_of, unauthorised
+from hushcount.study.servers.requests import Alarm, keep_log_empty, new_app, read_body, token_of, unauthorised
 from hushcount.study.servers.store import Invited, Store, export
-from hushcount.study.servers.upkeep import Alarm, keep_log_empty
 
 _BINARY = "application/octet-stream"
 _REFUSALS: dict[int | str, dict[str, Any]] = {

@@ -21,9 +21,8 @@ from hushcount.core.sealing import HELPER, HELPERS_BYTES, Pool, is_usable
 from hushcount.core.units import day_number
 from hushcount.donor.hpke import encrypt
 from hushcount.study.servers.keyring import KeyDestroyed, Keyring, today
-from hushcount.study.servers.requests import new_app, read_body, token_of, unauthorised
+from hushcount.study.servers.requests import Alarm, new_app, read_body, token_of, unauthorised
 from hushcount.study.servers.summing import Summing
-from hushcount.study.servers.upkeep import Alarm
 
 KEPT_DAYS = 30  # The key outlives the last answer by this much, so that the study can finish closing.
 _CHECK_SECONDS = 3600

@@ -1,7 +1,11 @@
-"""What both servers do with a request."""
+"""What both servers do with a request, and how they tell their operator of trouble."""
 
 from __future__ import annotations
 
+import asyncio
+import math
+import time
+from contextlib import suppress
 from typing import TypeVar
 
 from fastapi import FastAPI, HTTPException, Request
@@ -9,7 +13,10 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 from starlette.types import Lifespan
 
+from hushcount.base.database import NotStored
+from hushcount.base.notices import notice
 from hushcount.core.wire import NO_TELEMETRY
+from hushcount.study.servers.store import Store
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -48,3 +55,38 @@ async def read_body(request: Request, model: type[Body], most_bytes: int) -> Bod
         mistake = error.errors(include_input=False)[0]
         place = ".".join(map(str, mistake["loc"]))[:100]
         raise HTTPException(422, f"the batch is malformed{f' at {place}' if place else ''}: {mistake['msg']}") from None
+
+
+LOG_SECONDS = 2  # between emptyings of the write-ahead log
+_WAIT_SECONDS = 0.1  # for readers; no request is served meanwhile
+_RETRY_SECONDS = 0.2
+_LATE_SECONDS = 5
+_QUIET_SECONDS = 60
+
+
+class Alarm:
+    """Speaks at most once a minute: a line for each request would be a record of arrival times."""
+
+    def __init__(self) -> None:
+        self._last = -math.inf
+
+    def sound(self, message: str) -> None:
+        if time.monotonic() - self._last > _QUIET_SECONDS:
+            self._last = time.monotonic()
+            with suppress(OSError):  # Standard error may go to the same full disk.
+                notice(f"hushcount: {message}")
+
+
+async def keep_log_empty(store: Store) -> None:
+    """The log holds reports in their order of arrival."""
+    alarm, emptied = Alarm(), time.monotonic()
+    while True:
+        try:
+            store.empty_log(_WAIT_SECONDS)
+        except NotStored as error:
+            if time.monotonic() - emptied > _LATE_SECONDS:
+                alarm.sound(str(error))
+            await asyncio.sleep(_RETRY_SECONDS)
+        else:
+            emptied = time.monotonic()
+            await asyncio.sleep(LOG_SECONDS)
