@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from hushcount.base import licence, outputs
 from hushcount.base.errors import HushcountError
+from hushcount.base.tflite.flatbuffer import MAX_BYTES, ModelError
 from hushcount.compiler.folder import Folder
 from hushcount.compiler.network import Network
 from hushcount.compiler.operators import read_model
 from hushcount.compiler.source import BANNER
-from hushcount.compiler.tflite.flatbuffer import MAX_BYTES, ModelError
 
 MAX_SAMPLES = 10_000
 

@@ -12,15 +12,6 @@ EVERY_INT8 = np.arange(-128, 128)
 ONE = (1 << 31) - 1  # as near as Q0.31 comes
 
 
-def quantize_multiplier(real: float) -> tuple[int, int]:
-    """The 31-bit multiplier and the shift that stand for a real factor."""
-    fraction, shift = math.frexp(real)
-    multiplier = math.floor(fraction * (1 << 31) + 0.5)
-    if multiplier == 1 << 31:
-        multiplier, shift = multiplier // 2, shift + 1
-    return (0, 0) if shift < -31 else (multiplier, shift)
-
-
 def wrap(value: Integers) -> Integers:
     """What is left after an int32 overflows."""
     return value.astype(np.int32).astype(np.int64)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from hushcount.base.tflite.flatbuffer import ModelError, Tensor, damaged, unpack
+from hushcount.base.tflite.graph import RESHAPES, check_tensor, data_inputs, int8_graph
 from hushcount.compiler.network import End, Network
 from hushcount.compiler.steps import (
     activations,
@@ -20,8 +22,6 @@ from hushcount.compiler.steps import (
 )
 from hushcount.compiler.steps.step import Step
 from hushcount.compiler.tflite.dilation import undealt
-from hushcount.compiler.tflite.flatbuffer import ModelError, Tensor, damaged, unpack
-from hushcount.compiler.tflite.graph import RESHAPES, check_tensor, data_inputs, int8_graph
 from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node
 from hushcount.compiler.tflite.sizes import with_true_sizes
 

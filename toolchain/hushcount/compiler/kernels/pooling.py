@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hushcount.compiler.fixedpoint import quantize_multiplier, rescale
+from hushcount.base.tflite.graph import quantize_multiplier
+from hushcount.compiler.fixedpoint import rescale
 from hushcount.compiler.kernels import finishing
 from hushcount.compiler.kernels.assembly import REGISTERS, Isa, Writer
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Routine, Stage, word_count

@@ -6,11 +6,12 @@ import math
 
 import numpy as np
 
+from hushcount.base.tflite.flatbuffer import ModelError
+from hushcount.base.tflite.graph import clamp_limits
 from hushcount.compiler import fixedpoint
 from hushcount.compiler.fixedpoint import EVERY_INT8, Integers, divide, rescale, wrap
 from hushcount.compiler.steps.lookup import Lookup
-from hushcount.compiler.tflite.flatbuffer import ModelError
-from hushcount.compiler.tflite.node import Node, clamp_limits
+from hushcount.compiler.tflite.node import Node
 
 _INT16 = (-(1 << 15), (1 << 15) - 1)
 

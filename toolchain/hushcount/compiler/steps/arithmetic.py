@@ -12,13 +12,14 @@ from typing import Self
 import numpy as np
 
 from hushcount.base.csource import Value, constant
-from hushcount.compiler.fixedpoint import EVERY_INT8, Integers, quantize_multiplier, rescale, wrap
+from hushcount.base.tflite.flatbuffer import ModelError, Tensor, damaged
+from hushcount.base.tflite.graph import clamp_limits, quantize_multiplier
+from hushcount.compiler.fixedpoint import EVERY_INT8, Integers, rescale, wrap
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Kernel, Stage, word_count
 from hushcount.compiler.steps.lookup import Lookup
 from hushcount.compiler.steps.loops import LOOP_BYTES, nest, repeated, strides
 from hushcount.compiler.steps.step import Bounds, Mask, Step
-from hushcount.compiler.tflite.flatbuffer import ModelError, Tensor, damaged
-from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node, clamp_limits
+from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node
 
 _HEADROOM = 20
 _TABLE_REPAYS = 1024  # values, for a table of 1 KB

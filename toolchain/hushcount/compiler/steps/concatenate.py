@@ -9,13 +9,13 @@ from itertools import accumulate
 
 import numpy as np
 
+from hushcount.base.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.stage import Stage
 from hushcount.compiler.steps.copies import Copy, CopyStage
 from hushcount.compiler.steps.dense import Dense
 from hushcount.compiler.steps.loops import nest
 from hushcount.compiler.steps.step import Bounds, Step
 from hushcount.compiler.steps.view import View
-from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.tflite.node import Node
 
 

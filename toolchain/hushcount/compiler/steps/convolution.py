@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushcount.base.csource import Value, constant
+from hushcount.base.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.fixedpoint import wrap
 from hushcount.compiler.stage import (
     C_CALL_BYTES,
@@ -24,7 +25,6 @@ from hushcount.compiler.steps.direct import DirectStage
 from hushcount.compiler.steps.layer import Mixing, read_integers, read_weights, rescaling
 from hushcount.compiler.steps.sliding import Sliding
 from hushcount.compiler.steps.window import Window, read_window
-from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node
 
 

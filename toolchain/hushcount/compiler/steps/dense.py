@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushcount.base.csource import constant
+from hushcount.base.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.fixedpoint import Integers, rescale
 from hushcount.compiler.stage import Buffers, Code, Kernel, Stage, round_up, word_count
 from hushcount.compiler.steps.convolution import Convolution, ConvolutionStage
 from hushcount.compiler.steps.layer import Mixing, read_integers, read_weights
 from hushcount.compiler.steps.window import Window
-from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.tflite.node import Node
 
 _MAX_WIDTH = 16_384  # of the dense kernels' tables

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushcount.base.csource import Value, constant
+from hushcount.base.tflite.flatbuffer import damaged
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Kernel, Stage, round_up, word_count
 from hushcount.compiler.steps.convolution import Convolution
 from hushcount.compiler.steps.direct import DirectStage
@@ -14,7 +15,6 @@ from hushcount.compiler.steps.layer import read_integers, read_weights, rescalin
 from hushcount.compiler.steps.sliding import Sliding
 from hushcount.compiler.steps.step import Bounds
 from hushcount.compiler.steps.window import read_window
-from hushcount.compiler.tflite.flatbuffer import damaged
 from hushcount.compiler.tflite.node import Node
 
 _OPTIONS = "DepthwiseConv2DOptions"

@@ -9,10 +9,11 @@ from typing import Self
 import numpy as np
 
 from hushcount.base.csource import Value, constant
+from hushcount.base.tflite.flatbuffer import ModelError, damaged
+from hushcount.base.tflite.graph import clamp_limits
 from hushcount.compiler.fixedpoint import Integers, rescale, wrap
 from hushcount.compiler.steps.step import Bounds, Mask, Step
-from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
-from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node, clamp_limits
+from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node
 
 _MAX_SUM = 1 << 30
 

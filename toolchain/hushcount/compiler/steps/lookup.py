@@ -8,12 +8,13 @@ from typing import Self
 import numpy as np
 
 from hushcount.base.csource import constant
+from hushcount.base.tflite.graph import clamp_limits
 from hushcount.compiler.fixedpoint import EVERY_INT8, Integers, wrap
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Kernel, Stage, word_count
 from hushcount.compiler.steps.layer import Layer
 from hushcount.compiler.steps.lines import fit_lines
 from hushcount.compiler.steps.step import Bounds, Mask, Step
-from hushcount.compiler.tflite.node import Node, clamp_limits
+from hushcount.compiler.tflite.node import Node
 
 _TABLE_REPAYS = 8  # With no budget to go by, a table takes the place of a line if it serves this many values,
 _MAX_TABLES = 16  # and if the channels are this few.

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushcount.base.csource import constant
+from hushcount.base.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.fixedpoint import rescale
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Kernel, Stage, word_count
 from hushcount.compiler.steps.step import Bounds, Step
-from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.tflite.node import Node
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hushcount.base.tflite.flatbuffer import damaged
 from hushcount.compiler.fixedpoint import Integers
 from hushcount.compiler.stage import Stage
 from hushcount.compiler.steps.copies import Copy, CopyStage
 from hushcount.compiler.steps.loops import nest, strides
 from hushcount.compiler.steps.step import Bounds, Step
-from hushcount.compiler.tflite.flatbuffer import damaged
 from hushcount.compiler.tflite.node import Node
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from hushcount.base.csource import Value, constant
+from hushcount.base.tflite.graph import clamp_limits
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Kernel, Stage, word_count
 from hushcount.compiler.steps.mean import read_axes
 from hushcount.compiler.steps.step import Bounds, Step
 from hushcount.compiler.steps.window import Window, read_window
-from hushcount.compiler.tflite.node import Node, clamp_limits
+from hushcount.compiler.tflite.node import Node
 
 
 @dataclass(frozen=True, eq=False)

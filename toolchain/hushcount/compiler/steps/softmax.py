@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushcount.base.csource import constant
+from hushcount.base.tflite.flatbuffer import ModelError
+from hushcount.base.tflite.graph import quantize_multiplier
 from hushcount.compiler import fixedpoint
-from hushcount.compiler.fixedpoint import Integers, quantize_multiplier, rescale
+from hushcount.compiler.fixedpoint import Integers, rescale
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Kernel, Stage, word_count
 from hushcount.compiler.steps.loops import LOOP_BYTES, repeated
 from hushcount.compiler.steps.step import Bounds, Step
-from hushcount.compiler.tflite.flatbuffer import ModelError
 from hushcount.compiler.tflite.node import Node
 
 _MAX_INPUTS = 4095  # Past this, the sum of exponentials can overflow.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from hushcount.base.csource import Value
-from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
+from hushcount.base.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.tflite.node import Node
 
 Pair = tuple[int, int]  # down, across

@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from hushcount.compiler.tflite.flatbuffer import ModelError, Tensor
-from hushcount.compiler.tflite.graph import RESHAPES, check_tensor
+from hushcount.base.tflite.flatbuffer import ModelError, Tensor
+from hushcount.base.tflite.graph import RESHAPES, check_tensor
 from hushcount.compiler.tflite.node import Node
 
 _BETWEEN = {"CONV_2D", "DEPTHWISE_CONV_2D", "BATCH_TO_SPACE_ND", *RESHAPES}

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hushcount.compiler.fixedpoint import Integers, quantize_multiplier
-from hushcount.compiler.tflite.flatbuffer import ACTIVATIONS, ModelError, Operator, Tensor, damaged
+from hushcount.base.tflite.flatbuffer import ACTIVATIONS, ModelError, Operator, Tensor, damaged
+from hushcount.base.tflite.graph import quantize_multiplier
+from hushcount.compiler.fixedpoint import Integers
 
 _MAX_SHIFT = 30  # Past this, TensorFlow Lite Micro's result is undefined.
 _MAX_SIZES = 16
@@ -69,22 +70,3 @@ class Node(Operator):
     def require_probabilities(self) -> None:
         if self.result.quantization != (1 / 256, -128):
             raise ModelError(f"the output of {self.name} must have the scale 1/256 and the zero point -128")
-
-
-def clamp_limits(activation: str, tensor: Tensor) -> tuple[int, int]:
-    scale, zero_point = tensor.quantization
-    if activation == "NONE":
-        return -128, 127
-    if activation == "RELU":
-        return zero_point, 127
-
-    def quantized(real: float) -> int:
-        with np.errstate(over="ignore"):
-            steps = math.floor(min(255, float(np.float32(abs(real) / scale)) + 0.5))
-        return max(-128, min(127, zero_point + (steps if real > 0 else -steps)))
-
-    if activation == "RELU6":
-        return zero_point, quantized(6)
-    if activation == "RELU_N1_TO_1":
-        return quantized(-1), quantized(1)
-    raise ModelError(f"the activation {activation} is not supported; use ReLU, ReLU6 or none")

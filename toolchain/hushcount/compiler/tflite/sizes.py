@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from hushcount.compiler.tflite.flatbuffer import Operator, Tensor
-from hushcount.compiler.tflite.graph import RESHAPES, check_tensor, data_inputs
+from hushcount.base.tflite.flatbuffer import Operator, Tensor
+from hushcount.base.tflite.graph import RESHAPES, check_tensor, data_inputs
 
 
 def with_true_sizes(operator: Operator, resized: dict[Tensor, Tensor]) -> Operator:

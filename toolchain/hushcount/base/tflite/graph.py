@@ -1,12 +1,15 @@
-"""The part of a `.tflite` graph that its outputs depend on, with float ends dropped."""
+"""The part of a `.tflite` graph that its outputs depend on, and the integers that its scales stand for."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from dataclasses import replace
 
-from hushcount.compiler.tflite.flatbuffer import Graph, ModelError, Operator, Tensor, damaged
-from hushcount.compiler.tflite.keras import describe
+import numpy as np
+
+from hushcount.base.tflite.flatbuffer import Graph, ModelError, Operator, Tensor, damaged
+from hushcount.base.tflite.keras import describe
 
 MAX_VALUES = 1 << 20
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
@@ -71,3 +74,31 @@ def _needed(graph: Graph) -> list[Operator]:
             operators.append(operator)
             wanted.update(data_inputs(operator))
     return operators[::-1]
+
+
+def quantize_multiplier(real: float) -> tuple[int, int]:
+    """The 31-bit multiplier and the shift that stand for a real factor."""
+    fraction, shift = math.frexp(real)
+    multiplier = math.floor(fraction * (1 << 31) + 0.5)
+    if multiplier == 1 << 31:
+        multiplier, shift = multiplier // 2, shift + 1
+    return (0, 0) if shift < -31 else (multiplier, shift)
+
+
+def clamp_limits(activation: str, tensor: Tensor) -> tuple[int, int]:
+    scale, zero_point = tensor.quantization
+    if activation == "NONE":
+        return -128, 127
+    if activation == "RELU":
+        return zero_point, 127
+
+    def quantized(real: float) -> int:
+        with np.errstate(over="ignore"):
+            steps = math.floor(min(255, float(np.float32(abs(real) / scale)) + 0.5))
+        return max(-128, min(127, zero_point + (steps if real > 0 else -steps)))
+
+    if activation == "RELU6":
+        return zero_point, quantized(6)
+    if activation == "RELU_N1_TO_1":
+        return quantized(-1), quantized(1)
+    raise ModelError(f"the activation {activation} is not supported; use ReLU, ReLU6 or none")

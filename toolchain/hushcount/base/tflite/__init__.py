@@ -1,0 +1,1 @@
+"""Reading a `.tflite` file, for the compiler and for the ranks on a donor's computer."""
