@@ -2,6 +2,8 @@
 
 import os
 
+from hushcount.study.privacy import counting
+
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The matrices are small.
 
 import gzip
@@ -73,7 +75,7 @@ def ours(question, people, random):
     mechanism = question.release.mechanism
     answers = np.arange(len(people)).repeat(people) * encoding.LEVEL
     reports = encoding.encode(mechanism, encoding.questions(answers, encoding.new_keys(len(answers), random)))
-    return Estimate(question, 0, None, mechanism.count(reports)[0].astype(float))
+    return Estimate(question, 0, None, counting.count(mechanism, reports)[0].astype(float))
 
 
 def errors(methods, shape, donors, runs):

@@ -2,6 +2,9 @@
 
 import os
 
+from hushcount.study.privacy import counting
+from hushcount.study.typical import typical_shares
+
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The matrices are small.
 
 from itertools import product
@@ -47,13 +50,15 @@ def covered(intervals, truth):
 
 def one_period(name, epsilon, donors, with_data, random):
     question = question_for(MEASURES[name], epsilon)
-    _, shares = question.lock.measures["x"].typical_shares(None)
+    _, shares = typical_shares(question.lock.measures["x"], None)
     chances = np.append(1 - with_data, shares * with_data)
     estimates = []
     for _ in range(RUNS):
         reports = send(question, random.choice(len(chances), donors, p=chances) - 1, random)
-        estimates.append(Estimate(question, 0, None, question.release.mechanism.count(reports)[0].astype(float)))
-    means, truth = [estimate.unbiased_mean for estimate in estimates], shares @ question.scale.level_values()
+        estimates.append(
+            Estimate(question, 0, None, counting.count(question.release.mechanism, reports)[0].astype(float))
+        )
+    means, truth = [estimate.unbiased_mean for estimate in estimates], shares @ counting.level_values(question.scale)
     row = [name, epsilon, f"{donors:,}", f"{with_data:.0%}", f"{np.mean([m is not None for m in means]):.0%}"]
     row += [covered(means, truth), "", ""]
     if question.counts_bins:
@@ -68,18 +73,18 @@ def one_period(name, epsilon, donors, with_data, random):
 def many_periods(name, epsilon, donors, periods, random):
     """Each donor keeps one value throughout, so their reports are as alike as can be."""
     question = question_for(MEASURES[name], epsilon, periods)
-    _, shares = question.lock.measures["x"].typical_shares(None)
+    _, shares = typical_shares(question.lock.measures["x"], None)
     honest, naive = [], []
     for _ in range(RUNS):
         reports = send(question, random.choice(len(shares), donors, p=shares).repeat(periods), random)
-        counts, panel = question.release.mechanism.count(reports), Panel()
+        counts, panel = counting.count(question.release.mechanism, reports), Panel()
         for period in range(periods):
             panel.add(np.arange(donors, dtype=np.uint64), period, None, reports[period::periods])
         tally = Tally(question.lock, {("x", 0): counts}, {"x": panel})
         pooled = by_period(question, tally)
         honest.append(overall(pooled, tally).mean)
         naive.append(pooled[0].mean)
-    truth = shares @ question.scale.level_values()
+    truth = shares @ counting.level_values(question.scale)
     return [name, epsilon, donors, periods, covered(honest, truth), covered(naive, truth)]
 
 

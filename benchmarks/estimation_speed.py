@@ -2,6 +2,8 @@
 
 import os
 
+from hushcount.study.privacy import counting
+
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import tempfile
@@ -44,7 +46,7 @@ def our_jobs(kind, bins, random):
 
     reports = encode()
     frame = frame_of(question.lock, reports, random)
-    return encode, lambda: weights @ mechanism.count(reports)[0], lambda: tally(question.lock, frame)
+    return encode, lambda: weights @ counting.count(mechanism, reports)[0], lambda: tally(question.lock, frame)
 
 
 def peer_jobs(bins, random):

@@ -2,6 +2,8 @@
 
 import os
 
+from hushcount.study.privacy import counting
+
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The matrices are small.
 
 import datetime as dt
@@ -46,7 +48,7 @@ RANDOM, NOISE = np.random.default_rng(0), Random(0)
 
 def mean_of(question, values):
     scale = question.scale
-    levels = np.interp(values, scale.level_values(), np.arange(scale.levels))
+    levels = np.interp(values, counting.level_values(scale), np.arange(scale.levels))
     return Estimate(question, 0, None, counters(question.release.shared, levels, NOISE, RANDOM)).unbiased_mean
 
 
@@ -87,7 +89,7 @@ def learnt(file, column, donors):
     question, values = Question(draft(study), "x.learn"), people[column].to_numpy()
     bands = 5 * (people["sex"] == "M").to_numpy() + np.searchsorted([31, 41, 51, 61], people["age"], "right")
     scale, mechanism = question.scale, question.release.shared
-    levels = bands * scale.levels + np.interp(values, scale.level_values(), np.arange(scale.levels))
+    levels = bands * scale.levels + np.interp(values, counting.level_values(scale), np.arange(scale.levels))
 
     def deciles(cuts):
         return (values[:, None] > np.array(cuts)[bands]).sum(axis=1)

@@ -8,6 +8,7 @@ from hushcount.core.sealing import HELPER
 from hushcount.study.audit import audit
 from hushcount.study.audit.noise import FALSE_ALARM
 from hushcount.study.audit.servers import findings, is_likely
+from hushcount.study.privacy import laplace
 from hushcount.study.servers import summing
 from hushcount.study.servers.keyring import Keyring
 from hushcount.study.servers.pools import Pools
@@ -42,7 +43,7 @@ def plant_silent_helper(monkeypatch):
     def silent(self, deposit=""):
         with monkeypatch.context() as patch:
             if self._role == HELPER:
-                patch.setattr(Shared, "with_noise", lambda _, sums: sums)
+                patch.setattr(laplace, "with_noise", lambda _, sums: sums)
             return answer(self, deposit)
 
     monkeypatch.setattr(summing.Summing, "answer", silent)

@@ -16,7 +16,7 @@ from hushcount.core.privacy.mechanisms import COIN_SIDES, MICRO, Subset, charge_
 from hushcount.core.privacy.options import RapporOptions
 from hushcount.core.privacy.scale import Scale
 from hushcount.study.estimate.linear import decoder_for
-from hushcount.study.privacy import choose
+from hushcount.study.privacy import choose, counting
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, encode, new_keys, questions
 from support import ffi
 
@@ -52,7 +52,7 @@ def test_noise_is_the_chacha20_of_rfc_8439(where):
 @given(st.integers(1, 1023), epsilons, st.sampled_from([choose.grr, choose.square_wave]))
 def test_a_window_is_charged_no_less_than_its_worst_ratio_and_no_more_than_asked(levels, epsilon, make):
     mechanism = make(levels, epsilon)
-    channel = mechanism.channel()
+    channel = counting.channel(mechanism)
     true_epsilon = np.log(channel.max(0) / channel.min(0)).max()
     assert np.allclose(channel.sum(1), 1)
     assert true_epsilon <= mechanism.charge / MICRO <= epsilon
@@ -99,9 +99,9 @@ def test_a_subset_costs_what_was_asked_and_only_its_own_size_is_valid(levels, ep
     mechanism = choose.subset(levels, epsilon)
     assert epsilon - 1e-3 < mechanism.charge / MICRO <= epsilon
     reports = encode(mechanism, questions(np.arange(levels) * LEVEL, new_keys(levels, np.random.default_rng(0))))
-    assert mechanism.is_valid(reports).all()
+    assert counting.is_valid(mechanism, reports).all()
     reports[:, 0] ^= 1
-    assert not mechanism.is_valid(reports).any()
+    assert not counting.is_valid(mechanism, reports).any()
 
 
 @pytest.mark.parametrize("name", boards.NAMES)
@@ -157,7 +157,7 @@ def test_near_the_crossing_the_default_has_the_smaller_error_of_shares(levels, e
     def error(mechanism):
         reports = encoded_by(mechanism, np.arange(100_000) % levels)
         weights = decoder_for(mechanism, Scale.of_bins((1, levels), None), ())._weights
-        return mechanism.scores(reports, weights - weights.mean(axis=0)).var(axis=1).sum()
+        return counting.scores(mechanism, reports, weights - weights.mean(axis=0)).var(axis=1).sum()
 
     def encoded_by(mechanism, values):
         return encode(mechanism, questions(values * LEVEL, new_keys(len(values), np.random.default_rng(0))))

@@ -9,6 +9,7 @@ from hushcount import api
 from hushcount.core.privacy.mechanisms import COIN_SIDES
 from hushcount.study.estimate.answers import answers
 from hushcount.study.estimate.tally import Tally
+from hushcount.study.privacy import counting
 from support.donating import lock_for
 from support.shares import HELPER, counters
 
@@ -71,7 +72,9 @@ def study(lock, donors, well, random, ill=None, share_ill=0):
             if lock.shared:
                 counts["x", week][row] = counters(mechanism, np.where(sent == _NO_DATA, -1, sent), noise, random)
             else:
-                counts["x", week][row] = random.multinomial(np.bincount(sent, minlength=3), mechanism.channel()).sum(0)
+                counts["x", week][row] = random.multinomial(
+                    np.bincount(sent, minlength=3), counting.channel(mechanism)
+                ).sum(0)
     return api.estimate(lock, Tally(lock, counts))
 
 

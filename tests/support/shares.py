@@ -4,6 +4,7 @@ import numpy as np
 
 from hushcount import cortex
 from hushcount.core.privacy import prio3
+from hushcount.study.privacy import laplace
 from support.donating import lock_for
 
 HELPER = {"url": "https://helper.example"}
@@ -35,4 +36,6 @@ def counters(mechanism, levels, noise, random):
     kept = random.random(len(levels)) < mechanism.keep / 2**31
     symbols = np.where(kept, symbols, random.integers(mechanism.symbols, size=len(levels)))
     sums = mechanism.sums_of(np.bincount(symbols, minlength=mechanism.symbols).tolist())
-    return np.array([len(levels), 1, *mechanism.with_noise(mechanism.with_noise(sums, noise), noise)], float)
+    return np.array(
+        [len(levels), 1, *laplace.with_noise(mechanism, laplace.with_noise(mechanism, sums, noise), noise)], float
+    )

@@ -9,6 +9,8 @@ from hushcount import api
 from hushcount.study.estimate.answers import answers
 from hushcount.study.estimate.export import as_json
 from hushcount.study.estimate.tally import Tally
+from hushcount.study.privacy import counting
+from hushcount.study.typical import typical_shares
 from support import monitoring
 from support.donating import FLAG, MEAN, lock_for
 from support.illness import lifesnaps
@@ -26,15 +28,15 @@ LOCKS = {
 
 def study(lock, random, noise, shift=0):
     """With the plan's own assumptions, and any shift in group b's period 4."""
-    release, (usual, _) = lock.releases["x"], lock.measures["x"].typical_shares(None)
+    release, (usual, _) = lock.releases["x"], typical_shares(lock.measures["x"], None)
 
     def counts(group, period):
-        _, shares = lock.measures["x"].typical_shares(
-            type(usual)(usual.mean + shift * (group == "b" and period == 4), usual.spread)
+        _, shares = typical_shares(
+            lock.measures["x"], type(usual)(usual.mean + shift * (group == "b" and period == 4), usual.spread)
         )
         if release.shared:
             return counters(release.shared, random.choice(len(shares), DONORS, p=shares), noise, random).astype(int)
-        return random.multinomial(DONORS, np.append(shares, 0) @ release.mechanism.channel())
+        return random.multinomial(DONORS, np.append(shares, 0) @ counting.channel(release.mechanism))
 
     rows = {
         ("x", period): np.pad([counts(group, period) for group in GROUPS], [(0, 1), (0, 0)])
@@ -66,7 +68,7 @@ def test_an_alarm_reaches_every_output():
 
 
 def flag_study(lock, shares, donors=10**6):
-    channel = lock.releases["x"].mechanism.channel()
+    channel = counting.channel(lock.releases["x"].mechanism)
     counts = (np.rint(donors * np.array([1 - share, share, 0]) @ channel).astype(int) for share in shares)
     rows = {("x", period): each[None] for period, each in zip(lock.periods("x"), counts, strict=True)}
     return api.estimate(lock, Tally(lock, rows))

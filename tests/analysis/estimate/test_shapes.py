@@ -5,6 +5,7 @@ from scipy.stats import wasserstein_distance
 
 from hushcount.api import estimate
 from hushcount.study.estimate.shapes import onto_simplex
+from hushcount.study.privacy import counting
 from support.donating import COUNTS, PULSE, lock_for, reports_of
 
 RATES = np.arange(220)
@@ -72,7 +73,7 @@ def shapes_and_truth(keys, draw, donors, runs):
         levels = (places + random.random(donors) * (scale.rounding == "random")).astype(int).clip(max=scale.levels - 1)
         reports = reports_of(lock, np.append(levels, [-1] * (donors // 4)), random)
         found.append(estimate(lock, reports).estimates[0].shares)
-    return np.array(found), np.histogram(draw(random, 400_000).clip(40, 140), scale.bin_edges())[0] / 400_000
+    return np.array(found), np.histogram(draw(random, 400_000).clip(40, 140), counting.bin_edges(scale))[0] / 400_000
 
 
 EVERY_MECHANISM = [

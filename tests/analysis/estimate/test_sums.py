@@ -13,6 +13,8 @@ from hushcount.core.consent import asks_more
 from hushcount.core.kinds.rank import LockedRank
 from hushcount.study.estimate.results import Estimate, Question
 from hushcount.study.locking import open_lock
+from hushcount.study.privacy import counting
+from hushcount.study.typical import typical_shares
 from support.donating import DECILES, FLAG, MEAN, PULSE
 from support.shares import counters, shared_lock
 from support.studies import EVERY_KIND, START, booted, enrol, every_kind, feed, write_study
@@ -33,12 +35,12 @@ HELPER = '[helper]\nurl = "https://helper.example"\n'
 )
 def test_intervals_cover_the_truth_and_the_plan_foresees_them(measure, donors, local):
     lock, random, noise = shared_lock(measure, local=local), np.random.default_rng(0), Random(0)
-    question, (_, shares) = Question(lock, "x"), lock.measures["x"].typical_shares(None)
+    question, (_, shares) = Question(lock, "x"), typical_shares(lock.measures["x"], None)
     means = []
     for _ in range(700):
         levels = np.where(random.random(donors) < 0.9, random.choice(len(shares), donors, p=shares), -1)
         means.append(Estimate(question, 0, None, counters(lock.shared["x"], levels, noise, random)).mean)
-    truth = shares @ question.scale.level_values()
+    truth = shares @ counting.level_values(question.scale)
     assert 0.925 <= np.mean([mean.low <= truth <= mean.high for mean in means]) <= 0.975
     planned = api.plan(lock, donors, with_data=0.9).measures[0].margins.mean
     assert planned == pytest.approx(1.96 * np.std([mean.value for mean in means]), rel=0.12)

@@ -7,6 +7,7 @@ import pytest
 from hushcount.api import estimate
 from hushcount.study.estimate import panel, sources, tally
 from hushcount.study.estimate.export import as_json
+from hushcount.study.privacy import counting
 from hushcount.study.reports import write_reports
 from hushcount.study.servers.store import Row, Store
 from support.donating import BLOOM, COUNTS, PULSE, encoded, lock_for, reports_of
@@ -26,7 +27,7 @@ def test_packed_bits_are_counted_as_unpacked_ones(top, reports):
     packed = np.random.default_rng(0).integers(256, size=(reports, mechanism.report_size), dtype=np.uint8)
     packed[:, 0] |= 1  # One bit is always set, as a counter that overflowed would show.
     expected = np.unpackbits(packed, axis=1, count=top + 2, bitorder="little").sum(axis=0)
-    assert mechanism.count(packed)[0].tolist() == [*expected, reports]
+    assert counting.count(mechanism, packed)[0].tolist() == [*expected, reports]
 
 
 @pytest.mark.parametrize("measure", [PULSE, COUNTS, BLOOM])
@@ -126,7 +127,7 @@ def test_a_flood_of_names_is_counted_without_being_listed():
 def test_each_cohort_has_its_own_counters():
     lock, random = lock_for(BLOOM), np.random.default_rng(7)
     reports, mechanism = encoded(lock, [3] * 5000, random), lock.releases["x"].mechanism
-    by_cohort = mechanism.count(reports).reshape(8, -1)
+    by_cohort = counting.count(mechanism, reports).reshape(8, -1)
     for cohort in range(8):
         own = reports[reports[:, -1] == cohort]
         assert by_cohort[cohort].tolist() == [*np.unpackbits(own, axis=1, count=33, bitorder="little").sum(0), len(own)]

@@ -19,6 +19,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.parquet_footer import Footer, footer_of
 from hushcount.core.lock import INDEX_SUFFIX
 from hushcount.core.section import Label
+from hushcount.study.privacy import counting
 from hushcount.study.tables import limits, parquet
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def period_end(lock: Lock, measure: str, period: int, report: bytes) -> int | No
     )
     if form is None or measure in lock.shared or period not in lock.periods(name) or len(report) != form.report_size:
         return None
-    return lock.calendar.end(name, period) if form.is_valid(np.frombuffer(report, np.uint8)) else None
+    return lock.calendar.end(name, period) if counting.is_valid(form, np.frombuffer(report, np.uint8)) else None
 
 
 def as_binary(reports: NDArray[np.uint8]) -> pl.Series:

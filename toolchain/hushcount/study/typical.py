@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from hushcount.base.native import C
 from hushcount.core.columns import column
 from hushcount.core.units import MILLI, to_milli
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from hushcount.core.kinds.column import Daily
+    from hushcount.core.kinds.departure import Watched
+    from hushcount.core.kinds.kind import Locked
     from hushcount.core.privacy.scale import Scale
 
 STRINGS = {"alpha": 0.4, "bravo": 0.3, "charlie": 0.2, "delta": 0.1}
@@ -45,9 +48,11 @@ class Typical:
         """Of people at each level."""
         import numpy as np
 
+        from hushcount.study.privacy import counting
+
         deviations = np.linspace(-4, 4, 8001)
         weights = np.exp(-(deviations**2) / 2)
-        places = np.interp(self.mean + self.spread * deviations, scale.level_values(), np.arange(scale.levels))
+        places = np.interp(self.mean + self.spread * deviations, counting.level_values(scale), np.arange(scale.levels))
         below, part = np.divmod(places if scale.rounding == "random" else places.round(), 1)
         shares = np.bincount(below.astype(int), weights * (1 - part), scale.levels + 1)
         shares += np.bincount(below.astype(int) + 1, weights * part, scale.levels + 1)
@@ -57,3 +62,15 @@ class Typical:
         deviations = (1 - _DAY_TO_DAY**2) ** 0.5 * random.standard_normal((people, 1))
         deviations = deviations + _DAY_TO_DAY * random.standard_normal((people, days), "float32")
         return to_milli(self.mean + self.spread * deviations).clip(daily.low, daily.high)
+
+
+def typical_shares(measure: Locked, expected: Typical | None) -> tuple[Typical | None, NDArray[np.float64]]:
+    """For `plan`: the curve that is assumed, if any, and the share of donors with data at each level."""
+    return measure.typical_shares(expected)
+
+
+def in_units(watched: Watched, levels: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A departure's levels, in the unit of their column."""
+    if watched.root:
+        return (levels.clip(0) / C.HC_DEPARTURE_FINE_ROOT) ** 2 / MILLI
+    return levels / C.HC_DEPARTURE_FINE / MILLI

@@ -79,7 +79,7 @@ class LockedAnomaly(Locked):
             outcome_text=_outcome_text,
             trained=("detector",),
             models=(),
-            index=Index(self.index_every_days, INDEX_BYTES, _is_index) if self.index_every_days else None,
+            index=Index(self.index_every_days, INDEX_BYTES) if self.index_every_days else None,
             flaw=None,
             minutes=[detector.first_minute + sample * detector.step_minutes for sample in range(detector.samples)],
             needs_every_day=False,
@@ -145,11 +145,6 @@ class LockedAnomaly(Locked):
 
 def detectors(measures: Mapping[str, Locked]) -> dict[str, Detector]:
     return {name: measure.detector for name, measure in measures.items() if isinstance(measure, LockedAnomaly)}
-
-
-def _is_index(indexes: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """Each byte is a run of low bits."""
-    return (indexes & (indexes + 1) == 0).all(axis=-1)
 
 
 def _outcome_text(score: int, reason: int, alert: bool) -> str:

@@ -20,7 +20,7 @@ from hushcount.core.privacy.scale import Scale
 from hushcount.core.section import Label, Section
 from hushcount.core.units import MILLI, to_milli
 from hushcount.study.anomaly.options import FALSE_ALARMS, MAX_FALSE_ALARMS, MIN_FALSE_ALARMS
-from hushcount.study.typical import NOON, Typical
+from hushcount.study.typical import NOON, Typical, in_units
 
 if TYPE_CHECKING:
     import numpy as np
@@ -69,11 +69,6 @@ class Watched(Section):
     usual_spread: int = Field(ge=16, le=1 << 27)
     weight: Literal[-4, -3, -2, -1, 1, 2, 3, 4]
     root: bool = False
-
-    def in_units(self, levels: NDArray[np.float64]) -> NDArray[np.float64]:
-        if self.root:
-            return (levels.clip(0) / C.HC_DEPARTURE_FINE_ROOT) ** 2 / MILLI
-        return levels / C.HC_DEPARTURE_FINE / MILLI
 
     def level_of(self, value: float) -> float:
         if self.root:
@@ -232,7 +227,7 @@ class LockedDeparture(Locked):
         for name, each in zip(self.columns, self.watched, strict=True):
             usual = Typical.within(max(each.column.low, -(10**6)), min(each.column.high, 10**6), name).mean
             spreads = 2 * random.standard_normal(days.shape) + _ILL_SPREADS * days * (1 if each.weight > 0 else -1)
-            values = to_milli(each.in_units(each.level_of(usual) + each.usual_spread * spreads))
+            values = to_milli(in_units(each, each.level_of(usual) + each.usual_spread * spreads))
             found.append(values.clip(each.column.low, each.column.high)[:, :, None])
         return found
 

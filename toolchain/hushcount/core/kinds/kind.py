@@ -40,7 +40,6 @@ class Index:
 
     every_days: int
     report_size: int
-    is_valid: Callable[[NDArray[np.uint8]], NDArray[np.bool_]]  # as a mechanism's
 
 
 @dataclass(frozen=True)

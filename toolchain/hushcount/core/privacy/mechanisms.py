@@ -10,26 +10,19 @@ import math
 from abc import abstractmethod
 from fractions import Fraction
 from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from hushcount.base.native import C
 from hushcount.core.section import Section
-from hushcount.study import blas
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-    from hushcount.study.privacy.counting import Counts, Reports
 
 COIN_SIDES: int = 1 << C.HC_COIN_BITS
 CHANCE_SIDES: int = 1 << C.HC_CHANCE_BITS
 MAX_LEVELS: int = C.HC_MOST_LEVELS
 MAX_SUBSET_LEVELS: int = C.HC_SUBSET_LEVELS
 MICRO = 1_000_000  # Budgets count millionths of ε.
-_WORD = 1 << 32
+DRAWS = 1 << 32  # the values of one random word
 
 Levels = Annotated[int, Field(ge=1, le=MAX_LEVELS)]
 Keep = Annotated[int, Field(ge=1, lt=COIN_SIDES)]
@@ -75,21 +68,6 @@ class Mechanism(Section):
     @abstractmethod
     def counters(self) -> int: ...
 
-    @abstractmethod
-    def is_valid(self, reports: Reports) -> NDArray[np.bool_]:
-        """Which reports it can give. The last axis holds the bytes of one, and has the right size."""
-
-    @abstractmethod
-    def count(self, reports: Reports, groups: NDArray[np.uint32] | None = None, rows: int = 1) -> Counts:
-        """The counters of valid reports: a row for each of `rows` groups."""
-
-    @abstractmethod
-    def scores(self, reports: Reports, weights: NDArray[np.float64]) -> NDArray[np.float64]:
-        """For each report by itself, what `weights @ counters` would be."""
-
-    @abstractmethod
-    def reports_in(self, counts: NDArray[np.number]) -> int: ...
-
     def c_field(self, name: str) -> int:
         """As in C, a member that is not given is 0."""
         return self.c_fields.get(name, 0)
@@ -126,21 +104,6 @@ class Window(Mechanism):
     def counters(self) -> int:
         return self.outputs
 
-    def is_valid(self, reports: Reports) -> NDArray[np.bool_]:
-        return reports.view("<u2")[..., 0] < self.outputs
-
-    def count(self, reports: Reports, groups: NDArray[np.uint32] | None = None, rows: int = 1) -> Counts:
-        import numpy as np
-
-        places = reports.view("<u2")[:, 0] if groups is None else reports.view("<u2")[:, 0] + groups * self.outputs
-        return np.bincount(places, minlength=rows * self.outputs).reshape(rows, -1)
-
-    def scores(self, reports: Reports, weights: NDArray[np.float64]) -> NDArray[np.float64]:
-        return weights[:, reports.view("<u2")[:, 0]]
-
-    def reports_in(self, counts: NDArray[np.number]) -> int:
-        return round(counts.sum())
-
     @property
     def outputs(self) -> int:
         return self.levels + 2 * self.window - 1
@@ -152,34 +115,8 @@ class Window(Mechanism):
     @property
     def odds(self) -> Fraction:
         # A 32-bit draw does not divide evenly, so take the likeliest place in a window and the rarest outside it.
-        inside, anywhere = -(-_WORD // self.window), _WORD // self.outputs
+        inside, anywhere = -(-DRAWS // self.window), DRAWS // self.outputs
         return 1 + Fraction(self.keep * inside, (COIN_SIDES - self.keep) * anywhere)
-
-    def channel(self) -> NDArray[np.float64]:
-        """The chance of each output (columns) given each level and then "no data" (rows)."""
-        import numpy as np
-
-        def uniform(count: int) -> NDArray[np.float64]:
-            return np.diff(-(-np.arange(count + 1) * _WORD // count)) / _WORD
-
-        keep = self.keep / COIN_SIDES
-        chances = np.tile((1 - keep) * uniform(self.outputs), (self.levels + 1, 1))
-        firsts = np.append(np.arange(self.levels), self.outputs - self.window)
-        rows, columns = np.arange(self.levels + 1)[:, None], firsts[:, None] + np.arange(self.window)
-        chances[rows, columns] += keep * uniform(self.window)
-        return chances
-
-    @blas.one_thread()
-    def unbiased_weights(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        """For each row of a value by level, weights on the outputs that expect it, and expect 0 for "no data".
-
-        Many weights are unbiased. These have the least variance for donors who are spread over the levels.
-        """
-        import numpy as np
-
-        channel = self.channel()
-        spread = channel / channel[:-1].mean(axis=0)
-        return np.linalg.solve(spread @ channel.T, np.pad(values, [(0, 0), (0, 1)]).T).T @ spread
 
 
 class Bits(Mechanism):
@@ -211,23 +148,6 @@ class Bits(Mechanism):
     @property
     def counters(self) -> int:
         return self.cohort_count * (self.levels + 2)
-
-    def is_valid(self, reports: Reports) -> NDArray[np.bool_]:
-        spare_bits_clear = reports[..., self.bit_bytes - 1] < 2 << self.levels % 8
-        return spare_bits_clear & (reports[..., -1] < self.cohort_count) if self.cohort_count > 1 else spare_bits_clear
-
-    def count(self, reports: Reports, groups: NDArray[np.uint32] | None = None, rows: int = 1) -> Counts:
-        from hushcount.study.privacy.counting import count_bits
-
-        return count_bits(reports, self.levels + 1, self.cohort_count, groups, rows)
-
-    def scores(self, reports: Reports, weights: NDArray[np.float64]) -> NDArray[np.float64]:
-        from hushcount.study.privacy.counting import score_bits
-
-        return score_bits(reports, self.levels + 1, self.cohort_count, weights)
-
-    def reports_in(self, counts: NDArray[np.number]) -> int:
-        return round(counts.reshape(-1, self.levels + 2)[:, -1].sum())
 
     def _odds_of_moving_one_bit(self) -> Fraction:
         if_clear, if_set = self.chances
@@ -291,18 +211,12 @@ class Subset(Bits):
         if_clear, if_set = (keep * among(others, self.members - 1, self.levels) for others in (bits, bits - 1))
         return by_chance + if_clear, by_chance + if_set
 
-    def is_valid(self, reports: Reports) -> NDArray[np.bool_]:
-        import numpy as np
-
-        members = sum(np.bitwise_count(reports[..., byte]) for byte in range(self.report_size))
-        return super().is_valid(reports) & (members == self.members)
-
     @property
     def odds(self) -> Fraction:
         # A 32-bit draw does not divide evenly, so set the likeliest other members against the rarest.
         draws = range(self.levels + 2 - self.members, self.levels + 1)
-        uneven = math.prod(Fraction(-(-_WORD // count), _WORD // count) for count in draws)
-        as_first = Fraction(self.members * (_WORD // (self.levels + 1)), _WORD)
+        uneven = math.prod(Fraction(-(-DRAWS // count), DRAWS // count) for count in draws)
+        as_first = Fraction(self.members * (DRAWS // (self.levels + 1)), DRAWS)
         return 1 + Fraction(self.keep, COIN_SIDES - self.keep) * uneven / as_first
 
     @model_validator(mode="after")

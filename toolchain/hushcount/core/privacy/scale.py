@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -11,10 +11,6 @@ from hushcount.base.errors import HushcountError
 from hushcount.core.privacy.mechanisms import MAX_LEVELS, Levels
 from hushcount.core.section import Section
 from hushcount.core.units import MAX_VALUE, MILLI
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
 
 Reading = Annotated[int, Field(ge=-MAX_VALUE * MILLI, le=MAX_VALUE * MILLI)]
 MAX_BINS = 1_000_000
@@ -86,23 +82,10 @@ class Scale(Section):
         """From 0 at the low end to 1 at the high."""
         return self.low + place * (self.high - self.low)
 
-    def level_values(self) -> NDArray[np.float64]:
-        """The value that each level stands for, in the column's unit."""
-        import numpy as np
-
-        points = np.linspace(self.low / MILLI, self.high / MILLI, self.steps + 1)
-        return (points[:-1] + points[1:]) / 2 if self.rounding == "down" else points
-
     @property
     def bin_count(self) -> int | None:
         """None is one for each whole number."""
         return self.bins or (usual_bins((self.low / MILLI, self.high / MILLI)) if self.rounding == "random" else None)
-
-    def bin_edges(self) -> NDArray[np.float64]:
-        import numpy as np
-
-        low, high = self.low / MILLI, self.high / MILLI
-        return np.linspace(low, high, self.bin_count + 1) if self.bin_count else np.arange(low - 0.5, high + 1)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -3,28 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
 from itertools import combinations
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from hushcount.core.privacy.mechanisms import COIN_SIDES, MICRO, Mechanism, Window
-from hushcount.study.privacy.laplace import discrete_laplace
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from random import Random
-
-    import numpy as np
-    from numpy.typing import NDArray
-
-    from hushcount.study.privacy.counting import Counts, Reports
 
 MAX_SYMBOLS = 256
 MOMENT_LEVELS = 17
-_LARGEST = 1 << 56  # of a stored sum; only a server that lies gives more
+LARGEST_SUM = 1 << 56  # of a stored sum; only a server that lies gives more
 
 
 class Shared(Mechanism):
@@ -93,11 +84,8 @@ class Shared(Mechanism):
         """A share of the histogram gives a share of the sums."""
         return [sum(weight * count for weight, count in zip(row, histogram, strict=True)) for row in self.matrix]
 
-    def with_noise(self, sums: Sequence[int], random: Random | None = None) -> list[int]:
-        return [each + discrete_laplace(self.noise_scale, random) for each in sums]
-
     def stored(self, reports: int, sums: Sequence[int]) -> bytes:
-        numbers = (max(-_LARGEST, min(number, _LARGEST)) for number in (reports, *sums))
+        numbers = (max(-LARGEST_SUM, min(number, LARGEST_SUM)) for number in (reports, *sums))
         return b"".join(number.to_bytes(8, "little", signed=True) for number in numbers)
 
     @property
@@ -116,23 +104,6 @@ class Shared(Mechanism):
     def counters(self) -> int:
         return 2 + len(self.matrix)
 
-    def is_valid(self, reports: Reports) -> NDArray[np.bool_]:
-        numbers = reports.view("<i8")
-        return ((numbers > -_LARGEST) & (numbers < _LARGEST)).all(axis=-1) & (numbers[..., 0] >= 0)
-
-    def count(self, reports: Reports, groups: NDArray[np.uint32] | None = None, rows: int = 1) -> Counts:
-        import numpy as np
-
-        counts = np.zeros((rows, self.counters), np.int64)
-        np.add.at(counts, np.zeros(len(reports), int) if groups is None else groups, self._counters_of(reports))
-        return counts
-
-    def scores(self, reports: Reports, weights: NDArray[np.float64]) -> NDArray[np.float64]:
-        return weights @ self._counters_of(reports).T
-
-    def reports_in(self, counts: NDArray[np.number]) -> int:
-        return round(float(counts[0]))
-
     @property
     def odds(self) -> Fraction:
         return Fraction(math.exp(self.epsilon_millionths / MICRO))
@@ -140,12 +111,6 @@ class Shared(Mechanism):
     @property
     def charge(self) -> int:
         return self.epsilon_millionths
-
-    @staticmethod
-    def _counters_of(reports: Reports) -> NDArray[np.int64]:
-        import numpy as np
-
-        return np.insert(reports.view("<i8"), 1, 1, axis=1)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

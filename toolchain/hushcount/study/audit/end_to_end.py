@@ -18,6 +18,7 @@ from hushcount.study.audit.finding import Finding
 from hushcount.study.audit.noise import FALSE_ALARM
 from hushcount.study.audit.resets import due, expected_payload
 from hushcount.study.estimate.results import Estimate, Question
+from hushcount.study.privacy import counting
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, encode, new_keys, questions, text_reading
 from hushcount.study.simulate.people import study_days
 from hushcount.study.typical import STRINGS
@@ -120,7 +121,7 @@ class EndToEnd:
         if shared := self._release.shared:
             sums = shared.sums_of(np.bincount(reports.view("<u2").ravel(), minlength=shared.symbols).tolist())
             reports = np.frombuffer(shared.stored(samples, sums), np.uint8)[None]
-        estimate = Estimate(self._question, 0, None, mechanism.count(reports)[0].astype(np.float64))
+        estimate = Estimate(self._question, 0, None, counting.count(mechanism, reports)[0].astype(np.float64))
         if scale is None:
             shares = estimate.unbiased_shares
             found, truth, rounding = shares[list(map(text_reading, STRINGS)).index(value)] if shares else None, 1.0, 0.0

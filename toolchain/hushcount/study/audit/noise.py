@@ -16,6 +16,7 @@ from hushcount.base import native
 from hushcount.core.privacy.mechanisms import CHANCE_SIDES, MICRO, Bits, Mechanism, Window, format_epsilon
 from hushcount.core.privacy.release import Release
 from hushcount.study.audit.finding import Finding
+from hushcount.study.privacy import counting
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, bloom_bits, encode, new_keys, questions
 
 FALSE_ALARM = 1e-7  # the chance that one check fails on a sound encoder
@@ -90,7 +91,7 @@ class NoiseAudit:
     @_rates.register
     def _output_rates(self, mechanism: Window, samples: int) -> Finding:
         each = -(-samples // len(self._answers))
-        stated = mechanism.channel()
+        stated = counting.channel(mechanism)
         counts = np.zeros(stated.size, np.int64)
         strays = 0
         for answers, reports in self._reports(mechanism, np.tile(self._answers, each)):
@@ -169,7 +170,7 @@ def _telling(mechanism: Mechanism, reports: NDArray[np.uint8], answer: int, othe
 
 @_telling.register
 def _(mechanism: Window, reports: NDArray[np.uint8], answer: int, other: int) -> int:
-    ours, theirs = mechanism.channel()[[-1 if each == NO_DATA else each // LEVEL for each in (answer, other)]]
+    ours, theirs = counting.channel(mechanism)[[-1 if each == NO_DATA else each // LEVEL for each in (answer, other)]]
     telling = np.flatnonzero(ours / theirs > 0.999 * (ours / theirs).max())
     return int(np.isin(reports.view("<u2").ravel(), telling).sum())
 

@@ -14,6 +14,7 @@ from hushcount.study.estimate.linear import MIN_DONORS, Floats
 from hushcount.study.estimate.ratio import Interval, Z, difference, weighted_sum
 from hushcount.study.estimate.results import Estimate
 from hushcount.study.estimate.tally import Tally
+from hushcount.study.privacy import counting
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ class Comparisons:
         panel = panel.take(panel.keys.argsort())  # so that the sums do not round by the order of the files
         _, donors = np.unique(panel.keys, return_inverse=True)
         at = panel.periods.astype(np.intp) - self._estimates[None][0].period
-        scores = decoder.mechanism.scores(panel.reports, decoder.mean_weights)
+        scores = counting.scores(decoder.mechanism, panel.reports, decoder.mean_weights)
         by_group = _correlations(scores, donors, panel.groups.astype(np.intp), at, size)
         (everyone,) = _correlations(scores, donors, np.zeros_like(at), at, (1, size[1]))
         return {None: everyone, **dict(zip(self._groups, by_group, strict=False))}

@@ -17,6 +17,7 @@ from hushcount.core.privacy.mechanisms import COIN_SIDES, Bits, Mechanism, Subse
 from hushcount.core.privacy.scale import Scale
 from hushcount.study.estimate.ratio import Interval, Ratios, Z
 from hushcount.study.estimate.shapes import onto_simplex, shape_from_shares, shape_from_wave
+from hushcount.study.privacy import counting
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, bloom_bits, text_reading
 
 Floats = NDArray[np.float64]
@@ -63,7 +64,7 @@ class Decoder(ABC):
 
     def with_data(self, counts: Floats) -> Interval | None:
         """The share of reports that have data, or None if too few do to say anything about them."""
-        reports = self.mechanism.reports_in(counts)
+        reports = counting.reports_in(self.mechanism, counts)
         donors = float(self.mean_weights[1] @ counts)
         if min(reports, round(donors)) < MIN_DONORS:
             return None
@@ -79,14 +80,14 @@ class WaveDecoder(Decoder):
 
     def __init__(self, mechanism: Window, half_ends: bool = False) -> None:
         self.mechanism, self._half_ends = mechanism, half_ends
-        self._channel = mechanism.channel()
+        self._channel = counting.channel(mechanism)
         levels = mechanism.levels
-        self.mean_weights = mechanism.unbiased_weights(np.stack([np.linspace(0, 1, levels), np.ones(levels)]))
+        self.mean_weights = counting.unbiased_weights(mechanism, np.stack([np.linspace(0, 1, levels), np.ones(levels)]))
         self._ramps: dict[int, tuple[Floats, Floats]] = {}
 
     @cached_property
     def _level_weights(self) -> Floats:
-        return self.mechanism.unbiased_weights(np.eye(self.mechanism.levels))
+        return counting.unbiased_weights(self.mechanism, np.eye(self.mechanism.levels))
 
     def expected(self, shares: Floats) -> Floats:
         return shares @ self._channel
@@ -137,7 +138,7 @@ class ShareDecoder(Decoder):
 
     def shares(self, counts: Floats, sets: Floats | None = None, z: float = Z) -> list[Interval] | None:
         """Of each level, or of each set of levels (rows of 0 and 1), among donors with data."""
-        reports, donors = self.mechanism.reports_in(counts), self._weights @ counts
+        reports, donors = counting.reports_in(self.mechanism, counts), self._weights @ counts
         constant, cross = self._noise_of_levels if sets is None else self._noise_of(sets)
         noisy = reports * self.misfit(counts)
         # Under a share r, θ·t² is r(1 - r) of the share with data. As in Wilson's interval, 0% and 100% are no trouble.
@@ -164,7 +165,7 @@ class ShareDecoder(Decoder):
         return last + 0.5, self.shares(counts, (np.arange(self.levels) <= last[:, None]).astype(np.float64))
 
     def _mean_ratio(self, counts: Floats, scores: Floats) -> Ratios:
-        reports, totals = self.mechanism.reports_in(counts), scores @ (self._weights @ counts)
+        reports, totals = counting.reports_in(self.mechanism, counts), scores @ (self._weights @ counts)
         donors = onto_simplex(self._weights @ counts / totals[1]) * min(totals[1], reports)
         moments = self._own * (scores * donors) @ scores.T + reports * scores @ self._noise @ scores.T
         moments += self.servers_noise(counts) * scores @ scores.T
@@ -172,7 +173,7 @@ class ShareDecoder(Decoder):
         return Ratios(totals[:1], totals[1], moments[0, 0] + collisions, moments[0, 1], moments[1, 1])
 
     def shape(self, counts: Floats) -> Floats:
-        reports, donors = self.mechanism.reports_in(counts), self._weights @ counts
+        reports, donors = counting.reports_in(self.mechanism, counts), self._weights @ counts
         total = min(donors.sum(), reports)
         shares = (donors + (total - donors.sum()) / self.levels) / total
         floor = (self._noise_of_levels[0] * reports + self.servers_noise(counts)) / total**2
@@ -200,7 +201,7 @@ class ShareDecoder(Decoder):
 
     def _variance_of_having_data(self, counts: Floats, share: float) -> float:
         test = np.append(np.ones(self.levels), 0) - share
-        added = self.servers_noise(counts) * self.levels / self.mechanism.reports_in(counts)
+        added = self.servers_noise(counts) * self.levels / counting.reports_in(self.mechanism, counts)
         return self._own * share * (1 - share) + test @ self._all_noise @ test + added
 
 
@@ -216,7 +217,7 @@ class DirectDecoder(ShareDecoder):
         super().__init__(mechanism, weights, 1 / keep, if_other / keep**2 * (np.eye(symbols) - if_other))
 
     def expected(self, shares: Floats) -> Floats:
-        return shares @ self.mechanism.channel()
+        return shares @ counting.channel(self.mechanism)
 
     def shares(self, counts: Floats, sets: Floats | None = None, z: float = Z) -> list[Interval] | None:
         """Among few donors, or near 0% or 100%, a count is skewed. Each end moves by Cornish and Fisher's term."""

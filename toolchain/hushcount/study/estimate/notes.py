@@ -10,6 +10,7 @@ from hushcount.study.estimate.linear import ShareDecoder
 from hushcount.study.estimate.results import Estimate
 from hushcount.study.estimate.sources import POSING
 from hushcount.study.estimate.tally import LeftOut, Tally
+from hushcount.study.privacy import counting
 
 _ORIGINS = {
     "synthetic": "come from synthetic people, and describe nobody",
@@ -43,7 +44,9 @@ def about_reports(tally: Tally) -> list[str]:
     lock = tally.lock
     if lock.shared and any(not any(name == slot[0] for slot in tally.counts) for name in lock.shared):
         notes.append("With a helper, a period has figures only once `hushcount close` has summed it.")
-    ungrouped = sum(lock.releases[name].mechanism.reports_in(rows[-1]) for (name, _), rows in tally.counts.items())
+    ungrouped = sum(
+        counting.reports_in(lock.releases[name].mechanism, rows[-1]) for (name, _), rows in tally.counts.items()
+    )
     if lock.groups and ungrouped:
         notes.append(f"{ungrouped:,} reports name none of the study's groups, and count only towards the whole.")
     return notes

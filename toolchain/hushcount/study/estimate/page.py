@@ -18,6 +18,7 @@ from hushcount.study.estimate.alarms import Look
 from hushcount.study.estimate.answers import answers
 from hushcount.study.estimate.results import Question
 from hushcount.study.estimate.tables import MAX_LISTED_BINS, measure_tables
+from hushcount.study.privacy import counting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -173,7 +174,7 @@ def _possible(shares: Sequence[Interval]) -> Any:
 
 def _centres(question: Question) -> Any:
     assert question.scale is not None
-    edges = question.scale.bin_edges()
+    edges = counting.bin_edges(question.scale)
     return (edges[1:] + edges[:-1]) / 2
 
 

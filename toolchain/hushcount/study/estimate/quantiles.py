@@ -9,13 +9,14 @@ import numpy as np
 from hushcount.core.privacy.scale import Scale
 from hushcount.study.estimate.linear import Decoder, Floats
 from hushcount.study.estimate.ratio import Interval
+from hushcount.study.privacy import counting
 
 
 def quantile_intervals(
     decoder: Decoder, scale: Scale, counts: Floats, quantiles: Mapping[float, float]
 ) -> dict[float, Interval] | None:
     """Around the smoothed `quantiles`."""
-    values = scale.level_values()
+    values = counting.level_values(scale)
     step = values[1] - values[0]
     spread = (quantiles[0.75] - quantiles[0.25]) / 1.35 / step
     places, below = decoder.cumulative(counts, spread)

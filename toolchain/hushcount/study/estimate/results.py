@@ -19,6 +19,7 @@ from hushcount.study.estimate.quantiles import quantile_intervals
 from hushcount.study.estimate.ratio import Interval, Ratios, Z
 from hushcount.study.estimate.sums import decoder_of_bands
 from hushcount.study.estimate.tally import Tally
+from hushcount.study.privacy import counting
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 OTHER_STRINGS = "(other)"
@@ -87,7 +88,7 @@ class Question:
             return []
         if self.scale is None:
             return [*self.candidates, OTHER_STRINGS]
-        edges = self.scale.bin_edges()
+        edges = counting.bin_edges(self.scale)
         if self.scale.bin_count is None:
             return [str(round(edge + 0.5)) for edge in edges[:-1].tolist()]
         return [f"{low:.10g} to {high:.10g}" for low, high in zip(edges[:-1].round(4), edges[1:].round(4), strict=True)]
@@ -111,7 +112,7 @@ class Question:
     def in_units(self, mean: Interval | None) -> Interval | None:
         if mean is None or self.scale is None:
             return None
-        values = self.scale.level_values()
+        values = counting.level_values(self.scale)
         return mean.stretched(float(values[0]), float(values[-1]))
 
 
@@ -162,12 +163,12 @@ class Estimate:
     @property
     def bin_edges(self) -> Floats | None:
         """In the column's unit. None for strings."""
-        return None if self.question.scale is None else self.question.scale.bin_edges()
+        return None if self.question.scale is None else counting.bin_edges(self.question.scale)
 
     @cached_property
     def reports(self) -> int:
         """With "no data" included."""
-        return self.question.release.mechanism.reports_in(self.counts)
+        return counting.reports_in(self.question.release.mechanism, self.counts)
 
     @cached_property
     def with_data(self) -> Interval | None:
@@ -202,7 +203,7 @@ class Estimate:
             or scale.levels < 3
         ):
             return None
-        values = scale.level_values()
+        values = counting.level_values(scale)
         variance = self._decoder.mean(self.counts, Z, (values - mean.value) ** 2)
         # Rounding at random adds a sixth of a step squared, and the mean's own error takes its square away.
         shift = mean.standard_error**2 - (values[1] - values[0]) ** 2 / 6 * (scale.rounding == "random")
@@ -230,7 +231,7 @@ class Estimate:
         scale, shape = self.question.scale, self._shape
         if shape is None or scale is None or scale.rounding != "random":
             return shape
-        below = np.interp(scale.bin_edges(), *self._cumulative())
+        below = np.interp(counting.bin_edges(scale), *self._cumulative())
         below[0], below[-1] = 0, 1
         return np.diff(below).clip(0)
 
@@ -241,7 +242,7 @@ class Estimate:
         if shape is None or scale is None or not self.question.has_shape:
             return None
         if scale.rounding == "nearest":
-            values = scale.level_values()[shape.cumsum().searchsorted(QUANTILES)]
+            values = counting.level_values(scale)[shape.cumsum().searchsorted(QUANTILES)]
         else:
             edges, below = self._cumulative()
             values = np.interp(QUANTILES, below, edges)
@@ -279,9 +280,9 @@ class Estimate:
         """The edges between levels, and the share below each."""
         assert self.question.scale is not None and self._shape is not None
         scale = self.question.scale
-        values = np.linspace(scale.level_values()[0], scale.level_values()[-1], len(self._shape))
+        values = np.linspace(counting.level_values(scale)[0], counting.level_values(scale)[-1], len(self._shape))
         inner = np.concatenate([values[:1], (values[1:] + values[:-1]) / 2, values[-1:]])
-        return scale.bin_edges() if scale.rounding == "down" else inner, np.append(0, self._shape.cumsum())
+        return counting.bin_edges(scale) if scale.rounding == "down" else inner, np.append(0, self._shape.cumsum())
 
 
 @dataclass(frozen=True)
@@ -314,7 +315,7 @@ def overall(periods: list[Estimate], tally: Tally) -> Overall:
         return Overall(question.name, pooled.reports, Estimate(question, 0, None, averaged).mean)
     keys, _, _, reports = tally.panels[question.name].whole()
     _, donors = np.unique(keys, return_inverse=True)
-    by_report = decoder.mechanism.scores(reports, decoder.mean_weights)
+    by_report = counting.scores(decoder.mechanism, reports, decoder.mean_weights)
     sums = np.array([np.bincount(donors, row) for row in by_report], np.float64)
     if sums.shape[1] < MIN_DONORS:
         return Overall(question.name, pooled.reports, None)

@@ -17,6 +17,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.core.lock import INDEX_SUFFIX, Lock
 from hushcount.study.estimate.panel import Panel
 from hushcount.study.estimate.sources import Reports, Source, open_sources
+from hushcount.study.privacy import counting
 from hushcount.study.privacy.counting import Counts, partition, pick
 
 Reason = Literal[
@@ -209,7 +210,7 @@ class _Reading:
             rows, rows["period"].is_between(periods.start, periods.stop - 1).to_numpy(), "outside the study", name
         )
         all_reports = rows["report"].to_numpy()
-        if not (sound := mechanism.is_valid(all_reports)).all():
+        if not (sound := counting.is_valid(mechanism, all_reports)).all():
             rows, all_reports = self._keep(rows, sound, "damaged", name), all_reports[sound]
 
         all_donors, all_groups = rows["donor"].to_numpy(), self._groups(rows)
@@ -221,7 +222,7 @@ class _Reading:
                 self._leave_out("repeat", name, None, int(repeats.sum()), rows["row"][int(positions[repeats][0])])
                 chosen = positions[~repeats]
             reports, groups = pick(all_reports, chosen), None if all_groups is None else all_groups[chosen]
-            counts = mechanism.count(reports, groups, len(self._lock.groups) + 1)
+            counts = counting.count(mechanism, reports, groups, len(self._lock.groups) + 1)
             self._tally.counts[slot] = self._tally.counts.get(slot, 0) + counts
             if name in self._lock.shared:  # A row is a pool, which stands for all its reports.
                 self._tally.origins[self._lot[0].origin] += int(counts[:, 0].sum()) - len(reports)

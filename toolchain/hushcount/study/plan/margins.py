@@ -15,7 +15,8 @@ from hushcount.study.estimate import alarms
 from hushcount.study.estimate.linear import Floats
 from hushcount.study.estimate.ratio import Z, difference
 from hushcount.study.estimate.results import Estimate, Question
-from hushcount.study.typical import STRINGS, Typical
+from hushcount.study.privacy import counting
+from hushcount.study.typical import STRINGS, Typical, typical_shares
 
 MAX_DONORS = 10**10
 _ROUNDS = 5
@@ -43,9 +44,9 @@ class Forecast:
         if question.decoder is None:
             raise HushcountError(f"{name!r} could not be estimated: {question.obstacle}")
         self.design, self.compares_groups = design, len(design.allocation) > 1
-        self.assumed, shares = measure.typical_shares(expected)
+        self.assumed, shares = typical_shares(measure, expected)
         self._decoder, self._shares = question.decoder, np.append(shares * design.with_data, 1 - design.with_data)
-        values = question.scale.level_values() if question.scale else 0 * shares
+        values = counting.level_values(question.scale) if question.scale else 0 * shares
         self.low, self._values = float(values[0]), values
         self.spread = self.assumed.spread if self.assumed else float(shares @ (values - shares @ values) ** 2) ** 0.5
 
@@ -122,7 +123,7 @@ class Forecast:
             return abs(effect)
         measure = self.question.lock.measures[self.question.name]
         moved = Typical(self.assumed.mean + effect, self.assumed.spread)
-        return abs(float((measure.typical_shares(moved)[1] - measure.typical_shares(self.assumed)[1]) @ self._values))
+        return abs(float((typical_shares(measure, moved)[1] - typical_shares(measure, self.assumed)[1]) @ self._values))
 
     @staticmethod
     def donors_for(margin: Callable[[int], float | None], wanted: float) -> int:

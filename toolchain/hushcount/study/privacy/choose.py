@@ -68,6 +68,8 @@ def for_mean(epsilon: float) -> Window:
     """
     import numpy as np
 
+    from hushcount.study.privacy import counting
+
     if epsilon > _MAX_SEARCHED_EPSILON:  # Rounding now matters as much as the noise, and this many levels balance them.
         return grr(min(round(2 * math.exp(epsilon / 3)), MAX_LEVELS), epsilon)
     values = np.linspace(-0.5, 0.5, _MEAN_LEVELS)
@@ -77,7 +79,7 @@ def for_mean(epsilon: float) -> Window:
     def variance(window: int) -> float:
         keep = 1 / (1 + (_MEAN_LEVELS + 2 * window - 1) / (window * math.expm1(epsilon)))
         rough = Window(name="square_wave", levels=_MEAN_LEVELS, window=window, keep=int(keep * COIN_SIDES))
-        return float(shares @ rough.channel() @ rough.unbiased_weights(values[None])[0] ** 2)
+        return float(shares @ counting.channel(rough) @ counting.unbiased_weights(rough, values[None])[0] ** 2)
 
     return _window(_MEAN_LEVELS, epsilon, "square_wave", min(range(2, _MEAN_LEVELS + 1), key=variance))
 

@@ -1,4 +1,4 @@
-"""Quick ways to count and sort reports, which the mechanisms and the tally share."""
+"""Checking reports and adding them into counters, and what a mechanism's outputs and a scale's levels stand for."""
 
 from __future__ import annotations
 
@@ -8,36 +8,96 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from hushcount.core.kinds.kind import Index
+from hushcount.core.privacy.mechanisms import COIN_SIDES, DRAWS, Bits, Mechanism, Subset, Window
+from hushcount.core.privacy.scale import Scale
+from hushcount.core.privacy.shared import LARGEST_SUM, Shared
+from hushcount.core.units import MILLI
+from hushcount.study import blas
+
 Counts = NDArray[np.int64]
+Floats = NDArray[np.float64]
 Reports = NDArray[np.uint8]  # one a row
 
-_NIBBLE_ROWS = 15  # as many bits as a nibble can count
-_LOW_BIT_OF_NIBBLES = np.uint64(0x1111_1111_1111_1111)
 _BLOCK_BYTES = 1 << 18  # within the processor's cache
 
 
-def count_bits(reports: Reports, bits: int, cohorts: int, groups: NDArray[np.uint32] | None, rows: int) -> Counts:
-    """For each of `rows` groups and each cohort, a counter for each bit and then one for the reports."""
-    cells = None if groups is None else groups * cohorts
-    if cohorts > 1:
-        cells = np.add(reports[:, -1], 0 if cells is None else cells, dtype=np.uint32)
-    counts = np.zeros((rows * cohorts, bits + 1), np.int64)
-    for cell, chosen in [(0, slice(None))] if cells is None else partition(cells):
-        own = pick(reports, chosen)
-        counts[cell, :bits] = _set_bits(own)[:bits]
-        counts[cell, bits] = len(own)
-    return counts.reshape(rows, -1)
+def is_valid(form: Mechanism | Index, reports: Reports) -> NDArray[np.bool_]:
+    """Which reports it can give. The last axis holds the bytes of one, and has the right size."""
+    if isinstance(form, Index):  # Each byte is a run of low bits.
+        return (reports & (reports + 1) == 0).all(axis=-1)
+    if isinstance(form, Window):
+        return reports.view("<u2")[..., 0] < form.outputs
+    if isinstance(form, Bits):
+        valid = reports[..., form.bit_bytes - 1] < 2 << form.levels % 8  # The spare bits are clear.
+        if isinstance(form, Subset):
+            valid &= sum(np.bitwise_count(reports[..., byte]) for byte in range(form.report_size)) == form.members
+        return valid & (reports[..., -1] < form.cohort_count) if form.cohort_count > 1 else valid
+    numbers = reports.view("<i8")
+    return ((numbers > -LARGEST_SUM) & (numbers < LARGEST_SUM)).all(axis=-1) & (numbers[..., 0] >= 0)
 
 
-def score_bits(reports: Reports, bits: int, cohorts: int, weights: NDArray[np.float64]) -> NDArray[np.float64]:
-    result = np.empty((len(weights), len(reports)))
-    step = _BLOCK_BYTES // bits
-    for cohort, chosen in partition(reports[:, -1]) if cohorts > 1 else [(0, slice(None))]:
-        own, rows = weights.reshape(len(weights), cohorts, -1)[:, cohort], np.arange(len(reports))[chosen]
-        for part in np.split(rows, range(step, len(rows), step)):
-            unpacked = np.unpackbits(reports[part], axis=1, count=bits, bitorder="little")
-            result[:, part] = own[:, :bits] @ unpacked.T.astype(np.float64) + own[:, bits:]
-    return result
+def count(mechanism: Mechanism, reports: Reports, groups: NDArray[np.uint32] | None = None, rows: int = 1) -> Counts:
+    """The counters of valid reports: a row for each of `rows` groups."""
+    if isinstance(mechanism, Window):
+        outputs = reports.view("<u2")[:, 0]
+        places = outputs if groups is None else outputs + groups * mechanism.outputs
+        return np.bincount(places, minlength=rows * mechanism.outputs).reshape(rows, -1)
+    if isinstance(mechanism, Bits):
+        return _count_bits(reports, mechanism.levels + 1, mechanism.cohort_count, groups, rows)
+    counts = np.zeros((rows, mechanism.counters), np.int64)
+    np.add.at(counts, np.zeros(len(reports), int) if groups is None else groups, _pool_counters(reports))
+    return counts
+
+
+def scores(mechanism: Mechanism, reports: Reports, weights: Floats) -> Floats:
+    """For each report by itself, what `weights @ counters` would be."""
+    if isinstance(mechanism, Window):
+        return weights[:, reports.view("<u2")[:, 0]]
+    if isinstance(mechanism, Bits):
+        return _score_bits(reports, mechanism.levels + 1, mechanism.cohort_count, weights)
+    return weights @ _pool_counters(reports).T
+
+
+def reports_in(mechanism: Mechanism, counts: NDArray[np.number]) -> int:
+    if isinstance(mechanism, Bits):
+        return round(counts.reshape(-1, mechanism.levels + 2)[:, -1].sum())
+    return round(float(counts[0] if isinstance(mechanism, Shared) else counts.sum()))
+
+
+def channel(mechanism: Window) -> Floats:
+    """The chance of each output (columns) given each level and then "no data" (rows)."""
+
+    def uniform(count: int) -> Floats:
+        return np.diff(-(-np.arange(count + 1) * DRAWS // count)) / DRAWS
+
+    keep, levels, window = mechanism.keep / COIN_SIDES, mechanism.levels, mechanism.window
+    chances = np.tile((1 - keep) * uniform(mechanism.outputs), (levels + 1, 1))
+    firsts = np.append(np.arange(levels), mechanism.outputs - window)
+    chances[np.arange(levels + 1)[:, None], firsts[:, None] + np.arange(window)] += keep * uniform(window)
+    return chances
+
+
+@blas.one_thread()
+def unbiased_weights(mechanism: Window, values: Floats) -> Floats:
+    """For each row of a value by level, weights on the outputs that expect it, and expect 0 for "no data".
+
+    Many weights are unbiased. These have the least variance for donors who are spread over the levels.
+    """
+    chances = channel(mechanism)
+    spread = chances / chances[:-1].mean(axis=0)
+    return np.linalg.solve(spread @ chances.T, np.pad(values, [(0, 0), (0, 1)]).T).T @ spread
+
+
+def level_values(scale: Scale) -> Floats:
+    """The value that each level stands for, in the column's unit."""
+    points = np.linspace(scale.low / MILLI, scale.high / MILLI, scale.steps + 1)
+    return (points[:-1] + points[1:]) / 2 if scale.rounding == "down" else points
+
+
+def bin_edges(scale: Scale) -> Floats:
+    low, high = scale.low / MILLI, scale.high / MILLI
+    return np.linspace(low, high, scale.bin_count + 1) if scale.bin_count else np.arange(low - 0.5, high + 1)
 
 
 def partition(labels: NDArray[np.unsignedinteger]) -> Iterator[tuple[int, slice | NDArray[np.intp]]]:
@@ -57,15 +117,34 @@ def pick(array: np.ndarray, rows: slice | NDArray[np.intp]) -> np.ndarray:
     return array[rows] if isinstance(rows, slice) else array.take(rows, axis=0)  # `take` is the quicker for rows
 
 
-def _set_bits(reports: Reports) -> Counts:
-    """How often each bit is set. Each nibble of a 64-bit word counts one bit of 15 reports at once."""
-    size = reports.shape[1]
-    totals = np.zeros((size, 8), np.int64)
-    unit = _NIBBLE_ROWS * 8 * 16
-    whole, step = len(reports) // unit * unit, max(1, _BLOCK_BYTES // (unit * size)) * unit
-    for first in range(0, whole, step):
-        words = reports[first : min(first + step, whole)].reshape(_NIBBLE_ROWS, -1).view(np.uint64)
-        nibbles = np.stack([((words >> bit) & _LOW_BIT_OF_NIBBLES).sum(axis=0) for bit in range(4)]).view(np.uint8)
-        halves = np.concatenate([nibbles & 15, nibbles >> 4]).reshape(8, 16, -1).sum(axis=1, dtype=np.uint8)
-        totals += halves.reshape(8, -1, 8 * size).sum(axis=1, dtype=np.uint16).reshape(8, 8, size).sum(1, np.int64).T
-    return totals.ravel() + np.unpackbits(reports[whole:], axis=1, bitorder="little").sum(axis=0, dtype=np.uint16)
+def _pool_counters(reports: Reports) -> Counts:
+    return np.insert(reports.view("<i8"), 1, 1, axis=1)
+
+
+def _count_bits(reports: Reports, bits: int, cohorts: int, groups: NDArray[np.uint32] | None, rows: int) -> Counts:
+    """For each of `rows` groups and each cohort, a counter for each bit and then one for the reports."""
+    cells = None if groups is None else groups * cohorts
+    if cohorts > 1:
+        cells = np.add(reports[:, -1], 0 if cells is None else cells, dtype=np.uint32)
+    counts = np.zeros((rows * cohorts, bits + 1), np.int64)
+    step = _BLOCK_BYTES // bits
+    for cell, chosen in [(0, slice(None))] if cells is None else partition(cells):
+        own = pick(reports, chosen)
+        for first in range(0, len(own), step):
+            unpacked = np.unpackbits(own[first : first + step], axis=1, bitorder="little")
+            # Eight bits are added at once, a byte each, and a byte can count 255 reports.
+            sums = np.add.reduceat(unpacked.view(np.uint64), range(0, len(unpacked), 255))
+            counts[cell, :bits] += sums.view(np.uint8)[:, :bits].sum(axis=0, dtype=np.int64)
+        counts[cell, bits] = len(own)
+    return counts.reshape(rows, -1)
+
+
+def _score_bits(reports: Reports, bits: int, cohorts: int, weights: Floats) -> Floats:
+    result = np.empty((len(weights), len(reports)))
+    step = _BLOCK_BYTES // bits
+    for cohort, chosen in partition(reports[:, -1]) if cohorts > 1 else [(0, slice(None))]:
+        own, rows = weights.reshape(len(weights), cohorts, -1)[:, cohort], np.arange(len(reports))[chosen]
+        for part in np.split(rows, range(step, len(rows), step)):
+            unpacked = np.unpackbits(reports[part], axis=1, count=bits, bitorder="little")
+            result[:, part] = own[:, :bits] @ unpacked.T.astype(np.float64) + own[:, bits:]
+    return result

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from fractions import Fraction
 from itertools import count
 from random import Random, SystemRandom
+
+from hushcount.core.privacy.shared import Shared
+
+
+def with_noise(mechanism: Shared, sums: Sequence[int], random: Random | None = None) -> list[int]:
+    """One server's."""
+    return [each + discrete_laplace(mechanism.noise_scale, random) for each in sums]
 
 
 def discrete_laplace(scale: Fraction, random: Random | None = None) -> int:

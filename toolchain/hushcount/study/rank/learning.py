@@ -15,6 +15,7 @@ from scipy import optimize, special
 from hushcount.base.errors import HushcountError
 from hushcount.core.kinds.ranking import Peers
 from hushcount.core.units import MILLI
+from hushcount.study.privacy import counting
 from hushcount.study.rank.cells import chosen, peers_of
 from hushcount.study.rank.cuts import FittedCuts, on_a_grid, shares_to_fit
 from hushcount.study.rank.histograms import Histogram
@@ -74,7 +75,10 @@ def learn_cuts(histogram: Histogram, options: RankOptions) -> list[Learnt]:
             f"of {histogram.reports:,} reports, too few have a week of {options.column} to show through the noise; "
             "ranks need more donors, fewer `age_bands` or `pooled = true`, or a higher `learn_epsilon`"
         )
-    model, levels = _Model(bands, Typical.within(scale.low, scale.high, options.column), donors), scale.level_values()
+    model, levels = (
+        _Model(bands, Typical.within(scale.low, scale.high, options.column), donors),
+        counting.level_values(scale),
+    )
 
     def misses(parameters: Floats, errors: Floats) -> Floats:
         return np.append((model.counts(parameters, levels) - seen) / errors, parameters)

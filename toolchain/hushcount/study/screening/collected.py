@@ -15,6 +15,7 @@ from hushcount.base.parquet_footer import footer_of
 from hushcount.core.kinds.detector import INDEX_BYTES
 from hushcount.core.lock import INDEX_SUFFIX
 from hushcount.study.estimate.sources import POSING, open_sources
+from hushcount.study.privacy import counting
 from hushcount.study.servers import store
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def read_indexes(source: Path | pl.DataFrame, lock: Lock, measure: str) -> tuple
     kept = rows.filter(sound).filter(~pl.struct("donor", "period").is_duplicated())
     as_bytes = kept["report"].bin.reinterpret(dtype=pl.Array(pl.UInt8, INDEX_BYTES))
     indexes = as_bytes.to_numpy().reshape(-1, INDEX_BYTES)
-    possible = lock.indexes[measure].is_valid(indexes)
+    possible = counting.is_valid(lock.indexes[measure], indexes)
     if damaged := len(rows) - np.count_nonzero(possible):
         notice(f"{name}: left out {damaged:,} indexes that no device could have sent, or that contradict each other")
     keys = kept.select(pl.col("donor").cast(pl.String).alias("person"), "period").filter(possible)

@@ -12,6 +12,7 @@ from hushcount.base import pages
 from hushcount.base.printing import Table
 from hushcount.device.codegen.rows import MISSING
 from hushcount.study.screening.own import Departures
+from hushcount.study.typical import in_units
 
 _DRAWN, _LISTED, _DAYS_DRAWN = 8, 25, 180
 _ALERT, _LINE, _PLAIN = "#c62828", "#1f5fa8", "#8d99a6"
@@ -56,10 +57,10 @@ def _plot(found: Departures, days: pl.DataFrame) -> str:
     for axes, name, watched, own in zip(panels, measure.columns, measure.watched, parts.T, strict=True):
         level = np.where(own["level"] == MISSING, np.nan, own["level"])
         normal = np.where(own["part"] == MISSING, np.nan, own["normal"])
-        low, high = (watched.in_units(normal + side * 2 * own["spread"]) for side in (-1, 1))
+        low, high = (in_units(watched, normal + side * 2 * own["spread"]) for side in (-1, 1))
         axes.fill_between(when, low, high, color=_PLAIN, alpha=0.3, linewidth=0)
-        axes.plot(when, watched.in_units(normal + own["recent"]), color=_LINE, linewidth=1.2)
-        axes.scatter(when, watched.in_units(level), s=np.where(alert, 22, 7), color=np.where(alert, _ALERT, _PLAIN))
+        axes.plot(when, in_units(watched, normal + own["recent"]), color=_LINE, linewidth=1.2)
+        axes.scatter(when, in_units(watched, level), s=np.where(alert, 22, 7), color=np.where(alert, _ALERT, _PLAIN))
         axes.set_ylabel(name[:24])
         axes.spines[["top", "right"]].set_visible(False)
     axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))

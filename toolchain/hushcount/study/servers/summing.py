@@ -10,6 +10,7 @@ from hushcount.base.padding import Padding
 from hushcount.core.privacy.prio3 import NONCE_BYTES, PRIME, elements
 from hushcount.core.sealing import LEADER, NO_SLOT, SLOT_BYTES, Keys, Pool
 from hushcount.core.wire import Answer
+from hushcount.study.privacy import laplace
 from hushcount.study.servers.keyring import Keyring
 
 _NOISE_SECONDS, _SECONDS_A_SUM = 0.004, 0.0003  # about ten times what drawing takes
@@ -57,7 +58,7 @@ class Summing:
         padding = Padding(_NOISE_SECONDS + _SECONDS_A_SUM * len(mechanism.matrix))
         exact = mechanism.sums_of(elements(self.shares))
         with padding.hiding():  # Larger noise takes longer to draw.
-            sums = [each % PRIME for each in mechanism.with_noise(exact)]
+            sums = [each % PRIME for each in laplace.with_noise(mechanism, exact)]
         time.sleep(padding.rest)
         return Answer(
             format=1, pool=self.pool, reports=self.reports, checksum=self.checksum, sums=sums, deposit=deposit

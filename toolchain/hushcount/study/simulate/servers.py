@@ -9,6 +9,7 @@ from random import Random, SystemRandom
 import polars as pl
 
 from hushcount.core.lock import Lock
+from hushcount.study.privacy import laplace
 from hushcount.study.reports import SCHEMA
 
 
@@ -35,6 +36,8 @@ class Servers:
         mechanism = self._lock.releases[name].shared
         assert mechanism is not None
         histogram = [counts.get(symbol, 0) for symbol in range(mechanism.symbols)]
-        sums = mechanism.with_noise(mechanism.with_noise(mechanism.sums_of(histogram), self._random), self._random)
+        sums = laplace.with_noise(
+            mechanism, laplace.with_noise(mechanism, mechanism.sums_of(histogram), self._random), self._random
+        )
         stored = mechanism.stored(sum(histogram), sums)
         return self._random.getrandbits(63), name, self._lock.digests[name], period, group, stored
