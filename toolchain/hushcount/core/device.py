@@ -6,7 +6,7 @@ import os
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,34 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.core.lock import Lock
 from hushcount.device.codegen.tables import lock_words, name_hash
-from hushcount.device.link.session import Refused, Requester
+
+if TYPE_CHECKING:
+    pass
 
 MAX_LEAP_DAYS: int = C.HC_MAX_LEAP_DAYS
 KEY_BYTES: int = 4 * C.HC_KEY_WORDS
+
+
+class Refused(HushcountError):
+    """The device answered with an `hc_status` other than HC_OK."""
+
+    def __init__(self, opcode: int, status: int) -> None:
+        self.opcode, self.status = opcode, status
+        self.name: str = C.name_of("hc_status", status)
+        super().__init__(f"the device refused command {opcode:#04x} with {self.name}")
+
+
+class BoardReset(HushcountError):
+    """The board restarted since its last answer. The request may or may not have been executed.
+
+    The link stays usable, so a caller for whom repeating is safe can just ask again.
+    """
+
+
+class Requester(Protocol):
+    """Whatever answers commands: a `Link`, or the device's C running on this computer."""
+
+    def request(self, opcode: int, payload: bytes = b"") -> bytes: ...
 
 
 def new_key() -> bytes:

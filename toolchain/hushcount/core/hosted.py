@@ -9,10 +9,10 @@ from mmap import mmap
 from pathlib import Path
 
 from hushcount.base.native import C
+from hushcount.core.device import Refused
 from hushcount.core.lock import Lock
 from hushcount.device.codegen.fit import TooBig, block_bytes
 from hushcount.device.codegen.host import load_on_host
-from hushcount.device.link.session import Refused
 
 _in_use = threading.Lock()  # The firmware has one device's variables.
 

@@ -8,10 +8,11 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
+from hushcount.core.device import BoardReset, Refused
 from hushcount.device.link.frames import Reply, ReplyDecoder, encode_request
 
 if TYPE_CHECKING:
@@ -33,30 +34,8 @@ RESEND_SECONDS = 0.5
 PATIENCE_SECONDS = 10.0
 
 
-class Refused(HushcountError):
-    """The device answered with an `hc_status` other than HC_OK."""
-
-    def __init__(self, opcode: int, status: int) -> None:
-        self.opcode, self.status = opcode, status
-        self.name: str = C.name_of("hc_status", status)
-        super().__init__(f"the device refused command {opcode:#04x} with {self.name}")
-
-
-class BoardReset(HushcountError):
-    """The board restarted since its last answer. The request may or may not have been executed.
-
-    The link stays usable, so a caller for whom repeating is safe can just ask again.
-    """
-
-
 class NoAnswer(HushcountError):
     """The line is dead or too noisy. The request may or may not have been executed."""
-
-
-class Requester(Protocol):
-    """Whatever answers commands: a `Link`, or the device's C running on this computer."""
-
-    def request(self, opcode: int, payload: bytes = b"") -> bytes: ...
 
 
 @dataclass(frozen=True)
