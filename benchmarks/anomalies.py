@@ -13,11 +13,11 @@ from figures import SHARED, machine, peak_megabytes, table, write_figures
 from sklearn.metrics import roc_auc_score
 
 from hushcount import boards
-from hushcount.core.units import to_milli
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import CurveTable
 from hushcount.study.anomaly.fitting import fit
 from hushcount.study.anomaly.synthetic import ANOMALIES, synthetic_curves, synthetic_values
+from hushcount.study.privacy.encoding import to_milli
 from hushcount.study.screening import search
 from hushcount.study.screening.finding import find_anomalies
 from hushcount.study.tables.layout import Layout

@@ -11,12 +11,12 @@ from figures import machine, table, write_figures
 
 from hushcount import boards
 from hushcount.boards import Board
-from hushcount.device.codegen import study_program
 from hushcount.device.image import build_image
 from hushcount.device.image.project import compiler_version
 from hushcount.device.link import Link, bench, bench_report, connect, opcode
 from hushcount.study import locking as lock
-from hushcount.study.builtin import benchmark_study
+from hushcount.study.benchmarks import study_program
+from hushcount.study.firmware import benchmark_study
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.overhead import app_overhead

@@ -7,9 +7,9 @@ from figures import table, write_figures
 
 from hushcount import boards
 from hushcount.cortex import Machine
-from hushcount.device.codegen import study_program
 from hushcount.device.image import build_image
 from hushcount.study import locking as lock
+from hushcount.study.benchmarks import study_program
 from hushcount.study.schema import load_study
 
 WIDE = "range = [0, 219]\nepsilon = 3\n"

@@ -22,8 +22,7 @@ from hushcount.study.estimate import tally
 from hushcount.study.locking import update
 from hushcount.study.privacy import encoding
 from hushcount.study.reports import as_binary, write_reports
-from hushcount.study.schema import load_study
-from hushcount.study.starter import write_starter
+from hushcount.study.schema import load_study, write_starter
 
 EPSILON, OURS, THEIRS, ROUNDS = 3.0, 1_000_000, 20_000, 3
 

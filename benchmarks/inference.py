@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 
 from hushcount import boards, compiler, cortex
 from hushcount.base import native
-from hushcount.compiler.kernels.host import network_table
+from hushcount.core.kinds.network import dense_layers, network_table
 from hushcount.cortex.flash import LineBuffer
-from hushcount.study.rank.framework import silenced, tensorflow
+from hushcount.study.rank.layers import silenced, tensorflow
 from hushcount.study.rank.synthetic import synthetic_cohort
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -282,7 +282,7 @@ def host_runners(model: bytes, rows: Rows) -> list[Callable[[], object]]:
     c, network = native.library(), compiler.read_model(model)
     spare = bytes(native.C.NETWORK_SPARE)
     buffers = rows.tobytes() + spare, bytearray(len(rows) * network.output_size) + spare
-    arguments = c.table(network_table(network)), *buffers, len(rows)
+    arguments = c.table(network_table(dense_layers(model))), *buffers, len(rows)
     ours = [lambda: c.network_infer_rows(*arguments)]
     return ours + [litert_runner(model, rows, batch) for batch in (500, 4000, 50_000, len(rows))]
 

@@ -13,13 +13,11 @@ from hushcount.base import resources
 from hushcount.cortex import Machine, link
 from hushcount.device.codegen.rankers import emit
 from hushcount.study.context import Context
-from hushcount.study.rank.deciles import rank_table
 from hushcount.study.rank.generated import generated_weeks
-from hushcount.study.rank.host import HostRanker
-from hushcount.study.rank.report import percent
+from hushcount.study.rank.host import HostRanker, rank_table
 from hushcount.study.rank.results import Findings
 from hushcount.study.rank.synthetic import synthetic_cohort
-from hushcount.study.rank.training import Training, train_study
+from hushcount.study.rank.training import Training, percent, train_study
 from hushcount.study.schema import load_study
 
 COLUMNS = ("steps", "sleep_min", "weight_kg")

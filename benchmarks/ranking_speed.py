@@ -11,15 +11,11 @@ import numpy as np
 from figures import machine, run_hushcount, table, write_figures
 from ranking import COLUMNS, make_study
 
-from hushcount.study.rank.deciles import rank_table
-from hushcount.study.rank.fitting import fit, initial_network
-from hushcount.study.rank.framework import silenced, tensorflow
 from hushcount.study.rank.generated import generated_weeks
-from hushcount.study.rank.host import HostRanker
-from hushcount.study.rank.layers import BATCH, HIDDEN, TrainingSet
-from hushcount.study.rank.networks import recipe_for
+from hushcount.study.rank.host import HostRanker, rank_table
+from hushcount.study.rank.layers import BATCH, HIDDEN, TrainingSet, prune, silenced, tensorflow
+from hushcount.study.rank.networks import fit, initial_network, recipe_for
 from hushcount.study.rank.preparing import prepare
-from hushcount.study.rank.pruning import prune
 from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.rank.training import Training, train_study
 from hushcount.study.schema import Study, load_study

@@ -27,8 +27,8 @@ from hushcount.core.sealing import Keys, Pool
 from hushcount.study.estimate.ratio import difference
 from hushcount.study.estimate.results import Estimate, Question
 from hushcount.study.locking import draft
+from hushcount.study.rank.cuts import learn_cuts
 from hushcount.study.rank.histograms import Histogram
-from hushcount.study.rank.learning import learn_cuts
 from hushcount.study.schema import Study
 from hushcount.study.servers import leader
 from hushcount.study.servers.background import BackgroundCollector

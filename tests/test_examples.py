@@ -9,7 +9,8 @@ import pytest
 
 from hushcount import api
 from hushcount.study.estimate import Estimate, Estimates
-from hushcount.study.plan.forecast import Margins, MeasurePlan, Plan
+from hushcount.study.plan.forecast import MeasurePlan, Plan
+from hushcount.study.plan.margins import Margins
 
 ROOT = Path(__file__).parents[1]
 MANUAL = "".join((ROOT / "docs" / page).read_text() for page in ("python.md", "estimating.md"))

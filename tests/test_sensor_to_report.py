@@ -33,7 +33,7 @@ def test_windows_become_the_reports_that_the_host_gives(tmp_path, monkeypatch, c
             assert abs(counted - np.sum(scores[:, 1] > scores[:, 0])) <= 1  # The firmware scales in fixed point.
             assert 0.3 < counted / len(windows) < 0.7
             donor.advance(DAY0 + number)
-            donor.add_readings(np.zeros(1, np.uint16), np.array([[1000 * counted]], np.int32))
+            donor.add_readings([[0, 1000 * counted]])
         expected = [(report.period, report.payload.hex()) for report in drain(donor, DAY0 + 3)]
     assert [(report["period"], report["report"]) for report in reports] == expected
     assert len(expected) == 3

@@ -16,7 +16,7 @@ from hushcount.donor import joining, session, steps
 from hushcount.donor.folder import DonorFolder, Settings
 from hushcount.donor.overview import overview
 from hushcount.study.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
-from hushcount.study.rank.deciles import rank_table
+from hushcount.study.rank.host import rank_table
 from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.schema import load_study
 from hushcount.study.simulate import simulate

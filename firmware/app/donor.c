@@ -4,12 +4,12 @@
 #include <stddef.h>
 #include <string.h>
 
-#ifndef DONOR_HOSTED /* A computer is handed its study as data. */
+#ifndef DONOR_HOSTED /* A computer is handed its study as data, and runs many devices. */
 #include "hc_this_study.h"
-#endif
 
 static hc_device device;
 static hc_this_state state;
+#endif
 
 void donor_start(const hc_storage *storage)
 {

@@ -1,20 +1,33 @@
 #include "hosted.h"
 
-/* What a study's generated header gives donor.c. */
-#define DONOR_HOSTED
-#define hc_this_study (*hosted_study)
-static const hc_study *hosted_study;
+#include <string.h>
+
 typedef union {
     hc_state common;
-    uint64_t room[HOSTED_BLOCK_SIZE / 8];
+    uint64_t room[HOSTED_STATE_WORDS];
 } hc_this_state;
+
+static __thread hosted_device *current; /* set afresh by each call */
+
+/* What donor.c has on a board: a study's generated tables, and one device's variables. */
+#define DONOR_HOSTED
+#define hc_this_study (*current->study)
+#define device (current->device)
+#define state (*(hc_this_state *)current->state)
 
 #include "donor.c"
 
-void hosted_start(const hc_study *study, uint8_t *memory)
+void hosted_start(hosted_device *hosted, const hc_study *study, uint8_t *memory)
 {
-    static ram_storage ram;
-    ram_storage_start(&ram, memory, HOSTED_BLOCK_SIZE);
-    hosted_study = study;
-    donor_start(&ram.storage);
+    current = hosted;
+    hosted->study = study;
+    ram_storage_start(&hosted->ram, memory, HOSTED_BLOCK_SIZE);
+    donor_start(&hosted->ram.storage);
+}
+
+hc_status hosted_command(hosted_device *hosted, uint8_t opcode, const uint8_t *in, uint32_t in_size, uint8_t *out,
+                         uint32_t *out_size)
+{
+    current = hosted;
+    return donor_command(opcode, in, in_size, out, out_size);
 }

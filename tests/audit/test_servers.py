@@ -3,7 +3,7 @@
 import pytest
 from scipy import stats
 
-from hushcount.core.privacy.shared import Shared
+from hushcount.core.privacy.mechanisms import Shared
 from hushcount.core.sealing import HELPER
 from hushcount.study.audit import audit
 from hushcount.study.audit.noise import FALSE_ALARM

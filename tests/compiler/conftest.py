@@ -3,7 +3,7 @@ import pytest
 
 from hushcount import boards, compiler, cortex
 from hushcount.base import native
-from hushcount.compiler.kernels.host import is_dense_chain, network_table
+from hushcount.core.kinds.network import dense_layers, network_table
 from support import ffi
 from support.tflite_micro_oracle import tflite_micro_outputs
 
@@ -34,7 +34,8 @@ class Suite:
     """Models that are compiled together, with inputs and what TensorFlow Lite Micro makes of them."""
 
     def __init__(self, cases):
-        self.networks = {f"m{index}": compiler.read_model(model) for index, (model, _) in enumerate(cases)}
+        self.models = {f"m{index}": model for index, (model, _) in enumerate(cases)}
+        self.networks = {name: compiler.read_model(model) for name, model in self.models.items()}
         self.inputs = {f"m{index}": np.asarray(rows, np.int8) for index, (_, rows) in enumerate(cases)}
         self.expected = {f"m{index}": tflite_micro_outputs(*case) for index, case in enumerate(cases)}
 
@@ -60,7 +61,7 @@ class Suite:
             for row, output in zip(inputs, outputs, strict=True):
                 getattr(loaded.lib, f"{name}_infer")(loaded.pointer("int8_t", row), loaded.pointer("int8_t", output))
             np.testing.assert_array_equal(outputs, self.expected[name], name)
-            if board is None and is_dense_chain(self.networks[name]):
+            if board is None and dense_layers(self.models[name]):
                 self._check_as_tables(name)
 
     def _check_as_tables(self, name):
@@ -70,7 +71,7 @@ class Suite:
         )
         for level in range(native.best_level() + 1):
             c = native.library(level=level)
-            network, spare = c.table(network_table(self.networks[name])), bytes(c.lib.NETWORK_SPARE)
+            network, spare = c.table(network_table(dense_layers(self.models[name]))), bytes(c.lib.NETWORK_SPARE)
             outputs = bytearray(bytes(expected.size) + spare)
             given = inputs.tobytes() + spare
             c.network_infer_rows(network, given, outputs, len(inputs))

@@ -9,11 +9,11 @@ import pytest
 from hushcount import api, boards
 from hushcount.core.device import Budget, Donor
 from hushcount.core.lock import Lock
-from hushcount.device.codegen import study_program
 from hushcount.device.image import build_image
 from hushcount.device.link import Emulator
 from hushcount.donor.folder import DonorFolder
 from hushcount.study import locking as lock
+from hushcount.study.benchmarks import study_program
 from hushcount.study.servers.store import Store, batches
 from support.studies import DAY0, drain
 

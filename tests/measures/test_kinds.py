@@ -1,4 +1,4 @@
-"""A new kind takes one module and one C file with its header, and then works in every command."""
+"""A new kind takes two classes and one C file with its header, and then works in every command."""
 
 import datetime as dt
 import json
@@ -10,9 +10,7 @@ from typing import Literal
 import polars as pl
 import pytest
 
-from hushcount.core.kinds.kind import Kind
 from hushcount.core.kinds.one_column import LockedColumn
-from hushcount.core.kinds.summary import DistributionMeasure
 from support.studies import START, write_study
 
 PEAK = '[measure.best]\nkind = "peak"\ncolumn = "steps"\nrange = [0, 1000]\nepsilon = 30\n'
@@ -44,8 +42,7 @@ def test_a_toy_kind_goes_from_the_plan_to_a_board_and_its_estimate(tmp_path, hus
 
 
 def test_a_kind_that_lacks_a_method_fails_when_it_is_defined():
-    class LockedHalf(LockedColumn):
-        kind: Literal["half"]
-
     with pytest.raises(TypeError, match="LockedHalf lacks subject, wiring"):
-        Kind(DistributionMeasure, LockedHalf)
+
+        class LockedHalf(LockedColumn):
+            kind: Literal["half"]

@@ -13,10 +13,10 @@ from hushcount import boards, cortex
 from hushcount.base import resources
 from hushcount.base.errors import HushcountError
 from hushcount.core.privacy.mechanisms import COIN_SIDES, MICRO, Subset, charge_for, format_epsilon
-from hushcount.core.privacy.options import RapporOptions
-from hushcount.core.privacy.scale import Scale
+from hushcount.core.privacy.release import Scale
 from hushcount.study.estimate.linear import decoder_for
 from hushcount.study.privacy import choose, counting
+from hushcount.study.privacy.choose import RapporOptions
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, encode, new_keys, questions
 from support import ffi
 

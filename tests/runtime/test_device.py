@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hushcount.core.device import Budget, Donor
+from hushcount.core.device import Budget, Donor, text_reading
 from hushcount.core.hosted import HostedFirmware, blank_memory
 from hushcount.device.link import Refused
-from hushcount.study.privacy.encoding import bloom_bits, text_reading
+from hushcount.study.privacy.encoding import bloom_bits
 from support.studies import DAY0, PULSE, booted, drain, enrol, feed, make_lock
 
 TRUTHFUL = "every_days = 7\nepsilon = 30\n"  # so little noise that a report shows its answer
@@ -91,7 +91,7 @@ def test_a_string_sets_its_bloom_bits(tmp_path):
     with booted(lock) as donor:
         enrol(donor, bytes(range(32)))
         donor.advance(DAY0)
-        donor.add_readings(np.zeros(1, np.uint16), np.array([[text_reading("Flex 2")]], np.int32))
+        donor.add_readings([[0, text_reading("Flex 2")]])
         (report,) = drain(donor, DAY0 + 7)
     bits = bloom_bits(lock.releases["w"].mechanism, [text_reading("Flex 2")])[0, report.payload[-1]]
     assert int.from_bytes(report.payload[:-1], "little") == sum(1 << int(bit) for bit in set(bits))

@@ -8,10 +8,10 @@ import pytest
 from hushcount import boards
 from hushcount.core.device import Donor
 from hushcount.cortex import Machine
-from hushcount.device.codegen import study_program
 from hushcount.device.image import build_image
 from hushcount.device.link import Refused
 from hushcount.study.audit import boards as board_audit
+from hushcount.study.benchmarks import study_program
 from support import emulated
 from support.studies import DAY0, PULSE, booted, drain, enrol, feed, make_lock
 

@@ -17,12 +17,12 @@ from hushcount import api
 from hushcount.base.errors import HushcountError
 from hushcount.core.device import Donor
 from hushcount.core.hosted import HostedFirmware, blank_memory
-from hushcount.core.kinds.kinds import KINDS
 from hushcount.core.lock import Lock, parse_lock
 from hushcount.core.quoting import quoted
 from hushcount.core.statement import statement
 from hushcount.core.units import day_number
 from hushcount.study.anomaly.synthetic import synthetic_curves
+from hushcount.study.kinds import KINDS
 from hushcount.study.locking import draft, open_lock, update
 from hushcount.study.plan.page import as_html
 from hushcount.study.rank.synthetic import synthetic_cohort
@@ -130,7 +130,7 @@ def usual(column, day):
 
 
 def test_the_sweep_has_every_kind():
-    assert {kind.options.model_fields["kind"].annotation.__args__[0] for kind in KINDS} - {"peak"} == set(DESIGNS)
+    assert {kind.model_fields["kind"].annotation.__args__[0] for kind in KINDS} - {"peak"} == set(DESIGNS)
 
 
 @pytest.mark.parametrize(("kind", "helper"), SWEEP)

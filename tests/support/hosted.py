@@ -3,10 +3,10 @@
 import numpy as np
 
 from hushcount.base.models import store_model
-from hushcount.core.device import Donor
+from hushcount.core.device import MISSING, Donor
 from hushcount.core.kinds.ranking import Ranking, Scenario
 from hushcount.core.units import day_number
-from hushcount.device.codegen.rows import MISSING
+from hushcount.study.typical import invented
 from support.models import Chain, random_mlp
 from support.studies import drain, make_lock
 
@@ -56,23 +56,23 @@ def with_networks(lock, models):
 def wear(link, lock, days, age=35):
     """Synthetic readings with gaps and wild values. Yields each day's outcomes and reports."""
     random, donor, rows = np.random.default_rng(age), Donor(link, lock), []
-    for measure in lock.measures.values():
-        (values,) = measure.typical_days(1, days, random)
-        rows.append((measure, measure.readings(values[None], random)))
+    for kind in map(invented, lock.measures.values()):
+        (values,) = kind.days(1, days, random)
+        rows.append((kind, kind.readings(values[None], random)))
     fixed = random.integers(0, 9000, len(lock.columns)).tolist()
     assert donor.enrol(random.bytes(32), None, (1, age), fixed).ok
     start = day_number(lock.start)
     for day in range(days):
         donor.advance(start + day)
-        minutes = np.concatenate([measure.traits.minutes for measure, _ in rows]).astype(np.uint16)
+        minutes = np.concatenate([kind.minutes for kind, _ in rows]).astype(np.uint16)
         values, first = np.full((len(minutes), len(lock.columns)), MISSING, np.int32), 0
-        for measure, readings in rows:
-            own = slice(first, first := first + len(measure.traits.minutes))
-            for column, each in zip(measure.columns, readings, strict=True):
+        for kind, readings in rows:
+            own = slice(first, first := first + len(kind.minutes))
+            for column, each in zip(kind.measure.columns, readings, strict=True):
                 values[own, lock.columns.index(column)] = each[0, day]
         spoiled = random.random(values.shape) < 0.02
         values[spoiled] = random.choice([MISSING, 2**31 - 1, -1], np.count_nonzero(spoiled))
         order = np.argsort(minutes, kind="stable")
-        donor.add_readings(minutes[order], values[order])
+        donor.add_readings(np.column_stack([minutes, values])[order])
         reports = drain(donor, start + day + 1)
         yield [donor.outcome(name) for name in lock.measures], reports

@@ -7,7 +7,7 @@ import polars as pl
 
 from hushcount import boards, cortex
 from hushcount.base import csource, resources
-from hushcount.core.kinds.departure import DepartureMeasure
+from hushcount.study.kinds import DepartureMeasure
 
 DAY = (pl.col("date") - dt.date(2021, 1, 1)).dt.total_days()  # from onset
 WELL, ILL = (DAY < -10) | (DAY > 30), DAY.is_between(-1, 7)

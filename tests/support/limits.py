@@ -15,7 +15,7 @@ from hushcount.compiler.network import End, Network
 from hushcount.compiler.steps.dense import Dense
 from hushcount.core.kinds.ranking import Ranking, Scenario
 from hushcount.device import codegen as build
-from hushcount.device.codegen import Kernel, Program
+from hushcount.device.codegen.program import Kernel, Program
 from hushcount.device.image import build_image
 from hushcount.device.image.project import compiler_version
 from hushcount.device.link import bench, connect

@@ -10,9 +10,10 @@ import numpy as np
 
 from hushcount.base import building
 from hushcount.base.errors import HushcountError
+from hushcount.base.models import stored_in
 from hushcount.core.device import Donor
 from hushcount.core.hosted import HostedFirmware, blank_memory
-from hushcount.core.kinds.rank import rankings
+from hushcount.core.kinds.ranking import rankings
 from hushcount.core.lock import parse_lock
 from hushcount.study.rank.host import HostRanker
 from support.studies import DAY0, drain
@@ -65,13 +66,13 @@ def main(folder):
     building.FLAGS = ["-std=c99", "-O1"]  # quicker to build
     networks, *others = (parse_lock(path.read_bytes(), path) for path in sorted(folder.glob("*.json")))
     for lock in networks, *others:
-        with suppress(HushcountError), HostedFirmware(lock, folder).boot(blank_memory()) as link:
+        with suppress(HushcountError), HostedFirmware(lock, stored_in(folder)).boot(blank_memory()) as link:
             donor = Donor(link, lock)
             donor.enrol(rng.bytes(32), None, (1, rng.integers(80)))
             for day in range(DAY0, DAY0 + 15):
                 donor.advance(day)
                 values = rng.integers(-(2**31), 2**31, (24, len(lock.columns))) >> rng.integers(8 * (day > DAY0), 20)
-                donor.add_readings(np.arange(0, 1440, 60), values)
+                donor.add_readings(np.column_stack([np.arange(0, 1440, 60), values]))
                 drain(donor, day + 1)
             count += len([donor.outcome(name) for name in lock.measures]) > 0
     for ranking in rankings(networks.measures).values():

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 
-import numpy as np
-
+from hushcount.base.models import stored_in
 from hushcount.core.device import Donor
 from hushcount.core.hosted import HostedFirmware, blank_memory
-from hushcount.core.units import day_number, to_milli
+from hushcount.core.units import day_number
 from hushcount.study import locking as locks
 from hushcount.study.anomaly.synthetic import synthetic_curves
+from hushcount.study.privacy.encoding import to_milli
 from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.rank.training import train_study
 from hushcount.study.schema import load_study
@@ -48,7 +48,7 @@ def lock_with(study, rankings):
 
 @contextmanager
 def booted(lock, memory=None, models=None):
-    with HostedFirmware(lock, models).boot(blank_memory() if memory is None else memory) as link:
+    with HostedFirmware(lock, stored_in(models)).boot(blank_memory() if memory is None else memory) as link:
         yield Donor(link, lock)
 
 
@@ -60,7 +60,7 @@ def feed(donor, day, *rows):
     """Each row is a minute and then a value, or None, for each column."""
     donor.advance(day)
     values = [[-(2**31) if value is None else to_milli(value) for value in row[1:]] for row in rows]
-    donor.add_readings(np.array([row[0] for row in rows], np.uint16), np.array(values, np.int32))
+    donor.add_readings([[row[0], *own] for row, own in zip(rows, values, strict=True)])
 
 
 def drain(donor, day):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from hushcount.donor.exports import Imported
     from hushcount.study.estimate import Estimate, Estimates, Tally
     from hushcount.study.plan import Plan
-    from hushcount.study.rank.deciles import Ranks
+    from hushcount.study.rank.host import Ranks
     from hushcount.study.rank.training import Training
     from hushcount.study.screening.finding import Anomalies
     from hushcount.study.screening.own import Departures
@@ -74,9 +74,9 @@ def train(study: StudyLike, reports: Table | Sequence[Table] | None = None) -> T
 
 def rank(study: StudyLike, table: Table, *, layout: Layout | None = None) -> Ranks:
     """The decile that each person's device would show, for every week of the table."""
-    from hushcount.core.kinds.rank import rankings
+    from hushcount.core.kinds.ranking import rankings
     from hushcount.study import locking as locks
-    from hushcount.study.rank.deciles import rank_measures, rank_table
+    from hushcount.study.rank.host import rank_measures, rank_table
 
     study, source = _study(study), _table(table)
     rank_measures(study.context())  # This and the table are checked first, as a missing lock sets off training.

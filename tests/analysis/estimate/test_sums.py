@@ -10,7 +10,7 @@ import pytest
 
 from hushcount import api
 from hushcount.core.consent import asks_more
-from hushcount.core.kinds.rank import LockedRank
+from hushcount.core.kinds.ranking import LockedRank
 from hushcount.study.estimate.results import Estimate, Question
 from hushcount.study.locking import open_lock
 from hushcount.study.privacy import counting

@@ -8,9 +8,8 @@ import pytest
 from hushcount.api import estimate
 from hushcount.base.errors import HushcountError
 from hushcount.study.plan.forecast import plan, shuffled_epsilon
-from hushcount.study.schema import load_study
+from hushcount.study.schema import load_study, write_starter
 from hushcount.study.simulate import simulate
-from hushcount.study.starter import write_starter
 from hushcount.study.typical import STRINGS, Typical
 from support.donating import COUNTS, FLAG, PULSE, lock_for, reports_of
 from support.studies import write_study

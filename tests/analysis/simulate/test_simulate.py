@@ -12,7 +12,7 @@ from hushcount.base.native import C
 from hushcount.core.kinds.ranking import Ranking, Scenario
 from hushcount.study import locking as locks
 from hushcount.study.schema import load_study
-from hushcount.study.simulate import fleet, simulate
+from hushcount.study.simulate import simulate
 from support.studies import DAY0, PULSE, START, booted, drain, enrol, feed, lock_with, write_study
 
 # At ε = 30 a report is the truth.
@@ -65,7 +65,7 @@ def test_a_periods_value_follows_the_rules(tmp_path):
 
 def test_reports_are_those_of_the_serial_firmware_with_the_same_key(tmp_path, monkeypatch):
     key = np.arange(1, 9, dtype="<u4")
-    monkeypatch.setattr(fleet, "new_keys", lambda count, random: np.tile(key, (count, 1)))
+    monkeypatch.setattr("hushcount.study.simulate.new_keys", lambda count, random: np.tile(key, (count, 1)))
     daily = PULSE.replace("heart_rate", "x").replace("every_days = 7", "every_days = 1")
     readings = [(day, 60.0 + day) for day in (0, 1, 5, 39)]  # The gap overfills the device's queue.
     _, reports, study = run(tmp_path, crowd(readings, 1), daily, days=60, total=70)

@@ -9,11 +9,10 @@ import pytest
 from hushcount.base import native, resources
 from hushcount.base.csource import Table
 from hushcount.base.errors import HushcountError
-from hushcount.base.models import store_model
-from hushcount.core.hosted import HostedFirmware, blank_memory
-from hushcount.core.kinds.kinds import KINDS
-from hushcount.core.lock import parse_lock
-from hushcount.core.privacy.options import ReleaseOptions
+from hushcount.base.models import store_model, stored_in
+from hushcount.core.hosted import HostedDevice, HostedFirmware, blank_memory
+from hushcount.core.lock import LOCKED_KINDS, parse_lock
+from hushcount.study.privacy.choose import ReleaseOptions
 from hushcount.study.rank.host import HostRanker
 from support.generated import generated
 from support.hosted import two_servers, wear, with_networks
@@ -21,7 +20,7 @@ from support.models import random_chain
 from support.studies import every_kind
 
 
-class Generated(HostedFirmware):
+class Generated(HostedDevice):
     """The firmware as a board has it."""
 
     def __init__(self, lock, models, memory):
@@ -31,7 +30,7 @@ class Generated(HostedFirmware):
         self._ram = c.ffi.new("ram_storage *")
         c.lib.ram_storage_start(self._ram, c.pointer("uint8_t", memory), len(memory) // c.lib.HC_STORAGE_MIN_BLOCKS)
         c.lib.donor_start(c.ffi.addressof(self._ram, "storage"))
-        self._c = native.Library(c.path, native.C)
+        super().__init__(native.Library(c.path, native.C).donor_command)
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +49,7 @@ def locks(tmp_path_factory, models):
 
 
 def test_these_locks_have_every_kind_and_mechanism(locks):
-    assert {type(each) for lock in locks.values() for each in lock.measures.values()} == {k.locked for k in KINDS}
+    assert {type(each) for lock in locks.values() for each in lock.measures.values()} == set(LOCKED_KINDS)
     local = get_args(get_args(ReleaseOptions.model_fields["mechanism"].annotation)[0])
     assert {each.mechanism.name for lock in locks.values() for each in lock.releases.values()} == {
         *local,
@@ -61,7 +60,7 @@ def test_these_locks_have_every_kind_and_mechanism(locks):
 @pytest.mark.parametrize("name", ["local", "two servers", "format 1"])
 def test_outcomes_reports_and_stored_bytes_are_those_of_the_generated_c(locks, models, name):
     lock, reported, deciles = locks[name], set(), set()
-    firmware = HostedFirmware(lock, models)
+    firmware = HostedFirmware(lock, stored_in(models))
     for age in range(5, 80, 10):
         ours, theirs = blank_memory(), blank_memory()
         with firmware.boot(ours) as link:

@@ -7,16 +7,16 @@ import polars as pl
 import pytest
 
 from hushcount import api, boards
-from hushcount.core.device import Donor
-from hushcount.core.kinds.rank import rankings as rankings_of
-from hushcount.device.codegen import TooBig, study_program
-from hushcount.device.codegen.fit import Room
+from hushcount.core.device import Donor, TooBig
+from hushcount.core.kinds.ranking import rankings as rankings_of
 from hushcount.device.codegen.rankers import emit
-from hushcount.device.codegen.rows import device_rows
+from hushcount.device.codegen.sources import Room
 from hushcount.device.image import build_image
 from hushcount.device.link import bench
 from hushcount.study import locking as lock
 from hushcount.study.anomaly.synthetic import as_table, synthetic_values
+from hushcount.study.benchmarks import study_program
+from hushcount.study.rows import device_rows
 from support import emulated
 from support.studies import DAY0, PULSE, START, booted, drain, every_kind, make_lock, write_everything
 
@@ -37,7 +37,7 @@ def a_week(donor, locked):
         table = as_table(values, date=START + dt.timedelta(day)).with_columns(date=pl.col("time").dt.date())
         rows = device_rows(locked, table.with_columns(steps=pl.lit(80.0)))
         donor.advance(DAY0 + day)
-        donor.add_readings(rows.minutes, rows.values)
+        donor.add_readings(np.column_stack([rows.minutes, rows.values]))
     return drain(donor, DAY0 + 7), donor.outcome("activity"), donor.outcome("unwell")
 
 

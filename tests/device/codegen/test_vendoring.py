@@ -15,10 +15,8 @@ from hushcount import boards, cortex
 from hushcount.base import licence
 from hushcount.cortex.elf import Elf
 from hushcount.cortex.stack import CallGraph
-from hushcount.device.codegen import write_folder
-from hushcount.device.codegen.footprint import footprint
-from hushcount.device.codegen.tables import study_tables
-from hushcount.device.codegen.vendored import sources_of
+from hushcount.device.codegen.sources import study_tables
+from hushcount.device.codegen.vendored import footprint, sources_of, write_folder
 from support.limits import everything_program, network_program
 from support.models import random_mlp
 from support.studies import DAY0, make_lock

@@ -6,7 +6,7 @@ import pytest
 
 from hushcount import boards
 from hushcount.base.errors import HushcountError
-from hushcount.device.codegen import Kernel, Program
+from hushcount.device.codegen.program import Kernel, Program
 from hushcount.device.energy import Window
 from hushcount.device.image import build_image
 from hushcount.device.link import Link, bench, bench_report, connect

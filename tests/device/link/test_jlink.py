@@ -17,10 +17,10 @@ from hushcount import boards
 from hushcount.base import resources
 from hushcount.base.errors import HushcountError
 from hushcount.core.device import Budget, Donor
-from hushcount.device.codegen import study_program
 from hushcount.device.image import Binary, build_image
 from hushcount.device.link import jlink
 from hushcount.device.link.flash import flash
+from hushcount.study.benchmarks import study_program
 from support.emulated import booted
 from support.probe import probe_image
 from support.studies import DAY0, drain, make_lock

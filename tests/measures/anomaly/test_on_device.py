@@ -12,15 +12,15 @@ from hushcount import boards
 from hushcount.base import csource, resources
 from hushcount.base.errors import HushcountError
 from hushcount.core.device import Donor
-from hushcount.core.kinds import detector_tables as emitting
-from hushcount.core.kinds.detector import Detector
+from hushcount.core.kinds.anomaly import Detector, detector_table, state_words
 from hushcount.core.lock import parse_lock
 from hushcount.core.statement import statement
-from hushcount.device.codegen import fit, study_program
+from hushcount.device.codegen.sources import Room
 from hushcount.device.image import build_image
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import MISSING
 from hushcount.study.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
+from hushcount.study.benchmarks import study_program
 from hushcount.study.locking import draft
 from hushcount.study.schema import load_study
 from hushcount.study.screening.finding import find_anomalies
@@ -101,7 +101,7 @@ def test_a_board_scores_and_hashes_as_the_command_does(indexed, name, tmp_path):
     assert [outcome.shown for outcome in outcomes] == list(map(bytes, expected.indexes))
     assert live(donor, 3, values[0, :5]).shown == bytes(32)
     assert emulator.link.stack_mark() <= image.stack_bytes
-    assert image.flash_bytes <= sum(fit.Room.of(indexed, board, None).taken.values())
+    assert image.flash_bytes <= sum(Room.of(indexed, board, None).taken.values())
 
 
 @pytest.mark.parametrize("counts", [False, True])
@@ -190,8 +190,8 @@ def test_the_most_extreme_detector_cannot_overflow_the_c(tmp_path, sensors, shif
     detector = Detector(**fields)
     with pytest.raises(ValidationError):
         Detector(**fields | {"handicaps": [2**26 + 1]})
-    head = f'#include "hc_anomaly_index.h"\n#define WORDS {emitting.state_words(detector)}\n'
-    (tmp_path / "main.c").write_text(head + csource.definition(emitting.table(detector, "worst")) + _EXTREME_DAYS)
+    head = f'#include "hc_anomaly_index.h"\n#define WORDS {state_words(detector)}\n'
+    (tmp_path / "main.c").write_text(head + csource.definition(detector_table(detector, "worst")) + _EXTREME_DAYS)
     units = [*resources.RUNTIME.rglob("hc_anomaly*.c"), resources.RUNTIME / "core" / "hc_column.c"]
     flags = [
         "-fsanitize=address,undefined",

@@ -9,8 +9,7 @@ from scipy import stats
 
 from hushcount.base import resources
 from hushcount.base.errors import HushcountError
-from hushcount.study.rank.cells import divide
-from hushcount.study.rank.cohort import read_cohort
+from hushcount.study.rank.cohort import divide, read_cohort
 from hushcount.study.rank.cuts import fit_cuts
 from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.rank.training import train_study

@@ -11,12 +11,11 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.resources import RUNTIME, sources
 from hushcount.core.units import date_of, day_number
 from hushcount.cortex import Machine, link
-from hushcount.device.codegen.folder import study_program
 from hushcount.device.codegen.rankers import emit
 from hushcount.device.image.image import build_image
 from hushcount.study import locking as lock
-from hushcount.study.rank.deciles import rank_table
-from hushcount.study.rank.host import HostRanker
+from hushcount.study.benchmarks import study_program
+from hushcount.study.rank.host import HostRanker, rank_table
 from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.rank.training import train_study
 from hushcount.study.schema import load_study

@@ -11,7 +11,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.models import store_model
 from hushcount.core.kinds.ranking import Ranking
 from hushcount.device.codegen.rankers import emit
-from hushcount.study.rank.deciles import rank_table
+from hushcount.study.rank.host import rank_table
 from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.rank.training import train_study
 from support.models import random_mlp

@@ -1,14 +1,19 @@
-"""A toy kind, `peak`: a period's value is its highest day. Run as a script, it is hushcount with that kind added."""
+"""A toy kind, `peak`: a period's value is its highest day. Run as a script, it is hushcount with that kind added.
+
+A real kind has its locked class in core/kinds/, listed in core/lock.py, and its keys in study/kinds.py, listed there.
+As a kind of one column, this one gets its invented wearers from study/typical.py. Any other registers its own there.
+"""
 
 from pathlib import Path
 from typing import Literal
 
 from hushcount.base import csource
-from hushcount.core.kinds.kind import Kind, Wiring
-from hushcount.core.kinds.kinds import KINDS
-from hushcount.core.kinds.one_column import ColumnMeasure, LockedColumn
-from hushcount.core.privacy.release import release_for
-from hushcount.core.privacy.scale import Scale
+from hushcount.core.kinds.kind import Wiring
+from hushcount.core.kinds.one_column import LockedColumn
+from hushcount.core.lock import LOCKED_KINDS
+from hushcount.core.privacy.release import Scale
+from hushcount.study.kinds import KINDS, ColumnMeasure
+from hushcount.study.privacy.choose import release_for
 
 
 class PeakMeasure(ColumnMeasure):
@@ -36,13 +41,12 @@ class LockedPeak(LockedColumn):
             end_day="peak_end_day",
             settings=csource.Table("hc_column", f"{symbol}_column", self.traits.daily.c_fields),
             state_bytes=12,
-            shown_bytes=0,
             code_bytes=120,
-            table_bytes=0,
         )
 
 
-KINDS.append(Kind(PeakMeasure, LockedPeak))
+LOCKED_KINDS.append(LockedPeak)
+KINDS.append(PeakMeasure)
 
 if __name__ == "__main__":
     from hushcount.cli import main

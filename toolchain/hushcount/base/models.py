@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from hushcount.base import files
@@ -16,6 +18,10 @@ def store_model(folder: Path, content: bytes) -> str:
     digest = hashlib.sha256(content).hexdigest()
     files.write(folder / f"{digest}.tflite", content)
     return digest
+
+
+def stored_in(folder: Path) -> Callable[[str], bytes]:
+    return partial(read_stored, folder)
 
 
 def read_stored(folder: Path, digest: str) -> bytes:

@@ -1,5 +1,6 @@
 """Where the C and the board files are, and where compiled things are cached."""
 
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -24,6 +25,10 @@ def runtime_files(*modules: str) -> tuple[Path, ...]:
     return tuple(path for module in modules for path in sorted(RUNTIME.rglob(f"{module}.[ch]")))
 
 
+def texts(files: Iterable[Path]) -> dict[str, str]:
+    return {path.name: path.read_text("utf-8") for path in files}
+
+
 def sources(folder: Path, *patterns: str) -> dict[str, str]:
     """The text of the files in and below `folder` that match, by file name."""
-    return {path.name: path.read_text("utf-8") for pattern in patterns for path in sorted(folder.rglob(pattern))}
+    return texts(path for pattern in patterns for path in sorted(folder.rglob(pattern)))

@@ -23,7 +23,7 @@ def command(
     json: bool = typer.Option(False, "--json", help="Print JSON instead of tables."),
 ) -> None:
     """Check each kernel's outputs over the serial line, and report its latency and energy."""
-    from hushcount.device.codegen import TooBig
+    from hushcount.core.device import TooBig
     from hushcount.device.energy import measure_trace
     from hushcount.device.link import bench, bench_report, board_on, connect, renode
     from hushcount.device.link.flash import flash

@@ -21,10 +21,12 @@ def command(
     image: Annotated[bool, typer.Option("--image", help="Also link the serial firmware, into build/images.")] = False,
 ) -> None:
     """Write the study's C folder, ready to drop into other firmware, and print what it takes."""
+    from hushcount.core.tables import block_bytes
     from hushcount.cortex import MissingCompiler
-    from hushcount.device.codegen import fit, study_program, vendored
-    from hushcount.device.codegen.footprint import footprint
+    from hushcount.device.codegen import vendored
+    from hushcount.device.codegen.vendored import footprint
     from hushcount.study import locking as lock
+    from hushcount.study.benchmarks import study_program
     from hushcount.study.schema import load_study
 
     chip = boards.chip(core, board if board or core else boards.DEFAULT)
@@ -45,9 +47,7 @@ def command(
     vendored.write_folder(programs, folder)
     print(f"C folder: {folder}")
     for each in locks:
-        print(
-            f"Include {prefixes[each.name]}hc_this_study.h. Storage blocks must hold {fit.block_bytes(each):,} bytes."
-        )
+        print(f"Include {prefixes[each.name]}hc_this_study.h. Storage blocks must hold {block_bytes(each):,} bytes.")
     try:
         sizes = footprint(programs, chip)
         print(

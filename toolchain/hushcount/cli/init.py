@@ -18,7 +18,7 @@ def command(
     ] = None,
 ) -> None:
     """Write a commented study file to start from."""
-    from hushcount.study.starter import write_starter
+    from hushcount.study.schema import write_starter
 
     written = write_starter(path, name, start.date() if start else None, template)
     notice(f"Wrote {written}. Edit it, and see what it can tell you with `hushcount plan {written}`")

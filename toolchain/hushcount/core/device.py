@@ -6,21 +6,25 @@ import os
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
+from hushcount.base import native
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.core.lock import Lock
-from hushcount.device.codegen.tables import lock_words, name_hash
+from hushcount.core.tables import lock_words, name_hash
 
 if TYPE_CHECKING:
     pass
 
 MAX_LEAP_DAYS: int = C.HC_MAX_LEAP_DAYS
+MISSING: int = C.HC_MISSING  # in place of a reading
 KEY_BYTES: int = 4 * C.HC_KEY_WORDS
+
+
+class TooBig(HushcountError):
+    """The study or the model does not fit the board."""
 
 
 class Refused(HushcountError):
@@ -43,6 +47,12 @@ class Requester(Protocol):
     """Whatever answers commands: a `Link`, or the device's C running on this computer."""
 
     def request(self, opcode: int, payload: bytes = b"") -> bytes: ...
+
+
+def text_reading(text: str) -> int:
+    """The reading, and also the answer, that stands for a string."""
+    encoded = text.encode()
+    return native.library().hc_text_reading(encoded, len(encoded))
 
 
 def new_key() -> bytes:
@@ -126,12 +136,12 @@ class Donor:
         """Move the clock and store the state."""
         return self._status(self._link.request(C.OP_ADVANCE, struct.pack("<I", day)))
 
-    def add_readings(self, minutes: NDArray[np.uint16], values: NDArray[np.int32]) -> None:
-        """Rows of the day that the clock is at."""
-        rows = np.column_stack([minutes, values]).astype("<i4")
-        at_once = C.MAX_REQUEST // (4 * rows.shape[1])
+    def add_readings(self, rows: Sequence[Sequence[int]]) -> None:
+        """Rows of the day that the clock is at: the minute, and then a value in thousandths for each column."""
+        row = struct.Struct(f"<{1 + len(self._lock.columns)}i")
+        at_once = C.MAX_REQUEST // row.size
         for first in range(0, len(rows), at_once):
-            self._link.request(C.OP_READINGS, rows[first : first + at_once].tobytes())
+            self._link.request(C.OP_READINGS, b"".join(starmap(row.pack, rows[first : first + at_once])))
 
     def outcome(self, measure: str) -> Outcome:
         reply = self._link.request(C.OP_OUTCOME, struct.pack("<I", self._measures.index(measure)))

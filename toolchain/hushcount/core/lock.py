@@ -9,32 +9,81 @@ from __future__ import annotations
 import datetime as dt
 import hashlib
 import json
+import re
 import unicodedata
 from functools import cached_property
-from typing import Final, Literal, Self
+from typing import Annotated, Final, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.core.calendar import Calendar, Periods
-from hushcount.core.kinds.kind import Index
-from hushcount.core.kinds.kinds import LockedMeasure
-from hushcount.core.mistakes import explain
-from hushcount.core.privacy.mechanisms import MICRO
-from hushcount.core.privacy.options import Days, HelperUrl
+from hushcount.core.kinds.anomaly import LockedAnomaly
+from hushcount.core.kinds.departure import LockedDeparture
+from hushcount.core.kinds.kind import Index, Locked, by_kind
+from hushcount.core.kinds.one_column import (
+    LockedAssociation,
+    LockedCounts,
+    LockedDistribution,
+    LockedMean,
+    LockedRestingRate,
+)
+from hushcount.core.kinds.ranking import LockedRank
+from hushcount.core.privacy.mechanisms import MICRO, Shared
 from hushcount.core.privacy.release import Release
 from hushcount.core.privacy.schedule import Schedule, Turns, schedule
-from hushcount.core.privacy.shared import Shared
-from hushcount.core.section import Label, Section, Text
+from hushcount.core.section import Days, Label, Section, Text, explain
 from hushcount.core.units import day_number
-from hushcount.study.schema import MAX_EPSILON, MAX_MEASURES, Groups, Start
 
+LOCKED_KINDS: list[type[Locked]] = [
+    LockedRank,
+    LockedMean,
+    LockedDistribution,
+    LockedCounts,
+    LockedRestingRate,
+    LockedAnomaly,
+    LockedDeparture,
+    LockedAssociation,
+]
+LockedMeasure = Annotated[Locked, by_kind(LOCKED_KINDS)]
+MAX_MEASURES = 16
+MAX_GROUPS = 1000
+MAX_EPSILON = 4000  # The device counts millionths in 32 bits.
+LATEST_START = dt.date(2130, 1, 1)  # The device counts days in 16 bits.
+# Plain ASCII and no user name, so that the host that donors are shown is the one that is contacted.
+_URL = r"(https://[a-z0-9.-]+|https?://(localhost|127(\.\d+){3}|\[::1\]))(:\d{1,5})?(/[\w.~/-]*)?"
 LATEST_FORMAT: Final = 3
 MAX_LOCK_BYTES = 8 << 20
 GRACE_DAYS = 3  # `collect` closes a period this long after its end, so that a fresh export can arrive
 SUMMED_DAYS = GRACE_DAYS + 4  # two servers sum it this long after its end, since not all donors send daily
 INDEX_SUFFIX = ".index"  # of the measure, on reports that hold an anomaly index, which has no privacy guarantee
+
+
+def _check_url(url: str) -> str:
+    if len(url) > 200 or not re.fullmatch(_URL, url, re.ASCII | re.IGNORECASE):
+        raise ValueError("give the helper's address, such as https://helper.example; only on loopback may it be http")
+    return url.rstrip("/")
+
+
+def _no_numbers(value: object) -> object:
+    if isinstance(value, int | float):  # pydantic would read it as seconds since 1970
+        raise ValueError("a date is written like 2027-03-01")
+    return value
+
+
+def _check_groups(groups: tuple[str, ...]) -> tuple[str, ...]:
+    plain = {group.strip().casefold() for group in groups}
+    if len(plain) < len(groups):
+        raise ValueError("a group is listed twice; remove one")
+    if plain & {"female", "male", "women", "men"} or plain == {"f", "m"}:
+        raise ValueError("a group is sent in the clear, so it must not be a sex; use regions or sites")
+    return groups
+
+
+Groups = Annotated[tuple[Label, ...], Field(max_length=MAX_GROUPS), AfterValidator(_check_groups)]
+Start = Annotated[dt.date, BeforeValidator(_no_numbers), Field(ge=dt.date(1971, 1, 1), le=LATEST_START)]
+HelperUrl = Annotated[str, AfterValidator(_check_url)]
 
 
 def fingerprint(*parts: object) -> str:

@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from pydantic import Field
 
 from hushcount.core.lock import Lock, fingerprint
+from hushcount.core.privacy.mechanisms import Shared
 from hushcount.core.privacy.prio3 import HEAD_BYTES, HELPER_SHARE_BYTES, Prio3
-from hushcount.core.privacy.shared import Shared
 from hushcount.core.section import Label, Section
 
 _SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_128_GCM)

@@ -12,8 +12,7 @@ from collections.abc import Collection, Iterable, Iterator
 from fractions import Fraction
 
 from hushcount.core.columns import BUILT_IN, column
-from hushcount.core.kinds.column import Daily
-from hushcount.core.kinds.kind import Locked
+from hushcount.core.kinds.kind import Daily, Locked
 from hushcount.core.lock import SUMMED_DAYS, Lock
 from hushcount.core.privacy.mechanisms import MICRO, format_epsilon
 from hushcount.core.quoting import quoted

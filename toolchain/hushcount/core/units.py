@@ -3,23 +3,11 @@
 from __future__ import annotations
 
 import datetime as dt
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import ArrayLike, NDArray
 
 MILLI = 1000  # A reading is an int32 in thousandths of its column's unit.
 MAX_VALUE = 2_000_000  # Ranges stay within this, so a saturated reading is outside every range.
 MAX_MILLI = 2**31 - 1
 EPOCH = dt.date(1970, 1, 1)  # Day 0, as in Polars and NumPy.
-
-
-def to_milli(values: ArrayLike) -> NDArray[np.int32]:
-    """Round readings (none of them NaN) to the device's unit, saturating."""
-    import numpy as np
-
-    return np.rint(np.clip(np.asarray(values, np.float64) * MILLI, -MAX_MILLI, MAX_MILLI)).astype(np.int32)
 
 
 def day_number(date: dt.date) -> int:

@@ -1,17 +1,52 @@
-"""What a measure may know of its study."""
+"""What the keys of any measure in a study file supply, and what a measure may know of its study."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hushcount.core.kinds.column import ColumnOptions
-from hushcount.core.section import Section
+from hushcount.core.columns import Combine
+from hushcount.core.kinds.kind import Locked, OfAKind
+from hushcount.core.privacy.release import Release
+from hushcount.core.section import Range, Section
+from hushcount.study.privacy.choose import ReleaseOptions
 from hushcount.study.tables.layout import Layout
 
 Result = TypeVar("Result")
+
+
+class ColumnOptions(Section):
+    plausible: Range | None = None  # a day; a reading or a day outside it is missing
+    combine: Combine | None = None  # what a day's rows come to
+
+
+class Options(OfAKind, ReleaseOptions):
+    """The keys under `[measure.NAME]` in a study file."""
+
+    @classmethod
+    @abstractmethod
+    def inherited(cls, keys: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
+        """The keys that a measure with these takes from the study's `[column]` tables. Both are as yet unchecked."""
+
+    @property
+    @abstractmethod
+    def columns_named(self) -> Sequence[str] | None:
+        """None if the data decides."""
+
+    @property
+    def companions(self) -> dict[str, Options]:
+        """Further measures that this one needs, by what their names add to its own."""
+        return {}
+
+    @abstractmethod
+    def release(self) -> Release | None: ...
+
+    @abstractmethod
+    def lock(self, name: str, context: Context, draft: bool) -> Locked:
+        """A `draft` is for planning, and reads no data."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +58,7 @@ class Context:
     seed: int
     table: Layout
     column: Mapping[str, ColumnOptions]
-    measure: Mapping[str, Section]  # every measure's options
+    measure: Mapping[str, Options]
     _done: dict[object, Any] = field(default_factory=dict)
 
     @property

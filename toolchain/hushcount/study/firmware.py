@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import hashlib
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-from hushcount.base import resources
+from hushcount.base import files, resources
 from hushcount.base.notices import notice
 from hushcount.boards import Board
-from hushcount.device.codegen import model_program, study_program
+from hushcount.core.lock import fingerprint
+from hushcount.device.codegen.program import model_program
+from hushcount.device.codegen.sources import render
 from hushcount.device.image.image import Binary, Image, build_image
 from hushcount.study import locking as lock
-from hushcount.study.builtin import benchmark_study
+from hushcount.study.anomaly.synthetic import synthetic_curves
+from hushcount.study.benchmarks import study_program
 from hushcount.study.rank.generated import generated_weeks
 from hushcount.study.rank.host import HostRanker
+from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.rank.training import last_training
-from hushcount.study.schema import load_study
+from hushcount.study.schema import Study, load_study
+from hushcount.study.tables.write import write_table
 
 _WEEKS = 32
+_PEOPLE, _DAYS, _SAMPLES = 2000, 14, 96
 
 
 def image_for(source: Path | None, board: Board) -> Image:
@@ -58,3 +66,22 @@ def networks_image(source: Path | None, board: Board) -> Image | None:
 
 def _is_model(source: Path) -> bool:
     return source.suffix.lower() == ".tflite"
+
+
+def benchmark_study() -> Study:
+    """The one that `flash` and `bench` use when none is named. It has every kernel, and is trained once."""
+    rendered = render("study.toml", network=can_train())
+    folder = resources.CACHE / "studies" / fingerprint(version("hushcount"), rendered)[:16]
+    with files.locked(folder):
+        if not (folder / "study.lock").exists():
+            if not can_train():
+                notice("TensorFlow (the `train` extra) is not installed, so ranks come from cut points, not networks.")
+            write_table(synthetic_cohort(_PEOPLE, _DAYS), folder / "cohort.parquet")
+            write_table(synthetic_curves(_PEOPLE, samples=_SAMPLES)[0], folder / "reference.parquet")
+            files.write(folder / "study.toml", rendered["study.toml"])
+            lock.update(load_study(folder / "study.toml"))
+    return load_study(folder / "study.toml")
+
+
+def can_train() -> bool:
+    return find_spec("tensorflow") is not None

@@ -1,51 +1,47 @@
-"""A whole study file, and reading one."""
+"""A whole study file: reading one, and writing the one that `init` starts from."""
 
 from __future__ import annotations
 
 import datetime as dt
+import json
 import math
 import tomllib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from string import Template
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, TypeAdapter, ValidationError, model_validator
 
+from hushcount.base import files
 from hushcount.base.errors import HushcountError
-from hushcount.core.kinds.column import ColumnOptions
-from hushcount.core.kinds.kind import Options
-from hushcount.core.kinds.kinds import Measure, with_columns
-from hushcount.core.mistakes import explain
-from hushcount.core.privacy.options import Days, HelperOptions
-from hushcount.core.section import Label, Section, Text
-from hushcount.study.context import Context
+from hushcount.core.kinds.kind import by_kind
+from hushcount.core.lock import MAX_EPSILON, MAX_MEASURES, Groups, Start
+from hushcount.core.section import Days, Label, Section, Text, explain
+from hushcount.study.context import ColumnOptions, Context, Options
+from hushcount.study.kinds import KINDS
+from hushcount.study.privacy.choose import HelperOptions
 from hushcount.study.tables.layout import Layout
 
-MAX_MEASURES = 16
-MAX_GROUPS = 1000
-MAX_EPSILON = 4000  # The device counts millionths in 32 bits.
-LATEST_START = dt.date(2130, 1, 1)  # The device counts days in 16 bits.
+_CHOICES = ("kind", "mechanism", "activity", "aggregate", "combine", "method", "recipe")
 _MAX_BYTES = 1 << 20
+Design = Literal["survey", "trial", "monitor"]
 
 
-def _no_numbers(value: object) -> object:
-    if isinstance(value, int | float):  # pydantic would read it as seconds since 1970
-        raise ValueError("a date is written like 2027-03-01")
-    return value
+def with_columns(keys: dict[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
+    """What `[column.NAME]` says holds in every measure that does not say otherwise."""
+    by_name = {get_args(kind.model_fields["kind"].annotation)[0]: kind for kind in KINDS}
+    return by_name[_in_lower_case(keys)["kind"]].inherited(keys, columns) | keys
 
 
-def _check_groups(groups: tuple[str, ...]) -> tuple[str, ...]:
-    plain = {group.strip().casefold() for group in groups}
-    if len(plain) < len(groups):
-        raise ValueError("a group is listed twice; remove one")
-    if plain & {"female", "male", "women", "men"} or plain == {"f", "m"}:
-        raise ValueError("a group is sent in the clear, so it must not be a sex; use regions or sites")
-    return groups
+def _in_lower_case(keys: Any) -> Any:
+    if not isinstance(keys, dict):
+        return keys
+    return keys | {key: keys[key].strip().lower() for key in _CHOICES if isinstance(keys.get(key), str)}
 
 
-Groups = Annotated[tuple[Label, ...], Field(max_length=MAX_GROUPS), AfterValidator(_check_groups)]
-Start = Annotated[dt.date, BeforeValidator(_no_numbers), Field(ge=dt.date(1971, 1, 1), le=LATEST_START)]
+Measure = Annotated[Options, by_kind(KINDS), BeforeValidator(_in_lower_case)]
 
 
 def check_weights(weights: Mapping[str, float], groups: Sequence[str]) -> None:
@@ -171,3 +167,27 @@ def load_study(path: Path | str) -> Study:
         raise HushcountError(f"{path}: {explain(error, Study)}") from None
     study._path = path
     return study
+
+
+def write_starter(
+    path: Path, name: str | None = None, start: dt.date | None = None, template: Design = "survey"
+) -> Path:
+    """Write a commented study to a new .toml file, or to study.toml in a folder. It starts next Monday by default."""
+    if path.suffix.lower() != ".toml":
+        path /= "study.toml"
+    if path.exists():
+        raise HushcountError(f"{path} is there already; edit it, or name another file or folder")
+    if name is None:
+        name = (path.resolve().parent.name or path.stem) if path.stem == "study" else path.stem
+    today = dt.date.today()
+    start = start or today + dt.timedelta(days=7 - today.weekday())
+    try:
+        TypeAdapter(tuple[Label, Start]).validate_python((name, start))
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ").replace("Input", "the start")
+        raise HushcountError(f"{reason}; give another with --name or --start") from None
+    text = "".join(
+        (Path(__file__).with_name("templates") / f"{part}.toml").read_text("utf-8") for part in ("head", template)
+    )
+    files.write(path, Template(text).substitute(name=json.dumps(name, ensure_ascii=False), start=start))
+    return path

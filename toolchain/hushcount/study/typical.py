@@ -1,26 +1,37 @@
-"""What a plan assumes of people before anyone enrols. Synthetic donors are drawn to match."""
+"""What a plan assumes of people before anyone enrols, and invented wearers to match. They describe nobody."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from hushcount.base.native import C
 from hushcount.core.columns import column
-from hushcount.core.units import MILLI, to_milli
+from hushcount.core.device import text_reading
+from hushcount.core.kinds.anomaly import LockedAnomaly, Sensor
+from hushcount.core.kinds.departure import LockedDeparture, Watched
+from hushcount.core.kinds.kind import Daily, Locked
+from hushcount.core.kinds.one_column import ACTIVITIES, LockedAssociation, LockedColumn, LockedCounts, LockedRestingRate
+from hushcount.core.kinds.ranking import LockedRank
+from hushcount.core.privacy.release import Scale
+from hushcount.core.units import MILLI
+from hushcount.study.privacy import counting
+from hushcount.study.privacy.encoding import to_milli
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-    from hushcount.core.kinds.column import Daily
-    from hushcount.core.kinds.departure import Watched
-    from hushcount.core.kinds.kind import Locked
-    from hushcount.core.privacy.scale import Scale
-
+Floats = NDArray[np.float64]
+Readings = NDArray[np.int32]  # in thousandths
 STRINGS = {"alpha": 0.4, "bravo": 0.3, "charlie": 0.2, "delta": 0.1}
 NOON = 720
 _DAY_TO_DAY = 0.25  # A person's days differ by this share of the spread between people.
+_TYPICAL_SHARE = 0.05
+_ILL_SPREADS = 8  # how far an invented illness moves each column
+_USUAL_SPREAD, _UNUSUAL_RISE = 0.5, 12  # in standard deviations of the reference
 
 
 @dataclass(frozen=True)
@@ -46,10 +57,6 @@ class Typical:
 
     def shares(self, scale: Scale) -> NDArray[np.float64]:
         """Of people at each level."""
-        import numpy as np
-
-        from hushcount.study.privacy import counting
-
         deviations = np.linspace(-4, 4, 8001)
         weights = np.exp(-(deviations**2) / 2)
         places = np.interp(self.mean + self.spread * deviations, counting.level_values(scale), np.arange(scale.levels))
@@ -64,13 +71,244 @@ class Typical:
         return to_milli(self.mean + self.spread * deviations).clip(daily.low, daily.high)
 
 
-def typical_shares(measure: Locked, expected: Typical | None) -> tuple[Typical | None, NDArray[np.float64]]:
-    """For `plan`: the curve that is assumed, if any, and the share of donors with data at each level."""
-    return measure.typical_shares(expected)
+class Invented(ABC):
+    """Wearers who suit one locked measure. Each kind registers its subclass with `invented`."""
+
+    def __init__(self, measure: Any) -> None:
+        self.measure = measure
+
+    @property
+    def minutes(self) -> Sequence[int]:
+        """Of the day, at which they have readings."""
+        return [NOON]
+
+    @property
+    def needs_every_day(self) -> bool:
+        """Or else one day a period is enough."""
+        return True
+
+    @property
+    def scale(self) -> Scale:
+        return self.measure.release.scale
+
+    @abstractmethod
+    def shares(self, expected: Typical | None) -> tuple[Typical | None, Floats]:
+        """For `plan`: the curve that is assumed, if any, and the share of donors with data at each level."""
+
+    @abstractmethod
+    def days(self, people: int, days: int, random: np.random.Generator) -> Readings:
+        """For `simulate`: a value for each person (rows) and day, to match `shares`."""
+
+    @abstractmethod
+    def probe(self, place: float, day: int) -> tuple[int, int | None]:
+        """For `audit`: a value for that day of the study, which leads to a report from 0 to 1 of the way up the scale.
+
+        The second number is what the day then counts as, or None if it does not. An outcome takes its place.
+        """
+
+    def readings(self, days: Readings, random: np.random.Generator) -> list[Readings]:
+        """For each column, readings at `minutes` that make days of these values: people × days × minutes."""
+        return [days[:, :, None]]
 
 
-def in_units(watched: Watched, levels: NDArray[np.float64]) -> NDArray[np.float64]:
+@singledispatch
+def invented(measure: Locked) -> Invented:
+    raise TypeError(f"no subclass of Invented is registered for {type(measure).__name__}")
+
+
+def typical_shares(measure: Locked, expected: Typical | None) -> tuple[Typical | None, Floats]:
+    return invented(measure).shares(expected)
+
+
+@invented.register(LockedColumn)
+class _OneColumn(Invented):
+    measure: LockedColumn
+
+    @property
+    def needs_every_day(self) -> bool:
+        return bool(self.measure.baseline_days)
+
+    @property
+    def typical_day(self) -> Typical:
+        if not self.measure.baseline_days:
+            return Typical.within(self.scale.low, self.scale.high, self.measure.columns[0])
+        daily = self.measure.traits.daily
+        return Typical.within(max(daily.low, -(10**9)), min(daily.high, 10**9), self.measure.columns[0])
+
+    @property
+    def typical_value(self) -> Typical:
+        """Of a period."""
+        if not self.measure.baseline_days:
+            return self.typical_day
+        known = column(self.measure.columns[0]).change
+        return Typical.within(self.scale.low, self.scale.high, "", known and (0, known[1]))
+
+    def shares(self, expected: Typical | None) -> tuple[Typical | None, Floats]:
+        typical = expected or self.typical_value
+        return typical, typical.shares(self.scale)
+
+    def days(self, people: int, days: int, random: np.random.Generator) -> Readings:
+        daily = self.measure.traits.daily
+        if not self.measure.baseline_days:
+            return self.typical_day.days(people, days, daily, random)
+        values = self.typical_day.days(people, 1, daily, random).repeat(days, axis=1)
+        change = random.normal(self.typical_value.mean, self.typical_value.spread, (people, 1)) * MILLI
+        values[:, self.measure.baseline_days :] = (values[:, :1] + change).clip(daily.low, daily.high)
+        return values
+
+    def probe(self, place: float, day: int) -> tuple[int, int | None]:
+        daily = self.measure.traits.daily
+        baseline = daily.nearest((daily.low + daily.high) / 2) if self.measure.baseline_days else 0
+        value = daily.nearest(baseline + self.scale.at(place))
+        return (baseline, None) if day < (self.measure.baseline_days or 0) else (value, value - baseline)
+
+
+@invented.register(LockedCounts)
+class _Counts(_OneColumn):
+    def shares(self, expected: Typical | None) -> tuple[Typical | None, Floats]:
+        return (None, np.array([*STRINGS.values(), 0])) if self.measure.reads_text else super().shares(expected)
+
+    def days(self, people: int, days: int, random: np.random.Generator) -> Readings:
+        if not self.measure.reads_text:
+            return super().days(people, days, random)
+        readings = list(map(text_reading, STRINGS))
+        return random.choice(readings, (people, 1), p=list(STRINGS.values())).repeat(days, axis=1)
+
+    def probe(self, place: float, day: int) -> tuple[int, int | None]:
+        if not self.measure.reads_text:
+            return super().probe(place, day)
+        reading = text_reading(list(STRINGS)[round(place * (len(STRINGS) - 1))])
+        return reading, reading
+
+
+@invented.register(LockedRestingRate)
+class _RestingRate(_OneColumn):
+    measure: LockedRestingRate
+
+    @property
+    def minutes(self) -> Sequence[int]:
+        """One of its own, for the steps of its class."""
+        return [NOON + 1 + list(ACTIVITIES).index(self.measure.resting.activity)]
+
+    @property
+    def typical_day(self) -> Typical:
+        rate = ACTIVITIES[self.measure.resting.activity].typical_rate
+        within_range = Typical.within(self.scale.low, self.scale.high, "", rate)
+        return Typical(*rate) if self.measure.baseline_days else within_range
+
+    def readings(self, days: Readings, random: np.random.Generator) -> list[Readings]:
+        (rates,) = super().readings(days, random)
+        steps = ACTIVITIES[self.measure.resting.activity].typical_steps * MILLI
+        return [rates, 0 * rates + steps][: len(self.measure.columns)]
+
+
+@invented.register(LockedAssociation)
+class _Association(_OneColumn):
+    measure: LockedAssociation
+
+    def readings(self, days: Readings, random: np.random.Generator) -> list[Readings]:
+        """Invented donors have no association."""
+        assert self.measure.release.bands is not None
+        edges = self.measure.release.bands.edges
+        reach = max(3 * (edges[-1] - edges[0]), MILLI)
+        typical = Typical.within(edges[0] - reach, edges[-1] + reach, self.measure.columns[1])
+        return [days[:, :, None], typical.days(len(days), days.shape[1], self.measure.second, random)[:, :, None]]
+
+
+@invented.register(LockedRank)
+class _Rank(Invented):
+    measure: LockedRank
+
+    def shares(self, expected: Typical | None) -> tuple[Typical | None, Floats]:
+        return expected, expected.shares(self.scale) if expected else np.full(self.scale.levels, 1 / self.scale.levels)
+
+    def days(self, people: int, days: int, random: np.random.Generator) -> Readings:
+        typical = Typical.within(self.measure.ranking.low, self.measure.ranking.high, self.measure.columns[0])
+        return typical.days(people, days, self.measure.traits.daily, random)
+
+    def probe(self, place: float, day: int) -> tuple[int, int | None]:
+        ranking = self.measure.ranking
+        is_low = ranking.aggregate == "variability" and day % 2
+        return ranking.low if is_low else round(ranking.low + place * (ranking.high - ranking.low)), None
+
+
+@invented.register(LockedAnomaly)
+class _Anomaly(Invented):
+    measure: LockedAnomaly
+    needs_every_day = False
+
+    @property
+    def minutes(self) -> Sequence[int]:
+        detector = self.measure.detector
+        return [detector.first_minute + sample * detector.step_minutes for sample in range(detector.samples)]
+
+    def shares(self, expected: Typical | None) -> tuple[Typical | None, Floats]:
+        return _flag_shares(expected.mean if expected else _TYPICAL_SHARE)
+
+    def days(self, people: int, days: int, random: np.random.Generator) -> Readings:
+        return (random.random((people, days)) < _TYPICAL_SHARE).astype("int32")
+
+    def probe(self, place: float, day: int) -> tuple[int, int | None]:
+        return round(place), None
+
+    def readings(self, days: Readings, random: np.random.Generator) -> list[Readings]:
+        """Curves that are worked back from the detector. Unusual days lie far above it."""
+        detector = self.measure.detector
+        samples = np.arange(detector.samples)
+        rise = np.where(days[:, :, None] > 0, _UNUSUAL_RISE, random.normal(0, _USUAL_SPREAD, (len(days), 1, 1)))
+        blocks = samples * detector.blocks // detector.samples
+        middles, gains = (np.reshape(row, (len(detector.sensors), -1)) for row in (detector.middles, detector.gains))
+        curves = []
+        for sensor, middle, gain in zip(detector.sensors, middles, gains, strict=True):
+            deviations = C.HC_ANOMALY_DEVIATION * 256 / gain.clip(1)
+            levels = middle[blocks] + sensor.roughness * (samples % 2 - 0.5) + rise * deviations[blocks]
+            curves.append(sensor_reading(sensor, levels).clip(sensor.least, sensor.most).astype(np.int32))
+        return curves
+
+
+@invented.register(LockedDeparture)
+class _Departure(Invented):
+    measure: LockedDeparture
+
+    def shares(self, expected: Typical | None) -> tuple[Typical | None, Floats]:
+        return _flag_shares(expected.mean if expected else self.measure.well_share)
+
+    def days(self, people: int, days: int, random: np.random.Generator) -> Readings:
+        return np.zeros((people, days), np.int32)  # Nobody is ill, so their alerts are false alarms.
+
+    def probe(self, place: float, day: int) -> tuple[int, int | None]:
+        return round(place) * (day % 7 >= 5), None
+
+    def readings(self, days: Readings, random: np.random.Generator) -> list[Readings]:
+        """A day's value is 1 if its wearer is ill."""
+        found = []
+        for name, each in zip(self.measure.columns, self.measure.watched, strict=True):
+            usual = Typical.within(max(each.column.low, -(10**6)), min(each.column.high, 10**6), name).mean
+            spreads = 2 * random.standard_normal(days.shape) + _ILL_SPREADS * days * (1 if each.weight > 0 else -1)
+            values = to_milli(in_units(each, _level_of(each, usual) + each.usual_spread * spreads))
+            found.append(values.clip(each.column.low, each.column.high)[:, :, None])
+        return found
+
+
+def _flag_shares(share: float) -> tuple[Typical, Floats]:
+    share = min(max(share, 0), 1)
+    return Typical(share, (share * (1 - share)) ** 0.5), np.array([1 - share, share])
+
+
+def sensor_reading(sensor: Sensor, levels: Floats) -> Floats:
+    levels = levels.clip(0)
+    rooted = sensor.shift == C.HC_ANOMALY_ROOT
+    return sensor.origin + ((levels / 128) ** 4 if rooted else levels * 2.0**sensor.shift)
+
+
+def in_units(watched: Watched, levels: Floats) -> Floats:
     """A departure's levels, in the unit of their column."""
     if watched.root:
         return (levels.clip(0) / C.HC_DEPARTURE_FINE_ROOT) ** 2 / MILLI
     return levels / C.HC_DEPARTURE_FINE / MILLI
+
+
+def _level_of(watched: Watched, value: float) -> float:
+    if watched.root:
+        return float(max(value * MILLI, 0) ** 0.5 * C.HC_DEPARTURE_FINE_ROOT)
+    return float(value * MILLI * C.HC_DEPARTURE_FINE)

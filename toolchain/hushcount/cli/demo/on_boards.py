@@ -13,12 +13,12 @@ from hushcount.base.notices import progress
 from hushcount.boards import Board
 from hushcount.cli.demo.study import RANK
 from hushcount.cli.demo.terminal import held
-from hushcount.core.kinds.rank import week_input
-from hushcount.core.units import to_milli
 from hushcount.device.image import Image
 from hushcount.device.link import Emulator, Link, bench
+from hushcount.study.benchmarks import week_input
 from hushcount.study.firmware import image_for, networks_image
-from hushcount.study.rank.readings import wearers
+from hushcount.study.privacy.encoding import to_milli
+from hushcount.study.rank.host import wearers
 from hushcount.study.schema import Study
 
 BOARDS = boards.NAMES[:2]  # the papers' two; a third would add time, and show nothing new

@@ -34,8 +34,7 @@ from hushcount.study.servers.background import BackgroundCollector
 from hushcount.study.servers.helper import Accepted, token_file
 from hushcount.study.servers.keyring import Keyring
 from hushcount.study.servers.store import Store
-from hushcount.study.simulate.fleet import Fleet
-from hushcount.study.simulate.people import from_table
+from hushcount.study.simulate import Fleet, from_table
 from hushcount.study.tables.layout import Layout
 
 _A_BOARD = 500  # simulated donors take about as long

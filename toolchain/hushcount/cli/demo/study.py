@@ -12,13 +12,10 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core.units import MILLI
 from hushcount.study.anomaly.synthetic import synthetic_curves
-from hushcount.study.builtin import can_train
-from hushcount.study.rank.cells import divide
-from hushcount.study.rank.cohort import blank_ranking, read_cohort
-from hushcount.study.rank.deciles import rank_measures
-from hushcount.study.rank.host import HostRanker
+from hushcount.study.firmware import can_train
+from hushcount.study.rank.cohort import blank_ranking, divide, read_cohort
+from hushcount.study.rank.host import DeviceRows, HostRanker, compact, rank_measures
 from hushcount.study.rank.options import RankOptions
-from hushcount.study.rank.readings import DeviceRows, compact
 from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.schema import Study, load_study
 from hushcount.study.tables.layout import Layout

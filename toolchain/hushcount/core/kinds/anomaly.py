@@ -1,63 +1,177 @@
-"""The kind `anomaly`: whether a day's curves lie far from those of a reference."""
+"""The kind `anomaly`: whether a day's curves lie far from those of a reference.
+
+firmware/runtime/measures/hc_anomaly.h says what each of a detector's integers means. Donors get them from a study that
+they need not trust, so nothing that passes these checks can make the C overflow or leave its arrays.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Mapping
+from itertools import chain
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from hushcount.base import resources
-from hushcount.core.kinds import detector_tables as emitting
-from hushcount.core.kinds.column import Daily
-from hushcount.core.kinds.detector import INDEX_BYTES, Detector
-from hushcount.core.kinds.kind import Benchmark, Index, Kind, Locked, Options, Traits, Wiring
-from hushcount.core.privacy.options import Days
-from hushcount.core.privacy.release import NumericRelease, Release, release_for
-from hushcount.core.privacy.scale import Scale
-from hushcount.core.units import MILLI
-from hushcount.study.anomaly.options import AnomalyOptions
-from hushcount.study.typical import Typical
+from hushcount.base.csource import Table, Value
+from hushcount.base.native import C
+from hushcount.core.kinds.kind import Daily, Index, Locked, Traits, Wiring
+from hushcount.core.privacy.release import NumericRelease
+from hushcount.core.section import Days, Section
+from hushcount.core.units import MAX_MILLI, MILLI
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-    from hushcount.boards import Chip
-    from hushcount.core.kinds.kind import Readings
-    from hushcount.study.context import Context
-
-_TYPICAL_SHARE = 0.05
+MAX_SENSORS: int = C.HC_MOST_COLUMNS
+MINUTES_A_DAY = 1440
+INDEX_BYTES: int = C.HC_INDEX_BYTES
+MAX_READING = MAX_MILLI
+Reading = Annotated[int, Field(ge=-MAX_READING, le=MAX_READING)]
+Score = Annotated[int, Field(ge=0, le=2**31 - 1)]
+Word = Annotated[int, Field(ge=0, le=2**16 - 1)]
+Row = tuple[Annotated[int, Field(ge=-127, le=127)], ...]
 _BENCHMARK_BYTES, _INDEX_CODE_BYTES = 160, 480
 
 
-class AnomalyMeasure(AnomalyOptions, Options):
-    kind: Literal["anomaly"]
+class Sensor(Section):
+    least: Reading
+    most: Reading
+    origin: Reading
+    roughness: int = Field(ge=0, le=C.HC_ANOMALY_TOP_LEVEL)
+    changes: int = Field(ge=0, le=MINUTES_A_DAY)
+    shift: int = Field(ge=0, le=C.HC_ANOMALY_ROOT)
+    reach: int = Field(ge=1, le=255)
 
-    @classmethod
-    def inherited(cls, keys: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
-        return {}  # Fitting finds its columns' ranges in the context.
+
+class IndexSettings(Section):
+    seed: int = Field(ge=0, lt=2**32)
+    gain: int = Field(ge=1, le=C.HC_INDEX_MAX_GAIN)
+    threshold: Score  # for scores that are worked out from an index alone
+
+
+class DaySummary(Section):
+    """How a day's readings become features."""
+
+    first_minute: int = Field(ge=0, lt=MINUTES_A_DAY)
+    step_minutes: int = Field(ge=1, le=MINUTES_A_DAY)
+    samples: int = Field(ge=1, le=MINUTES_A_DAY)
+    blocks: int = Field(ge=1)
+    fewest_samples: int = Field(ge=1, le=MINUTES_A_DAY)
+    sensors: tuple[Sensor, ...] = Field(min_length=1, max_length=MAX_SENSORS)
 
     @property
-    def columns_named(self) -> Sequence[str] | None:
-        return self.columns
+    def features(self) -> int:
+        return len(self.sensors) * (self.blocks + 1)
 
-    def release(self) -> Release | None:
-        return release_for(self, self.mechanism_or(None), Scale.of_bins((0, 1), None))
+    @property
+    def day_bytes(self) -> int:
+        """The size of the current day's state."""
+        track = C.sizeof("hc_anomaly_track")
+        return len(self.sensors) * track + 2 * (self.features + 1)
 
-    def lock(self, name: str, context: Context, draft: bool) -> LockedAnomaly:
-        if draft:
-            columns = self.columns or ("readings",)
-            detector = Detector.blank(len(columns), self.release_index)
-        else:
-            from hushcount.study.anomaly.studies import detector_for
+    @model_validator(mode="after")
+    def _check_summary(self) -> Self:
+        if self.first_minute + (self.samples - 1) * self.step_minutes >= MINUTES_A_DAY:
+            raise ValueError("its samples do not fit in a day")
+        if self.blocks > self.samples or self.features > C.HC_ANOMALY_MOST_FEATURES:
+            raise ValueError("it has too many blocks")
+        return self
 
-            columns, detector = detector_for(context, self)
-        every_days = self.every_days if self.release_index else None
-        return LockedAnomaly(
-            kind=self.kind, columns=columns, release=self.release(), detector=detector, index_every_days=every_days
+
+class Detector(DaySummary):
+    middles: tuple[Word, ...]
+    gains: tuple[Annotated[int, Field(ge=0, le=C.HC_ANOMALY_MAX_GAIN)], ...]
+    directions: tuple[Row, ...] = Field(max_length=C.HC_ANOMALY_MAX_DIRECTIONS)
+    centres: tuple[Row, ...] = Field(min_length=1, max_length=C.HC_ANOMALY_MAX_CENTRES)
+    handicaps: tuple[Annotated[int, Field(ge=0, le=C.HC_ANOMALY_MAX_PENALTY)], ...]  # the C's `penalties`
+    fewest_features: int = Field(ge=1)
+    gap: Word
+    gain: Word = Field(ge=1)
+    threshold: Score
+    index: IndexSettings | None = None  # In a lock, only if the study asks for the index.
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        rows = (self.middles, self.gains, *self.directions, *self.centres)
+        if any(len(row) != self.features for row in rows) or self.fewest_features > self.features:
+            raise ValueError("its tables do not have one entry for each feature")
+        if len(self.handicaps) != len(self.centres):
+            raise ValueError("it does not have one penalty for each centre")
+        one = 1 << C.HC_ANOMALY_DIRECTION_BITS
+        if any(sum(entry**2 for entry in row) > one**2 for row in self.directions):
+            raise ValueError("one of its directions is longer than 1")
+        return self
+
+    @classmethod
+    def unfitted(cls, summary: DaySummary, **known: object) -> Detector:
+        """One that finds nothing, to be filled in stage by stage."""
+        zeros = (0,) * summary.features
+        tables = {"middles": zeros, "gains": zeros, "directions": (), "centres": (zeros,), "handicaps": (0,)}
+        numbers = {"fewest_features": 1, "gap": 0, "gain": 1, "threshold": 0}
+        return cls.model_validate(dict(summary) | tables | numbers | known)
+
+    @classmethod
+    def blank(cls, sensors: int, indexed: bool) -> Detector:
+        """One to plan with before there is a reference."""
+        each = (Sensor(least=0, most=0, origin=0, roughness=0, changes=0, shift=0, reach=1),) * sensors
+        blocks = blocks_for(sensors, MINUTES_A_DAY)
+        day = DaySummary(
+            first_minute=0, step_minutes=1, samples=MINUTES_A_DAY, blocks=blocks, fewest_samples=1, sensors=each
         )
+        return cls.unfitted(day, index=IndexSettings(seed=0, gain=1, threshold=0) if indexed else None)
+
+
+def blocks_for(sensors: int, samples: int) -> int:
+    """About as many features as the index has bytes, but 7 for each sensor if they fit, so that curves keep a shape."""
+    each = max(INDEX_BYTES // sensors, min(7, C.HC_ANOMALY_MOST_FEATURES // sensors))
+    return min(each - 1, samples, 24)
+
+
+def detector_table(summary: DaySummary, name: str) -> Table:
+    """An hc_indexer if the summary is a detector with an index, and otherwise an hc_detector."""
+    if isinstance(summary, Detector) and summary.index:
+        return indexer(summary, name)
+    return Table("hc_detector", name, _fields(summary, name))
+
+
+def indexer(summary: DaySummary, name: str) -> Table:
+    index = summary.index if isinstance(summary, Detector) else None
+    own = index.model_dump(include={"seed", "gain"}) if index else {}
+    return Table("hc_indexer", name, own | {"detector": _fields(summary, name)})
+
+
+def _fields(summary: DaySummary, name: str) -> dict[str, Value]:
+    one = 1 << C.HC_ANOMALY_RATE_BITS
+    fields: dict[str, Value] = {
+        "sample_rate": -(-one // summary.step_minutes),
+        "block_rate": -(-one * summary.blocks // summary.samples),
+        "sensor_count": len(summary.sensors),
+        "features": summary.features,
+    }
+    fields |= summary.model_dump(include={"first_minute", "samples", "blocks", "fewest_samples"})
+    arrays: dict[str, tuple[str, Value]] = {"sensors": ("hc_anomaly_sensor", [s.model_dump() for s in summary.sensors])}
+    if isinstance(summary, Detector):
+        fields |= summary.model_dump(include={"threshold", "gap", "gain", "fewest_features"})
+        fields |= {"direction_count": len(summary.directions), "centre_count": len(summary.centres)}
+        scales = [{"middle": middle, "gain": gain} for middle, gain in zip(summary.middles, summary.gains, strict=True)]
+        arrays["scales"] = ("hc_anomaly_scale", scales)
+        arrays["directions"] = ("int8_t", list(chain(*summary.directions)))
+        arrays["centres"] = ("int8_t", list(chain(*summary.centres)))
+        arrays["penalties"] = ("uint32_t", summary.handicaps)
+    return fields | {field: Table(ctype, f"{name}_{field}", rows) for field, (ctype, rows) in arrays.items()}
+
+
+def shown_bytes(detector: Detector) -> int:
+    return INDEX_BYTES if detector.index else 0
+
+
+def state_words(detector: Detector) -> int:
+    """A measure's state is a multiple of 8 bytes."""
+    return (shown_bytes(detector) + detector.day_bytes + 7) // 8 * 2
+
+
+def table_bytes(detector: Detector) -> int:
+    """The flash that `detector_table` takes on a 32-bit chip."""
+    rows = 4 + len(detector.directions) + len(detector.centres)
+    return 64 + 20 * len(detector.sensors) + rows * detector.features + 4 * len(detector.centres)
 
 
 class LockedAnomaly(Locked):
@@ -68,21 +182,15 @@ class LockedAnomaly(Locked):
 
     @property
     def traits(self) -> Traits:
-        detector, first = self.detector, self.detector.sensors[0]
+        first = self.detector.sensors[0]
         return Traits(
             subject=f"whether a day of your {' and '.join(self.columns)} was unusual",
             quantity="share with an anomaly",
             value="flag",
             daily=Daily(low=first.least, high=first.most, combine="mean"),
-            joined=(),
-            peer=None,
             outcome_text=_outcome_text,
             trained=("detector",),
-            models=(),
             index=Index(self.index_every_days, INDEX_BYTES) if self.index_every_days else None,
-            flaw=None,
-            minutes=[detector.first_minute + sample * detector.step_minutes for sample in range(detector.samples)],
-            needs_every_day=False,
         )
 
     @property
@@ -95,42 +203,12 @@ class LockedAnomaly(Locked):
             files=resources.runtime_files("hc_anomaly", *["hc_anomaly_index"] * indexed),
             add_row="hc_anomaly_add_row",
             end_day="hc_index_end_day" if indexed else "hc_anomaly_end_day",
-            settings=emitting.table(detector, f"{symbol}_detector"),
-            state_bytes=4 * emitting.state_words(detector),
-            shown_bytes=emitting.shown_bytes(detector),
+            settings=detector_table(detector, f"{symbol}_detector"),
+            state_bytes=4 * state_words(detector),
+            shown_bytes=shown_bytes(detector),
             code_bytes=1300,
-            table_bytes=emitting.table_bytes(detector) + _BENCHMARK_BYTES + _INDEX_CODE_BYTES * indexed,
+            table_bytes=table_bytes(detector) + _BENCHMARK_BYTES + _INDEX_CODE_BYTES * indexed,
         )
-
-    @classmethod
-    def compile_models(
-        cls, measures: Mapping[str, Self], models: Path, board: Chip | None, flash_bytes: int | None
-    ) -> dict[str, str]:
-        return {}
-
-    def benchmarks(self, row: Sequence[str], random: np.random.Generator) -> list[Benchmark]:
-        from hushcount.study.anomaly import invented
-
-        days = invented.days(self.detector, [row.index(column) for column in self.columns], len(row), random)
-        bodies = invented.bodies(self.detector, len(row))
-        return [Benchmark(f"a day's {part}", part, body, size, days) for part, (body, size) in bodies.items()]
-
-    def typical_shares(self, expected: Typical | None) -> tuple[Typical | None, NDArray[np.float64]]:
-        import numpy as np
-
-        share = min(max(expected.mean, 0), 1) if expected else _TYPICAL_SHARE
-        return Typical(share, (share * (1 - share)) ** 0.5), np.array([1 - share, share])
-
-    def typical_days(self, people: int, days: int, random: np.random.Generator) -> Readings:
-        return (random.random((people, days)) < _TYPICAL_SHARE).astype("int32")
-
-    def probe(self, place: float, day: int) -> tuple[int, int | None]:
-        return round(place), None
-
-    def readings(self, days: Readings, random: np.random.Generator) -> list[Readings]:
-        from hushcount.study.anomaly import invented
-
-        return invented.invented_curves(self.detector, days > 0, random)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -150,6 +228,3 @@ def detectors(measures: Mapping[str, Locked]) -> dict[str, Detector]:
 def _outcome_text(score: int, reason: int, alert: bool) -> str:
     verdict = "ALERT, an unusual day" if alert else "a usual day"
     return "no score: too many gaps" if reason else f"{verdict} (score {score / MILLI:.1f}; typically 1)"
-
-
-ANOMALY = Kind(AnomalyMeasure, LockedAnomaly)

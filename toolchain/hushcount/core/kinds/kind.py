@@ -1,37 +1,49 @@
-"""What a kind of measure supplies. It is the Python side of `hc_measure`.
+"""What a kind of measure supplies once it is locked. It is the Python side of `hc_measure`.
 
-Nothing here has a default that could be wrong for a new kind. Reading a lock imports every kind, so a kind loads NumPy
-and anything heavier only inside the methods that need it.
+Its keys in a study file are in study/kinds.py, and its invented wearers in study/typical.py.
 """
 
 from __future__ import annotations
 
-import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, GetPydanticSchema, model_validator
 
 from hushcount.base.csource import Table
-from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
-from hushcount.core.kinds.column import Daily
-from hushcount.core.privacy.options import ReleaseOptions
+from hushcount.core.columns import Combine
 from hushcount.core.privacy.release import Release
 from hushcount.core.section import Label, Section
+from hushcount.core.units import MAX_MILLI, MILLI
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
+Models = Callable[[str], bytes]  # gives a .tflite file by its SHA-256
 
-    from hushcount.boards import Chip
-    from hushcount.study.context import Context
-    from hushcount.study.typical import Typical
 
-    Readings = NDArray[np.int32]  # in thousandths
+class Daily(Section):
+    """An `hc_column`. The ends are in thousandths."""
+
+    low: int = Field(-MAX_MILLI, ge=-MAX_MILLI, le=MAX_MILLI)
+    high: int = Field(MAX_MILLI, ge=-MAX_MILLI, le=MAX_MILLI)
+    combine: Combine
+
+    @classmethod
+    def of(cls, plausible: tuple[float, float] | None, combine: Combine) -> Daily:
+        ends = zip(("low", "high"), plausible or (), strict=False)
+        return cls(combine=combine, **{end: round(value * MILLI) for end, value in ends})
+
+    @property
+    def c_fields(self) -> dict[str, int | str]:
+        return {"low": self.low, "high": self.high, "combine": f"HC_COMBINE_{self.combine.upper()}"}
+
+    def nearest(self, reading: float) -> int:
+        """The plausible reading that is nearest to this one."""
+        return min(max(round(reading), self.low), self.high)
 
 
 @dataclass(frozen=True)
@@ -50,15 +62,13 @@ class Traits:
     quantity: str  # in results: what the mean is of
     value: Literal["reading", "rank", "flag"]  # what a period's value is. Ranks should be even, and a flag is 0 or 1
     daily: Daily  # which days of its first column are valid
-    joined: tuple[str, ...]  # the columns that are matched with the first minute by minute
-    peer: tuple[int, int] | None  # if the result depends on sex and age, an hc_wearer who gets one
-    outcome_text: Callable[[int, int, bool], str] | None  # for a day's value, reason and alert, if the wearer sees them
-    trained: tuple[str, ...]  # the fields that come from other people's data
-    models: tuple[str, ...]  # SHA-256s in the model store
-    index: Index | None
-    flaw: str | None  # what is wrong with it, if an earlier release locked it
-    minutes: Sequence[int]  # of the day, at which invented donors have readings
-    needs_every_day: bool  # or else one invented day a period is enough
+    joined: tuple[str, ...] = ()  # the columns that are matched with the first minute by minute
+    peer: tuple[int, int] | None = None  # if the result depends on sex and age, an hc_wearer who gets one
+    outcome_text: Callable[[int, int, bool], str] | None = None  # of a day's value, reason and alert, if shown
+    trained: tuple[str, ...] = ()  # the fields that come from other people's data
+    models: tuple[str, ...] = ()  # SHA-256s in the model store
+    index: Index | None = None
+    flaw: str | None = None  # what is wrong with it, if an earlier release locked it
 
 
 @dataclass(frozen=True)
@@ -68,35 +78,36 @@ class Wiring:
     files: Sequence[Path]  # besides the runtime's core; a header among them declares the functions
     add_row: str
     end_day: str | None
-    settings: Table | None  # with no value if `compile_models` defines it
+    settings: Table | None  # with no value if it is generated with the models
     state_bytes: int  # after its hc_progress
-    shown_bytes: int  # how many of those the wearer may read
     code_bytes: int  # flash on the M0, once for all measures of the kind
-    table_bytes: int  # flash for this one, without models
+    table_bytes: int = 0  # flash for this one, without models
+    shown_bytes: int = 0  # how much of its state the wearer may read
 
 
-@dataclass(frozen=True)
-class Benchmark:
-    """A pure function that a board can time and compare with the host."""
+class OfAKind(Section):
+    """A measure in a lock or in a study file. Each kind narrows `kind` to its own name."""
 
-    title: str
-    suffix: str  # of its C name
-    body: str  # C statements, with `measure`, `in` and `out` in scope
-    out_size: int
-    inputs: tuple[bytes, ...]
+    kind: str
 
-
-class NoRoom(HushcountError):
-    """A kind's models do not fit. The message is the remedy."""
+    @classmethod
+    def __pydantic_init_subclass__(cls, **keys: Any) -> None:
+        if cls.model_fields["kind"].annotation is not str and cls.__abstractmethods__:
+            raise TypeError(f"{cls.__name__} lacks {', '.join(sorted(cls.__abstractmethods__))}")
 
 
-class Locked(Section):
+def by_kind(models: Sequence[type[OfAKind]]) -> GetPydanticSchema:
+    """Validates as whichever of them has the kind. The list is read on first use, so a kind can be added until then."""
+    choice = Field(discriminator="kind")
+    return GetPydanticSchema(lambda _, handler: handler.generate_schema(Annotated[reduce(or_, models), choice]))
+
+
+class Locked(OfAKind):
     """A measure in a lock. It comes from a study that donors need not trust, so bound every field.
 
     A field's description says, for donors and study leads, what it means for it to change.
     """
 
-    kind: str
     columns: tuple[Label, ...] = Field(min_length=1)
     release: Release | None = None
 
@@ -119,7 +130,10 @@ class Locked(Section):
         return sex, min(max(age, bands.edges[0]), C.HC_OLDEST_AGE)
 
     def settled_by(self, days: float) -> float:
-        """The most that its mean can drift with no cause, either way, in the first so many days that it is reported."""
+        """The most that its mean can rise with no cause, in the first so many days that it is reported.
+
+        If that is above 0 it can also fall, and by more.
+        """
         return 0
 
     @model_validator(mode="after")
@@ -141,75 +155,6 @@ class Locked(Section):
     def wiring(self, symbol: str) -> Wiring:
         """`symbol` starts the C names that belong to this measure."""
 
-    def settings_on_host(self, symbol: str, models: Path) -> Table | None:
-        """A kind whose settings come from `compile_models` gives them here, with its models as tables."""
+    def settings_on_host(self, symbol: str, models: Models) -> Table | None:
+        """A kind whose settings are generated with its models gives them here, with those as tables."""
         return self.wiring(symbol).settings
-
-    @classmethod
-    @abstractmethod
-    def compile_models(
-        cls, measures: Mapping[str, Self], models: Path, board: Chip | None, flash_bytes: int | None
-    ) -> dict[str, str]:
-        """Generated files for all of a study's measures of this kind, by symbol. Raises `NoRoom`."""
-
-    @abstractmethod
-    def benchmarks(self, row: Sequence[str], random: np.random.Generator) -> list[Benchmark]:
-        """`row` has all the study's columns."""
-
-    @abstractmethod
-    def typical_shares(self, expected: Typical | None) -> tuple[Typical | None, NDArray[np.float64]]:
-        """For `plan`: the curve that is assumed, if any, and the share of donors with data at each level."""
-
-    @abstractmethod
-    def typical_days(self, people: int, days: int, random: np.random.Generator) -> Readings:
-        """For `simulate`: a value for each person (rows) and day, to match `typical_shares`."""
-
-    @abstractmethod
-    def probe(self, place: float, day: int) -> tuple[int, int | None]:
-        """For `audit`: a value for that day of the study, which leads to a report from 0 to 1 of the way up the scale.
-
-        The second number is what the day then counts as, or None if it does not. An outcome takes its place.
-        """
-
-    @abstractmethod
-    def readings(self, days: Readings, random: np.random.Generator) -> list[Readings]:
-        """For each column, readings at `traits.minutes` that make days of these values: people × days × minutes."""
-
-
-class Options(ReleaseOptions):
-    """The keys under `[measure.NAME]` in a study file."""
-
-    kind: str
-
-    @classmethod
-    @abstractmethod
-    def inherited(cls, keys: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
-        """The keys that a measure with these takes from the study's `[column]` tables. Both are as yet unchecked."""
-
-    @property
-    @abstractmethod
-    def columns_named(self) -> Sequence[str] | None:
-        """None if the data decides."""
-
-    @property
-    def companions(self) -> dict[str, Options]:
-        """Further measures that this one needs, by what their names add to its own."""
-        return {}
-
-    @abstractmethod
-    def release(self) -> Release | None: ...
-
-    @abstractmethod
-    def lock(self, name: str, context: Context, draft: bool) -> Locked:
-        """A `draft` is for planning, and reads no data."""
-
-
-@dataclass(frozen=True)
-class Kind:
-    options: type[Options]
-    locked: type[Locked]
-
-    def __post_init__(self) -> None:
-        for model in self.options, self.locked:
-            if inspect.isabstract(model):
-                raise TypeError(f"{model.__name__} lacks {', '.join(sorted(model.__abstractmethods__))}")

@@ -1,108 +1,20 @@
-"""What the kinds have in common that release one column's days, in the column's own unit."""
+"""The kinds that release one column's days, in the column's own unit."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Literal, NamedTuple
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from hushcount.core.columns import Combine, column
-from hushcount.core.kinds.column import ColumnOptions, Daily
-from hushcount.core.kinds.kind import Benchmark, Locked, Options, Traits
-from hushcount.core.privacy.options import Days, Epsilon
-from hushcount.core.privacy.release import NumericRelease, Release, release_for, release_of_mean
-from hushcount.core.privacy.scale import MAX_BINS, Scale
-from hushcount.core.section import Ends, Label
-from hushcount.core.units import MILLI
-from hushcount.study.typical import NOON, Typical
+from hushcount.base import csource, resources
+from hushcount.base.native import C
+from hushcount.core.kinds.kind import Daily, Locked, Traits, Wiring
+from hushcount.core.privacy.release import NumericRelease, Release
+from hushcount.core.section import Days, Label, Section
+from hushcount.core.units import MAX_MILLI, MILLI
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-    from hushcount.boards import Chip
-    from hushcount.core.kinds.kind import Readings
-
-
-class ColumnMeasure(ColumnOptions, Options):
-    column: Label
-    epsilon: Epsilon
-    range: Ends | None = None
-    bins: int | None = Field(None, ge=1, le=MAX_BINS, strict=True)
-
-    @classmethod
-    def inherited(cls, keys: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(columns.get(keys.get("column", cls.model_fields["column"].default), {}))
-
-    @property
-    def columns_named(self) -> Sequence[str]:
-        return (self.column,)
-
-    @property
-    def plausible_day(self) -> tuple[float, float] | None:
-        return self.plausible or column(self.column).plausible
-
-    @property
-    def combined_by(self) -> Combine:
-        return self.combine or column(self.column).combine
-
-    @property
-    def ends(self) -> tuple[float, float]:
-        """What values are clipped to."""
-        if self.range:
-            return self.range
-        if self.plausible_day is None:
-            raise ValueError(f"column {self.column!r} has no built-in range; add `range = [low, high]`")
-        low, high = self.plausible_day
-        return (0, high) if low == 1 and self.combined_by == "sum" else (low, high)  # so that bins have round edges
-
-    def locked_fields(self) -> dict[str, Any]:
-        daily = Daily.of(self.plausible_day, self.combined_by)
-        return {"kind": self.kind, "columns": self.columns_named, "release": self.release(), "daily": daily}
-
-    @model_validator(mode="after")
-    def _check_bins(self) -> Self:
-        low, high = self.ends
-        if self.bins is None and (low % 1 or high % 1):
-            raise ValueError("the range does not end on whole numbers; add `bins`")
-        if self.bins is not None and high - low < self.bins / 1000:
-            raise ValueError("bins would be under 0.001 wide; use fewer, or give the column in a smaller unit")
-        return self
-
-
-class AveragedMeasure(ColumnMeasure):
-    """Its value is the mean of a period's days, or the change in that from the wearer's own first days."""
-
-    baseline_days: Days | None = None
-
-    @property
-    def ends(self) -> tuple[float, float]:
-        known = column(self.column)
-        if self.baseline_days and not self.range:
-            if known.change is None:
-                raise ValueError("add a `range` for the change from the baseline, such as [-5, 5]")
-            return -known.change[0], known.change[0]
-        as_built_in = not self.plausible and self.combined_by == known.combine
-        return self.range or (as_built_in and known.usual) or super().ends
-
-    def release_of_shape(self) -> Release | None:
-        mechanism = self.mechanism_or("square_wave")
-        scale = (
-            Scale.for_shared_shape(self.ends, self.bins)
-            if self.helper
-            else Scale.for_shape(self.ends, self.bins, mechanism)
-        )
-        release = release_for(self, mechanism, scale)
-        return release and release.model_copy(update={"baseline_days": self.baseline_days})
-
-    def release_of_mean(self) -> Release | None:
-        """Naming bins or a mechanism asks for the shape too."""
-        if self.bins or self.mechanism_or(None):
-            return self.release_of_shape()
-        return release_of_mean(self, self.ends, self.baseline_days)
+Activity = Literal["none", "low", "medium", "high"]
 
 
 class LockedColumn(Locked):
@@ -124,14 +36,7 @@ class LockedColumn(Locked):
             value="reading",
             daily=self.daily or Daily(combine="mean"),
             joined=self.joined,
-            peer=None,
-            outcome_text=None,
-            trained=(),
-            models=(),
-            index=None,
             flaw=None if self.daily or self.reads_text else by_rows,
-            minutes=[NOON],
-            needs_every_day=bool(days),
         )
 
     @property
@@ -147,53 +52,141 @@ class LockedColumn(Locked):
     def day_rules(self) -> tuple[Daily, ...]:
         return (self.daily,) if self.daily else ()
 
+
+class _LockedAverage(LockedColumn):
     @property
-    def scale(self) -> Scale:
-        assert self.release and self.release.scale
-        return self.release.scale
+    def subject(self) -> str:
+        return f"your mean {self.columns[0]}"
+
+    def wiring(self, symbol: str) -> Wiring:
+        return _wiring(self, symbol, "hc_mean_end_day", "hc_add_to_mean")
+
+
+class LockedMean(_LockedAverage):
+    kind: Literal["mean"]
+    daily: Daily = Field(description="another rule for valid days")
+
+
+class LockedDistribution(_LockedAverage):
+    kind: Literal["distribution"]
+
+
+class LockedCounts(LockedColumn):
+    kind: Literal["counts"]
+    release: Release | None = None
 
     @property
-    def typical_day(self) -> Typical:
-        if not self.baseline_days:
-            return Typical.within(self.scale.low, self.scale.high, self.columns[0])
-        daily = self.traits.daily
-        return Typical.within(max(daily.low, -(10**9)), min(daily.high, 10**9), self.columns[0])
+    def baseline_days(self) -> None:
+        return None  # The device reports the last day itself, whatever a lock says.
 
     @property
-    def typical_value(self) -> Typical:
-        """Of a period."""
-        if not self.baseline_days:
-            return self.typical_day
-        known = column(self.columns[0]).change
-        return Typical.within(self.scale.low, self.scale.high, "", known and (0, known[1]))
+    def subject(self) -> str:
+        fixed = self.release and self.release.memoised
+        return f"your {self.columns[0]} as given at enrolment" if fixed else f"your last {self.columns[0]}"
 
-    @classmethod
-    def compile_models(
-        cls, measures: Mapping[str, Self], models: Path, board: Chip | None, flash_bytes: int | None
-    ) -> dict[str, str]:
-        return {}
+    def wiring(self, symbol: str) -> Wiring:
+        return _wiring(self, symbol, "hc_last_end_day", "hc_keep_last")
 
-    def benchmarks(self, row: Sequence[str], random: np.random.Generator) -> list[Benchmark]:
-        return []
 
-    def typical_shares(self, expected: Typical | None) -> tuple[Typical | None, NDArray[np.float64]]:
-        typical = expected or self.typical_value
-        return typical, typical.shares(self.scale)
+def _wiring(measure: LockedColumn, symbol: str, end_day: str, add_row_of_format_1: str) -> Wiring:
+    daily = measure.daily
+    return Wiring(
+        files=[],
+        add_row="hc_summary_add_row" if daily else add_row_of_format_1,
+        end_day=end_day if daily else None,
+        settings=csource.Table("hc_column", f"{symbol}_column", daily.c_fields) if daily else None,
+        state_bytes=C.sizeof("hc_summary_state") if daily else 0,
+        code_bytes=260,
+    )
 
-    def typical_days(self, people: int, days: int, random: np.random.Generator) -> Readings:
-        daily = self.traits.daily
-        if not self.baseline_days:
-            return self.typical_day.days(people, days, daily, random)
-        values = self.typical_day.days(people, 1, daily, random).repeat(days, axis=1)
-        change = random.normal(self.typical_value.mean, self.typical_value.spread, (people, 1)) * MILLI
-        values[:, self.baseline_days :] = (values[:, :1] + change).clip(daily.low, daily.high)
-        return values
 
-    def probe(self, place: float, day: int) -> tuple[int, int | None]:
-        daily = self.traits.daily
-        baseline = daily.nearest((daily.low + daily.high) / 2) if self.baseline_days else 0
-        value = daily.nearest(baseline + self.scale.at(place))
-        return (baseline, None) if day < (self.baseline_days or 0) else (value, value - baseline)
+class ActivityClass(NamedTuple):
+    words: str
+    steps: tuple[int, int]  # a minute, in thousandths: the classes of Appenzeller et al. (2022)
+    typical_steps: int
+    typical_rate: tuple[float, float]
 
-    def readings(self, days: Readings, random: np.random.Generator) -> list[Readings]:
-        return [days[:, :, None]]
+
+ACTIVITIES = {
+    "none": ActivityClass("at rest", (0, 0), 0, (66, 8)),
+    "low": ActivityClass("in light activity", (1, 70 * MILLI), 35, (86, 12)),
+    "medium": ActivityClass("in brisk activity", (70 * MILLI + 1, 140 * MILLI), 105, (108, 15)),
+    "high": ActivityClass("in hard activity", (140 * MILLI + 1, MAX_MILLI), 160, (140, 18)),
+}
+
+
+class Resting(Section):
+    activity: Activity
+    baseline_days: Days | None = None  # only in format 1; since then the release has it
+
+
+class LockedRestingRate(LockedColumn):
+    """A `mean` of the heart rate in the minutes of one class of activity."""
+
+    kind: Literal["resting_rate"]
+    columns: tuple[Label, ...] = Field(min_length=1, max_length=2)
+    resting: Resting = Field(description="another baseline")
+
+    @property
+    def baseline_days(self) -> int | None:
+        return super().baseline_days if self.daily else self.resting.baseline_days
+
+    @property
+    def subject(self) -> str:
+        return f"your mean {self.columns[0]}" + f" {ACTIVITIES[self.resting.activity].words}" * bool(self.joined)
+
+    def wiring(self, symbol: str) -> Wiring:
+        fewest, most = ACTIVITIES[self.resting.activity].steps
+        settings: csource.Value = {
+            "rates": self.traits.daily.c_fields,
+            "fewest_steps": fewest,
+            "most_steps": most,
+            "baseline_days": self.resting.baseline_days or 0,
+            "joined": len(self.columns) - 1,
+            "by_minute": int(self.daily is None),
+        }
+        return Wiring(
+            files=resources.runtime_files("hc_resting"),
+            add_row="hc_resting_add_row",
+            end_day="hc_resting_end_day",
+            settings=csource.Table("hc_resting_settings", f"{symbol}_settings", settings),
+            state_bytes=C.sizeof("hc_resting_state") if self.daily else C.type("hc_resting_state").today.offset,
+            code_bytes=520,
+        )
+
+
+class LockedAssociation(LockedColumn):
+    """The mean of one column, in bands of a second that are hidden inside the report."""
+
+    kind: Literal["association"]
+    columns: tuple[Label, ...] = Field(min_length=2, max_length=2)
+    release: NumericRelease
+    daily: Daily = Field(description="another rule for valid days")
+    second: Daily = Field(description="another rule for valid days")
+
+    @property
+    def subject(self) -> str:
+        return f"your mean {self.columns[0]}"
+
+    @property
+    def joined(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def day_rules(self) -> tuple[Daily, ...]:
+        return self.daily, self.second
+
+    def wiring(self, symbol: str) -> Wiring:
+        name, settings = f"{symbol}_columns_rules", {"own": self.daily.c_fields, "second": self.second.c_fields}
+        return Wiring(
+            files=[],  # They come with the bands.
+            add_row="hc_association_add_row",
+            end_day="hc_association_end_day",
+            settings=csource.Table("hc_association_settings", name, settings),
+            state_bytes=C.sizeof("hc_association_state"),
+            code_bytes=360,
+        )
+
+    @property
+    def bands_by(self) -> tuple[str | None, ...]:
+        return ("column",)

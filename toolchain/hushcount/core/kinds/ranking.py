@@ -1,27 +1,44 @@
-"""The integers that ship for one rank measure. A donor gets them from an untrusted study, so each is bounded."""
+"""The kind `rank`: the decile of the wearer's last seven days among their peers."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations, pairwise
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from hushcount.base import resources
+from hushcount.base.csource import Table, Value
+from hushcount.base.errors import HushcountError
+from hushcount.base.models import REMEDY
 from hushcount.base.native import C
-from hushcount.core.section import Section
+from hushcount.core.kinds import network
+from hushcount.core.kinds.kind import Daily, Locked, Models, Traits, Wiring
+from hushcount.core.privacy.release import NumericRelease
+from hushcount.core.section import Label, Section
 from hushcount.core.units import MAX_MILLI, MAX_VALUE, MILLI
-from hushcount.study.rank.options import MAX_AGE_BANDS, MAX_RANK_BINS, Age, Aggregate
 
+MAX_RANK_BINS: int = C.HC_RANK_MOST_BINS
+MAX_AGE_BANDS = 20
+Age = Annotated[int, Field(ge=0, le=C.HC_OLDEST_AGE, strict=True)]
+Aggregate = Literal["mean", "variability"]
+REASONS: dict[int, str] = {
+    C.HC_NO_RANK_INCOMPLETE: "incomplete week",
+    C.HC_NO_RANK_IMPOSSIBLE: "impossible value",
+    C.HC_NO_RANK_NOT_COVERED: "no scenario for this sex and age",
+}
 WEEK: int = C.HC_WEEK_DAYS
 TOP_LEVEL: int = C.HC_RANK_TOP_LEVEL
 MAX_STEP: int = C.HC_RANK_MOST_STEP
 AGE_UNKNOWN: int = C.HC_AGE_UNKNOWN
 SEX_CODES: dict[str | None, int] = {None: C.HC_SEX_UNKNOWN, "F": C.HC_SEX_FEMALE, "M": C.HC_SEX_MALE}
-
 Reading = Annotated[int, Field(ge=-MAX_VALUE * MILLI, le=MAX_VALUE * MILLI, strict=True)]
 Milli = Annotated[int, Field(ge=-MAX_MILLI, le=MAX_MILLI, strict=True)]
 Inputs = Literal["plain", "carried", "centred"]
+Learnt = Literal["pooled", "by sex and age"]
+# A donor's reports wait a fixed time for the day's ranks, so no study may make those take long.
+MAX_WEIGHTS = 50_000  # The papers' network has 17,472.
 
 
 class Peers(Section):
@@ -40,6 +57,11 @@ class Peers(Section):
     @property
     def ages(self) -> range:
         return range(self.age_min, (C.HC_OLDEST_AGE if self.age_max is None else self.age_max) + 1)
+
+    @property
+    def wearer(self) -> tuple[int, int]:
+        """An hc_wearer among them."""
+        return SEX_CODES[self.sex], self.age_min
 
     @model_validator(mode="after")
     def _check_ages(self) -> Self:
@@ -92,3 +114,101 @@ class Ranking(Section):
             if (one.sex == other.sex or not one.sex or not other.sex) and set(one.ages) & set(other.ages):
                 raise ValueError(f"scenarios {one.label} and {other.label} overlap")
         return self
+
+
+class LockedRank(Locked):
+    kind: Literal["rank"]
+    columns: tuple[Label, ...] = Field(min_length=1, max_length=1)
+    release: NumericRelease | None = None
+    ranking: Ranking = Field(description="other cut points or models")
+    learnt: Learnt | None = None  # if the cut points come from donors' reports
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        scenarios = self.ranking.scenarios
+        if not (scenarios or self.learnt) or (self.learnt == "pooled" and any(each.sex for each in scenarios)):
+            raise ValueError("a rank needs scenarios unless it is to be learnt, and a pooled one has no sexes")
+        return self
+
+    @property
+    def traits(self) -> Traits:
+        ranking = self.ranking
+        first = ranking.scenarios[0] if ranking.scenarios else Peers(sex=None if self.learnt == "pooled" else "F")
+        later = ", which comes once the study has learnt the ranks from its donors' first week" * bool(self.learnt)
+        of = "the variability of " * (ranking.aggregate == "variability")
+        return Traits(
+            subject=f"the rank of {of}your week of {self.columns[0]} among peers{later}",
+            quantity=f"rank of {self.columns[0]}",
+            value="rank",
+            daily=Daily(low=ranking.low, high=ranking.high, combine="sum" if ranking.adds_up else "mean"),
+            peer=first.wearer if first.sex else None,
+            outcome_text=self._outcome_text,
+            trained=("ranking",),
+            models=ranking.model_hashes,
+        )
+
+    @property
+    def day_rules(self) -> tuple[Daily, ...]:
+        return (self.traits.daily,)
+
+    def _outcome_text(self, value: int, reason: int, alert: bool) -> str:
+        bins = self.ranking.bins
+        if not self.ranking.scenarios:
+            return "no rank: the study has yet to learn them"
+        return f"no rank: {REASONS[reason]}" if reason else f"{'decile' if bins == 10 else 'bin'} {value} of {bins}"
+
+    def wiring(self, symbol: str) -> Wiring:
+        return Wiring(
+            files=resources.runtime_files("hc_weekly", "hc_rank"),
+            add_row="hc_weekly_add_row",
+            end_day="hc_weekly_end_day",
+            settings=Table("hc_ranker", f"{symbol}_ranker", None),
+            state_bytes=C.sizeof("hc_week"),
+            code_bytes=1450,
+        )
+
+    def settings_on_host(self, symbol: str, models: Models) -> Table:
+        return host_ranker(self.ranking, models)
+
+
+def rankings(measures: Mapping[str, Locked]) -> dict[str, Ranking]:
+    return {name: measure.ranking for name, measure in measures.items() if isinstance(measure, LockedRank)}
+
+
+def host_ranker(ranking: Ranking, models: Models) -> Table:
+    """The hc_ranker for the library on this computer, where a network is a table."""
+    networks = {sha: network.network_table(rank_layers(models, sha, ranking.bins)) for sha in ranking.model_hashes}
+    return ranker_table("host", ranking, networks)
+
+
+def rank_layers(models: Models, digest: str, bins: int) -> list[network.DenseLayer]:
+    """Those of a model that is fit to rank."""
+    layers = network.dense_layers(models(digest), MAX_WEIGHTS)
+    if not layers:
+        raise HushcountError(f"the model {digest} is not a chain of dense layers, as a rank's must be; {REMEDY}")
+    if (layers[0].inputs, layers[-1].outputs) != (WEEK, bins):
+        raise HushcountError(
+            f"the model {digest} maps {layers[0].inputs} values to {layers[-1].outputs}, "
+            f"not {WEEK} days to {bins} bins; {REMEDY}"
+        )
+    return layers
+
+
+def ranker_table(key: str, ranking: Ranking, infers: Mapping[str, Value]) -> Table:
+    """A scenario whose model is not among `infers` compares with its cut points."""
+    scenarios = [_fields(one, f"{key}_cuts{number}", infers) for number, one in enumerate(ranking.scenarios)]
+    ranker: dict[str, Value] = ranking.model_dump(include={"low", "high", "bins", "adds_up"}) | {
+        "scenarios": Table("hc_scenario", f"{key}_scenarios", scenarios) if scenarios else None,
+        "scenario_count": len(scenarios),
+        "aggregate": f"HC_AGGREGATE_{ranking.aggregate.upper()}",
+        "inputs": f"HC_INPUTS_{ranking.inputs.upper()}",
+    }
+    return Table("hc_ranker", f"{key}_ranker", ranker)
+
+
+def _fields(scenario: Scenario, cuts_name: str, infers: Mapping[str, Value]) -> dict[str, Value]:
+    fields = scenario.model_dump(include={"age_min", "origin", "step"})
+    fields |= {"sex": SEX_CODES[scenario.sex], "age_max": scenario.ages[-1] if scenario.sex else AGE_UNKNOWN}
+    if scenario.model and scenario.model in infers:
+        return fields | {"infer": infers[scenario.model]}
+    return fields | {"cuts": Table("int32_t", cuts_name, scenario.cuts)}

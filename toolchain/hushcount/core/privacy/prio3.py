@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from functools import cache
 
-from hushcount.base import native, resources
+from hushcount.base import native
 from hushcount.base.native import C
 
 PRIME = 2**128 - 28 * 2**64 + 1
@@ -14,10 +14,6 @@ ELEMENT_BYTES: int = C.HC_PRIO3_ELEMENT
 NONCE_BYTES: int = C.HC_PRIO3_NONCE
 HEAD_BYTES: int = NONCE_BYTES + C.HC_PRIO3_PUBLIC_SHARE
 HELPER_SHARE_BYTES: int = C.HC_PRIO3_HELPER_SHARE
-
-
-def sources() -> dict[str, str]:
-    return resources.sources(resources.RUNTIME / "shares", "*.[ch]")
 
 
 @cache

@@ -2,29 +2,122 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+import math
+from itertools import pairwise, zip_longest
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from hushcount.base.errors import HushcountError
 from hushcount.core.calendar import Periods
-from hushcount.core.privacy.bands import Bands
-from hushcount.core.privacy.mechanisms import COIN_SIDES, Mechanism, Rappor, Subset, Unary, Window
-from hushcount.core.privacy.options import Days, RapporOptions, ReleaseOptions
-from hushcount.core.privacy.scale import Scale
-from hushcount.core.privacy.shared import MAX_SYMBOLS, MOMENT_LEVELS, Shared
-from hushcount.core.section import Section
-from hushcount.study.privacy import choose
+from hushcount.core.privacy.mechanisms import MAX_LEVELS, Levels, Rappor, Shared, Subset, Unary, Window
+from hushcount.core.section import Days, Section
+from hushcount.core.units import MAX_VALUE, MILLI
 
-_FOR_STRINGS = {"k": 127, "h": 1, "cohorts": 32}
-_MAKERS: dict[str | None, Callable[[int, float], Mechanism]] = {
-    "square_wave": choose.square_wave,
-    "grr": choose.grr,
-    "unary": choose.unary,
-    "subset": choose.subset,
-    None: choose.for_counting,
-}
+Reading = Annotated[int, Field(ge=-MAX_VALUE * MILLI, le=MAX_VALUE * MILLI)]
+MAX_BINS = 1_000_000
+_FINE_LEVELS = 100
+_SHARED_STEPS, _MAX_SHARED_STEPS = 6, 20
+_MAX_WHOLE_BINS, _MAX_USUAL_BINS = 1000, 200
+
+
+def usual_bins(ends: tuple[float, float]) -> int | None:
+    """None, for one bin to each whole number, unless those are too many. Then bins of a round width, if one fits."""
+    span = round(ends[1] - ends[0])
+    if span <= _MAX_WHOLE_BINS:
+        return None
+    widths = (first * 10**power for power in range(7) for first in (1, 2, 5))
+    return next((span // w for w in widths if not span % w and 40 <= span // w <= _MAX_USUAL_BINS), 100)
+
+
+class Scale(Section):
+    """Values are clipped to `low` and `high`, in thousandths.
+
+    With `rounding` "nearest" or "random" the levels are evenly spaced points that include both ends, and with
+    "down" they are equal intervals. Random rounding keeps means unbiased.
+    """
+
+    low: Reading
+    high: Reading
+    levels: Levels
+    rounding: Literal["down", "nearest", "random"]
+    bins: int | None = Field(None, ge=1, le=MAX_BINS)  # equal intervals; None is one for each whole number
+
+    @classmethod
+    def of_bins(cls, ends: tuple[float, float], bins: int | None) -> Scale:
+        """One level for each bin."""
+        low, high = (round(end * MILLI) for end in ends)
+        levels = bins or (high - low) // MILLI + 1
+        if levels > MAX_LEVELS:
+            raise HushcountError(f"at most {MAX_LEVELS:,} bins can be counted; narrow the range or set `bins`")
+        return cls(low=low, high=high, levels=levels, rounding="down" if bins else "nearest", bins=bins)
+
+    @classmethod
+    def for_shape(cls, ends: tuple[float, float], bins: int | None, mechanism: str | None) -> Scale:
+        """Square wave gets enough levels to follow a shape, however many bins it is shown in."""
+        if mechanism != "square_wave":
+            return cls.of_bins(ends, bins or usual_bins(ends))
+        low, high = (round(end * MILLI) for end in ends)
+        steps = bins or (high - low) // MILLI
+        # An odd number of parts to a whole number puts no level on the edge between two bins.
+        steps *= math.ceil(_FINE_LEVELS / max(steps, 1)) | 1
+        return cls(low=low, high=high, levels=min(steps + 1, MAX_LEVELS), rounding="random", bins=bins)
+
+    @classmethod
+    def for_shared_shape(cls, ends: tuple[float, float], bins: int | None) -> Scale:
+        """Two servers add noise to every level, so there are few, and a curve is fitted through them."""
+        low, high = (round(end * MILLI) for end in ends)
+        return cls(
+            low=low, high=high, levels=min(bins or _SHARED_STEPS, _MAX_SHARED_STEPS) + 1, rounding="random", bins=bins
+        )
+
+    @classmethod
+    def for_mean(cls, ends: tuple[float, float], levels: int) -> Scale:
+        low, high = (round(end * MILLI) for end in ends)
+        return cls(low=low, high=high, levels=levels, rounding="random", bins=1)
+
+    @property
+    def steps(self) -> int:
+        return self.levels if self.rounding == "down" else self.levels - 1
+
+    def at(self, place: float) -> float:
+        """From 0 at the low end to 1 at the high."""
+        return self.low + place * (self.high - self.low)
+
+    @property
+    def bin_count(self) -> int | None:
+        """None is one for each whole number."""
+        return self.bins or (usual_bins((self.low / MILLI, self.high / MILLI)) if self.rounding == "random" else None)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.low > self.high or (self.bin_count is None and self.high - self.low >= MAX_BINS * MILLI):
+            raise ValueError("the scale is reversed or has too many bins")
+        return self
+
+
+class Bands(Section):
+    """An `hc_bands`: bands of donors that are hidden inside a report, so that the study gets a figure for each.
+
+    The edges are first ages, or values of a measure's second column in thousandths.
+    """
+
+    by: Literal["age", "column"]
+    edges: tuple[Reading, ...] = Field(min_length=1, max_length=20)
+
+    @property
+    def labels(self) -> list[str]:
+        if self.by == "age":
+            ends = list(zip_longest(self.edges, self.edges[1:]))
+            return [f"{sex} {first}" + (f"-{end - 1}" if end else "+") for sex in "FM" for first, end in ends]
+        edges = [f"{edge / MILLI:,.10g}" for edge in self.edges]
+        return [f"under {edges[0]}", *(f"{low} to {high}" for low, high in pairwise(edges)), f"{edges[-1]} or more"]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(lower >= higher for lower, higher in pairwise(self.edges)):
+            raise ValueError("the edges of bands must rise")
+        return self
 
 
 class Release(Section):
@@ -83,56 +176,3 @@ def _check_numeric(release: Release) -> Release:
 
 
 NumericRelease = Annotated[Release, AfterValidator(_check_numeric)]
-
-
-def release_of_mean(options: ReleaseOptions, ends: tuple[float, float], baseline_days: int | None) -> Release:
-    """For a mean and SD alone, with the narrowest margin."""
-    assert options.epsilon is not None
-    local = None if options.helper else choose.for_mean(options.epsilon)
-    scale = Scale.for_mean(ends, local.levels if local else MOMENT_LEVELS)
-    return _release(options, scale, local or _shared(options, scale, "moments"), baseline_days=baseline_days)
-
-
-def _shared(options: ReleaseOptions, scale: Scale, statistic: Literal["histogram", "moments"]) -> Shared:
-    assert options.helper is not None and options.epsilon is not None
-    bands, local = len(options.bands.labels) if options.bands else 1, options.helper.local_epsilon
-    if scale.levels * bands >= MAX_SYMBOLS:
-        raise HushcountError(
-            f"with a helper a report has under {MAX_SYMBOLS} values, and this would have {scale.levels * bands:,}; "
-            "use fewer `bins` or bands"
-        )
-    return Shared(
-        name="two_servers",
-        levels=scale.levels,
-        statistic=statistic,
-        epsilon_millionths=choose.to_micro(options.epsilon),
-        bands=bands,
-        keep=choose.grr(scale.levels * bands, local).keep if local else COIN_SIDES,
-    )
-
-
-def _release(options: ReleaseOptions, scale: Scale | None, mechanism: Any, **keys: Any) -> Release:
-    if options.bands and not isinstance(mechanism, Shared):
-        raise HushcountError("bands inside a report need a `[helper]`, and no `mechanism`, `text` or `fixed`")
-    keys |= options.model_dump(include={"every_days", "min_days", "most_periods"})
-    return Release(scale=scale, mechanism=mechanism, bands=options.bands, **keys)
-
-
-def release_for(options: ReleaseOptions, name: str | None, scale: Scale | None, fixed: bool = False) -> Release | None:
-    """With no mechanism's `name`, whichever counts with less variance. With no `scale`, strings."""
-    epsilon, levels = options.epsilon, scale.levels if scale else 0
-    if epsilon is None:
-        return None
-    mechanism: Any
-    if name == "rappor":
-        given = options.rappor.model_dump(exclude_unset=True) if options.rappor else {}
-        bloom = RapporOptions.model_validate(({} if scale else _FOR_STRINGS) | given)
-        if bloom.k is None and (bloom.h > 1 or bloom.cohorts > 1):
-            raise HushcountError("h and cohorts belong to a Bloom filter; add its size, k")
-        mechanism = choose.rappor(bloom.k or levels, epsilon, bloom, hashed=bool(bloom.k), memoised=fixed)
-    elif options.helper and scale:
-        mechanism = _shared(options, scale, "histogram")
-    else:
-        mechanism = _MAKERS[name](levels, epsilon)
-    encoding: Literal[1, 2] = 2 if scale and mechanism.c_field("hashes") else 1
-    return _release(options, scale, mechanism, encoding=encoding)

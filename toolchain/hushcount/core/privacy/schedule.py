@@ -14,8 +14,8 @@ from functools import cached_property
 
 from hushcount.core.calendar import Periods
 from hushcount.core.privacy.mechanisms import COIN_SIDES
-from hushcount.core.privacy.options import MAX_DAYS
 from hushcount.core.privacy.release import Release
+from hushcount.core.section import MAX_DAYS
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,22 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 from hushcount.base import licence, outputs, resources
-from hushcount.device.codegen.names import identifiers
+from hushcount.boards import Chip
+from hushcount.compiler.cost import builds
+from hushcount.core.tables import identifiers
+from hushcount.cortex.stack import deepest_call
 from hushcount.device.codegen.program import Program
-from hushcount.device.codegen.tables import render
+from hushcount.device.codegen.sources import render
 
 _SELF_TEST_SAMPLES = 3
 _MANIFEST, _ZEPHYR_MODULE = "library.json", "zephyr/module.yml"
 _OUR_NAMES = re.compile(r"\b(?:hc|HC|study)_\w+")
+_CALLS = ("open", "enrol", "advance", "add_readings", "save", "next_report", "acknowledge", "leave", "mirror")
 
 
 def prefixes(names: list[str]) -> dict[str, str]:
@@ -81,3 +86,30 @@ def _earlier_files(folder: Path) -> set[str]:
         return {name if name == _ZEPHYR_MODULE else Path(name).name for name in listed} - {licence.FILE}
     except (OSError, ValueError, KeyError, TypeError):
         return set()
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a folder takes once it is linked."""
+
+    flash_bytes: int  # without the self-test
+    ram_bytes: int  # each study's hc_device and state
+    stack_bytes: int  # the deepest call in any build, without the caller's storage functions
+
+
+def footprint(programs: Mapping[str, Program], chip: Chip) -> Footprint:
+    """Of the studies by their prefixes, at -Os with unused sections dropped."""
+    sources = {name: text for name, text in sources_of(programs).items() if not name.endswith("hc_self_test.c")}
+    sources["caller.c"] = "".join(
+        f'#include "{each}hc_this_study.h"\nhc_device {each}device;\n{each}hc_this_state {each}state;\n'
+        for each in programs
+    )
+    calls = [f"hc_{call}" for call in _CALLS]
+    variables = [each + name for each in programs for name in ("hc_this_study", "device", "state")]
+    linked = builds(sources, chip, calls + variables)
+    sections = linked[0].sections.values()
+    return Footprint(
+        flash_bytes=sum(len(section.content) for section in sections),
+        ram_bytes=sum(section.size for section in sections if section.writable),
+        stack_bytes=max(deepest_call(elf, calls) for elf in linked),
+    )

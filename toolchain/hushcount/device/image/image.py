@@ -11,9 +11,9 @@ from pathlib import Path
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.boards import Board
+from hushcount.core.device import TooBig
 from hushcount.cortex.elf import Elf
 from hushcount.cortex.stack import worst_stack
-from hushcount.device.codegen.fit import TooBig
 from hushcount.device.codegen.program import Kernel, Program
 from hushcount.device.image import checks
 from hushcount.device.image.project import Project

@@ -15,10 +15,10 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.base.notices import notice
 from hushcount.core.columns import column
-from hushcount.core.kinds.column import ColumnOptions
-from hushcount.core.kinds.detector import MAX_READING, MINUTES_A_DAY, Summary
-from hushcount.core.units import MILLI, to_milli
-from hushcount.study.anomaly.options import MAX_SENSORS
+from hushcount.core.kinds.anomaly import MAX_READING, MAX_SENSORS, MINUTES_A_DAY, DaySummary
+from hushcount.core.units import MILLI
+from hushcount.study.context import ColumnOptions
+from hushcount.study.privacy.encoding import to_milli
 from hushcount.study.tables.days import SECOND
 from hushcount.study.tables.headings import simplify
 from hushcount.study.tables.layout import Layout
@@ -167,7 +167,7 @@ class CurveTable:
         return self._curves(grid, per_unit, list(map(self._plausible, self.sensors)), as_device=False)
 
     def device_curves(
-        self, summary: Summary | None = None, columns: Mapping[str, ColumnOptions] | None = None
+        self, summary: DaySummary | None = None, columns: Mapping[str, ColumnOptions] | None = None
     ) -> Curves:
         """As a device reads them: a sample's first reading counts. With no `summary`, times and ranges fit the data."""
         if summary is None:

@@ -1,8 +1,14 @@
-"""From reference curves to a detector, with thresholds for a stated rate of false alarms."""
+"""From reference curves to a detector, with thresholds for a stated rate of false alarms.
+
+First each sensor's readings become levels and features. Then come the usual kinds of day, such as those of day and
+night workers, and how days vary around them.
+"""
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
+from itertools import combinations
 from statistics import NormalDist
 
 import numpy as np
@@ -11,15 +17,27 @@ from numpy.typing import NDArray
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.base.notices import notice
-from hushcount.core.kinds.detector import Detector, Index, Summary
+from hushcount.core.kinds.anomaly import MAX_READING, DaySummary, Detector, IndexSettings, Sensor, blocks_for
 from hushcount.core.units import MILLI
 from hushcount.study.anomaly import host
-from hushcount.study.anomaly.curves import Curves
-from hushcount.study.anomaly.groups import Floats, Groups, describe, members_of
-from hushcount.study.anomaly.summarising import summary_for
+from hushcount.study.anomaly.curves import MINUTE, MISSING, Curves
 
+_ENOUGH_READINGS = 200_000
+_SKEWED = 1.8  # how much further the high readings lie from the median than the low ones
+_ENOUGH_OF_A_BLOCK = 0.3
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+_MIN_PEOPLE = 10  # to a group
+_MIN_SHARE = 0.03
+_APART = 3.8  # in standard deviations; the two halves of one bell curve are 2.7 apart
+DIRECTIONS = 5
+_RIDGE = 1.3  # in mean variances, added to each, so that directions of little variance do not count for too much
+# Counts vary most in their daily total, and unusual days mostly differ in it too, so whitening shrinks it less. A low
+# total is more often normal than a high one (the device was off, say), so centres are shifted towards low totals.
+_RIDGE_OF_COUNTS = 5
+_LEAN = 0.3  # in standard deviations of the level
+_PIECES, _ROUNDS, _STARTS = 8, 8, 3  # of k-means
 Features = NDArray[np.uint16]
-
 MIN_DAYS = 3
 ENOUGH_TO_FIT = 4000
 ENOUGH_TO_CALIBRATE = 200_000
@@ -30,6 +48,185 @@ _GAP = 0.7  # a missing feature's cost, as a share of a usual one's; under 1, as
 _MIN_SPREAD_OF_COUNTS = 0.75  # of a sensor's pooled spread; a busy night should still show
 _COMMON_SHARE = 0.15
 _PENALTY = 2  # in median squared distances
+
+
+def summary_for(curves: Curves, secret: np.random.Generator | None = None) -> DaySummary:
+    """For a lock, give `secret`, a source of noise. Without it, sample i is taken as minute i, whatever its time."""
+    grid = curves.grid
+    some = curves.readings[:: len(curves.readings) * grid.samples // _ENOUGH_READINGS + 1]
+    sensors = [
+        _sensor(some[:, :, position], [end * per_unit for end in ends], secret)
+        for position, (ends, per_unit) in enumerate(zip(curves.ranges, curves.per_unit, strict=True))
+    ]
+    blocks = blocks_for(len(sensors), grid.samples)
+    summary = DaySummary(
+        first_minute=grid.first // MINUTE if secret else 0,
+        step_minutes=grid.step // MINUTE if secret else 1,
+        samples=grid.samples,
+        blocks=blocks,
+        fewest_samples=_fewest_samples(some, sensors, blocks),
+        sensors=tuple(sensors),
+    )
+    logarithms = host.features(summary, some)[:, summary.blocks :: summary.blocks + 1].T
+    measured = [_with_roughness(sensor, logarithms[at], some[:, :, at], secret) for at, sensor in enumerate(sensors)]
+    return summary.model_copy(update={"sensors": tuple(measured)})
+
+
+def _with_roughness(
+    sensor: Sensor, logarithms: NDArray[np.uint16], readings: NDArray[np.int32], secret: np.random.Generator | None
+) -> Sensor:
+    if not logarithms.any():
+        return sensor
+    roughness = 2 ** (np.median(logarithms[logarithms > 0]) / 256)
+    days, apart = strides(readings != MISSING)
+    by_day = np.bincount(days[apart <= sensor.reach])
+    changes = float(np.median(by_day[by_day > 0]))
+    if secret:
+        roughness *= 2 ** secret.uniform(-0.5, 0.5)
+        eighth = max((readings.shape[1] - 1) // sensor.reach, 1) / 8
+        changes = round(changes / eighth) * eighth
+    top = C.HC_ANOMALY_TOP_LEVEL
+    return sensor.model_copy(update={"roughness": min(int(roughness), top), "changes": int(changes)})
+
+
+def _sensor(readings: NDArray[np.int32], ends: list[float], secret: np.random.Generator | None) -> Sensor:
+    present = readings != MISSING
+    values = readings[present].astype(np.float64) if present.any() else np.zeros(1)
+    if secret:  # Any one person may have the most extreme readings.
+        values = values.clip(*np.quantile(values, [0.04, 0.96]))
+    lowest, low, middle, high, highest = np.quantile(values, [0.01, 0.05, 0.5, 0.95, 0.99])
+    counts = lowest >= 0 and low <= 0.25 * high
+    if counts and high - middle >= _SKEWED * (middle - low) and (secret or values.max() > 0):
+        origin, shift = 0.0, C.HC_ANOMALY_ROOT
+    else:
+        # Room for 8 times the usual span at least, around the median.
+        span = high - low or highest - lowest or np.ptp(values) or abs(middle) or 1
+        if secret:
+            middle, span = middle + span * secret.uniform(-1, 1), span * 2 ** secret.uniform(0.5, 1.5)
+        levels = C.HC_ANOMALY_TOP_LEVEL
+        shift = max(math.ceil(math.log2(8 * span / levels)), 0)
+        origin = middle - levels / 2 * 2**shift
+    least, most, start = (int(np.clip(each, -MAX_READING, MAX_READING)) for each in (*ends, origin))
+    apart = strides(present)[1]  # Some sensors are read less often than others.
+    reach = min(int(np.median(apart)), 255) if len(apart) else 1
+    return Sensor(least=least, most=most, origin=start, roughness=0, changes=0, shift=shift, reach=reach)
+
+
+def _fewest_samples(readings: NDArray[np.int32], sensors: list[Sensor], blocks: int) -> int:
+    """The mean of a block's last few minutes is too noisy to stand for the block."""
+    samples = readings.shape[1]
+    starts = -(-np.arange(blocks) * samples // blocks)
+    counts = np.add.reduceat(readings != MISSING, starts, axis=1, dtype=np.int32).reshape(-1, len(sensors)).T
+    usual = [np.median(own[own > 0]) * s.reach for own, s in zip(counts, sensors, strict=True) if own.any()]
+    return max(int(_ENOUGH_OF_A_BLOCK * min([*usual, samples / blocks])), 1)
+
+
+def strides(present: NDArray[np.bool_]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """For each two successive readings of one day, that day and how many samples apart they are."""
+    days, samples = np.nonzero(present)
+    same_day = np.diff(days) == 0
+    return days[1:][same_day], np.diff(samples)[same_day]
+
+
+@dataclass(frozen=True)
+class Groups:
+    centres: Floats  # before whitening
+    shares: Floats
+    directions: Floats  # rows v, each of which takes v (v · x) from a point x
+
+
+def squared_distances(points: Floats, centres: Floats) -> Floats:
+    """Points × centres."""
+    return (points**2).sum(axis=1)[:, None] - 2 * points @ centres.T + (centres**2).sum(axis=1)
+
+
+def members_of(
+    points: Floats,
+    people: NDArray[np.int64],
+    most: int,
+    clean: bool,
+    random: np.random.Generator,
+    fewest: int = _MIN_PEOPLE,
+) -> list[Mask]:
+    """Trimmed k-means on standardised features. Groups that overlap are joined, and those of few people dropped."""
+    trim = 0.01 if clean else 0.05 if len(points) > 40 else 0.2
+    count = min(_PIECES, len(points) // _MIN_PEOPLE, math.isqrt(len(points)) // 2 + 1)
+    if count > 1:
+        tries = [_k_means(points, count, trim, random) for _ in range(_STARTS)]
+        labels = _joined(points, min(tries, key=lambda found: found[1])[0], most)
+        members = [labels == group for group in np.unique(labels[labels >= 0])]
+        large = [m for m in members if m.mean() >= _MIN_SHARE and len(np.unique(people[m])) >= fewest]
+        if large and len(members) > 1:
+            return large
+    return [_k_means(points, 1, trim, random)[0] == 0]
+
+
+def _joined(points: Floats, labels: NDArray[np.int64], most: int) -> NDArray[np.int64]:
+    while pairs := list(combinations(np.unique(labels[labels >= 0]), 2)):
+        apart, (kept, gone) = min((_apart(points[labels == a], points[labels == b]), (a, b)) for a, b in pairs)
+        if apart >= _APART and len(pairs) <= math.comb(most, 2):
+            break
+        labels = np.where(labels == gone, kept, labels)
+    return labels
+
+
+def _apart(first: Floats, second: Floats) -> float:
+    """The distance between two groups' means, in their standard deviations along that line."""
+    line = first.mean(axis=0) - second.mean(axis=0)
+    variance = np.average([(first @ line).var(), (second @ line).var()], weights=[len(first), len(second)])
+    return float(line @ line / np.sqrt(variance + 1e-12))
+
+
+def _k_means(points: Floats, count: int, trim: float, random: np.random.Generator) -> tuple[NDArray[np.int64], float]:
+    """Labels, with -1 for the farthest points, and the sum of the others' squared distances."""
+    centres = np.median(points, axis=0)[None]
+    while len(centres) < count:
+        distances = squared_distances(points, centres).min(axis=1).clip(1e-9)
+        weights = np.minimum(distances, np.quantile(distances, 0.9)) ** 2
+        centres = np.vstack([centres, points[random.choice(len(points), p=weights / weights.sum())]])
+    kept = len(points) - int(trim * len(points))
+    for _ in range(_ROUNDS):
+        distances = squared_distances(points, centres)
+        labels, nearest = distances.argmin(axis=1), distances.min(axis=1)
+        labels[np.argpartition(nearest, kept - 1)[kept:]] = -1
+        members = labels == np.arange(count)[:, None]
+        centres = members @ points / members.sum(axis=1, keepdims=True).clip(1)
+    return labels, float(nearest[labels >= 0].sum())
+
+
+def describe(groups: list[Floats], counts: Mask) -> Groups:
+    """`counts` marks the features of skewed counts."""
+    centres = np.stack([group.mean(axis=0) for group in groups])
+    apart = np.concatenate([group - centre for group, centre in zip(groups, centres, strict=True)])
+    variances, axes = np.linalg.eigh(apart.T @ apart / len(apart))
+    variances, axes = variances[::-1].clip(0), axes.T[::-1]
+    count = min(DIRECTIONS, len(variances) - 1, len(apart) // 4)
+    ridge = variances.mean() * (_usual_ridge(counts) + len(variances) / len(apart)) + 1e-3
+    levels = apart @ counts
+    per_deviation = levels @ apart / (len(apart) * levels.std() + 1e-9)
+    return Groups(
+        centres - _LEAN * per_deviation,
+        np.array([len(group) for group in groups]) / len(apart),
+        _shrinking(axes[:count], variances[:count], variances[count:].mean(), ridge),
+    )
+
+
+def level_groups(centres: Floats, levels: Floats, variances: Floats, counts: Mask) -> Groups:
+    """As `describe`, from fewer numbers: the only directions are the sensors' `levels`, which have `variances`."""
+    widest = np.argsort(-variances)[:DIRECTIONS]
+    rest = max(1 - variances[widest].sum() / len(counts), 0.1)
+    directions = _shrinking(levels[widest], variances[widest], rest, _usual_ridge(counts))
+    lean = _LEAN * np.sqrt(variances) @ levels * counts
+    return Groups(centres - lean, np.full(len(centres), 1 / len(centres)), directions)
+
+
+def _usual_ridge(counts: Mask) -> float:
+    return float(np.where(counts, _RIDGE_OF_COUNTS, _RIDGE).mean())
+
+
+def _shrinking(axes: Floats, variances: Floats, rest: float, ridge: float) -> Floats:
+    kept = np.sqrt((rest + ridge) / (variances + ridge))
+    return axes * np.sqrt(1 - kept.clip(0.1, 1))[:, None]
 
 
 def fit(curves: Curves, *, clean: bool, false_alarms: float, seed: int = 0) -> Detector:
@@ -100,11 +297,11 @@ def fewest_features(features: Features) -> int:
     return max(math.ceil(np.quantile(np.count_nonzero(features, axis=1), 0.75) / 3), 1)
 
 
-def index_for(points: NDArray[np.int16], seed: int, error: float = 1) -> Index:
+def index_for(points: NDArray[np.int16], seed: int, error: float = 1) -> IndexSettings:
     """An index whose steps suit these points. Its threshold is not set."""
     lengths = np.linalg.norm(points[:ENOUGH_TO_FIT].astype(np.float64), axis=1)
     step = error * _INDEX_STEP * np.quantile(lengths, 0.6) if len(points) else 0
-    return Index(seed=seed, gain=int(2**16 / max(step, 2**16 / C.HC_INDEX_MAX_GAIN)), threshold=0)
+    return IndexSettings(seed=seed, gain=int(2**16 / max(step, 2**16 / C.HC_INDEX_MAX_GAIN)), threshold=0)
 
 
 def both_scores(detector: Detector, features: Features) -> NDArray[np.int32]:
@@ -130,7 +327,7 @@ def _log_normal_quantile(middle: float, spread: float, rate: float) -> int:
 
 
 def _detector(
-    summary: Summary, features: Features, people: NDArray[np.int64], fewest: int, clean: bool, seed: int
+    summary: DaySummary, features: Features, people: NDArray[np.int64], fewest: int, clean: bool, seed: int
 ) -> Detector:
     """Each stage is fitted to what the device's own arithmetic makes of the stages before it."""
     detector = scaled(summary, features, fewest)
@@ -140,12 +337,12 @@ def _detector(
     return with_groups(detector, groups, features, clean, seed)
 
 
-def of_counts(summary: Summary) -> NDArray[np.bool_]:
+def of_counts(summary: DaySummary) -> NDArray[np.bool_]:
     """Which features are those of skewed counts."""
     return np.repeat([sensor.shift == C.HC_ANOMALY_ROOT for sensor in summary.sensors], summary.blocks + 1)
 
 
-def scaled(summary: Summary, features: Features, fewest: int) -> Detector:
+def scaled(summary: DaySummary, features: Features, fewest: int) -> Detector:
     """A detector with middles and gains, and nothing more."""
     middles, gains = _scales(features, of_counts(summary)[:: summary.blocks + 1])
     return Detector.unfitted(summary, middles=middles, gains=gains, fewest_features=fewest)

@@ -9,20 +9,18 @@ from numpy.typing import NDArray
 
 from hushcount.base import native
 from hushcount.base.native import C
-from hushcount.core.kinds import detector_tables as emitting
-from hushcount.core.kinds.detector import INDEX_BYTES, Detector, Summary
+from hushcount.core.kinds.anomaly import INDEX_BYTES, DaySummary, Detector, indexer
 
 NO_SCORE: int = C.HC_ANOMALY_NO_SCORE
 
 
-def _run(function: str, summary: Summary, *arguments: NDArray[Any] | int) -> None:
+def _run(function: str, summary: DaySummary, *arguments: NDArray[Any] | int) -> None:
     """Call a function of anomaly_batch.h. Arrays must be contiguous."""
     c = native.library()
-    indexer = c.table(emitting.indexer(summary, "indexer"))
-    getattr(c, function)(indexer, *arguments)
+    getattr(c, function)(c.table(indexer(summary, "indexer")), *arguments)
 
 
-def features(summary: Summary, readings: NDArray[np.int32]) -> NDArray[np.uint16]:
+def features(summary: DaySummary, readings: NDArray[np.int32]) -> NDArray[np.uint16]:
     """A row for each day of `readings` (days × samples × sensors), with 0 for a gap."""
     assert readings.shape[1:] == (summary.samples, len(summary.sensors))
     found = np.empty((len(readings), summary.features), np.uint16)

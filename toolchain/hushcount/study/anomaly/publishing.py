@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import math
 from dataclasses import replace
+from pathlib import Path
 from statistics import NormalDist
 
 import numpy as np
@@ -18,11 +19,20 @@ from numpy.typing import NDArray
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.base.notices import notice
-from hushcount.core.kinds.detector import MINUTES_A_DAY, Detector
+from hushcount.core.kinds.anomaly import MINUTES_A_DAY, Detector
 from hushcount.study.anomaly import fitting, host
-from hushcount.study.anomaly.curves import MINUTE, MISSING, Curves
-from hushcount.study.anomaly.groups import DIRECTIONS, Floats, Groups, Mask, level_groups, members_of
-from hushcount.study.anomaly.summarising import strides, summary_for
+from hushcount.study.anomaly.curves import MINUTE, MISSING, Curves, CurveTable
+from hushcount.study.anomaly.fitting import (
+    DIRECTIONS,
+    Floats,
+    Groups,
+    Mask,
+    level_groups,
+    members_of,
+    strides,
+    summary_for,
+)
+from hushcount.study.context import Context
 
 CROWD = 30  # the fewest people in a reference
 _ENOUGH = 200  # With this many people, the noise costs little accuracy.
@@ -34,6 +44,29 @@ _SPREAD_NOISE = 0.35  # of that, in a spread's logarithm
 _THRESHOLD_NOISE = 20  # in standard deviations of the scores' logarithms, times people
 _BEYOND = 10  # A threshold is fitted to quantiles that have at least this many people's days above them.
 _SEED_PEOPLE = 3  # whose readings seed the noise
+
+
+def detector_for(
+    context: Context, table: Path, columns: tuple[str, ...] | None, false_alarms: float
+) -> tuple[tuple[str, ...], Detector]:
+    """The columns that a measure with this reference reads, and its detector."""
+    reference = CurveTable(context.folder / table, context.table, columns, calendar=True)
+    curves = reference.device_curves(columns=context.column)
+    _check_crowd(curves, reference.name)
+    summary = summary_for(curves, np.random.default_rng(0))  # only to carry the times and the plausible ranges
+    if (usual := summary.model_copy(update=usual_times(curves))) != summary:
+        curves = reference.device_curves(usual)
+    detector = published(curves, false_alarms=false_alarms, seed=context.seed)
+    return columns or curves.sensors, detector
+
+
+def _check_crowd(curves: Curves, name: str) -> None:
+    for sensor, has_readings in zip(curves.sensors, (curves.readings != MISSING).any(axis=1).T, strict=True):
+        if (people := curves.days["person"].filter(has_readings).n_unique()) < CROWD:
+            raise HushcountError(
+                f"{name} has {sensor!r} from too few people ({people}), and the lock, which is published, would show "
+                f"who they are; give at least {CROWD}, however many days each has"
+            )
 
 
 def published(curves: Curves, *, false_alarms: float, seed: int) -> Detector:
@@ -66,7 +99,7 @@ def published(curves: Curves, *, false_alarms: float, seed: int) -> Detector:
 
 
 def usual_times(curves: Curves) -> dict[str, int]:
-    """The times of a `Summary`, from what many people share. Those of `curves` span the earliest to the latest."""
+    """The times of a `DaySummary`, from what many people share. Those of `curves` span the earliest to the latest."""
     curves, people, _ = _even_votes(curves)
     covered = (curves.readings[: fitting.ENOUGH_TO_FIT] != MISSING).any(axis=2)
     first, step = curves.grid.first // MINUTE, curves.grid.step // MINUTE

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from hushcount import boards
 from hushcount.base.notices import notice
+from hushcount.core.device import TooBig
 from hushcount.core.lock import Lock
 from hushcount.cortex import Machine
-from hushcount.device.codegen import Kernel, Program, TooBig, study_program
-from hushcount.device.codegen.kernels import ENCODER_SUFFIX
+from hushcount.device.codegen.program import Kernel, Program
 from hushcount.device.image import Image, build_image
 from hushcount.device.link import connect
-from hushcount.study.audit.finding import Finding
+from hushcount.study.audit.noise import Finding
+from hushcount.study.benchmarks import ENCODER_SUFFIX, study_program
 
 
 def start(lock: Lock, models: Path, folder: Path, pool: Executor) -> list[Future[list[Finding]]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import singledispatch, singledispatchmethod
 from itertools import combinations_with_replacement
 
@@ -15,13 +16,20 @@ from scipy import special
 from hushcount.base import native
 from hushcount.core.privacy.mechanisms import CHANCE_SIDES, MICRO, Bits, Mechanism, Window, format_epsilon
 from hushcount.core.privacy.release import Release
-from hushcount.study.audit.finding import Finding
 from hushcount.study.privacy import counting
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, bloom_bits, encode, new_keys, questions
 
 FALSE_ALARM = 1e-7  # the chance that one check fails on a sound encoder
 _CHUNK_BITS = 1 << 24
 _PAIR_REPORTS = 20_000
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str  # a measure, a board or the whole device
+    promise: str
+    holds: bool
+    evidence: str
 
 
 def limits(hits: ArrayLike, tries: ArrayLike, alpha: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

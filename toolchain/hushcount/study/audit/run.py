@@ -12,15 +12,13 @@ import numpy as np
 
 from hushcount.base import native
 from hushcount.base.errors import HushcountError
+from hushcount.base.models import stored_in
 from hushcount.base.notices import progress
 from hushcount.core.hosted import HostedFirmware
 from hushcount.core.lock import Lock
-from hushcount.core.privacy.release import Release
-from hushcount.core.privacy.scale import Scale
-from hushcount.study.audit import resets
-from hushcount.study.audit.end_to_end import EndToEnd
-from hushcount.study.audit.finding import Finding
-from hushcount.study.audit.noise import NoiseAudit
+from hushcount.core.privacy.release import Release, Scale
+from hushcount.study.audit.hosted import EndToEnd, reset_findings
+from hushcount.study.audit.noise import Finding, NoiseAudit
 
 _AT_ONCE = 6
 
@@ -49,13 +47,13 @@ def audit(
             for started in (*on_boards, *on_servers.values()):
                 started.add_done_callback(lambda _: advance(1))
             encoders = native.library(sources)
-            firmware, by_measure = HostedFirmware(lock, models, sources), {}
+            firmware, by_measure = HostedFirmware(lock, stored_in(models), sources), {}
             for name, release in lock.releases.items():
                 on_device = _on_device(release)
                 noise = NoiseAudit(name, on_device, encoders, rng).findings(samples) if on_device else []
                 by_measure[name] = noise + EndToEnd(lock, name, firmware, encoders, rng).findings(samples // 5)
                 advance(1)
-            of_device = resets.findings(lock, firmware, encoders, rng)
+            of_device = reset_findings(lock, firmware, encoders, rng)
             advance(1)
             for name, started in on_servers.items():
                 by_measure[name][:0] = started.result()

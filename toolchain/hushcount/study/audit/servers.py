@@ -18,15 +18,12 @@ from scipy import special
 
 from hushcount.core import wire
 from hushcount.core.client import Rejected, Server
-from hushcount.core.lock import SUMMED_DAYS, Lock
-from hushcount.core.privacy.mechanisms import MICRO, format_epsilon
+from hushcount.core.lock import MAX_EPSILON, SUMMED_DAYS, Lock
+from hushcount.core.privacy.mechanisms import MICRO, Shared, format_epsilon
 from hushcount.core.privacy.prio3 import HEAD_BYTES, elements, signed
-from hushcount.core.privacy.shared import Shared
 from hushcount.core.sealing import LEADER, Keys, Pool, for_the_helper, slot_of
 from hushcount.core.units import date_of
-from hushcount.study.audit.finding import Finding
-from hushcount.study.audit.noise import FALSE_ALARM
-from hushcount.study.schema import MAX_EPSILON
+from hushcount.study.audit.noise import FALSE_ALARM, Finding
 from hushcount.study.servers import leader
 from hushcount.study.servers.app import make_app
 from hushcount.study.servers.helper import Accepted, make_helper, token_file

@@ -10,7 +10,7 @@ from hushcount.study.estimate.results import Question, by_period
 from hushcount.study.estimate.sums import HistogramDecoder
 from hushcount.study.estimate.tally import Tally
 from hushcount.study.rank import histograms
-from hushcount.study.rank.deciles import rank_measures
+from hushcount.study.rank.host import rank_measures
 
 
 def keep_histograms(context: Context, tally: Tally) -> None:

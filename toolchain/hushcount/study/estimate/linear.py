@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushcount.base.errors import HushcountError
+from hushcount.core.device import text_reading
 from hushcount.core.privacy.mechanisms import COIN_SIDES, Bits, Mechanism, Subset, Window
-from hushcount.core.privacy.scale import Scale
+from hushcount.core.privacy.release import Scale
 from hushcount.study.estimate.ratio import Interval, Ratios, Z
 from hushcount.study.estimate.shapes import onto_simplex, shape_from_shares, shape_from_wave
 from hushcount.study.privacy import counting
-from hushcount.study.privacy.encoding import LEVEL, NO_DATA, bloom_bits, text_reading
+from hushcount.study.privacy.encoding import LEVEL, NO_DATA, bloom_bits
 
 Floats = NDArray[np.float64]
 MIN_DONORS = 10

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hushcount.core.privacy.scale import Scale
+from hushcount.core.privacy.release import Scale
 from hushcount.study.estimate.linear import Decoder, Floats
 from hushcount.study.estimate.ratio import Interval
 from hushcount.study.privacy import counting

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hushcount.core.privacy.mechanisms import COIN_SIDES
-from hushcount.core.privacy.scale import Scale
-from hushcount.core.privacy.shared import Shared
+from hushcount.core.privacy.mechanisms import COIN_SIDES, Shared
+from hushcount.core.privacy.release import Scale
 from hushcount.study.estimate.linear import Decoder, Floats, ShareDecoder, decoder_for, only
 from hushcount.study.estimate.ratio import Interval, Ratios, Z
 from hushcount.study.estimate.shapes import shape_from_rounded

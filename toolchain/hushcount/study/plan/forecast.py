@@ -14,12 +14,12 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.printing import Shown, Summary
 from hushcount.core.lock import Lock
 from hushcount.core.privacy.mechanisms import MICRO, format_epsilon
-from hushcount.core.privacy.options import HelperOptions
 from hushcount.core.statement import statement
 from hushcount.study.estimate.ratio import Z
 from hushcount.study.locking import draft, written
 from hushcount.study.plan.advice import objection
 from hushcount.study.plan.margins import MAX_DONORS, Design, Forecast, Margins
+from hushcount.study.privacy.choose import HelperOptions
 from hushcount.study.schema import Study
 from hushcount.study.servers.store import reported_to
 from hushcount.study.typical import Typical

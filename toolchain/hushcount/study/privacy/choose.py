@@ -1,4 +1,4 @@
-"""The least noisy integers whose exact loss stays within a requested ε."""
+"""The keys that say how a measure leaves the device, and the least noisy integers whose loss is within its ε."""
 
 from __future__ import annotations
 
@@ -7,26 +7,157 @@ import math
 from collections.abc import Callable
 from decimal import Decimal
 from functools import lru_cache, partial
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PrivateAttr, model_validator
 
 from hushcount.base.errors import HushcountError
+from hushcount.core.lock import HelperUrl
 from hushcount.core.privacy.mechanisms import (
     CHANCE_SIDES,
     COIN_SIDES,
     MAX_LEVELS,
     MAX_SUBSET_LEVELS,
+    MAX_SYMBOLS,
     MICRO,
+    MOMENT_LEVELS,
     Mechanism,
     Rappor,
+    Shared,
     Subset,
     Unary,
     Window,
     format_epsilon,
 )
-from hushcount.core.privacy.options import RapporOptions
+from hushcount.core.privacy.release import Bands, Release, Scale
+from hushcount.core.section import Days, Section
 
+Epsilon = Annotated[float, Field(ge=0.01, le=100, strict=True)]
+Chance = Annotated[float, Field(ge=0, le=1)]
+_FOR_STRINGS = {"k": 127, "h": 1, "cohorts": 32}
 _MEAN_LEVELS, _MAX_SEARCHED_EPSILON = 101, 10
 _AFFORDABLE_VARIANCE = 1.025  # Wide unary reports accept this much more variance to draw fewer random bits.
 _CLOSE_VARIANCE = 1.5  # Up to this much more variance, a running study does better to keep its mechanism.
+
+
+class HelperOptions(Section):
+    url: HelperUrl
+    local_epsilon: Epsilon | None = None  # of noise on the device too, in case the two servers collude
+
+
+class RapporOptions(Section):
+    """The parameters of Erlingsson, Pihur and Korolova (2014). Those left out follow from epsilon."""
+
+    k: int | None = Field(None, ge=1, le=1023)  # Bloom filter bits; without it, one bit for each bin
+    h: int = Field(1, ge=1, le=8)
+    cohorts: int = Field(1, ge=1, le=256)
+    f: float | None = Field(None, ge=0, lt=1)
+    p: Chance | None = None
+    q: Chance | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.p is None) != (self.q is None):
+            raise ValueError("p and q go together; give both or neither")
+        if self.p is not None and self.q is not None and self.q - self.p < 0.02:
+            raise ValueError("q, the chance that a set bit is sent as 1, must be at least 0.02 above p")
+        return self
+
+
+class ReleaseOptions(Section):
+    epsilon: Epsilon | None = None  # without it, the result stays on the device
+    every_days: Days = 7
+    min_days: Days = 1  # with fewer valid days a period is "no data"
+    mechanism: Literal["square_wave", "grr", "subset", "unary", "rappor"] | None = None
+    rappor: RapporOptions | None = None
+    most_periods: Days | None = None  # later ones are not reported
+    by_age: tuple[Annotated[int, Field(ge=0, le=120, strict=True)], ...] = Field((), max_length=20)  # first ages
+
+    _helper: HelperOptions | None = PrivateAttr(None)
+
+    @property
+    def helper(self) -> HelperOptions | None:
+        """The study's, unless the measure asks for a mechanism of local noise."""
+        return None if self.mechanism or self.rappor else self._helper
+
+    @property
+    def bands(self) -> Bands | None:
+        return Bands(by="age", edges=self.by_age) if self.by_age else None
+
+    def with_helper(self, helper: HelperOptions | None) -> Self:
+        copy = self.model_copy()
+        copy._helper = helper
+        return copy
+
+    def mechanism_or(self, usual: str | None) -> str | None:
+        return "rappor" if self.rappor else self.mechanism or usual
+
+    @model_validator(mode="after")
+    def _check_release(self) -> Self:
+        if self.rappor and self.mechanism not in (None, "rappor"):
+            raise ValueError(f'`rappor` parameters do not apply to "{self.mechanism}"; remove one of the two')
+        if self.min_days > self.every_days:
+            raise ValueError(f"a period has only {self.every_days} days; lower `min_days` or raise `every_days`")
+        if self.epsilon is None and (self.mechanism or self.rappor):
+            raise ValueError("a mechanism needs an `epsilon`; add one, or remove the mechanism")
+        if self.by_age and (self.epsilon is None or any(young >= old for young, old in pairwise(self.by_age))):
+            raise ValueError("`by_age` needs an `epsilon`, and lists each band's first age, rising, such as [18, 50]")
+        return self
+
+
+def release_for(options: ReleaseOptions, name: str | None, scale: Scale | None, fixed: bool = False) -> Release | None:
+    """With no mechanism's `name`, whichever counts with less variance. With no `scale`, strings."""
+    epsilon, levels = options.epsilon, scale.levels if scale else 0
+    if epsilon is None:
+        return None
+    mechanism: Any
+    if name == "rappor":
+        given = options.rappor.model_dump(exclude_unset=True) if options.rappor else {}
+        bloom = RapporOptions.model_validate(({} if scale else _FOR_STRINGS) | given)
+        if bloom.k is None and (bloom.h > 1 or bloom.cohorts > 1):
+            raise HushcountError("h and cohorts belong to a Bloom filter; add its size, k")
+        mechanism = rappor(bloom.k or levels, epsilon, bloom, hashed=bool(bloom.k), memoised=fixed)
+    elif options.helper and scale:
+        mechanism = _shared(options, scale, "histogram")
+    else:
+        makers: dict[str | None, Any] = {"square_wave": square_wave, "grr": grr, "unary": unary, "subset": subset}
+        mechanism = makers.get(name, for_counting)(levels, epsilon)
+    encoding: Literal[1, 2] = 2 if scale and mechanism.c_field("hashes") else 1
+    return _release(options, scale, mechanism, encoding=encoding)
+
+
+def release_of_mean(options: ReleaseOptions, ends: tuple[float, float], baseline_days: int | None) -> Release:
+    """For a mean and SD alone, with the narrowest margin."""
+    assert options.epsilon is not None
+    local = None if options.helper else for_mean(options.epsilon)
+    scale = Scale.for_mean(ends, local.levels if local else MOMENT_LEVELS)
+    return _release(options, scale, local or _shared(options, scale, "moments"), baseline_days=baseline_days)
+
+
+def _shared(options: ReleaseOptions, scale: Scale, statistic: Literal["histogram", "moments"]) -> Shared:
+    assert options.helper is not None and options.epsilon is not None
+    bands, local = len(options.bands.labels) if options.bands else 1, options.helper.local_epsilon
+    if scale.levels * bands >= MAX_SYMBOLS:
+        raise HushcountError(
+            f"with a helper a report has under {MAX_SYMBOLS} values, and this would have {scale.levels * bands:,}; "
+            "use fewer `bins` or bands"
+        )
+    return Shared(
+        name="two_servers",
+        levels=scale.levels,
+        statistic=statistic,
+        epsilon_millionths=to_micro(options.epsilon),
+        bands=bands,
+        keep=grr(scale.levels * bands, local).keep if local else COIN_SIDES,
+    )
+
+
+def _release(options: ReleaseOptions, scale: Scale | None, mechanism: Any, **keys: Any) -> Release:
+    if options.bands and not isinstance(mechanism, Shared):
+        raise HushcountError("bands inside a report need a `[helper]`, and no `mechanism`, `text` or `fixed`")
+    keys |= options.model_dump(include={"every_days", "min_days", "most_periods"})
+    return Release(scale=scale, mechanism=mechanism, bands=options.bands, **keys)
 
 
 def to_micro(epsilon: float) -> int:

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushcount.core.kinds.kind import Index
-from hushcount.core.privacy.mechanisms import COIN_SIDES, DRAWS, Bits, Mechanism, Subset, Window
-from hushcount.core.privacy.scale import Scale
-from hushcount.core.privacy.shared import LARGEST_SUM, Shared
+from hushcount.core.privacy.mechanisms import COIN_SIDES, DRAWS, LARGEST_SUM, Bits, Mechanism, Shared, Subset, Window
+from hushcount.core.privacy.release import Scale
 from hushcount.core.units import MILLI
 from hushcount.study import blas
 

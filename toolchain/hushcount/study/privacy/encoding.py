@@ -10,12 +10,18 @@ from numpy.typing import ArrayLike, NDArray
 from hushcount.base import native
 from hushcount.base.native import C
 from hushcount.core.privacy.mechanisms import Mechanism
+from hushcount.core.units import MAX_MILLI, MILLI
 
 NO_DATA: int = C.HC_NO_DATA
 LEVEL: int = 1 << C.HC_LEVEL_BITS  # An answer is a level times this.
 QUESTION = np.dtype(
     [("key", "<u4", C.HC_KEY_WORDS), ("digest", "<u4"), ("measure", "<u2"), ("period", "<u2"), ("answer", "<i4")]
 )
+
+
+def to_milli(values: ArrayLike) -> NDArray[np.int32]:
+    """Round readings (none of them NaN) to the device's unit, saturating."""
+    return np.rint(np.clip(np.asarray(values, np.float64) * MILLI, -MAX_MILLI, MAX_MILLI)).astype(np.int32)
 
 
 def new_keys(count: int, rng: np.random.Generator | None = None) -> NDArray[np.uint32]:
@@ -44,12 +50,6 @@ def encode(mechanism: Mechanism, asked: NDArray[np.void], library: native.Librar
         mechanism.report_size,
     )
     return reports
-
-
-def text_reading(text: str) -> int:
-    """The reading, and also the answer, that stands for a string."""
-    encoded = text.encode()
-    return native.library().hc_text_reading(encoded, len(encoded))
 
 
 def bloom_bits(mechanism: Mechanism, answers: ArrayLike) -> NDArray[np.int64]:

@@ -7,7 +7,7 @@ from fractions import Fraction
 from itertools import count
 from random import Random, SystemRandom
 
-from hushcount.core.privacy.shared import Shared
+from hushcount.core.privacy.mechanisms import Shared
 
 
 def with_noise(mechanism: Shared, sums: Sequence[int], random: Random | None = None) -> list[int]:

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushcount.core.kinds.ranking import WEEK, Ranking, Scenario
-from hushcount.study.rank.host import Weeks
+
+Weeks = NDArray[np.int32]  # a row of plausible days, in thousandths, for each week
 
 
 def generated_weeks(ranking: Ranking, scenario: Scenario, count: int, random: np.random.Generator) -> Weeks:

@@ -10,9 +10,8 @@ from pydantic import ValidationError
 
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
-from hushcount.core.mistakes import explain
 from hushcount.core.privacy.release import Release
-from hushcount.core.section import Section
+from hushcount.core.section import Section, explain
 from hushcount.study.context import Context
 
 SUFFIX = ".learn"  # of the measure that gathers them
@@ -49,9 +48,11 @@ def kept(context: Context, name: str) -> Histogram | None:
             "`train --reports` again"
         ) from None
     column, histogram = found.measures.get(name, (None, None))
-    release = context.measure[name + SUFFIX].release()  # type: ignore[attr-defined]
-    same = histogram and (found.study, column) == (context.name, _column(context, name))
-    return histogram if same and histogram and histogram.release.model_dump() == release.model_dump() else None
+    release = context.measure[name + SUFFIX].release()
+    same = (found.study, column) == (context.name, _column(context, name))
+    return (
+        histogram if same and histogram and release and histogram.release.model_dump() == release.model_dump() else None
+    )
 
 
 def _column(context: Context, name: str) -> str:

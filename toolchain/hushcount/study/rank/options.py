@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import re
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from hushcount.base.native import C
 from hushcount.core.columns import column
-from hushcount.core.privacy.options import Epsilon
+from hushcount.core.kinds.ranking import MAX_AGE_BANDS, MAX_RANK_BINS, Age, Aggregate
 from hushcount.core.section import FileName, Label, Range, Section
+from hushcount.study.privacy.choose import Epsilon
 
-MAX_RANK_BINS: int = C.HC_RANK_MOST_BINS
-MAX_AGE_BANDS = 20
 MIN_PEOPLE = 50
-
-Age = Annotated[int, Field(ge=0, le=C.HC_OLDEST_AGE, strict=True)]
-Aggregate = Literal["mean", "variability"]
 
 
 class RankOptions(Section):

@@ -1,25 +1,28 @@
-"""All that is drawn from a cohort before any network trains: cut points, training sets and test sets."""
+"""What is drawn from a cohort before any network trains, and then scoring the compiled code on its test sets."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hushcount.base.errors import HushcountError
+from hushcount.base.models import store_model
 from hushcount.core.kinds.ranking import WEEK, Ranking, Scenario
+from hushcount.device.codegen.rankers import equals_cuts, load_model, true_bins
 from hushcount.study.context import Context
 from hushcount.study.rank import cuts
-from hushcount.study.rank.cells import Cell, divide, stream
-from hushcount.study.rank.cohort import Cohort, Indices, blank_ranking, read_cohort
-from hushcount.study.rank.generated import edge_weeks, generated_weeks
+from hushcount.study.rank.cohort import Cell, Cohort, Indices, blank_ranking, divide, read_cohort, stream
+from hushcount.study.rank.cuts import learn_cuts
+from hushcount.study.rank.generated import Weeks, edge_weeks, generated_weeks
 from hushcount.study.rank.histograms import Histogram
-from hushcount.study.rank.host import HostRanker, Weeks
+from hushcount.study.rank.host import HostRanker
 from hushcount.study.rank.layers import TrainingSet
-from hushcount.study.rank.learning import learn_cuts
-from hushcount.study.rank.models import true_bins
+from hushcount.study.rank.networks import ModelFiles
 from hushcount.study.rank.options import RankOptions
-from hushcount.study.rank.results import Test
+from hushcount.study.rank.results import Findings, Method, Score, Test, Trained
 
 GENERATED_WEEKS = 5000
 EDGE_WEEKS = 1000
@@ -144,3 +147,47 @@ def _synthetic_sets(
 
 def _aggregates(ranker: HostRanker, weeks: Weeks) -> NDArray[np.int64]:
     return ranker.aggregates(weeks.ravel(), np.arange(0, weeks.size, WEEK, dtype=np.int32), WEEK)
+
+
+def evaluate(prepared: Prepared, models: list[ModelFiles], folder: Path, key: str) -> Trained:
+    """Store one measure's models in `folder`, and find how well they rank."""
+    rankings: dict[Method, Ranking] = {}  # the one that ships comes first
+    if pruned := [pair.pruned for pair in models if pair.pruned]:
+        rankings["pruned"] = prepared.ranking.with_models([store_model(folder, model) for model in pruned])
+    if models:
+        rankings["full"] = prepared.ranking.with_models([store_model(folder, pair.full) for pair in models])
+    rankings["cuts"] = prepared.ranking
+    rankers = {method: HostRanker(ranking, folder) for method, ranking in rankings.items()}
+
+    findings, bins, this_week = [], prepared.ranking.bins, prepared.options.horizon_days == WEEK
+    for index, (scenario, sets) in enumerate(zip(prepared.ranking.scenarios, prepared.scenarios, strict=True)):
+        digests = {method: ranking.scenarios[index].model for method, ranking in rankings.items()}
+        networks = {method: load_model(folder, sha, bins) for method, sha in digests.items() if sha}
+        exact = {method: equals_cuts(prepared.ranking, scenario, network) for method, network in networks.items()}
+        scores = {method: _scores(ranker, index, sets.test_sets, bins) for method, ranker in rankers.items()}
+        found = Findings(
+            people=sets.people,
+            held_out_people=sets.held_out_people,
+            intervals=sets.intervals,
+            scores=scores,
+            exact={method: this_week and exact.get(method, True) for method in rankings},
+            widths={method: network.widths for method, network in networks.items()},
+            full_model=digests.get("full"),
+        )
+        # A model that is proved exact but wrong when run has been miscompiled, and `rank` would be wrong too.
+        if any(score.most_off for method in scores if found.exact[method] for score in scores[method].values()):
+            raise HushcountError("compiled for this computer, a model gives wrong ranks; try another compiler in CC")
+        findings.append(found)
+    ships = next(iter(rankings))
+    return Trained(
+        key=key, ranking=rankings[ships], ships=ships, findings=findings, counts=prepared.counts, notes=prepared.notes
+    )
+
+
+def _scores(ranker: HostRanker, scenario: int, test_sets: dict[Test, TestSet], bins: int) -> dict[Test, Score]:
+    scores = {}
+    for test, known in test_sets.items():
+        given = ranker.deciles(scenario, known.weeks) - 1
+        confusion = np.bincount(known.bins * bins + given, known.weights, bins * bins).reshape(bins, bins)
+        scores[test] = Score(weeks=len(given), confusion=(confusion / confusion.sum()).tolist())
+    return scores

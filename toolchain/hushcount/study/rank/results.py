@@ -86,7 +86,7 @@ class Trained(Section):
         ]
 
 
-class Record(Section):
+class TrainingRecord(Section):
     format: Literal[1] = 1
     measures: dict[str, Trained]
 

@@ -1,9 +1,11 @@
-"""Training all of a study's rank measures, and keeping what has not changed."""
+"""Training all of a study's rank measures, keeping what has not changed, and the report on it."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,25 +14,25 @@ import numpy as np
 import polars as pl
 from pydantic import ValidationError
 
-from hushcount.base import files, resources
+from hushcount.base import files, pages, resources
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import read_stored
 from hushcount.base.notices import notice
 from hushcount.base.printing import Shown, Summary, Table
 from hushcount.core.kinds.ranking import AGE_UNKNOWN, SEX_CODES, Ranking
 from hushcount.core.units import MILLI
+from hushcount.device.codegen.rankers import true_bins
 from hushcount.study.context import Context
-from hushcount.study.rank import histograms
-from hushcount.study.rank.cells import divide, stream
-from hushcount.study.rank.cohort import read_cohort
-from hushcount.study.rank.deciles import rank_measures
-from hushcount.study.rank.evaluating import evaluate
-from hushcount.study.rank.models import true_bins
+from hushcount.study.rank import histograms, preparing
+from hushcount.study.rank.cohort import divide, read_cohort, stream
+from hushcount.study.rank.host import rank_measures
 from hushcount.study.rank.networks import Job, train_networks
 from hushcount.study.rank.options import RankOptions
-from hushcount.study.rank.preparing import Prepared, prepare, prepare_learnt
-from hushcount.study.rank.report import percent, render_report
-from hushcount.study.rank.results import Record, Trained, summary
+from hushcount.study.rank.preparing import Prepared, evaluate, prepare, prepare_learnt
+from hushcount.study.rank.results import Trained, TrainingRecord, summary
+
+_COLUMNS = 5
+_TRUE, _GIVEN = "#3b9a63", "#2f6db5"
 
 
 @dataclass(frozen=True, repr=False)
@@ -123,7 +125,7 @@ def train_study(context: Context) -> Training:
     trained = {name: kept[name] for name in measures}
     if changed or list(earlier) != list(trained) or not report.exists():
         files.write(report, render_report(context, trained))
-        files.write(record_path, Record(measures=trained).model_dump_json())
+        files.write(record_path, TrainingRecord(measures=trained).model_dump_json())
     return Training(context, trained, report, tuple(changed))
 
 
@@ -171,7 +173,7 @@ def _record_path(context: Context) -> Path:
 def last_training(context: Context) -> dict[str, Trained]:
     """By measure, what was found when the study was last trained here."""
     try:
-        return Record.model_validate_json(_record_path(context).read_bytes()).measures
+        return TrainingRecord.model_validate_json(_record_path(context).read_bytes()).measures
     except (FileNotFoundError, ValidationError):
         return {}
 
@@ -185,3 +187,58 @@ def _is_current(trained: Trained | None, key: str, models: Path) -> bool:
     except HushcountError:
         return False
     return True
+
+
+def render_report(context: Context, measures: Mapping[str, Trained]) -> str:
+    return pages.render(
+        Path(__file__).with_name("report.html"),
+        context=context,
+        measures=measures,
+        preparing=preparing,
+        summary=summary,
+        plots=_plots,
+        percent=percent,
+        reading=_reading,
+    )
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that 100% means no error at all."""
+    return f"{math.floor(round(share * 1000, 6)) / 10:.1f}%"
+
+
+def _reading(milli: int) -> str:
+    value = milli / MILLI
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _plots(trained: Trained) -> str:
+    """For each scenario, the confusion matrix above the two histograms."""
+    columns = min(_COLUMNS, len(trained.findings))
+    rows = math.ceil(len(trained.findings) / columns)
+    width, height = 0.6 + 1.85 * columns, 3.15 * rows
+    figure = pages.figure(width, height)
+    figure.set_layout_engine("none")  # Solving a layout for so many plots takes seconds.
+    bins = np.arange(1, trained.ranking.bins + 1)
+    ticks = [1, (len(bins) + 1) // 2, len(bins)]
+    for index, (scenario, found) in enumerate(trained.scenarios):
+        row, column = divmod(index, columns)
+        left, bottom = (0.65 + 1.85 * column) / width, 3.15 * (rows - 1 - row)
+        matrix = figure.add_axes((left, (bottom + 1.35) / height, 1.45 / width, 1.45 / height))
+        bars = figure.add_axes((left, (bottom + 0.45) / height, 1.45 / width, 0.8 / height))
+
+        confusion = 100 * np.array(found.unseen(trained.ships).confusion)
+        edges = np.append(bins, len(bins) + 1) - 0.5
+        matrix.pcolorfast(edges, edges, confusion, cmap="Blues", vmin=0)
+        matrix.set(xticks=[], yticks=ticks)
+        matrix.set_title(scenario.label, fontsize=10, y=1)
+        bars.bar(bins - 0.2, confusion.sum(axis=1), 0.4, color=_TRUE)
+        bars.bar(bins + 0.2, confusion.sum(axis=0), 0.4, color=_GIVEN)
+        bars.set(xlim=edges[[0, -1]], xticks=ticks, yticks=[0, round(100 / len(bins))])
+        bars.set_xlabel("bin given", fontsize=8, labelpad=1)
+        if column == 0:
+            matrix.set_ylabel("true bin", fontsize=8)
+            bars.set_ylabel("% of weeks", fontsize=8)
+        for axes in (matrix, bars):
+            axes.tick_params(labelsize=8, length=2)
+    return pages.image(figure)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.parquet_footer import footer_of
-from hushcount.core.kinds.detector import INDEX_BYTES
+from hushcount.core.kinds.anomaly import INDEX_BYTES
 from hushcount.core.lock import INDEX_SUFFIX
 from hushcount.study.estimate.sources import POSING, open_sources
 from hushcount.study.privacy import counting

@@ -14,14 +14,13 @@ from numpy.typing import NDArray
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.printing import ShownTable
-from hushcount.core.kinds.anomaly import detectors
-from hushcount.core.kinds.detector import INDEX_BYTES, Detector
+from hushcount.core.kinds.anomaly import INDEX_BYTES, Detector, detectors
 from hushcount.core.units import MILLI
 from hushcount.study import blas
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import MISSING, Curves, CurveTable, Table
 from hushcount.study.anomaly.fitting import fit, index_for
-from hushcount.study.anomaly.options import FALSE_ALARMS, MAX_FALSE_ALARMS, MIN_FALSE_ALARMS
+from hushcount.study.kinds import FALSE_ALARMS, MAX_FALSE_ALARMS, MIN_FALSE_ALARMS
 from hushcount.study.screening import collected, panels, search
 from hushcount.study.screening import paper as published
 from hushcount.study.screening.paper import Paper

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from hushcount.base import native
 from hushcount.base.errors import HushcountError
 from hushcount.base.printing import ShownTable
-from hushcount.core.kinds.departure import SIGNS, DepartureMeasure, LockedDeparture
+from hushcount.core.device import MISSING
+from hushcount.core.kinds.departure import LockedDeparture
 from hushcount.core.lock import Lock
 from hushcount.core.units import MILLI
-from hushcount.device.codegen.rows import MISSING, device_rows, read_readings
-from hushcount.study.anomaly.options import FALSE_ALARMS
+from hushcount.study.kinds import FALSE_ALARMS, SIGNS, DepartureMeasure
+from hushcount.study.rows import device_rows, read_readings
 from hushcount.study.tables.layout import Layout
 
 _DEPARTED = np.dtype([(name, np.int32) for name in ("level", "normal", "recent", "spread", "part")])

@@ -10,7 +10,7 @@ from matplotlib import dates
 
 from hushcount.base import pages
 from hushcount.base.printing import Table
-from hushcount.device.codegen.rows import MISSING
+from hushcount.core.device import MISSING
 from hushcount.study.screening.own import Departures
 from hushcount.study.typical import in_units
 

@@ -1,35 +1,34 @@
-"""The lock as the tables of hc_study.h, and those as `hc_this_study.h` and `hc_this_study.c`."""
+"""The lock as the tables of hc_study.h, for generated source and for the library on this computer alike."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import accumulate
-from pathlib import Path
 
-import jinja2
-
-from hushcount.base import csource, resources
+from hushcount.base import resources
 from hushcount.base.csource import Table, Value
 from hushcount.base.native import C
 from hushcount.core.kinds.kind import Locked, Wiring
-from hushcount.core.lock import Lock, fingerprint
+from hushcount.core.lock import LATEST_START, Lock, fingerprint
 from hushcount.core.units import day_number
-from hushcount.device.codegen.names import identifiers
-from hushcount.study.schema import LATEST_START
 
 _BANDS_BYTES = 140  # with the code that places a wearer
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    keep_trailing_newline=True,
-)
 
 
-def render(name: str, **values: object) -> dict[str, str]:
-    """One generated file, by name."""
-    return {name: _TEMPLATES.get_template(f"{name}.j2").render(**values)}
+def identifiers(names: Iterable[str]) -> dict[str, str]:
+    """For each name a distinct run of lower-case letters, digits and underscores, as like it as can be.
+
+    Users' text reaches the C only through these.
+    """
+    chosen: dict[str, str] = {}
+    for position, name in enumerate(names):
+        identifier = "_".join(re.findall("[a-z0-9]+", name.lower()))[:32].strip("_") or "unnamed"
+        while identifier in chosen.values():
+            identifier += f"_{position}"
+        chosen[name] = identifier
+    return chosen
 
 
 def symbols(lock: Lock) -> dict[str, str]:
@@ -60,25 +59,26 @@ def lock_words(lock: Lock) -> list[int]:
 
 def state_size(lock: Lock) -> int:
     """Of the record that the device stores."""
-    return _used_state(lock) + _padding(lock)
+    return _offsets(lock)[-1] + padding(lock)
 
 
-def _used_state(lock: Lock) -> int:
-    return _offsets(lock)[-1]
+def padding(lock: Lock) -> int:
+    return -_offsets(lock)[-1] % C.HC_STORAGE_LINE
+
+
+def block_bytes(lock: Lock) -> int:
+    """The smallest block of storage that holds the study's record."""
+    return state_size(lock) + C.HC_STORE_OVERHEAD
 
 
 def _offsets(lock: Lock) -> list[int]:
     """Where each measure's state starts, and where the last ends."""
-    sizes = (C.sizeof("hc_progress") + _state_words(each) * 4 for each in wirings(lock).values())
+    sizes = (C.sizeof("hc_progress") + state_words(each) * 4 for each in wirings(lock).values())
     return list(accumulate(sizes, initial=C.sizeof("hc_state")))
 
 
-def _state_words(wiring: Wiring) -> int:
+def state_words(wiring: Wiring) -> int:
     return -(-wiring.state_bytes // 8) * 2
-
-
-def _padding(lock: Lock) -> int:
-    return -_used_state(lock) % C.HC_STORAGE_LINE
 
 
 def study_table(lock: Lock, settings: Mapping[str, Table | None]) -> Table:
@@ -150,30 +150,3 @@ def _release(lock: Lock, name: str, symbol: str) -> Table | None:
         }
         fields["bands"] = Table("hc_bands", f"{symbol}_bands", own)
     return Table("hc_release", f"{symbol}_release", fields)
-
-
-def headers(lock: Lock) -> list[str]:
-    """Those that declare what its tables name."""
-    own = {file.name for wiring in wirings(lock).values() for file in wiring.files if file.suffix == ".h"}
-    return ["hc_device.h", "hc_summary.h", *sorted(own)]
-
-
-def study_tables(lock: Lock) -> dict[str, str]:
-    wired = wirings(lock)
-    measures = [
-        {
-            "identifier": word,
-            "symbol": symbol,
-            "digest": lock.digests[name] if name in lock.releases else None,
-            "is_shared": name in lock.shared,
-            "state_words": _state_words(wired[name]),
-        }
-        for (name, word), symbol in zip(identifiers(lock.measures).items(), symbols(lock).values(), strict=True)
-    ]
-    table = study_table(lock, {name: wiring.settings for name, wiring in wired.items()})
-    columns = identifiers(lock.columns).values()
-    header = render(
-        "hc_this_study.h", lock=lock, columns=columns, measures=measures, headers=headers(lock), padding=_padding(lock)
-    )
-    tables = csource.definition(table, static=False)
-    return header | render("hc_this_study.c", lock=lock, state_size=state_size(lock), tables=tables)

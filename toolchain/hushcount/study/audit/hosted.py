@@ -1,39 +1,128 @@
-"""Checks of the whole way from a reading to its estimate: the device must encode what the decoder takes it to."""
+"""Checks of the whole device, run on this computer: reset at every step, and from a reading to its estimate."""
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator
 from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hushcount.base import native
-from hushcount.core.device import Donor, Report
+from hushcount.core.device import MISSING, Budget, Donor, Report, text_reading
 from hushcount.core.hosted import HostedFirmware, blank_memory
 from hushcount.core.kinds.ranking import WEEK
 from hushcount.core.lock import Lock
+from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.core.units import MILLI, day_number
-from hushcount.device.codegen.rows import MISSING
-from hushcount.study.audit.finding import Finding
-from hushcount.study.audit.noise import FALSE_ALARM
-from hushcount.study.audit.resets import due, expected_payload
+from hushcount.study.audit.noise import FALSE_ALARM, Finding
 from hushcount.study.estimate.results import Estimate, Question
 from hushcount.study.privacy import counting
-from hushcount.study.privacy.encoding import LEVEL, NO_DATA, encode, new_keys, questions, text_reading
-from hushcount.study.simulate.people import study_days
-from hushcount.study.typical import STRINGS
+from hushcount.study.privacy.encoding import LEVEL, NO_DATA, encode, new_keys, questions
+from hushcount.study.simulate import study_days
+from hushcount.study.typical import STRINGS, invented
 
+_DONORS = 20
 _PLACES = (0, 0.37, 1)  # in the range
 _MAX_KEYS = 10_000
 _Z = NormalDist().inv_cdf(1 - FALSE_ALARM / 10)
 
 
+def reset_findings(
+    lock: Lock, firmware: HostedFirmware, encoders: native.Library, rng: np.random.Generator
+) -> list[Finding]:
+    reports = changed = unexpected = most_spent = 0
+    for key in new_keys(_DONORS, rng):
+        counts: Counter[str] = Counter()
+        with firmware.boot(blank_memory()) as link:
+            for report, resent in _live_through_the_study(lock, Donor(link, lock), key.tobytes()):
+                unexpected += report.payload != expected_payload(lock, report, key, NO_DATA, encoders)
+                changed += resent != report
+                counts[report.measure] += 1
+        reports += counts.total()
+        paid = ((lock.releases[name], count) for name, count in counts.items())
+        most_spent = max(most_spent, sum(r.mechanism.charge * (1 if r.memoised else count) for r, count in paid))
+
+    total, among = lock.epsilon_total_millionths, f"of {reports:,} reports by {_DONORS} donors"
+    swayed = sum(_swayed_by_the_clock(lock, firmware, key.tobytes()) for key in new_keys(_DONORS, rng))
+    return [
+        Finding(
+            "device",
+            "gaps in the readings change no report's period",
+            not swayed,
+            f"{swayed} of {_DONORS} donors differed, with half the budget spent",
+        ),
+        Finding("device", "a report is resent as the same bytes", not changed, f"{changed} {among} changed"),
+        Finding(
+            "device",
+            "a reset never brings old noise back",
+            not unexpected,
+            f"{unexpected} {among} were not their period's",
+        ),
+        Finding(
+            "device",
+            f"no donor spends over ε = {format_epsilon(total)}",
+            most_spent <= total,
+            f"the most was {format_epsilon(most_spent)}, with the clock turned back after the end",
+        ),
+    ]
+
+
+def expected_payload(
+    lock: Lock, report: Report, key: NDArray[np.uint32], answer: int, encoders: native.Library
+) -> bytes:
+    asked = questions([answer], key, report.period)
+    asked["measure"] = list(lock.measures).index(report.measure)
+    asked["digest"] = int(lock.digests[report.measure][:8], 16)
+    return encode(lock.releases[report.measure].mechanism, asked, encoders).tobytes()
+
+
+def _period_ends(lock: Lock) -> list[int]:
+    return sorted({lock.calendar.end(name, period) for name, turns in lock.turns.items() for period in turns.periods})
+
+
+def _swayed_by_the_clock(lock: Lock, firmware: HostedFirmware, key: bytes) -> bool:
+    """Readings move the clock in small steps, and a gap in one jump."""
+    reported = []
+    for days in _period_ends(lock), _period_ends(lock)[-1:]:
+        with firmware.boot(blank_memory()) as link:
+            donor = Donor(link, lock)
+            donor.enrol(key, Budget(spent=lock.epsilon_total_millionths - lock.schedule.most_spent // 2), (0, 0))
+            reported.append({(report.measure, report.period) for day in days for report in due(donor, day)})
+    return reported[0] != reported[1]
+
+
+def due(donor: Donor, day: int) -> Iterator[Report]:
+    """Each report is acknowledged when the next is asked for."""
+    donor.advance(day)
+    while report := donor.next_report():
+        yield report
+        donor.acknowledge(report)
+        donor.advance(day)
+
+
+def _live_through_the_study(lock: Lock, donor: Donor, key: bytes) -> Iterator[tuple[Report, Report | None]]:
+    """Each report, and what the device sends in its place after a reset."""
+    for _ in range(2):  # The second time round is a donor who leaves, enrols again and replays the calendar.
+        donor.enrol(key, None, (0, 0))
+        for end in _period_ends(lock):
+            for report in due(donor, end):
+                donor.resume()
+                yield report, donor.next_report()
+            donor.resume()
+        donor.leave()
+
+
 class EndToEnd:
+    """The device must encode what the decoder takes it to."""
+
     def __init__(
         self, lock: Lock, name: str, firmware: HostedFirmware, encoders: native.Library, rng: np.random.Generator
     ) -> None:
         self._lock, self._name, self._measure, self._release = lock, name, lock.measures[name], lock.releases[name]
         self._firmware, self._encoders, self._rng = firmware, encoders, rng
+        self._wearers = invented(self._measure)
         self._question = Question(lock, name, list(STRINGS) if self._measure.reads_text else ())
 
     def findings(self, samples: int) -> list[Finding]:
@@ -79,14 +168,14 @@ class EndToEnd:
         values = []
         with self._firmware.boot(blank_memory()) as link:
             donor = Donor(link, lock)
-            fixed = self._rows(self._measure.probe(place, 0)[0])[0].tolist()
+            fixed = self._rows(self._wearers.probe(place, 0)[0])[0].tolist()
             donor.enrol(key.tobytes(), None, self._measure.peer or (0, 0), fixed)
             # The first days make any baseline, and the last ones are enough for a week and for `min_days`.
             last = range(max(start, end - release.min_days - WEEK), end)
             for day in sorted({*range(start, start + release.min_days), *last}):
-                given, value = self._measure.probe(place, day - start)
+                given, value = self._wearers.probe(place, day - start)
                 list(due(donor, day))
-                donor.add_readings(np.array(traits.minutes, np.uint16), self._rows(given))
+                donor.add_readings(np.column_stack([self._wearers.minutes, self._rows(given)]).tolist())
                 donor.advance(day + 1)
                 if (outcome := donor.outcome(self._name)).day and not outcome.reason:
                     value = MILLI * (outcome.alert if traits.value == "flag" else outcome.value)
@@ -97,7 +186,7 @@ class EndToEnd:
 
     def _rows(self, value: int) -> NDArray[np.int32]:
         """The same for every day of that value."""
-        readings = self._measure.readings(np.array([[value]], np.int32), np.random.default_rng(0))
+        readings = self._wearers.readings(np.array([[value]], np.int32), np.random.default_rng(0))
         rows = np.full((readings[0].size, len(self._lock.columns)), MISSING, np.int32)
         for column, own in zip(self._measure.columns, readings, strict=True):
             rows[:, self._lock.columns.index(column)] = own.ravel()

@@ -1,0 +1,336 @@
+"""The reports that people's devices would send, made by the devices' own C."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from random import Random, SystemRandom
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hushcount.base import outputs
+from hushcount.base.errors import HushcountError
+from hushcount.base.models import stored_in
+from hushcount.base.native import C
+from hushcount.base.notices import notice, progress
+from hushcount.core.device import MISSING
+from hushcount.core.hosted import load_on_host
+from hushcount.core.kinds.anomaly import MINUTES_A_DAY
+from hushcount.core.kinds.ranking import SEX_CODES
+from hushcount.core.lock import Lock
+from hushcount.core.units import date_of, day_number
+from hushcount.study import locking as locks
+from hushcount.study.privacy import laplace
+from hushcount.study.privacy.encoding import new_keys
+from hushcount.study.rank.host import wearers
+from hushcount.study.reports import SCHEMA, as_binary, write_reports
+from hushcount.study.rows import Rows, ValidDays, days_of, device_rows, read_readings
+from hushcount.study.schema import Study
+from hushcount.study.tables.layout import Layout
+from hushcount.study.typical import Invented, invented
+
+_ROWS_AT_ONCE = 1 << 21
+_AGES = (18, 76)
+_REPORTS_AT_ONCE = 1 << 20
+USUAL_DONORS = 10_000
+MAX_DONORS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: Rows
+    wearers: NDArray[np.uint8]  # rows × (sex, age)
+    # For each person:
+    first_rows: NDArray[np.int64]
+    end_rows: NDArray[np.int64]
+    groups: NDArray[np.uint32]  # positions in the lock's list
+
+
+@dataclass(frozen=True)
+class Population:
+    size: int
+    take: Callable[[NDArray[np.int64]], Batch]  # the people with these numbers
+    most_at_once: int
+    names: str = ""  # all of them, in order
+    rows_outside: int = 0
+    days: Mapping[str, ValidDays] = field(default_factory=dict)  # by released measure
+
+
+def study_days(lock: Lock) -> range:
+    assert lock.start is not None and lock.days is not None  # A lock with a release has them.
+    return range(day_number(lock.start), day_number(lock.start) + lock.days)
+
+
+def needs_sex_and_age(lock: Lock) -> bool:
+    return any(lock.measures[name].peer for name in lock.releases)
+
+
+def from_table(lock: Lock, source: Path | pl.DataFrame, layout: Layout) -> Population:
+    """Everyone in the table is a donor, even if none of their rows lies in the study."""
+    name = source if isinstance(source, Path) else "the table"
+    about = [*(["sex", "age"] if needs_sex_and_age(lock) else []), *(["group"] if lock.groups else [])]
+    reported = {column for name in lock.releases for column in lock.measures[name].columns}
+    unreported = [column for column in lock.columns if column not in reported]
+    table = read_readings(lock, source, layout, optional=[*about, *unreported], text=["group"] if lock.groups else [])
+    for column in about:
+        if column not in table.columns:
+            reason = "the study has groups" if column == "group" else "its reports depend on sex and age"
+            raise HushcountError(f"{name} has no `{column}` column, and {reason}; add one")
+
+    names, table = _by_person_and_time(table)
+    days = study_days(lock)
+    is_inside = table["date"].cast(pl.Int32).is_between(days.start, days.stop, closed="left")
+    inside = table.filter(is_inside)
+    if inside.is_empty():
+        raise HushcountError(
+            f"the dates in {name} run from {table['date'].min()!s} to {table['date'].max()!s}, and the study from "
+            f"{lock.start} to {date_of(days[-1])}, so no row lies in it; change the study's `start` or `days`"
+        )
+    rows = device_rows(lock, inside)
+    row_counts = np.bincount(inside["person"].to_numpy(), minlength=len(names))
+    end_rows = row_counts.cumsum()
+    first_rows = end_rows - row_counts
+    codes = np.ascontiguousarray(wearers(table).compress(is_inside.to_numpy(), axis=0))
+    groups = _groups(lock, table, names, name) if lock.groups else np.zeros(len(names), np.uint32)
+
+    def take(chosen: NDArray[np.int64]) -> Batch:
+        return Batch(rows, codes, first_rows[chosen], end_rows[chosen], groups[chosen])
+
+    counted = {measure: days_of(lock, measure, rows, inside["person"].to_numpy()) for measure in lock.releases}
+    return Population(len(names), take, len(names), names.str.join("\n").item(), len(table) - len(inside), counted)
+
+
+def _by_person_and_time(table: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
+    """The sorted names, and the table with each person's position among them in place of the name."""
+    runs = table["person"].rle().struct.unnest()  # A person's rows are usually together.
+    names = runs["value"].unique().sort()
+    numbered = runs.join(names.to_frame().with_row_index(), on="value", how="left", maintain_order="left")
+    positions = numbered["index"].to_numpy()
+    table = table.with_columns(person=np.repeat(positions, runs["len"].to_numpy()))
+    return names, table.sort("person", "time" if "time" in table.columns else "date", maintain_order=True)
+
+
+def _groups(lock: Lock, table: pl.DataFrame, names: pl.Series, source: object) -> NDArray[np.uint32]:
+    pairs = table.select("person", "group").drop_nulls().unique()
+    written = {}
+    for group in pairs["group"].unique().sort():
+        if (named := lock.group_named(group)) is None:
+            raise HushcountError(
+                f"{source} has the group {group!r:.80}, which the study lacks; correct it, or add it to `groups`"
+            )
+        written[group] = lock.groups.index(named)
+    pairs = pairs.with_columns(pl.col("group").replace_strict(written, return_dtype=pl.UInt32)).unique().sort("person")
+    groups_given = np.bincount(pairs["person"].to_numpy(), minlength=len(names))
+    for person in np.flatnonzero(groups_given != 1)[:1]:
+        problem = "several groups" if groups_given[person] else "no group"
+        raise HushcountError(f"{source} gives {names[int(person)]!r:.80} {problem}; a donor chooses exactly one")
+    return pairs["group"].to_numpy()
+
+
+def synthetic_population(lock: Lock, size: int, random: np.random.Generator) -> Population:
+    """Everyone wears their device throughout. Readings are made as they are needed, so any number of people fit."""
+    # Curves come last, so that no other measure of the same column spoils them.
+    kinds = sorted((invented(m) for m in lock.measures.values() if m.release), key=lambda each: len(each.minutes))
+    moments = [_moments(lock, kind) for kind in kinds]
+    timetable = np.unique(np.concatenate(moments, axis=None))
+    days, minutes = np.divmod(timetable, MINUTES_A_DAY)
+    rows_each = len(timetable)
+
+    def take(chosen: NDArray[np.int64]) -> Batch:
+        count = len(chosen)
+        values = np.full((count, rows_each, len(lock.columns)), MISSING, np.int32)
+        for kind, its_moments in zip(kinds, moments, strict=True):
+            readings = kind.readings(kind.days(count, len(its_moments), random), random)
+            places = timetable.searchsorted(its_moments.ravel())
+            for column, own in zip(kind.measure.columns, readings, strict=True):
+                values[:, places, lock.columns.index(column)] = own.reshape(count, -1)
+        rows = Rows(np.tile(days.astype(np.int32), count), np.tile(minutes.astype(np.uint16), count), values)
+        first_rows = np.arange(count) * rows_each
+        sexes = random.choice([SEX_CODES["F"], SEX_CODES["M"]], count)
+        wearers = np.stack([sexes, random.integers(*_AGES, count)], axis=1).astype(np.uint8)
+        groups = random.integers(len(lock.groups) or 1, size=count, dtype=np.uint32)
+        return Batch(rows, wearers.repeat(rows_each, axis=0), first_rows, first_rows + rows_each, groups)
+
+    return Population(size, take, max(1, _ROWS_AT_ONCE // rows_each))
+
+
+def _moments(lock: Lock, kind: Invented) -> NDArray[np.int64]:
+    """When it has readings, as minutes since 1970 with a row for each day."""
+    release = kind.measure.release
+    daily = release.min_days > 1 or kind.needs_every_day
+    days = np.array(study_days(lock)[:: 1 if daily else release.every_days])
+    return days[:, None] * MINUTES_A_DAY + kind.minutes
+
+
+class Fleet:
+    """Many devices at once, through `fleet.c`."""
+
+    def __init__(self, lock: Lock, models: Path) -> None:
+        self._lock = lock
+        self._c, self._study = load_on_host(lock, stored_in(models))
+        self.most_donors = max(1, _REPORTS_AT_ONCE // sum(turns.periods.stop for turns in lock.turns.values()))
+
+    def run(
+        self, people: Batch, pseudonyms: NDArray[np.uint64], random: np.random.Generator | None
+    ) -> Iterator[pl.DataFrame]:
+        """Each measure's reports, by period and then in the order of `people`. Keys come from `random`, if given."""
+        lock, count = self._lock, len(pseudonyms)
+        outboxes = {
+            name: (
+                np.zeros((lock.turns[name].periods.stop, count), np.uint8),
+                np.empty((lock.turns[name].periods.stop * count, release.mechanism.report_size), np.uint8),
+            )
+            for name, release in lock.releases.items()
+        }
+        self._run_devices(people, new_keys(count, random), outboxes)
+        for name, (sent, reports) in outboxes.items():
+            places = np.flatnonzero(sent.view(np.bool_))
+            periods, donors = np.divmod(places.astype(np.uint32), count)
+            yield pl.select(
+                donor=pl.Series(pseudonyms[donors]),
+                measure=pl.lit(name),
+                digest=pl.lit(lock.digests[name]),
+                period=pl.Series(periods),
+                group=pl.Series(lock.groups).gather(people.groups[donors]) if lock.groups else None,
+                report=as_binary(reports.take(places, axis=0)),
+            )
+
+    def _run_devices(
+        self, people: Batch, keys: NDArray[np.uint32], outboxes: dict[str, tuple[NDArray[np.uint8], NDArray[np.uint8]]]
+    ) -> None:
+        c, count = self._c, len(keys)
+        rows = people.rows
+        arrays = keys, people.first_rows, people.end_rows, people.wearers, rows.days, rows.minutes, rows.values
+        donors = C.new("fleet_donors", arrays)
+        boxes = C.new("fleet_outbox[]", [outboxes.get(name, ()) for name in self._lock.measures])
+        last_day = study_days(self._lock).stop
+
+        def run_part(part: tuple[int, int]) -> int:
+            return c.fleet_run(self._study, donors, *part, count, last_day, boxes)
+
+        cores = os.cpu_count() or 1
+        with ThreadPoolExecutor(cores) as pool:
+            status = max(pool.map(run_part, pairwise(count * core // cores for core in range(cores + 1))))
+        if status:
+            raise HushcountError(f"a simulated device answered {C.name_of('hc_status', status)}")
+
+
+class Servers:
+    """Both servers of a study with a helper. Shares always add up to the plain sums, so none are made."""
+
+    def __init__(self, lock: Lock, seed: int | None) -> None:
+        self._lock, self._random = lock, SystemRandom() if seed is None else Random(seed)
+        self.reports = 0  # that devices sent
+
+    def held(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """What the study ends up with. Each frame has one measure. No symbol without noise is passed on."""
+        pools: defaultdict[tuple[str, int, str | None], defaultdict[int, int]] = defaultdict(lambda: defaultdict(int))
+        for frame in frames:
+            self.reports += len(frame)
+            if frame.is_empty() or not self._lock.releases[name := frame["measure"][0]].shared:
+                yield frame
+                continue
+            symbols = pl.col("report").bin.reinterpret(dtype=pl.UInt16)
+            for period, group, symbol, count in frame.group_by("period", "group", symbols).len().iter_rows():
+                pools[name, period, group][symbol] += count
+        if pools:
+            yield pl.DataFrame([self._row(*key, pools[key]) for key in sorted(pools)], SCHEMA, orient="row")
+
+    def _row(self, name: str, period: int, group: str | None, counts: dict[int, int]) -> tuple[object, ...]:
+        mechanism = self._lock.releases[name].shared
+        assert mechanism is not None
+        histogram = [counts.get(symbol, 0) for symbol in range(mechanism.symbols)]
+        sums = laplace.with_noise(
+            mechanism, laplace.with_noise(mechanism, mechanism.sums_of(histogram), self._random), self._random
+        )
+        stored = mechanism.stored(sum(histogram), sums)
+        return self._random.getrandbits(63), name, self._lock.digests[name], period, group, stored
+
+
+@dataclass(frozen=True)
+class Simulated:
+    donors: int
+    reports: int
+    rows_outside: int  # rows of the table that lie outside the study, and were dropped
+    synthetic: bool
+    implausible_readings: dict[str, int]  # by measure, like the next
+    missing_days: dict[str, int]  # days that had readings, and no plausible value
+
+
+def simulate(
+    study: Study,
+    table: Path | pl.DataFrame | None,
+    output: Path,
+    *,
+    donors: int | None = None,
+    seed: int | None = None,
+    layout: Layout | None = None,
+    synthetic: bool = False,
+) -> Simulated:
+    """Write the reports of the people in `table`, or of as many invented `donors`.
+
+    `synthetic` says that the table's people are invented too, which the estimates will then say.
+    Whoever knows `seed` can work out every key, so give one only for readings that are not secret.
+    """
+    _check(study, table, donors)
+    outputs.check((output, outputs.SIMULATED_REPORTS), inputs=[table])
+    lock = locks.current(study)
+    if lock.indexes:
+        notice("An anomaly index is no noisy report and is not simulated; `hushcount anomalies` reads the table itself")
+    entropy = secrets.randbits(256) if seed is None else seed
+    if table is None:
+        population = synthetic_population(lock, donors or USUAL_DONORS, np.random.default_rng([entropy, 0]))
+    else:
+        population = from_table(lock, table, layout or study.table)
+    # Other people get other pseudonyms and keys from the same seed, so that their files can be pooled.
+    names = int.from_bytes(hashlib.sha256(population.names.encode()).digest())
+    frames = _frames(lock, study.models, population, np.random.default_rng([entropy, names]), fresh_keys=seed is None)
+    synthetic = synthetic or table is None
+    servers = Servers(lock, None if seed is None else entropy ^ names)
+    write_reports(servers.held(frames), output, "synthetic" if synthetic else "simulated")
+    for name, days in population.days.items():
+        if days.remark:
+            notice(f"{name}: {days.remark}")
+    readings = {name: days.implausible_readings for name, days in population.days.items()}
+    missing = {name: days.missing for name, days in population.days.items()}
+    return Simulated(population.size, servers.reports, population.rows_outside, synthetic, readings, missing)
+
+
+def _check(study: Study, table: Path | pl.DataFrame | None, donors: int | None) -> None:
+    if all(measure.epsilon is None for measure in study.measures.values()):
+        raise HushcountError(f"no measure in {study.path} has an `epsilon`, so nothing is reported; add one")
+    if table is not None and donors is not None:
+        raise HushcountError("each person in the table is one donor; leave out the table or the number of donors")
+    if donors is not None and not 1 <= donors <= MAX_DONORS:
+        raise HushcountError(f"a synthetic population has from 1 to {MAX_DONORS:,} donors; ask for that many")
+
+
+def _frames(
+    lock: Lock, models: Path, population: Population, random: np.random.Generator, fresh_keys: bool
+) -> Iterator[pl.DataFrame]:
+    """Batch are shuffled and then given rising pseudonyms, so neither these nor the rows' order tell who is who."""
+    fleet = Fleet(lock, models)
+    order = random.permutation(population.size)
+    pseudonyms = _pseudonyms(population.size, random)
+    at_once = min(fleet.most_donors, population.most_at_once)
+    with progress(f"Running {population.size:,} devices", population.size) as advance:
+        for first in range(0, population.size, at_once):
+            chosen = slice(first, first + at_once)
+            yield from fleet.run(population.take(order[chosen]), pseudonyms[chosen], None if fresh_keys else random)
+            advance(len(order[chosen]))
+
+
+def _pseudonyms(count: int, random: np.random.Generator) -> np.ndarray:
+    drawn = random.integers((1 << 63) - count, size=count, dtype=np.uint64)
+    drawn.sort()
+    drawn += np.arange(count, dtype=np.uint64)  # so that no two are alike
+    return drawn
