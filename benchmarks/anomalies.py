@@ -16,10 +16,10 @@ from hushcount import boards
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import CurveTable
 from hushcount.study.anomaly.fitting import fit
-from hushcount.study.anomaly.synthetic import ANOMALIES, synthetic_curves, synthetic_values
 from hushcount.study.privacy.encoding import to_milli
 from hushcount.study.screening import search
 from hushcount.study.screening.finding import find_anomalies
+from hushcount.study.synthetic import ANOMALIES, synthetic_curves, synthetic_values
 from hushcount.study.tables.layout import Layout
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -11,8 +11,8 @@ import polars as pl
 from hushcount import api
 from hushcount.core.units import day_number
 from hushcount.study.locking import open_lock
-from hushcount.study.rank.synthetic import FIRST_DAY
 from hushcount.study.servers.store import Row, Store
+from hushcount.study.synthetic import FIRST_DAY
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.models import random_mlp

@@ -20,7 +20,7 @@ from hushcount.base import native
 from hushcount.core.kinds.network import dense_layers, network_table
 from hushcount.cortex.flash import LineBuffer
 from hushcount.study.rank.layers import silenced, tensorflow
-from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.synthetic import synthetic_cohort
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.models import random_inputs, random_mlp

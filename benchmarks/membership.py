@@ -15,8 +15,7 @@ from sklearn.metrics import roc_auc_score
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.fitting import fit
 from hushcount.study.anomaly.publishing import published
-from hushcount.study.anomaly.synthetic import synthetic_values
-from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.synthetic import synthetic_cohort, synthetic_values
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import workloads

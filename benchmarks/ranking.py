@@ -13,12 +13,12 @@ from hushcount.base import resources
 from hushcount.cortex import Machine, link
 from hushcount.device.codegen.rankers import emit
 from hushcount.study.context import Context
-from hushcount.study.rank.generated import generated_weeks
 from hushcount.study.rank.host import HostRanker, rank_table
-from hushcount.study.rank.results import Findings
-from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.rank.preparing import Findings
 from hushcount.study.rank.training import Training, percent, train_study
 from hushcount.study.schema import load_study
+from hushcount.study.synthetic import synthetic_cohort
+from hushcount.study.typical import generated_weeks
 
 COLUMNS = ("steps", "sleep_min", "weight_kg")
 REAL = {"steps": "nhanes_steps.csv", "sleep_min": "nhanes_sleep.csv"}

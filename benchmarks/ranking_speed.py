@@ -11,14 +11,14 @@ import numpy as np
 from figures import machine, run_hushcount, table, write_figures
 from ranking import COLUMNS, make_study
 
-from hushcount.study.rank.generated import generated_weeks
 from hushcount.study.rank.host import HostRanker, rank_table
 from hushcount.study.rank.layers import BATCH, HIDDEN, TrainingSet, prune, silenced, tensorflow
 from hushcount.study.rank.networks import fit, initial_network, recipe_for
 from hushcount.study.rank.preparing import prepare
-from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.rank.training import Training, train_study
 from hushcount.study.schema import Study, load_study
+from hushcount.study.synthetic import synthetic_cohort
+from hushcount.study.typical import generated_weeks
 
 KERAS_SCENARIOS = 3
 WEEKS = 1_000_000

@@ -101,7 +101,7 @@ def learnt(file, column, donors):
         histogram = Histogram(
             release=question.release, reports=donors, counts=counts, variance=variance, rehearsed=True
         )
-        cuts = [np.array(each.cuts.scenario.cuts) / 1000 for each in learn_cuts(histogram, study.measure["x"])]
+        cuts = [np.array(each.scenario.cuts) / 1000 for each in learn_cuts(histogram, study.measure["x"])]
         misses.append(np.abs(deciles(cuts) - truth))
     return [column, f"{donors:,}", f"{np.mean(np.equal(misses, 0)):.1%}", f"{np.mean(np.less(misses, 2)):.1%}"]
 

@@ -15,11 +15,10 @@ from hushcount.core.lock import GRACE_DAYS
 from hushcount.donor import joining, session, steps
 from hushcount.donor.folder import DonorFolder, Settings
 from hushcount.donor.overview import overview
-from hushcount.study.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
 from hushcount.study.rank.host import rank_table
-from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.schema import load_study
 from hushcount.study.simulate import simulate
+from hushcount.study.synthetic import as_table, synthetic_cohort, synthetic_curves, synthetic_values
 from support.collector import Collector, relay
 from support.studies import START, make_lock
 

@@ -14,7 +14,7 @@ from hushcount.cli.demo import donors, findings, terminal
 from hushcount.cli.demo.study import plausible_days, read_own, set_up
 from hushcount.study.estimate.ratio import Interval
 from hushcount.study.locking import draft
-from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.synthetic import synthetic_cohort
 from hushcount.study.tables.layout import Layout
 
 # As on a very slow computer, every step prints all the progress that it may.

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from hushcount.base import resources
-from hushcount.device.codegen.sources import study_sources
+from hushcount.device.codegen.program import study_sources
 from support.studies import every_kind
 
 

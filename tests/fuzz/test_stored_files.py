@@ -12,7 +12,7 @@ from hushcount import boards
 from hushcount.api import estimate
 from hushcount.base.errors import HushcountError
 from hushcount.core.statement import statement
-from hushcount.device.codegen.sources import study_sources
+from hushcount.device.codegen.program import study_sources
 from hushcount.study.estimate.export import as_json
 from hushcount.study.schema import load_study
 from hushcount.study.simulate import simulate

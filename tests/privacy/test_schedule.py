@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hushcount.core.privacy.mechanisms import COIN_SIDES, MICRO
-from hushcount.core.privacy.release import Release, Scale
-from hushcount.core.privacy.schedule import schedule
+from hushcount.core.privacy.release import Release, Scale, schedule
 from hushcount.study.privacy import choose
 
 

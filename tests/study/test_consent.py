@@ -9,7 +9,7 @@ from hushcount.core.consent import asks_more
 from hushcount.core.lock import Lock
 from hushcount.core.statement import statement
 from hushcount.donor.folder import DonorFolder
-from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.synthetic import synthetic_cohort
 from support.donors import answers, join, sync
 from support.studies import PULSE, START, make_lock
 

@@ -21,12 +21,11 @@ from hushcount.core.lock import Lock, parse_lock
 from hushcount.core.quoting import quoted
 from hushcount.core.statement import statement
 from hushcount.core.units import day_number
-from hushcount.study.anomaly.synthetic import synthetic_curves
 from hushcount.study.kinds import KINDS
 from hushcount.study.locking import draft, open_lock, update
 from hushcount.study.plan.page import as_html
-from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.schema import Study, load_study
+from hushcount.study.synthetic import synthetic_cohort, synthetic_curves
 from support.donating import MEAN, lock_for
 from support.studies import DAY0, START, drain, feed, write_study
 

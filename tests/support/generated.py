@@ -1,6 +1,6 @@
 """A study's generated C, compiled for this computer."""
 
-from hushcount.device.codegen.sources import study_sources
+from hushcount.device.codegen.program import study_sources
 from support import ffi
 
 # cffi cannot reach a constant struct in a library that it only opens.

@@ -8,9 +8,8 @@ from pathlib import Path
 import polars as pl
 
 from hushcount.study import locking as locks
-from hushcount.study.anomaly.synthetic import synthetic_curves
-from hushcount.study.rank.synthetic import FIRST_DAY, synthetic_cohort
 from hushcount.study.schema import load_study
+from hushcount.study.synthetic import FIRST_DAY, synthetic_cohort, synthetic_curves
 from support.hosted import with_networks
 from support.models import random_mlp
 

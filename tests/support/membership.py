@@ -15,7 +15,7 @@ from hushcount.study.anomaly.curves import CurveTable
 from hushcount.study.anomaly.fitting import fit
 from hushcount.study.anomaly.publishing import published
 from hushcount.study.rank import cuts
-from hushcount.study.rank.cohort import divide, read_cohort
+from hushcount.study.rank.cuts import divide, read_cohort
 from hushcount.study.tables.layout import Layout
 from support.ranks import rank_study
 from support.workloads import table_of

@@ -12,11 +12,10 @@ from hushcount.core.device import Donor
 from hushcount.core.hosted import HostedFirmware, blank_memory
 from hushcount.core.units import day_number
 from hushcount.study import locking as locks
-from hushcount.study.anomaly.synthetic import synthetic_curves
 from hushcount.study.privacy.encoding import to_milli
-from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.rank.training import train_study
 from hushcount.study.schema import load_study
+from hushcount.study.synthetic import synthetic_cohort, synthetic_curves
 
 START = dt.date(2027, 3, 1)
 DAY0 = day_number(START)

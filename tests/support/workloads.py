@@ -12,8 +12,8 @@ from sklearn.ensemble import IsolationForest
 from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 
 from hushcount.cortex import Machine, link
-from hushcount.study.anomaly.synthetic import ANOMALIES, as_table, synthetic_values
 from hushcount.study.benchmarks import study_program
+from hushcount.study.synthetic import ANOMALIES, as_table, synthetic_values
 from support.studies import make_lock
 
 ACTIVITIES = ("Standing", "Walking", "Running", "Badminton")

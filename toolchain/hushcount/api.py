@@ -249,14 +249,14 @@ def import_exports(
 
 def synthetic_cohort(people: int, days: int, seed: int = 0) -> pl.DataFrame:
     """Invented adults' steps, sleep and weight, on consecutive days."""
-    from hushcount.study.rank.synthetic import synthetic_cohort as stage
+    from hushcount.study.synthetic import synthetic_cohort as stage
 
     return stage(people, days, seed)
 
 
 def synthetic_curves(people: int, *, anomalous_share: float = 0.0, seed: int = 0) -> pl.DataFrame:
     """One invented day of four vital signs for each person. The anomalous people come last."""
-    from hushcount.study.anomaly.synthetic import synthetic_curves as stage
+    from hushcount.study.synthetic import synthetic_curves as stage
 
     return stage(people, anomalous_share=anomalous_share, seed=seed)[0]
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.sparse.csgraph import connected_components
 
-from hushcount.study.anomaly.synthetic import synthetic_curves
 from hushcount.study.screening import paper, search
 from hushcount.study.screening.finding import find_anomalies
+from hushcount.study.synthetic import synthetic_curves
 from support.workloads import table_of
 
 

@@ -9,8 +9,7 @@ import pytest
 
 from hushcount import api
 from hushcount.core.lock import Lock
-from hushcount.study.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
-from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.synthetic import as_table, synthetic_cohort, synthetic_curves, synthetic_values
 from support.studies import START, make_lock, write_study
 
 DONORS = 1500

@@ -15,7 +15,7 @@ from hushcount import boards, cortex
 from hushcount.base import licence
 from hushcount.cortex.elf import Elf
 from hushcount.cortex.stack import CallGraph
-from hushcount.device.codegen.sources import study_tables
+from hushcount.device.codegen.program import study_tables
 from hushcount.device.codegen.vendored import footprint, sources_of, write_folder
 from support.limits import everything_program, network_program
 from support.models import random_mlp

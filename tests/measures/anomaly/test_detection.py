@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from hushcount.study.anomaly.synthetic import ANOMALIES, synthetic_curves
 from hushcount.study.screening.finding import find_anomalies
+from hushcount.study.synthetic import ANOMALIES, synthetic_curves
 from support import workloads
 from support.workloads import synthetic, table_of
 

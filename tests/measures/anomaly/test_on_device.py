@@ -15,15 +15,15 @@ from hushcount.core.device import Donor
 from hushcount.core.kinds.anomaly import Detector, detector_table, state_words
 from hushcount.core.lock import parse_lock
 from hushcount.core.statement import statement
-from hushcount.device.codegen.sources import Room
+from hushcount.device.codegen.program import Room
 from hushcount.device.image import build_image
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import MISSING
-from hushcount.study.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
 from hushcount.study.benchmarks import study_program
 from hushcount.study.locking import draft
 from hushcount.study.schema import load_study
 from hushcount.study.screening.finding import find_anomalies
+from hushcount.study.synthetic import as_table, synthetic_curves, synthetic_values
 from support import emulated, workloads
 from support.studies import DAY0, PULSE, START, booted, drain, enrol, feed, make_lock, write_study
 

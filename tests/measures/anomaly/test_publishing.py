@@ -13,7 +13,7 @@ from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import CurveTable
 from hushcount.study.anomaly.fitting import fit
 from hushcount.study.anomaly.publishing import CROWD, published
-from hushcount.study.anomaly.synthetic import as_table, synthetic_values
+from hushcount.study.synthetic import as_table, synthetic_values
 from hushcount.study.tables.layout import Layout
 from support import workloads
 from support.membership import device_curves, reference_game

@@ -9,10 +9,9 @@ from scipy import stats
 
 from hushcount.base import resources
 from hushcount.base.errors import HushcountError
-from hushcount.study.rank.cohort import divide, read_cohort
-from hushcount.study.rank.cuts import fit_cuts
-from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.rank.cuts import divide, fit_cuts, read_cohort
 from hushcount.study.rank.training import train_study
+from hushcount.study.synthetic import synthetic_cohort
 from support.ranks import days_table, rank_study
 
 CUTS = {"method": "cuts"}

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from hushcount.study.rank import preparing
-from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.synthetic import synthetic_cohort
 from support.membership import cohort_game
 from support.ranks import days_table, rank_study
 

@@ -16,9 +16,9 @@ from hushcount.device.image.image import build_image
 from hushcount.study import locking as lock
 from hushcount.study.benchmarks import study_program
 from hushcount.study.rank.host import HostRanker, rank_table
-from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.rank.training import train_study
 from hushcount.study.schema import load_study
+from hushcount.study.synthetic import synthetic_cohort
 from support.ranks import FIRST, days_table, rank_study, true_decile
 from support.studies import blank_memory, booted, feed
 from support.tflite_micro_oracle import tflite_micro_outputs

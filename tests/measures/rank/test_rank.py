@@ -12,8 +12,8 @@ from hushcount.base.models import store_model
 from hushcount.core.kinds.ranking import Ranking
 from hushcount.device.codegen.rankers import emit
 from hushcount.study.rank.host import rank_table
-from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.rank.training import train_study
+from hushcount.study.synthetic import synthetic_cohort
 from support.models import random_mlp
 from support.ranks import FIRST, days_table, rank_study, true_decile
 

@@ -16,17 +16,6 @@ from hushcount.study.kinds import KINDS, ColumnMeasure
 from hushcount.study.privacy.choose import release_for
 
 
-class PeakMeasure(ColumnMeasure):
-    kind: Literal["peak"]
-
-    def release(self):
-        mechanism = self.mechanism_or("square_wave")
-        return release_for(self, mechanism, Scale.for_shape(self.ends, self.bins, mechanism))
-
-    def lock(self, name, context, draft):
-        return LockedPeak(**self.locked_fields())
-
-
 class LockedPeak(LockedColumn):
     kind: Literal["peak"]
 
@@ -43,6 +32,15 @@ class LockedPeak(LockedColumn):
             state_bytes=12,
             code_bytes=120,
         )
+
+
+class PeakMeasure(ColumnMeasure):
+    locked_as = LockedPeak
+    kind: Literal["peak"]
+
+    def release(self):
+        mechanism = self.mechanism_or("square_wave")
+        return release_for(self, mechanism, Scale.for_shape(self.ends, self.bins, mechanism))
 
 
 LOCKED_KINDS.append(LockedPeak)

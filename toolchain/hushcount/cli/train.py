@@ -18,7 +18,7 @@ def command(
 ) -> None:
     """Find the cut points and train the int8 networks of a study's rank measures, and put them in its lock."""
     from hushcount import api
-    from hushcount.study.rank.results import summary
+    from hushcount.study.rank.preparing import summary
 
     training = api.train(study, reports or None)
     for name, trained in training.measures.items():

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MAX_LEAP_DAYS: int = C.HC_MAX_LEAP_DAYS
 MISSING: int = C.HC_MISSING  # in place of a reading
+_HOLDS_A_KEY = C.HC_OK, C.HC_ERR_OTHER_STUDY
 KEY_BYTES: int = 4 * C.HC_KEY_WORDS
 
 
@@ -110,21 +111,13 @@ class Donor:
 
     def belongs_elsewhere(self) -> bool:
         """Whether it is enrolled in another study. This can be asked of any hushcount image."""
-        status = self._stored_status()
-        return status is not None and status.name != name_hash(self._lock)
+        status = _stored_status(self._link)
+        return status.status in _HOLDS_A_KEY and status.name != name_hash(self._lock)
 
     def enrolment(self) -> int | None:
         """What it calls the key that it holds for this study, if any. This can be asked of any hushcount image."""
-        status = self._stored_status()
-        return status.enrolment if status and status.name == name_hash(self._lock) else None
-
-    def _stored_status(self) -> Any:
-        """None unless it holds a key."""
-        try:
-            status = C.unpack("donor_status", self._link.request(C.OP_RESUME))
-        except Refused:
-            return None
-        return status if status.status in (C.HC_OK, C.HC_ERR_OTHER_STUDY) else None
+        status = _stored_status(self._link)
+        return status.enrolment if status.status in _HOLDS_A_KEY and status.name == name_hash(self._lock) else None
 
     def enrol(
         self, key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int] = (), phase: int = 0
@@ -172,12 +165,16 @@ class Donor:
         return Status(C.name_of("hc_status", status.status), budget, status.day, status.enrolment)
 
 
+def _stored_status(link: Requester) -> Any:
+    try:
+        return C.unpack("donor_status", link.request(C.OP_RESUME))
+    except Refused:  # as by an image with no study
+        return C.new("donor_status", {"status": C.HC_ERR_NO_KEY})
+
+
 def stored_budget(link: Requester) -> tuple[int, Budget] | None:
     """The name that a budget is filed under, and the budget, if any is spent. This can be asked of any image."""
-    try:
-        status = C.unpack("donor_status", link.request(C.OP_RESUME))
-    except Refused:
-        return None
+    status = _stored_status(link)
     return (status.name, Budget(status.mirror.spent, status.mirror.settled)) if status.mirror.spent else None
 
 

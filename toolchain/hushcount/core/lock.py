@@ -19,32 +19,25 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.core.calendar import Calendar, Periods
+from hushcount.core.kinds import one_column
 from hushcount.core.kinds.anomaly import LockedAnomaly
 from hushcount.core.kinds.departure import LockedDeparture
 from hushcount.core.kinds.kind import Index, Locked, by_kind
-from hushcount.core.kinds.one_column import (
-    LockedAssociation,
-    LockedCounts,
-    LockedDistribution,
-    LockedMean,
-    LockedRestingRate,
-)
 from hushcount.core.kinds.ranking import LockedRank
 from hushcount.core.privacy.mechanisms import MICRO, Shared
-from hushcount.core.privacy.release import Release
-from hushcount.core.privacy.schedule import Schedule, Turns, schedule
+from hushcount.core.privacy.release import Release, Schedule, Turns, schedule
 from hushcount.core.section import Days, Label, Section, Text, explain
 from hushcount.core.units import day_number
 
 LOCKED_KINDS: list[type[Locked]] = [
     LockedRank,
-    LockedMean,
-    LockedDistribution,
-    LockedCounts,
-    LockedRestingRate,
+    one_column.LockedMean,
+    one_column.LockedDistribution,
+    one_column.LockedCounts,
+    one_column.LockedRestingRate,
     LockedAnomaly,
     LockedDeparture,
-    LockedAssociation,
+    one_column.LockedAssociation,
 ]
 LockedMeasure = Annotated[Locked, by_kind(LOCKED_KINDS)]
 MAX_MEASURES = 16

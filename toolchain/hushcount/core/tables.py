@@ -84,9 +84,8 @@ def state_words(wiring: Wiring) -> int:
 def study_table(lock: Lock, settings: Mapping[str, Table | None]) -> Table:
     """The hc_study, given each measure's settings."""
     measures = []
-    for (name, wiring), symbol, offset in zip(
-        wirings(lock).items(), symbols(lock).values(), _offsets(lock), strict=False
-    ):
+    for (name, wiring), offset in zip(wirings(lock).items(), _offsets(lock), strict=False):
+        symbol = symbols(lock)[name]
         places = [lock.columns.index(column) for column in lock.measures[name].columns]
         measure: Value = {
             "add_row": wiring.add_row,
@@ -103,17 +102,13 @@ def study_table(lock: Lock, settings: Mapping[str, Table | None]) -> Table:
         "name": name_hash(lock),
         "lock": lock_words(lock),
         "epsilon_total": lock.epsilon_total_millionths,
-        "start": _start(lock),
+        "start": lock.calendar.day_0,
         "end": day_number(lock.end or LATEST_START),
         "state_size": state_size(lock),
         "measure_count": len(measures),
         "column_count": len(lock.columns),
     }
     return Table("hc_study", "hc_this_study", study)
-
-
-def _start(lock: Lock) -> int:
-    return day_number(lock.start) if lock.start else 0
 
 
 def _release(lock: Lock, name: str, symbol: str) -> Table | None:
@@ -138,7 +133,7 @@ def _release(lock: Lock, name: str, symbol: str) -> Table | None:
     }
     if release.baseline_days:
         fields["first_period"] = turns.periods.start
-        fields["baseline_end"] = _start(lock) + release.baseline_days
+        fields["baseline_end"] = lock.calendar.day_0 + release.baseline_days
         fields["min_baseline_days"] = min(release.min_days, release.baseline_days)
     if bands := release.bands:
         assert scale is not None

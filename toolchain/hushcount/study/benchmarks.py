@@ -23,8 +23,7 @@ from hushcount.core.privacy.release import Release
 from hushcount.core.tables import symbols
 from hushcount.device.codegen.program import Benchmark, Program, program_of
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, new_keys, questions
-from hushcount.study.rank.generated import generated_weeks
-from hushcount.study.typical import invented, sensor_reading
+from hushcount.study.typical import generated_weeks, invented, sensor_reading
 
 _TIMED_WEEKS = 24
 _RANK_A_WEEK = """\

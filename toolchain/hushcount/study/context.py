@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hushcount.core.columns import Combine
-from hushcount.core.kinds.kind import Locked, OfAKind
+from hushcount.core.columns import Combine, column
+from hushcount.core.kinds.kind import Daily, Locked, OfAKind
 from hushcount.core.privacy.release import Release
 from hushcount.core.section import Range, Section
 from hushcount.study.privacy.choose import ReleaseOptions
@@ -22,14 +22,18 @@ class ColumnOptions(Section):
     plausible: Range | None = None  # a day; a reading or a day outside it is missing
     combine: Combine | None = None  # what a day's rows come to
 
+    def daily(self, name: str) -> Daily:
+        """For that column, whose built-in meaning holds where these keys say nothing."""
+        return Daily.of(self.plausible or column(name).plausible, self.combine or column(name).combine)
+
 
 class Options(OfAKind, ReleaseOptions):
     """The keys under `[measure.NAME]` in a study file."""
 
     @classmethod
-    @abstractmethod
     def inherited(cls, keys: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
         """The keys that a measure with these takes from the study's `[column]` tables. Both are as yet unchecked."""
+        return {}
 
     @property
     @abstractmethod

@@ -13,18 +13,16 @@ from hushcount.base import files, resources
 from hushcount.base.notices import notice
 from hushcount.boards import Board
 from hushcount.core.lock import fingerprint
-from hushcount.device.codegen.program import model_program
-from hushcount.device.codegen.sources import render
+from hushcount.device.codegen.program import model_program, render
 from hushcount.device.image.image import Binary, Image, build_image
 from hushcount.study import locking as lock
-from hushcount.study.anomaly.synthetic import synthetic_curves
 from hushcount.study.benchmarks import study_program
-from hushcount.study.rank.generated import generated_weeks
 from hushcount.study.rank.host import HostRanker
-from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.rank.training import last_training
 from hushcount.study.schema import Study, load_study
+from hushcount.study.synthetic import synthetic_cohort, synthetic_curves
 from hushcount.study.tables.write import write_table
+from hushcount.study.typical import generated_weeks
 
 _WEEKS = 32
 _PEOPLE, _DAYS, _SAMPLES = 2000, 14, 96

@@ -6,25 +6,17 @@ Reading a study file imports this, so it loads NumPy and anything heavier only t
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from hushcount.base.native import C
 from hushcount.core.columns import BUILT_IN, Combine, column
+from hushcount.core.kinds import one_column
 from hushcount.core.kinds.anomaly import MAX_SENSORS, Detector, LockedAnomaly
 from hushcount.core.kinds.departure import MOST_WATCHED, WELL_SCORES, LockedDeparture, Watched
-from hushcount.core.kinds.kind import Daily
-from hushcount.core.kinds.one_column import (
-    Activity,
-    LockedAssociation,
-    LockedCounts,
-    LockedDistribution,
-    LockedMean,
-    LockedRestingRate,
-    Resting,
-)
-from hushcount.core.kinds.ranking import WEEK, Learnt, LockedRank, Ranking, Scenario
+from hushcount.core.kinds.kind import Daily, Locked
+from hushcount.core.kinds.ranking import WEEK, Learnt, LockedRank, Scenario
 from hushcount.core.privacy.release import MAX_BINS, Bands, Release, Scale
 from hushcount.core.section import Days, Ends, FileName, Label
 from hushcount.core.units import MAX_VALUE, MILLI
@@ -41,6 +33,8 @@ _DAYS_TO_LEARN_FROM, _STEPS_TO_LEARN_FROM = 4, 5
 
 
 class ColumnMeasure(ColumnOptions, Options):
+    locked_as: ClassVar[type[Locked]]
+
     column: Label
     epsilon: Epsilon
     range: Ends | None = None
@@ -72,9 +66,15 @@ class ColumnMeasure(ColumnOptions, Options):
         low, high = self.plausible_day
         return (0, high) if low == 1 and self.combined_by == "sum" else (low, high)  # so that bins have round edges
 
-    def locked_fields(self) -> dict[str, Any]:
+    def lock(self, name: str, context: Context, draft: bool) -> Locked:
         daily = Daily.of(self.plausible_day, self.combined_by)
-        return {"kind": self.kind, "columns": self.columns_named, "release": self.release(), "daily": daily}
+        keys = {"kind": self.kind, "columns": self.columns_named, "release": self.release(), "daily": daily}
+        return self.locked_as.model_validate(keys | self.own_fields)
+
+    @property
+    def own_fields(self) -> dict[str, Any]:
+        """Of `locked_as`, beyond those of any `LockedColumn`."""
+        return {}
 
     @model_validator(mode="after")
     def _check_bins(self) -> Self:
@@ -103,15 +103,10 @@ class AveragedMeasure(ColumnMeasure):
 
     def release_of_shape(self) -> Release | None:
         mechanism = self.mechanism_or("square_wave")
-        scale = (
-            Scale.for_shared_shape(self.ends, self.bins)
-            if self.helper
-            else Scale.for_shape(self.ends, self.bins, mechanism)
-        )
-        release = release_for(self, mechanism, scale)
-        return release and release.model_copy(update={"baseline_days": self.baseline_days})
+        scale = Scale.for_shape(self.ends, self.bins, mechanism, shared=bool(self.helper))
+        return release_for(self, mechanism, scale, baseline_days=self.baseline_days)
 
-    def release_of_mean(self) -> Release | None:
+    def release(self) -> Release | None:
         """Naming bins or a mechanism asks for the shape too."""
         if self.bins or self.mechanism_or(None):
             return self.release_of_shape()
@@ -119,26 +114,20 @@ class AveragedMeasure(ColumnMeasure):
 
 
 class MeanMeasure(AveragedMeasure):
+    locked_as = one_column.LockedMean
     kind: Literal["mean"]
-
-    def release(self) -> Release | None:
-        return self.release_of_mean()
-
-    def lock(self, name: str, context: Context, draft: bool) -> LockedMean:
-        return LockedMean(**self.locked_fields())
 
 
 class DistributionMeasure(AveragedMeasure):
+    locked_as = one_column.LockedDistribution
     kind: Literal["distribution"]
 
     def release(self) -> Release | None:
         return self.release_of_shape()
 
-    def lock(self, name: str, context: Context, draft: bool) -> LockedDistribution:
-        return LockedDistribution(**self.locked_fields())
-
 
 class CountsMeasure(ColumnMeasure):
+    locked_as = one_column.LockedCounts
     kind: Literal["counts"]
     text: bool = False  # the column holds strings
     fixed: bool = False  # the value is given once, at enrolment
@@ -161,9 +150,6 @@ class CountsMeasure(ColumnMeasure):
         mechanism = self.mechanism_or("rappor" if self.text or self.fixed else None)
         return release_for(self, mechanism, None if self.text else Scale.of_bins(self.ends, self.bins), self.fixed)
 
-    def lock(self, name: str, context: Context, draft: bool) -> LockedCounts:
-        return LockedCounts(**self.locked_fields())
-
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.text and (self.plausible or self.combine not in (None, "last")):
@@ -176,10 +162,11 @@ class CountsMeasure(ColumnMeasure):
 
 
 class RestingRateMeasure(AveragedMeasure):
+    locked_as = one_column.LockedRestingRate
     kind: Literal["resting_rate"]
     column: Label = "heart_rate"
     steps_column: Label | None = None
-    activity: Activity = "none"
+    activity: one_column.Activity = "none"
 
     @property
     def columns_named(self) -> Sequence[str]:
@@ -197,11 +184,9 @@ class RestingRateMeasure(AveragedMeasure):
             return self.range or _CHANGE_RANGE
         return _RESTING_RANGE if self.activity == "none" else _ACTIVE_RANGE
 
-    def release(self) -> Release | None:
-        return self.release_of_mean()
-
-    def lock(self, name: str, context: Context, draft: bool) -> LockedRestingRate:
-        return LockedRestingRate(**self.locked_fields(), resting=Resting(activity=self.activity))
+    @property
+    def own_fields(self) -> dict[str, Any]:
+        return {"resting": one_column.Resting(activity=self.activity)}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -213,6 +198,7 @@ class RestingRateMeasure(AveragedMeasure):
 
 
 class AssociationMeasure(AveragedMeasure):
+    locked_as = one_column.LockedAssociation
     kind: Literal["association"]
     by: Label  # the second column
     cuts: tuple[float, ...] | None = Field(None, min_length=1, max_length=10)
@@ -232,13 +218,9 @@ class AssociationMeasure(AveragedMeasure):
         cuts = self.cuts or [float(f"{mean + side * _THIRD * spread:.2g}") for side in (-1, 1)]
         return Bands(by="column", edges=tuple(round(cut * MILLI) for cut in cuts))
 
-    def release(self) -> Release | None:
-        return self.release_of_mean()
-
-    def lock(self, name: str, context: Context, draft: bool) -> LockedAssociation:
-        known = column(self.by)
-        second = Daily.of(self.by_column.plausible or known.plausible, self.by_column.combine or known.combine)
-        return LockedAssociation(**self.locked_fields(), second=second)
+    @property
+    def own_fields(self) -> dict[str, Any]:
+        return {"second": self.by_column.daily(self.by)}
 
     @model_validator(mode="after")
     def _check_second(self) -> Self:
@@ -266,10 +248,6 @@ class AnomalyMeasure(Options):
     columns: Columns | None = None  # by default, every sensor of the reference
     false_alarms: float = Field(FALSE_ALARMS, ge=MIN_FALSE_ALARMS, le=MAX_FALSE_ALARMS)  # of normal days
     release_index: bool = Field(False, strict=True)  # The index has no privacy guarantee.
-
-    @classmethod
-    def inherited(cls, keys: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
-        return {}  # Fitting finds its columns' ranges in the context.
 
     @property
     def columns_named(self) -> Sequence[str] | None:
@@ -330,8 +308,7 @@ class DepartureMeasure(Options):
         return self.columns
 
     def release(self) -> Release | None:
-        release = release_for(self, self.mechanism_or(None), Scale.of_bins((0, 1), None))
-        return release and release.model_copy(update={"baseline_days": self.baseline_days})
+        return release_for(self, self.mechanism_or(None), Scale.of_bins((0, 1), None), baseline_days=self.baseline_days)
 
     @property
     def baseline_days(self) -> int:
@@ -348,9 +325,9 @@ class DepartureMeasure(Options):
         )
 
     def _watched(self, name: str) -> Watched:
-        own, known, shift = self.rules.get(name, ColumnOptions()), column(name), self.signs.get(name)
+        shift = self.signs.get(name)
         sign = _Sign(abs(shift) / 2, 2 if shift > 0 else -2) if shift else SIGNS[name]
-        daily = Daily.of(own.plausible or known.plausible, own.combine or known.combine)
+        daily = self.rules.get(name, ColumnOptions()).daily(name)
         fine = C.HC_DEPARTURE_FINE_ROOT * MILLI**0.5 if sign.root else C.HC_DEPARTURE_FINE * MILLI
         keys = {"column": daily, "usual_spread": round(sign.spread * fine), "weight": sign.weight, "root": sign.root}
         return Watched.model_validate(keys)
@@ -385,23 +362,14 @@ class RankMeasure(RankOptions, Options):
         if self.learn_epsilon is None:
             return {}
         keys = {"plausible": self.range, "combine": self.combine, "by_age": () if self.pooled else self.age_bands}
-        first_week = {
-            "every_days": WEEK,
-            "most_periods": 1,
-            "min_days": _DAYS_TO_LEARN_FROM,
-            "bins": _STEPS_TO_LEARN_FROM,
-        }
+        once = {"every_days": WEEK, "most_periods": 1, "min_days": _DAYS_TO_LEARN_FROM, "bins": _STEPS_TO_LEARN_FROM}
         given = {"kind": "distribution", "column": self.column, "epsilon": self.learn_epsilon}
-        return {histograms.SUFFIX: DistributionMeasure.model_validate(given | keys | first_week)}
+        return {histograms.SUFFIX: DistributionMeasure.model_validate(given | keys | once)}
 
     def lock(self, name: str, context: Context, draft: bool) -> LockedRank:
         if draft or (self.learn_epsilon and not histograms.kept(context, name)):
-            low, high = (round(end * MILLI) for end in self.ends)
             scenario = Scenario(sex=None if self.pooled else "F", cuts=tuple(range(1, self.bins)))
-            scenarios = () if self.learn_epsilon else (scenario,)
-            ranking = Ranking(
-                low=low, high=high, bins=self.bins, adds_up=self.adds_up, aggregate=self.aggregate, scenarios=scenarios
-            )
+            ranking = self.ranking(() if self.learn_epsilon else (scenario,))
         else:
             from hushcount.study.rank.training import train_study
 

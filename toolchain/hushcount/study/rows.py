@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -19,6 +21,8 @@ from hushcount.core.lock import Lock
 from hushcount.study.privacy.encoding import to_milli
 from hushcount.study.tables.layout import Layout
 from hushcount.study.tables.read import read_table
+
+_CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -81,9 +85,7 @@ def device_rows(lock: Lock, table: pl.DataFrame) -> Rows:
             readings = {text: text_reading(text) for text in column.drop_nulls().unique()}
             values[:, position] = column.replace_strict(readings, default=MISSING, return_dtype=pl.Int32).to_numpy()
         else:
-            values[:, position] = np.where(
-                column.is_null().to_numpy(), MISSING, to_milli(column.fill_null(0).to_numpy())
-            )
+            values[:, position] = in_milli(column).fill_null(MISSING).to_numpy()
     minutes = np.zeros(len(table), np.uint16)
     if "time" in table.columns:
         minutes = (table["time"].dt.epoch("s") // 60 % 1440).cast(pl.UInt16).to_numpy()
@@ -129,3 +131,22 @@ def column_days(rows: Rows, position: int, rule: Daily, people: NDArray[np.integ
     implausible = c.combine_days(column, readings, ends_day, len(days), values)
     valid = days[ends_day][values != MISSING]
     return ValidDays(valid, values[values != MISSING], implausible, len(values) - len(valid))
+
+
+def in_milli(values: pl.Series) -> pl.Series:
+    milli = np.empty(len(values), np.int32)
+    for start in range(0, len(values), _CHUNK):  # in pieces, since each step copies its floats
+        milli[start : start + _CHUNK] = to_milli(values.slice(start, _CHUNK).fill_null(0).to_numpy())
+    return pl.select(pl.when(values.is_not_null()).then(pl.Series(milli))).to_series()
+
+
+def positions(people: pl.Series, names: pl.Series) -> pl.Series:
+    return people.cast(pl.Enum(names)).to_physical().cast(pl.UInt32)
+
+
+def in_parts(run: Callable[[int, int], Any], count: int, fewest: int = 1) -> list[Any]:
+    """The results of `run(first, end)` for a part of `count` items on each core, none of under `fewest`."""
+    parts = max(1, min(pl.thread_pool_size(), count // fewest))
+    edges = [count * part // parts for part in range(parts + 1)]
+    with ThreadPoolExecutor(parts) as pool:
+        return list(pool.map(run, edges, edges[1:]))

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 from random import Random, SystemRandom
 
@@ -33,7 +30,7 @@ from hushcount.study.privacy import laplace
 from hushcount.study.privacy.encoding import new_keys
 from hushcount.study.rank.host import wearers
 from hushcount.study.reports import SCHEMA, as_binary, write_reports
-from hushcount.study.rows import Rows, ValidDays, days_of, device_rows, read_readings
+from hushcount.study.rows import Rows, ValidDays, days_of, device_rows, in_parts, positions, read_readings
 from hushcount.study.schema import Study
 from hushcount.study.tables.layout import Layout
 from hushcount.study.typical import Invented, invented
@@ -70,14 +67,11 @@ def study_days(lock: Lock) -> range:
     return range(day_number(lock.start), day_number(lock.start) + lock.days)
 
 
-def needs_sex_and_age(lock: Lock) -> bool:
-    return any(lock.measures[name].peer for name in lock.releases)
-
-
 def from_table(lock: Lock, source: Path | pl.DataFrame, layout: Layout) -> Population:
     """Everyone in the table is a donor, even if none of their rows lies in the study."""
     name = source if isinstance(source, Path) else "the table"
-    about = [*(["sex", "age"] if needs_sex_and_age(lock) else []), *(["group"] if lock.groups else [])]
+    has_peers = any(lock.measures[name].peer for name in lock.releases)
+    about = [*(["sex", "age"] if has_peers else []), *(["group"] if lock.groups else [])]
     reported = {column for name in lock.releases for column in lock.measures[name].columns}
     unreported = [column for column in lock.columns if column not in reported]
     table = read_readings(lock, source, layout, optional=[*about, *unreported], text=["group"] if lock.groups else [])
@@ -86,7 +80,9 @@ def from_table(lock: Lock, source: Path | pl.DataFrame, layout: Layout) -> Popul
             reason = "the study has groups" if column == "group" else "its reports depend on sex and age"
             raise HushcountError(f"{name} has no `{column}` column, and {reason}; add one")
 
-    names, table = _by_person_and_time(table)
+    names = table["person"].unique().sort()
+    table = table.with_columns(positions(table["person"], names))
+    table = table.sort("person", "time" if "time" in table.columns else "date", maintain_order=True)
     days = study_days(lock)
     is_inside = table["date"].cast(pl.Int32).is_between(days.start, days.stop, closed="left")
     inside = table.filter(is_inside)
@@ -105,18 +101,8 @@ def from_table(lock: Lock, source: Path | pl.DataFrame, layout: Layout) -> Popul
     def take(chosen: NDArray[np.int64]) -> Batch:
         return Batch(rows, codes, first_rows[chosen], end_rows[chosen], groups[chosen])
 
-    counted = {measure: days_of(lock, measure, rows, inside["person"].to_numpy()) for measure in lock.releases}
+    counted = {each: days_of(lock, each, rows, inside["person"].to_numpy()) for each in lock.releases}
     return Population(len(names), take, len(names), names.str.join("\n").item(), len(table) - len(inside), counted)
-
-
-def _by_person_and_time(table: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
-    """The sorted names, and the table with each person's position among them in place of the name."""
-    runs = table["person"].rle().struct.unnest()  # A person's rows are usually together.
-    names = runs["value"].unique().sort()
-    numbered = runs.join(names.to_frame().with_row_index(), on="value", how="left", maintain_order="left")
-    positions = numbered["index"].to_numpy()
-    table = table.with_columns(person=np.repeat(positions, runs["len"].to_numpy()))
-    return names, table.sort("person", "time" if "time" in table.columns else "date", maintain_order=True)
 
 
 def _groups(lock: Lock, table: pl.DataFrame, names: pl.Series, source: object) -> NDArray[np.uint32]:
@@ -191,7 +177,13 @@ class Fleet:
             )
             for name, release in lock.releases.items()
         }
-        self._run_devices(people, new_keys(count, random), outboxes)
+        rows, keys, last_day = people.rows, new_keys(count, random), study_days(lock).stop
+        arrays = keys, people.first_rows, people.end_rows, people.wearers, rows.days, rows.minutes, rows.values
+        fleet = C.new("fleet_donors", arrays)
+        boxes = C.new("fleet_outbox[]", [outboxes.get(name, ()) for name in lock.measures])
+        statuses = in_parts(lambda *part: self._c.fleet_run(self._study, fleet, *part, count, last_day, boxes), count)
+        if status := max(statuses):
+            raise HushcountError(f"a simulated device answered {C.name_of('hc_status', status)}")
         for name, (sent, reports) in outboxes.items():
             places = np.flatnonzero(sent.view(np.bool_))
             periods, donors = np.divmod(places.astype(np.uint32), count)
@@ -203,25 +195,6 @@ class Fleet:
                 group=pl.Series(lock.groups).gather(people.groups[donors]) if lock.groups else None,
                 report=as_binary(reports.take(places, axis=0)),
             )
-
-    def _run_devices(
-        self, people: Batch, keys: NDArray[np.uint32], outboxes: dict[str, tuple[NDArray[np.uint8], NDArray[np.uint8]]]
-    ) -> None:
-        c, count = self._c, len(keys)
-        rows = people.rows
-        arrays = keys, people.first_rows, people.end_rows, people.wearers, rows.days, rows.minutes, rows.values
-        donors = C.new("fleet_donors", arrays)
-        boxes = C.new("fleet_outbox[]", [outboxes.get(name, ()) for name in self._lock.measures])
-        last_day = study_days(self._lock).stop
-
-        def run_part(part: tuple[int, int]) -> int:
-            return c.fleet_run(self._study, donors, *part, count, last_day, boxes)
-
-        cores = os.cpu_count() or 1
-        with ThreadPoolExecutor(cores) as pool:
-            status = max(pool.map(run_part, pairwise(count * core // cores for core in range(cores + 1))))
-        if status:
-            raise HushcountError(f"a simulated device answered {C.name_of('hc_status', status)}")
 
 
 class Servers:
@@ -281,7 +254,12 @@ def simulate(
     `synthetic` says that the table's people are invented too, which the estimates will then say.
     Whoever knows `seed` can work out every key, so give one only for readings that are not secret.
     """
-    _check(study, table, donors)
+    if all(measure.epsilon is None for measure in study.measures.values()):
+        raise HushcountError(f"no measure in {study.path} has an `epsilon`, so nothing is reported; add one")
+    if table is not None and donors is not None:
+        raise HushcountError("each person in the table is one donor; leave out the table or the number of donors")
+    if donors is not None and not 1 <= donors <= MAX_DONORS:
+        raise HushcountError(f"a synthetic population has from 1 to {MAX_DONORS:,} donors; ask for that many")
     outputs.check((output, outputs.SIMULATED_REPORTS), inputs=[table])
     lock = locks.current(study)
     if lock.indexes:
@@ -305,32 +283,18 @@ def simulate(
     return Simulated(population.size, servers.reports, population.rows_outside, synthetic, readings, missing)
 
 
-def _check(study: Study, table: Path | pl.DataFrame | None, donors: int | None) -> None:
-    if all(measure.epsilon is None for measure in study.measures.values()):
-        raise HushcountError(f"no measure in {study.path} has an `epsilon`, so nothing is reported; add one")
-    if table is not None and donors is not None:
-        raise HushcountError("each person in the table is one donor; leave out the table or the number of donors")
-    if donors is not None and not 1 <= donors <= MAX_DONORS:
-        raise HushcountError(f"a synthetic population has from 1 to {MAX_DONORS:,} donors; ask for that many")
-
-
 def _frames(
     lock: Lock, models: Path, population: Population, random: np.random.Generator, fresh_keys: bool
 ) -> Iterator[pl.DataFrame]:
     """Batch are shuffled and then given rising pseudonyms, so neither these nor the rows' order tell who is who."""
     fleet = Fleet(lock, models)
     order = random.permutation(population.size)
-    pseudonyms = _pseudonyms(population.size, random)
+    pseudonyms = random.integers((1 << 63) - population.size, size=population.size, dtype=np.uint64)
+    pseudonyms.sort()
+    pseudonyms += np.arange(population.size, dtype=np.uint64)  # so that no two are alike
     at_once = min(fleet.most_donors, population.most_at_once)
     with progress(f"Running {population.size:,} devices", population.size) as advance:
         for first in range(0, population.size, at_once):
             chosen = slice(first, first + at_once)
             yield from fleet.run(population.take(order[chosen]), pseudonyms[chosen], None if fresh_keys else random)
             advance(len(order[chosen]))
-
-
-def _pseudonyms(count: int, random: np.random.Generator) -> np.ndarray:
-    drawn = random.integers((1 << 63) - count, size=count, dtype=np.uint64)
-    drawn.sort()
-    drawn += np.arange(count, dtype=np.uint64)  # so that no two are alike
-    return drawn

@@ -17,8 +17,8 @@ from hushcount.core.device import text_reading
 from hushcount.core.kinds.anomaly import LockedAnomaly, Sensor
 from hushcount.core.kinds.departure import LockedDeparture, Watched
 from hushcount.core.kinds.kind import Daily, Locked
-from hushcount.core.kinds.one_column import ACTIVITIES, LockedAssociation, LockedColumn, LockedCounts, LockedRestingRate
-from hushcount.core.kinds.ranking import LockedRank
+from hushcount.core.kinds.one_column import LockedAssociation, LockedColumn, LockedCounts, LockedRestingRate
+from hushcount.core.kinds.ranking import WEEK, LockedRank, Ranking, Scenario
 from hushcount.core.privacy.release import Scale
 from hushcount.core.units import MILLI
 from hushcount.study.privacy import counting
@@ -29,9 +29,12 @@ Readings = NDArray[np.int32]  # in thousandths
 STRINGS = {"alpha": 0.4, "bravo": 0.3, "charlie": 0.2, "delta": 0.1}
 NOON = 720
 _DAY_TO_DAY = 0.25  # A person's days differ by this share of the spread between people.
+# Steps a minute, and the mean and SD of the heart rate.
+_ACTIVITIES = {"none": (0, (66, 8)), "low": (35, (86, 12)), "medium": (105, (108, 15)), "high": (160, (140, 18))}
 _TYPICAL_SHARE = 0.05
 _ILL_SPREADS = 8  # how far an invented illness moves each column
 _USUAL_SPREAD, _UNUSUAL_RISE = 0.5, 12  # in standard deviations of the reference
+Weeks = NDArray[np.int32]  # a row of plausible days, in thousandths, for each week
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Typical:
         known = column(name).change
         return cls(0, known[1] if known else level.spread / 2)
 
-    def shares(self, scale: Scale) -> NDArray[np.float64]:
+    def shares(self, scale: Scale) -> Floats:
         """Of people at each level."""
         deviations = np.linspace(-4, 4, 8001)
         weights = np.exp(-(deviations**2) / 2)
@@ -74,18 +77,11 @@ class Typical:
 class Invented(ABC):
     """Wearers who suit one locked measure. Each kind registers its subclass with `invented`."""
 
+    minutes: Sequence[int] = (NOON,)  # of the day, at which they have readings
+    needs_every_day = True  # or else one day a period is enough
+
     def __init__(self, measure: Any) -> None:
         self.measure = measure
-
-    @property
-    def minutes(self) -> Sequence[int]:
-        """Of the day, at which they have readings."""
-        return [NOON]
-
-    @property
-    def needs_every_day(self) -> bool:
-        """Or else one day a period is enough."""
-        return True
 
     @property
     def scale(self) -> Scale:
@@ -122,23 +118,20 @@ def typical_shares(measure: Locked, expected: Typical | None) -> tuple[Typical |
 
 @invented.register(LockedColumn)
 class _OneColumn(Invented):
-    measure: LockedColumn
-
-    @property
-    def needs_every_day(self) -> bool:
-        return bool(self.measure.baseline_days)
+    def __init__(self, measure: LockedColumn) -> None:
+        self.measure, self.baseline_days, self.daily = measure, measure.baseline_days or 0, measure.traits.daily
+        self.needs_every_day = bool(self.baseline_days)
 
     @property
     def typical_day(self) -> Typical:
-        if not self.measure.baseline_days:
+        if not self.baseline_days:
             return Typical.within(self.scale.low, self.scale.high, self.measure.columns[0])
-        daily = self.measure.traits.daily
-        return Typical.within(max(daily.low, -(10**9)), min(daily.high, 10**9), self.measure.columns[0])
+        return Typical.within(max(self.daily.low, -(10**9)), min(self.daily.high, 10**9), self.measure.columns[0])
 
     @property
     def typical_value(self) -> Typical:
         """Of a period."""
-        if not self.measure.baseline_days:
+        if not self.baseline_days:
             return self.typical_day
         known = column(self.measure.columns[0]).change
         return Typical.within(self.scale.low, self.scale.high, "", known and (0, known[1]))
@@ -148,19 +141,18 @@ class _OneColumn(Invented):
         return typical, typical.shares(self.scale)
 
     def days(self, people: int, days: int, random: np.random.Generator) -> Readings:
-        daily = self.measure.traits.daily
-        if not self.measure.baseline_days:
-            return self.typical_day.days(people, days, daily, random)
-        values = self.typical_day.days(people, 1, daily, random).repeat(days, axis=1)
+        if not self.baseline_days:
+            return self.typical_day.days(people, days, self.daily, random)
+        values = self.typical_day.days(people, 1, self.daily, random).repeat(days, axis=1)
         change = random.normal(self.typical_value.mean, self.typical_value.spread, (people, 1)) * MILLI
-        values[:, self.measure.baseline_days :] = (values[:, :1] + change).clip(daily.low, daily.high)
+        values[:, self.baseline_days :] = (values[:, :1] + change).clip(self.daily.low, self.daily.high)
         return values
 
     def probe(self, place: float, day: int) -> tuple[int, int | None]:
-        daily = self.measure.traits.daily
-        baseline = daily.nearest((daily.low + daily.high) / 2) if self.measure.baseline_days else 0
-        value = daily.nearest(baseline + self.scale.at(place))
-        return (baseline, None) if day < (self.measure.baseline_days or 0) else (value, value - baseline)
+        low, high, scale = self.daily.low, self.daily.high, self.scale
+        baseline = round((low + high) / 2) if self.baseline_days else 0
+        value = min(max(round(baseline + (scale.low + place * (scale.high - scale.low))), low), high)
+        return (baseline, None) if day < self.baseline_days else (value, value - baseline)
 
 
 @invented.register(LockedCounts)
@@ -183,23 +175,19 @@ class _Counts(_OneColumn):
 
 @invented.register(LockedRestingRate)
 class _RestingRate(_OneColumn):
-    measure: LockedRestingRate
-
-    @property
-    def minutes(self) -> Sequence[int]:
-        """One of its own, for the steps of its class."""
-        return [NOON + 1 + list(ACTIVITIES).index(self.measure.resting.activity)]
+    def __init__(self, measure: LockedRestingRate) -> None:
+        super().__init__(measure)
+        position = list(_ACTIVITIES).index(measure.resting.activity)
+        self.minutes = [NOON + 1 + position]  # of its own, for the steps of its class
+        self.steps, self.rate = _ACTIVITIES[measure.resting.activity]
 
     @property
     def typical_day(self) -> Typical:
-        rate = ACTIVITIES[self.measure.resting.activity].typical_rate
-        within_range = Typical.within(self.scale.low, self.scale.high, "", rate)
-        return Typical(*rate) if self.measure.baseline_days else within_range
+        in_range = Typical.within(self.scale.low, self.scale.high, "", self.rate)
+        return Typical(*self.rate) if self.baseline_days else in_range
 
     def readings(self, days: Readings, random: np.random.Generator) -> list[Readings]:
-        (rates,) = super().readings(days, random)
-        steps = ACTIVITIES[self.measure.resting.activity].typical_steps * MILLI
-        return [rates, 0 * rates + steps][: len(self.measure.columns)]
+        return [days[:, :, None], np.full_like(days, self.steps * MILLI)[:, :, None]][: len(self.measure.columns)]
 
 
 @invented.register(LockedAssociation)
@@ -234,13 +222,9 @@ class _Rank(Invented):
 
 @invented.register(LockedAnomaly)
 class _Anomaly(Invented):
-    measure: LockedAnomaly
-    needs_every_day = False
-
-    @property
-    def minutes(self) -> Sequence[int]:
-        detector = self.measure.detector
-        return [detector.first_minute + sample * detector.step_minutes for sample in range(detector.samples)]
+    def __init__(self, measure: LockedAnomaly) -> None:
+        self.measure, self.needs_every_day, detector = measure, False, measure.detector
+        self.minutes = [detector.first_minute + sample * detector.step_minutes for sample in range(detector.samples)]
 
     def shares(self, expected: Typical | None) -> tuple[Typical | None, Floats]:
         return _flag_shares(expected.mean if expected else _TYPICAL_SHARE)
@@ -283,9 +267,10 @@ class _Departure(Invented):
         """A day's value is 1 if its wearer is ill."""
         found = []
         for name, each in zip(self.measure.columns, self.measure.watched, strict=True):
-            usual = Typical.within(max(each.column.low, -(10**6)), min(each.column.high, 10**6), name).mean
+            usual = Typical.within(max(each.column.low, -(10**6)), min(each.column.high, 10**6), name).mean * MILLI
+            level = max(usual, 0) ** 0.5 * C.HC_DEPARTURE_FINE_ROOT if each.root else usual * C.HC_DEPARTURE_FINE
             spreads = 2 * random.standard_normal(days.shape) + _ILL_SPREADS * days * (1 if each.weight > 0 else -1)
-            values = to_milli(in_units(each, _level_of(each, usual) + each.usual_spread * spreads))
+            values = to_milli(in_units(each, level + each.usual_spread * spreads))
             found.append(values.clip(each.column.low, each.column.high)[:, :, None])
         return found
 
@@ -308,7 +293,37 @@ def in_units(watched: Watched, levels: Floats) -> Floats:
     return levels / C.HC_DEPARTURE_FINE / MILLI
 
 
-def _level_of(watched: Watched, value: float) -> float:
-    if watched.root:
-        return float(max(value * MILLI, 0) ** 0.5 * C.HC_DEPARTURE_FINE_ROOT)
-    return float(value * MILLI * C.HC_DEPARTURE_FINE)
+def generated_weeks(ranking: Ranking, scenario: Scenario, count: int, random: np.random.Generator) -> Weeks:
+    """About as many in each bin, from steady to wildly uneven. They follow from the scenario's cut points alone."""
+    swings = random.standard_t(4, (count, WEEK))
+    return _weeks(ranking, scenario, swings - swings.mean(axis=1, keepdims=True), (0.01, 1), random)
+
+
+def edge_weeks(ranking: Ranking, scenario: Scenario, count: int, random: np.random.Generator) -> Weeks:
+    """Half with one huge day in a quiet week, and half steady at any level from the lowest to the highest."""
+    spikes = np.eye(WEEK)[random.integers(WEEK, size=count // 2)] * WEEK - 1
+    steady = ranking.low + np.geomspace(1, ranking.high - ranking.low + 1, count - len(spikes)) - 1
+    weeks = [_weeks(ranking, scenario, spikes, (0.3, 3), random), np.repeat(np.rint(steady)[:, None], WEEK, axis=1)]
+    return np.concatenate(weeks).astype(np.int32)
+
+
+def _weeks(
+    ranking: Ranking, scenario: Scenario, swings: Floats, sizes: tuple[float, float], random: np.random.Generator
+) -> Weeks:
+    """Weeks shaped like the rows of `swings`, each of which sums to zero."""
+    cuts = scenario.cuts
+    span = max(cuts[-1] - cuts[0], 64 * scenario.step)
+    # The top bin has a long tail.
+    places = [*range(ranking.bins), ranking.bins - 0.4, ranking.bins - 0.15, ranking.bins]
+    figures = [cuts[0] - span / 4, *cuts, *(cuts[-1] + spans * span for spans in (0.25, 2, 10))]
+    target = np.interp(random.uniform(0, ranking.bins, (len(swings), 1)), places, figures)
+    if ranking.aggregate == "mean":
+        mean = target.clip(ranking.low, ranking.high)
+        size = span * sizes[0] * (sizes[1] / sizes[0]) ** random.random(target.shape)
+    else:
+        size = np.abs(target) / np.abs(swings).mean(axis=1, keepdims=True)
+        depth = -(size * swings).min(axis=1, keepdims=True)
+        mean = np.minimum(ranking.low + depth + random.uniform(0, 4 * span, target.shape), ranking.high - depth)
+    room = np.where(swings > 0, ranking.high - mean, mean - ranking.low) / (np.abs(swings) + 1e-9)
+    days = mean + swings * np.minimum(size, room.min(axis=1, keepdims=True))
+    return np.rint(days).clip(ranking.low, ranking.high).astype(np.int32)

@@ -10,8 +10,8 @@ import polars as pl
 from hushcount.cli.demo.study import ALERT, CHANGE, SAMPLES_A_DAY, Setting
 from hushcount.core.columns import column
 from hushcount.core.lock import Lock
-from hushcount.study.anomaly.synthetic import as_table, synthetic_values
 from hushcount.study.estimate.ratio import Interval, Z
+from hushcount.study.synthetic import as_table, synthetic_values
 
 
 def own_change_sd(setting: Setting) -> float:

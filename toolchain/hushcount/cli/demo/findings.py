@@ -16,7 +16,7 @@ from hushcount.core.statement import epsilon_in_words
 from hushcount.study.estimate.ratio import Interval
 from hushcount.study.estimate.tables import decimals
 from hushcount.study.rank.options import MIN_PEOPLE
-from hushcount.study.rank.results import Trained
+from hushcount.study.rank.preparing import Trained
 from hushcount.study.rank.training import percent
 
 _JOBS = {  # by the start of a kernel's name

@@ -18,7 +18,7 @@ from hushcount.core.statement import statement
 from hushcount.device.link import bench_report
 from hushcount.study.estimate import Estimates
 from hushcount.study.estimate.tables import figure_cells
-from hushcount.study.rank.results import Trained, summary
+from hushcount.study.rank.preparing import Trained, summary
 from hushcount.study.rank.training import Training, percent
 
 _METHODS = {"full": "Full network", "pruned": "Pruned network", "cuts": "Cut points alone"}

@@ -11,13 +11,12 @@ from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core.units import MILLI
-from hushcount.study.anomaly.synthetic import synthetic_curves
 from hushcount.study.firmware import can_train
-from hushcount.study.rank.cohort import blank_ranking, divide, read_cohort
+from hushcount.study.rank.cuts import divide, read_cohort
 from hushcount.study.rank.host import DeviceRows, HostRanker, compact, rank_measures
 from hushcount.study.rank.options import RankOptions
-from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.schema import Study, load_study
+from hushcount.study.synthetic import synthetic_cohort, synthetic_curves
 from hushcount.study.tables.layout import Layout
 from hushcount.study.tables.read import read_table
 from hushcount.study.tables.write import write_table
@@ -106,7 +105,7 @@ def plausible_days(table: pl.DataFrame, data: Path | None) -> dict[Topic, pl.Dat
     found = {}
     for topic in (topic for topic in TOPICS if topic.column in table.columns):
         rows = DeviceRows.of(*compact(table, topic.column))
-        days = HostRanker(blank_ranking(RankOptions(column=topic.column, cohort=Path(_COHORT)))).rank_rows(rows)
+        days = HostRanker(RankOptions(column=topic.column, cohort=Path(_COHORT)).ranking([])).rank_rows(rows)
         if days.plausible.any():
             people = rows.person[days.row][days.plausible]
             found[topic] = pl.DataFrame({"person": people, "value": days.value[days.plausible] / MILLI})

@@ -125,11 +125,8 @@ def blocks_for(sensors: int, samples: int) -> int:
     return min(each - 1, samples, 24)
 
 
-def detector_table(summary: DaySummary, name: str) -> Table:
-    """An hc_indexer if the summary is a detector with an index, and otherwise an hc_detector."""
-    if isinstance(summary, Detector) and summary.index:
-        return indexer(summary, name)
-    return Table("hc_detector", name, _fields(summary, name))
+def detector_table(detector: Detector, name: str) -> Table:
+    return indexer(detector, name) if detector.index else Table("hc_detector", name, _fields(detector, name))
 
 
 def indexer(summary: DaySummary, name: str) -> Table:
@@ -159,19 +156,9 @@ def _fields(summary: DaySummary, name: str) -> dict[str, Value]:
     return fields | {field: Table(ctype, f"{name}_{field}", rows) for field, (ctype, rows) in arrays.items()}
 
 
-def shown_bytes(detector: Detector) -> int:
-    return INDEX_BYTES if detector.index else 0
-
-
 def state_words(detector: Detector) -> int:
     """A measure's state is a multiple of 8 bytes."""
-    return (shown_bytes(detector) + detector.day_bytes + 7) // 8 * 2
-
-
-def table_bytes(detector: Detector) -> int:
-    """The flash that `detector_table` takes on a 32-bit chip."""
-    rows = 4 + len(detector.directions) + len(detector.centres)
-    return 64 + 20 * len(detector.sensors) + rows * detector.features + 4 * len(detector.centres)
+    return (INDEX_BYTES * bool(detector.index) + detector.day_bytes + 7) // 8 * 2
 
 
 class LockedAnomaly(Locked):
@@ -199,15 +186,17 @@ class LockedAnomaly(Locked):
 
     def wiring(self, symbol: str) -> Wiring:
         detector, indexed = self.detector, self.detector.index is not None
+        rows = 4 + len(detector.directions) + len(detector.centres)
+        tables = 64 + 20 * len(detector.sensors) + rows * detector.features + 4 * len(detector.centres)  # at 32 bits
         return Wiring(
             files=resources.runtime_files("hc_anomaly", *["hc_anomaly_index"] * indexed),
             add_row="hc_anomaly_add_row",
             end_day="hc_index_end_day" if indexed else "hc_anomaly_end_day",
             settings=detector_table(detector, f"{symbol}_detector"),
             state_bytes=4 * state_words(detector),
-            shown_bytes=shown_bytes(detector),
+            shown_bytes=INDEX_BYTES * indexed,
             code_bytes=1300,
-            table_bytes=table_bytes(detector) + _BENCHMARK_BYTES + _INDEX_CODE_BYTES * indexed,
+            table_bytes=tables + _BENCHMARK_BYTES + _INDEX_CODE_BYTES * indexed,
         )
 
     @model_validator(mode="after")

@@ -41,10 +41,6 @@ class Daily(Section):
     def c_fields(self) -> dict[str, int | str]:
         return {"low": self.low, "high": self.high, "combine": f"HC_COMBINE_{self.combine.upper()}"}
 
-    def nearest(self, reading: float) -> int:
-        """The plausible reading that is nearest to this one."""
-        return min(max(round(reading), self.low), self.high)
-
 
 @dataclass(frozen=True)
 class Index:

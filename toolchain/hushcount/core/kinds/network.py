@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import math
 import struct
-from dataclasses import dataclass, replace
-from itertools import chain, compress
-from operator import mul
+from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from hushcount.base.csource import Table, Value
@@ -94,60 +93,16 @@ def _read_layer(operator: Operator) -> DenseLayer:
         Neuron(row, _wrap(bias - input_zero_point * sum(row)), *quantize_multiplier(factor))
         for row, bias, factor in zip(rows, offsets, factors * (outputs // len(factors)), strict=True)
     ]
+    # A dead neuron's factor may round to 0. Then any bias and shift will do, and these suit the vector kernels.
+    neurons = [each if each.multiplier else each._replace(bias=0, shift=-1) for each in neurons]
     activation = ACTIVATIONS.get(operator.option(options, "FusedActivationFunction"), "unknown")
     return DenseLayer(neurons, zero_point, *clamp_limits(activation, result))
 
 
 def network_table(layers: list[DenseLayer]) -> Table:
-    layers = _without_constants(layers)
     widest = max(max(layer.inputs, layer.outputs) for layer in layers)
     rows = Table("network_layer", "layers", [_layer_table(layer) for layer in layers])
     return Table("network", "network", {"layers": rows, "count": len(layers), "widest": widest})
-
-
-def _without_constants(given: list[DenseLayer]) -> list[DenseLayer]:
-    """The same outputs with less work. Training leaves many neurons dead, often with a factor too large for vectors."""
-    layers: list[DenseLayer] = []
-    ends = [(-128, 127)] * given[0].inputs
-    for layer in given:
-        if layers:  # Inputs that never change move into the biases. One is kept, as a layer needs some.
-            live = [low != high for low, high in ends]
-            live[0] |= not any(live)
-            constants = [0 if kept else low for kept, (low, _) in zip(live, ends, strict=True)]
-            neurons = [
-                Neuron(list(compress(row, live)), _wrap(bias + sum(map(mul, row, constants))), multiplier, shift)
-                for row, bias, multiplier, shift in layer.neurons
-            ]
-            layers[-1] = replace(layers[-1], neurons=list(compress(layers[-1].neurons, live)))
-            layer, ends = replace(layer, neurons=neurons), list(compress(ends, live))
-        ends = _output_ends(layer, ends)
-        # A constant that has to stay is its bias times 1/8.
-        neurons = [
-            neuron if low != high else Neuron([0] * layer.inputs, 8 * (low - layer.zero_point), 1 << 30, -2)
-            for neuron, (low, high) in zip(layer.neurons, ends, strict=True)
-        ]
-        layers.append(replace(layer, neurons=neurons))
-    return layers
-
-
-def _output_ends(layer: DenseLayer, inputs: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Bounds on each output, given the least and the most of each input."""
-    middles, widths = [low + high for low, high in inputs], [high - low for low, high in inputs]
-    ends = []
-    for weights, bias, multiplier, shift in layer.neurons:
-        middle, width = 2 * bias + sum(map(mul, weights, middles)), sum(map(mul, map(abs, weights), widths))
-        sums = [(middle + side * width) // 2 << max(shift, 0) for side in (-1, 1)]
-        low, high = (min(max(layer.zero_point + _rescale(x, multiplier, shift), layer.low), layer.high) for x in sums)
-        # Without overflow, the output never falls as the sum rises.
-        ends.append((low, high) if max(map(abs, sums)) < (1 << 31) - 256 else (layer.low, layer.high))
-    return ends
-
-
-def _rescale(value: int, multiplier: int, shift: int) -> int:
-    """After any shift to the left. As in gemmlowp, ties round up in the product and away from zero in the shift."""
-    product, places = (value * multiplier + (1 << 30)) >> 31, max(-shift, 0)
-    size = (abs(product) + (1 << places >> 1)) >> places
-    return size if product >= 0 else -size
 
 
 def _wrap(value: int) -> int:

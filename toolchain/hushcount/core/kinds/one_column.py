@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from pydantic import Field
 
@@ -100,18 +100,12 @@ def _wiring(measure: LockedColumn, symbol: str, end_day: str, add_row_of_format_
     )
 
 
-class ActivityClass(NamedTuple):
-    words: str
-    steps: tuple[int, int]  # a minute, in thousandths: the classes of Appenzeller et al. (2022)
-    typical_steps: int
-    typical_rate: tuple[float, float]
-
-
-ACTIVITIES = {
-    "none": ActivityClass("at rest", (0, 0), 0, (66, 8)),
-    "low": ActivityClass("in light activity", (1, 70 * MILLI), 35, (86, 12)),
-    "medium": ActivityClass("in brisk activity", (70 * MILLI + 1, 140 * MILLI), 105, (108, 15)),
-    "high": ActivityClass("in hard activity", (140 * MILLI + 1, MAX_MILLI), 160, (140, 18)),
+# Words for the statement, and the fewest and most steps a minute, in thousandths (Appenzeller et al., 2022).
+_ACTIVITIES = {
+    "none": ("at rest", 0, 0),
+    "low": ("in light activity", 1, 70 * MILLI),
+    "medium": ("in brisk activity", 70 * MILLI + 1, 140 * MILLI),
+    "high": ("in hard activity", 140 * MILLI + 1, MAX_MILLI),
 }
 
 
@@ -133,10 +127,10 @@ class LockedRestingRate(LockedColumn):
 
     @property
     def subject(self) -> str:
-        return f"your mean {self.columns[0]}" + f" {ACTIVITIES[self.resting.activity].words}" * bool(self.joined)
+        return f"your mean {self.columns[0]}" + f" {_ACTIVITIES[self.resting.activity][0]}" * bool(self.joined)
 
     def wiring(self, symbol: str) -> Wiring:
-        fewest, most = ACTIVITIES[self.resting.activity].steps
+        _, fewest, most = _ACTIVITIES[self.resting.activity]
         settings: csource.Value = {
             "rates": self.traits.daily.c_fields,
             "fewest_steps": fewest,
@@ -155,7 +149,7 @@ class LockedRestingRate(LockedColumn):
         )
 
 
-class LockedAssociation(LockedColumn):
+class LockedAssociation(_LockedAverage):
     """The mean of one column, in bands of a second that are hidden inside the report."""
 
     kind: Literal["association"]
@@ -163,10 +157,6 @@ class LockedAssociation(LockedColumn):
     release: NumericRelease
     daily: Daily = Field(description="another rule for valid days")
     second: Daily = Field(description="another rule for valid days")
-
-    @property
-    def subject(self) -> str:
-        return f"your mean {self.columns[0]}"
 
     @property
     def joined(self) -> tuple[str, ...]:

@@ -153,7 +153,9 @@ class Bits(Mechanism):
     def counters(self) -> int:
         return self.cohort_count * (self.levels + 2)
 
-    def _odds_of_moving_one_bit(self) -> Fraction:
+    @property
+    def odds(self) -> Fraction:
+        """Of moving one bit."""
         if_clear, if_set = self.chances
         return if_set * (1 - if_clear) / (if_clear * (1 - if_set))
 
@@ -176,10 +178,6 @@ class Unary(Bits):
     def chances(self) -> tuple[Fraction, Fraction]:
         noise, keep = Fraction(self.noise, CHANCE_SIDES), Fraction(self.keep, COIN_SIDES)
         return noise, keep + (1 - keep) * noise
-
-    @property
-    def odds(self) -> Fraction:
-        return self._odds_of_moving_one_bit()
 
 
 class Subset(Bits):
@@ -258,7 +256,7 @@ class Rappor(Bits):
     def odds(self) -> Fraction:
         # Enough reports of a memoised value give away its permanent response, so only that stage counts.
         permanent = Fraction(CHANCE_SIDES - self.flip, max(self.flip, 1)) ** 2
-        return (permanent if self.memoised else self._odds_of_moving_one_bit()) ** max(self.hashes, 1)
+        return (permanent if self.memoised else super().odds) ** max(self.hashes, 1)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

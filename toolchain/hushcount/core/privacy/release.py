@@ -1,8 +1,12 @@
-"""What leaves the device for one measure: how often, on what scale and under which mechanism."""
+"""What leaves the device for one measure: on what scale, under which mechanism, and in which periods."""
 
 from __future__ import annotations
 
+import bisect
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise, zip_longest
 from typing import Annotated, Literal, Self
 
@@ -10,11 +14,12 @@ from pydantic import AfterValidator, Field, model_validator
 
 from hushcount.base.errors import HushcountError
 from hushcount.core.calendar import Periods
-from hushcount.core.privacy.mechanisms import MAX_LEVELS, Levels, Rappor, Shared, Subset, Unary, Window
-from hushcount.core.section import Days, Section
+from hushcount.core.privacy.mechanisms import COIN_SIDES, MAX_LEVELS, Levels, Rappor, Shared, Subset, Unary, Window
+from hushcount.core.section import MAX_DAYS, Days, Section
 from hushcount.core.units import MAX_VALUE, MILLI
 
 Reading = Annotated[int, Field(ge=-MAX_VALUE * MILLI, le=MAX_VALUE * MILLI)]
+Rounding = Literal["down", "nearest", "random"]
 MAX_BINS = 1_000_000
 _FINE_LEVELS = 100
 _SHARED_STEPS, _MAX_SHARED_STEPS = 6, 20
@@ -30,8 +35,12 @@ def usual_bins(ends: tuple[float, float]) -> int | None:
     return next((span // w for w in widths if not span % w and 40 <= span // w <= _MAX_USUAL_BINS), 100)
 
 
+def _whole_steps(ends: tuple[float, float]) -> int:
+    return (round(ends[1] * MILLI) - round(ends[0] * MILLI)) // MILLI
+
+
 class Scale(Section):
-    """Values are clipped to `low` and `high`, in thousandths.
+    """How a period's value becomes a level. Values are clipped to `low` and `high`, in thousandths.
 
     With `rounding` "nearest" or "random" the levels are evenly spaced points that include both ends, and with
     "down" they are equal intervals. Random rounding keeps means unbiased.
@@ -40,49 +49,38 @@ class Scale(Section):
     low: Reading
     high: Reading
     levels: Levels
-    rounding: Literal["down", "nearest", "random"]
+    rounding: Rounding
     bins: int | None = Field(None, ge=1, le=MAX_BINS)  # equal intervals; None is one for each whole number
+
+    @classmethod
+    def between(cls, ends: tuple[float, float], levels: int, rounding: Rounding, bins: int | None) -> Scale:
+        return cls(low=round(ends[0] * MILLI), high=round(ends[1] * MILLI), levels=levels, rounding=rounding, bins=bins)
 
     @classmethod
     def of_bins(cls, ends: tuple[float, float], bins: int | None) -> Scale:
         """One level for each bin."""
-        low, high = (round(end * MILLI) for end in ends)
-        levels = bins or (high - low) // MILLI + 1
+        levels = bins or _whole_steps(ends) + 1
         if levels > MAX_LEVELS:
             raise HushcountError(f"at most {MAX_LEVELS:,} bins can be counted; narrow the range or set `bins`")
-        return cls(low=low, high=high, levels=levels, rounding="down" if bins else "nearest", bins=bins)
+        return cls.between(ends, levels, "down" if bins else "nearest", bins)
 
     @classmethod
-    def for_shape(cls, ends: tuple[float, float], bins: int | None, mechanism: str | None) -> Scale:
+    def for_shape(
+        cls, ends: tuple[float, float], bins: int | None, mechanism: str | None, shared: bool = False
+    ) -> Scale:
         """Square wave gets enough levels to follow a shape, however many bins it is shown in."""
+        if shared:  # Two servers add noise to every level, so there are few, and a curve is fitted through them.
+            return cls.between(ends, min(bins or _SHARED_STEPS, _MAX_SHARED_STEPS) + 1, "random", bins)
         if mechanism != "square_wave":
             return cls.of_bins(ends, bins or usual_bins(ends))
-        low, high = (round(end * MILLI) for end in ends)
-        steps = bins or (high - low) // MILLI
+        steps = bins or _whole_steps(ends)
         # An odd number of parts to a whole number puts no level on the edge between two bins.
         steps *= math.ceil(_FINE_LEVELS / max(steps, 1)) | 1
-        return cls(low=low, high=high, levels=min(steps + 1, MAX_LEVELS), rounding="random", bins=bins)
-
-    @classmethod
-    def for_shared_shape(cls, ends: tuple[float, float], bins: int | None) -> Scale:
-        """Two servers add noise to every level, so there are few, and a curve is fitted through them."""
-        low, high = (round(end * MILLI) for end in ends)
-        return cls(
-            low=low, high=high, levels=min(bins or _SHARED_STEPS, _MAX_SHARED_STEPS) + 1, rounding="random", bins=bins
-        )
-
-    @classmethod
-    def for_mean(cls, ends: tuple[float, float], levels: int) -> Scale:
-        low, high = (round(end * MILLI) for end in ends)
-        return cls(low=low, high=high, levels=levels, rounding="random", bins=1)
+        return cls.between(ends, min(steps + 1, MAX_LEVELS), "random", bins)
 
     @property
     def steps(self) -> int:
         return self.levels if self.rounding == "down" else self.levels - 1
-
-    def at(self, place: float) -> float:
-        """From 0 at the low end to 1 at the high."""
-        return self.low + place * (self.high - self.low)
 
     @property
     def bin_count(self) -> int | None:
@@ -176,3 +174,91 @@ def _check_numeric(release: Release) -> Release:
 
 
 NumericRelease = Annotated[Release, AfterValidator(_check_numeric)]
+
+
+@dataclass(frozen=True)
+class Turns:
+    """One measure's part of the schedule."""
+
+    periods: range  # those that may be reported
+    first_slot: int
+    rate: int
+
+    @property
+    def share(self) -> float:
+        """Of donors in a period, and of periods for a donor."""
+        return self.rate / COIN_SIDES
+
+    @property
+    def most_reports(self) -> int:
+        return -(-len(self.periods) * self.rate // COIN_SIDES)
+
+    def slot(self, period: int) -> int:
+        return self.first_slot + period - self.periods.start
+
+    def taken(self, phase: int, periods: range) -> int:
+        before = phase + (self.slot(periods.start) - 1) * self.rate
+        return (before + len(periods) * self.rate) // COIN_SIDES - before // COIN_SIDES
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Which periods a donor reports in, when the budget cannot pay for all of them.
+
+    The periods of all measures are laid end to end as slots. A donor takes slot j if (phase + j × rate) mod 2^31 is
+    below `rate`, as `hc_device.c` does. The phase is random, so every slot has the same share of
+    donors, and each donor's turns are evenly spread.
+    Days are counted from the study's start, and ε in millionths.
+    """
+
+    releases: tuple[Release, ...]
+    periods: tuple[Periods, ...]  # one for each release
+    rate: int
+
+    @cached_property
+    def turns(self) -> tuple[Turns, ...]:
+        """One for each release. A memoised value is paid for once, so thinning it would save nothing."""
+        turns, slot = [], 0
+        for release, periods in zip(self.releases, self.periods, strict=True):
+            turns.append(Turns(periods.reported, slot, COIN_SIDES if release.memoised else self.rate))
+            slot += 0 if release.memoised else len(turns[-1].periods)
+        return tuple(turns)
+
+    @property
+    def pays_for_a_report(self) -> bool:
+        return self.rate > 0
+
+    @property
+    def most_spent(self) -> int:
+        """By any donor over the whole study."""
+        return self.most_spent_between(0, MAX_DAYS)
+
+    def most_spent_between(self, first_day: int, end_day: int) -> int:
+        """By any donor, on the periods whose last day is one of these."""
+        parts = [
+            (release, turns, periods.ending_within(first_day, end_day))
+            for release, turns, periods in zip(self.releases, self.turns, self.periods, strict=True)
+        ]
+
+        def spent(phase: int) -> int:
+            taken = ((release, turns.taken(phase, periods)) for release, turns, periods in parts)
+            return sum(r.mechanism.charge * (min(count, 1) if r.memoised else count) for r, count in taken)
+
+        # The spend changes only at phases where a turn moves across the edge of a measure's periods.
+        edges = {turns.slot(edge) for _, turns, periods in parts for edge in (periods.start, periods.stop)}
+        return max((spent((1 - edge) * self.rate % COIN_SIDES) for edge in edges), default=0)
+
+
+def schedule(
+    releases: Sequence[Release], periods: Sequence[Periods], total: int, spent: int = 0, elapsed: int = 0
+) -> Schedule:
+    """The densest schedule in which no donor passes `total`, even one who had `spent` that after `elapsed` days."""
+
+    def at(rate: int) -> Schedule:
+        return Schedule(tuple(releases), tuple(periods), rate)
+
+    def cost(rate: int) -> int:
+        rest = at(rate).most_spent_between(elapsed, MAX_DAYS) if spent else 0
+        return max(at(rate).most_spent, rest and spent + rest)
+
+    return at(COIN_SIDES if cost(COIN_SIDES) <= total else bisect.bisect_right(range(1, COIN_SIDES), total, key=cost))

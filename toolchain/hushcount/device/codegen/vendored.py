@@ -14,8 +14,7 @@ from hushcount.boards import Chip
 from hushcount.compiler.cost import builds
 from hushcount.core.tables import identifiers
 from hushcount.cortex.stack import deepest_call
-from hushcount.device.codegen.program import Program
-from hushcount.device.codegen.sources import render
+from hushcount.device.codegen.program import Program, render
 
 _SELF_TEST_SAMPLES = 3
 _MANIFEST, _ZEPHYR_MODULE = "library.json", "zephyr/module.yml"

@@ -10,34 +10,25 @@ from hushcount.base.notices import notice
 from hushcount.core.device import TooBig
 from hushcount.core.lock import Lock
 from hushcount.cortex import Machine
-from hushcount.device.codegen.program import Kernel, Program
+from hushcount.device.codegen.program import Kernel
 from hushcount.device.image import Image, build_image
-from hushcount.device.link import connect
+from hushcount.device.link import connect, renode
 from hushcount.study.audit.noise import Finding
 from hushcount.study.benchmarks import ENCODER_SUFFIX, study_program
 
 
 def start(lock: Lock, models: Path, folder: Path, pool: Executor) -> list[Future[list[Finding]]]:
     """Build and check an image for each board that the study fits."""
-    started = []
-    for board in map(boards.board, boards.NAMES):
+    renode.require_support("audit with --no-boards")
+
+    def check(board: boards.Board) -> list[Finding]:
         try:
-            started.append(pool.submit(_build_and_check, study_program(lock, models, board), board, folder))
+            return findings(build_image(study_program(lock, models, board), board, folder))
         except TooBig as error:
-            _leave_out(board, error)
-    return started
+            notice(f"Not checking the {board.name}: {error}")
+            return []
 
-
-def _build_and_check(program: Program, board: boards.Board, folder: Path) -> list[Finding]:
-    try:
-        return findings(build_image(program, board, folder))
-    except TooBig as error:
-        _leave_out(board, error)
-        return []
-
-
-def _leave_out(board: boards.Board, error: TooBig) -> None:
-    notice(f"Not checking the {board.name}: {error}")
+    return [pool.submit(check, boards.board(name)) for name in boards.NAMES]
 
 
 def _encoders(image: Image) -> dict[int, Kernel]:

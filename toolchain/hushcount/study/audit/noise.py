@@ -6,7 +6,6 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import singledispatch, singledispatchmethod
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -54,12 +53,14 @@ class NoiseAudit:
         self._answers = np.append(np.arange(release.answer_levels or 1000) * LEVEL, NO_DATA)
 
     def findings(self, samples: int) -> list[Finding]:
-        rates = self._rates(self._release.mechanism, samples)
+        mechanism = self._release.mechanism
+        assert isinstance(mechanism, Window | Bits)
+        rates = (
+            self._bit_rates(mechanism, samples)
+            if isinstance(mechanism, Bits)
+            else self._output_rates(mechanism, samples)
+        )
         return [self._epsilon(samples), rates, self._repeats(min(samples, _PAIR_REPORTS))]
-
-    @singledispatchmethod
-    def _rates(self, mechanism: object, samples: int) -> Finding:
-        raise TypeError(f"there is no audit for {mechanism!r}")
 
     def _charged_stage(self) -> Mechanism:
         """For a memoised value, the permanent response as an observer of endless reports would see it."""
@@ -96,7 +97,6 @@ class NoiseAudit:
             self._name, f"ε is at most {format_epsilon(mechanism.charge)}", least <= mechanism.charge / MICRO, evidence
         )
 
-    @_rates.register
     def _output_rates(self, mechanism: Window, samples: int) -> Finding:
         each = -(-samples // len(self._answers))
         stated = counting.channel(mechanism)
@@ -114,7 +114,6 @@ class NoiseAudit:
         misfits += _misfits(table[favoured].sum(), total, stated[favoured].sum() / len(stated))
         return self._rates_finding(misfits, total)
 
-    @_rates.register
     def _bit_rates(self, mechanism: Bits, samples: int) -> Finding:
         width = mechanism.levels + 1
         stated = np.array(mechanism.chances, float)
@@ -170,21 +169,15 @@ def _true_bits(mechanism: Bits, reports: NDArray[np.uint8], answers: NDArray[np.
     return truth
 
 
-@singledispatch
 def _telling(mechanism: Mechanism, reports: NDArray[np.uint8], answer: int, other: int) -> int:
     """How many reports point to `answer` and away from `other` as strongly as any can."""
-    raise TypeError(f"there is no audit for {mechanism!r}")
-
-
-@_telling.register
-def _(mechanism: Window, reports: NDArray[np.uint8], answer: int, other: int) -> int:
-    ours, theirs = counting.channel(mechanism)[[-1 if each == NO_DATA else each // LEVEL for each in (answer, other)]]
-    telling = np.flatnonzero(ours / theirs > 0.999 * (ours / theirs).max())
-    return int(np.isin(reports.view("<u2").ravel(), telling).sum())
-
-
-@_telling.register
-def _(mechanism: Bits, reports: NDArray[np.uint8], answer: int, other: int) -> int:
+    if isinstance(mechanism, Window):
+        ours, theirs = counting.channel(mechanism)[
+            [-1 if each == NO_DATA else each // LEVEL for each in (answer, other)]
+        ]
+        telling = np.flatnonzero(ours / theirs > 0.999 * (ours / theirs).max())
+        return int(np.isin(reports.view("<u2").ravel(), telling).sum())
+    assert isinstance(mechanism, Bits)
     differences = _differences(mechanism, answer, other)
     cohorts, most, hits = _cohorts(mechanism, reports), max(map(len, differences)), 0
     for cohort, bits in enumerate(differences):

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Callable
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, PrivateAttr, model_validator
 
@@ -34,6 +33,7 @@ from hushcount.core.privacy.release import Bands, Release, Scale
 from hushcount.core.section import Days, Section
 
 Epsilon = Annotated[float, Field(ge=0.01, le=100, strict=True)]
+Chosen = TypeVar("Chosen", bound=Mechanism)
 Chance = Annotated[float, Field(ge=0, le=1)]
 _FOR_STRINGS = {"k": 127, "h": 1, "cohorts": 32}
 _MEAN_LEVELS, _MAX_SEARCHED_EPSILON = 101, 10
@@ -106,7 +106,13 @@ class ReleaseOptions(Section):
         return self
 
 
-def release_for(options: ReleaseOptions, name: str | None, scale: Scale | None, fixed: bool = False) -> Release | None:
+def release_for(
+    options: ReleaseOptions,
+    name: str | None,
+    scale: Scale | None,
+    fixed: bool = False,
+    baseline_days: int | None = None,
+) -> Release | None:
     """With no mechanism's `name`, whichever counts with less variance. With no `scale`, strings."""
     epsilon, levels = options.epsilon, scale.levels if scale else 0
     if epsilon is None:
@@ -124,14 +130,14 @@ def release_for(options: ReleaseOptions, name: str | None, scale: Scale | None, 
         makers: dict[str | None, Any] = {"square_wave": square_wave, "grr": grr, "unary": unary, "subset": subset}
         mechanism = makers.get(name, for_counting)(levels, epsilon)
     encoding: Literal[1, 2] = 2 if scale and mechanism.c_field("hashes") else 1
-    return _release(options, scale, mechanism, encoding=encoding)
+    return _release(options, scale, mechanism, encoding=encoding, baseline_days=baseline_days)
 
 
 def release_of_mean(options: ReleaseOptions, ends: tuple[float, float], baseline_days: int | None) -> Release:
     """For a mean and SD alone, with the narrowest margin."""
     assert options.epsilon is not None
     local = None if options.helper else for_mean(options.epsilon)
-    scale = Scale.for_mean(ends, local.levels if local else MOMENT_LEVELS)
+    scale = Scale.between(ends, local.levels if local else MOMENT_LEVELS, "random", bins=1)
     return _release(options, scale, local or _shared(options, scale, "moments"), baseline_days=baseline_days)
 
 
@@ -165,20 +171,18 @@ def to_micro(epsilon: float) -> int:
     return int(Decimal(repr(epsilon)) * MICRO)
 
 
-def _largest_keep(make: Callable[[int], Mechanism], epsilon: float) -> int:
-    return bisect.bisect_right(range(1, COIN_SIDES), to_micro(epsilon), key=lambda keep: make(keep).charge)
+def _least_noisy(model: type[Chosen], epsilon: float, **fields: object) -> Chosen:
+    """The one with the largest `keep` whose exact loss is within ε."""
 
+    def make(keep: int) -> Chosen:
+        return model.model_validate(fields | {"keep": keep})
 
-def _window(levels: int, epsilon: float, name: str, window: int) -> Window:
-    def make(keep: int) -> Window:
-        return Window.model_validate({"name": name, "levels": levels, "window": window, "keep": keep})
-
-    return make(_largest_keep(make, epsilon))
+    return make(bisect.bisect_right(range(1, COIN_SIDES), to_micro(epsilon), key=lambda keep: make(keep).charge))
 
 
 @lru_cache
 def grr(levels: int, epsilon: float) -> Window:
-    return _window(levels, epsilon, "grr", 1)
+    return _least_noisy(Window, epsilon, name="grr", levels=levels, window=1)
 
 
 def square_wave(levels: int, epsilon: float) -> Window:
@@ -188,7 +192,7 @@ def square_wave(levels: int, epsilon: float) -> Window:
     for_shape = (epsilon * odds - odds + 1) / (2 * odds * (odds - 1 - epsilon))
     for_mean = 1 / (2 * (math.sqrt(odds) - 1))
     reach = int(levels * for_shape * (for_mean / for_shape) ** (0.75 * min(max(epsilon - 2, 0), 1)))
-    return _window(levels, epsilon, "square_wave", min(2 * reach + 1, levels))
+    return _least_noisy(Window, epsilon, name="square_wave", levels=levels, window=min(2 * reach + 1, levels))
 
 
 @lru_cache
@@ -212,7 +216,8 @@ def for_mean(epsilon: float) -> Window:
         rough = Window(name="square_wave", levels=_MEAN_LEVELS, window=window, keep=int(keep * COIN_SIDES))
         return float(shares @ counting.channel(rough) @ counting.unbiased_weights(rough, values[None])[0] ** 2)
 
-    return _window(_MEAN_LEVELS, epsilon, "square_wave", min(range(2, _MEAN_LEVELS + 1), key=variance))
+    best = min(range(2, _MEAN_LEVELS + 1), key=variance)
+    return _least_noisy(Window, epsilon, name="square_wave", levels=_MEAN_LEVELS, window=best)
 
 
 def _variance(symbols: int, if_other: float, if_true: float) -> float:
@@ -234,25 +239,18 @@ def unary(levels: int, epsilon: float) -> Unary:
     if levels >= 32:  # Each binary digit of the chance costs a random bit for every level.
         near_best = (choice for choice in choices if variance(choice) <= _AFFORDABLE_VARIANCE * variance(choices[0]))
         noise = max(near_best, key=lambda choice: choice & -choice)
-
-    def make(keep: int) -> Unary:
-        return Unary(name="unary", levels=levels, noise=noise, keep=keep)
-
-    return make(_largest_keep(make, epsilon))
+    return _least_noisy(Unary, epsilon, name="unary", levels=levels, noise=noise)
 
 
 @lru_cache
 def subset(levels: int, epsilon: float) -> Subset:
     if levels > MAX_SUBSET_LEVELS:
         raise HushcountError(f"a subset has at most {MAX_SUBSET_LEVELS} bins, and this has {levels:,}; use unary")
-
-    def make(members: int, keep: int) -> Subset:
-        return Subset(name="subset", levels=levels, members=members, keep=keep)
-
     # The best size is one of the two whole numbers around this (Ye and Barg, 2018).
     ideal = (levels + 1) / (math.exp(epsilon) + 1)
     sizes = {max(size, 1) for size in (math.floor(ideal), min(math.ceil(ideal), (levels + 1) // 2))}
-    return min((make(size, _largest_keep(partial(make, size), epsilon)) for size in sorted(sizes)), key=_variance_of)
+    both = (_least_noisy(Subset, epsilon, name="subset", levels=levels, members=size) for size in sorted(sizes))
+    return min(both, key=_variance_of)
 
 
 def _variance_of(mechanism: Window | Unary | Subset) -> float:

@@ -1,25 +1,36 @@
-"""Cut points from the training people's ECDF or from a noisy histogram, and the grid on which a network sees days."""
+"""From a cohort's table to whole, plausible weeks, divided by sex and age, and from those to cut points.
+
+With no cohort they come from a noisy histogram. They lie on the grid on which a network sees days.
+"""
 
 from __future__ import annotations
 
 import math
+import zlib
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby, zip_longest
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 from scipy import optimize, special
 
 from hushcount.base.errors import HushcountError
-from hushcount.core.kinds.ranking import MAX_STEP, TOP_LEVEL, Inputs, Peers, Scenario
+from hushcount.core.kinds.ranking import MAX_STEP, SEX_CODES, TOP_LEVEL, WEEK, Inputs, Peers, Scenario
 from hushcount.core.units import MAX_MILLI, MILLI
+from hushcount.study.context import Context
 from hushcount.study.privacy import counting
 from hushcount.study.privacy.encoding import to_milli
-from hushcount.study.rank.cohort import Cell, Cohort, chosen, peers_of
 from hushcount.study.rank.histograms import Histogram
+from hushcount.study.rank.host import DeviceRows, HostRanker, combined_rows, compact
 from hushcount.study.rank.options import MIN_PEOPLE, RankOptions
-from hushcount.study.typical import Typical
+from hushcount.study.tables.read import read_table
+from hushcount.study.typical import Typical, Weeks
 
+Indices = NDArray[np.intp]
+_CHUNK = 1 << 18
+HELD_OUT = 0.25
 SPAN = 240  # levels from the first cut point to the last
 _MARGIN = (TOP_LEVEL - SPAN) // 2
 _FINER = 100  # Without a network, the grid's only use is to keep cut points off the cohort's own values.
@@ -35,10 +46,197 @@ _DEVIATES = special.ndtri((np.arange(400) + 0.5) / 400)
 
 
 @dataclass(frozen=True)
+class Cohort:
+    """Every run of `horizon` plausible days of one person. Its first seven are a week."""
+
+    names: pl.Series
+    ranker: HostRanker
+    values: NDArray[np.int32]  # of all days that were kept
+    horizon: int
+    counts: dict[str, int]  # what was read, and what was dropped
+    notes: list[str]
+    # For each week:
+    start: NDArray[np.int32]  # in `values`
+    last_day: NDArray[np.int32]
+    person: NDArray[np.uint32]
+    sex: NDArray[np.uint8]
+    age: NDArray[np.uint8]
+
+    def days(self, weeks: Indices) -> Weeks:
+        return np.lib.stride_tricks.sliding_window_view(self.values, WEEK)[self.start[weeks]]
+
+    def aggregates(self, weeks: Indices) -> NDArray[np.int64]:
+        """The figure that each week is to be ranked by."""
+        return self.ranker.aggregates(self.values, self.start[weeks], self.horizon)
+
+    def shares(self, weeks: Indices) -> NDArray[np.float64]:
+        """Weights that give each person one vote, however many of `weeks` are theirs."""
+        people = self.person[weeks]
+        return 1 / np.bincount(people)[people]
+
+
+def read_cohort(context: Context, options: RankOptions) -> Cohort:
+    assert options.cohort is not None
+    columns = [options.column] if options.pooled else ["sex", "age", options.column]
+    readings = DeviceRows.of(
+        *compact(read_table(context.folder / options.cohort, columns, context.table), options.column)
+    )
+    ranker = HostRanker(options.ranking([]))  # It only makes days and figures of the readings.
+    days = ranker.rank_rows(readings)
+    rows = np.flatnonzero(days.row).astype(np.int32)[days.plausible]
+    values = days.value[days.plausible]
+    jumps = _jumps(readings.person[rows], readings.day[rows], values, options.largest_jump)
+    rows, values = rows[~jumps], values[~jumps]
+
+    person, day, later = readings.person[rows], readings.day[rows], options.horizon_days - 1
+    whole = (person[later:] == person[:-later]) & (day[later:] - day[:-later] == later)
+    start = np.flatnonzero(whole).astype(np.int32)
+    last = rows[start + WEEK - 1]
+    counts = {
+        "people": len(readings.names),
+        "days": len(days.value),
+        "repeated_rows": readings.repeated,
+        "implausible_days": int((~days.plausible).sum()),
+        "jumps": int(jumps.sum()),
+        "weeks": len(start),
+    }
+    shared = 0 if readings.timed else len(readings.day) - len(days.value)
+    notes = [combined_rows(shared, options.adds_up)] if shared else []
+    about = readings.day[last], readings.person[last], readings.sex[last], readings.age[last]
+    return Cohort(readings.names, ranker, values, options.horizon_days, counts, notes, start, *about)
+
+
+def _jumps(
+    person: NDArray[np.uint32], day: NDArray[np.int32], values: NDArray[np.int32], largest: float | None
+) -> NDArray[np.bool_]:
+    """Days that changed by more than `largest` a day since the person's previous one."""
+    jumps = np.zeros(len(values), bool)
+    if largest is not None:
+        for start in range(0, len(values) - 1, _CHUNK):
+            part = slice(start, start + _CHUNK + 1)
+            change = np.abs(np.diff(values[part].astype(np.int64)))
+            jumps[part][1:] = (np.diff(person[part]) == 0) & (change > np.diff(day[part]) * (largest * MILLI))
+    return jumps
+
+
+@dataclass(frozen=True)
+class Cell:
+    peers: Peers
+    people: int
+    held_out_people: int
+    training: Indices  # weeks of the cohort
+    held_out: Indices
+
+
+def stream(seed: int, purpose: str, peers: Peers) -> np.random.Generator:
+    """Random numbers that do not depend on which other scenarios the study has."""
+    return np.random.default_rng([seed, zlib.crc32(f"{purpose} {peers.label}".encode())])
+
+
+def divide(cohort: Cohort, options: RankOptions, seed: int) -> tuple[list[Cell], list[str]]:
+    """The cells that get a scenario, and a sentence on each that was merged or left out."""
+    notes: list[str] = []
+    if options.pooled:
+        groups = [Peers()] if _count(cohort, Peers()) >= options.min_people else []
+    else:
+        groups = [peers for bands in _bands(options) for peers in _merge(cohort, bands, options.min_people, notes)]
+    if not groups:
+        raise HushcountError(_too_few(cohort, options))
+    if not options.pooled:
+        covered = np.logical_or.reduce([_covers(cohort, band) for bands in _bands(options) for band in bands])
+        if outside := len(_people(cohort, ~covered)):
+            notes.append(f"left out weeks of {outside:,} people with no sex or age, or under {options.age_bands[0]}")
+    return [_split(cohort, peers, seed) for peers in chosen(groups, options)], notes
+
+
+def peers_of(options: RankOptions) -> list[Peers]:
+    """Every band, with none merged."""
+    return [Peers()] if options.pooled else [band for bands in _bands(options) for band in bands]
+
+
+def _bands(options: RankOptions) -> list[list[Peers]]:
+    ends = list(zip_longest(options.age_bands, [age - 1 for age in options.age_bands[1:]]))
+    return [[Peers(sex=sex, age_min=first, age_max=last) for first, last in ends] for sex in ("F", "M")]
+
+
+def _covers(cohort: Cohort, peers: Peers) -> NDArray[np.bool_]:
+    if peers.sex is None:
+        return np.ones(len(cohort.start), bool)
+    return (cohort.sex == SEX_CODES[peers.sex]) & (cohort.age >= peers.ages[0]) & (cohort.age <= peers.ages[-1])
+
+
+def _people(cohort: Cohort, weeks: NDArray[np.bool_]) -> Indices:
+    return np.flatnonzero(np.bincount(cohort.person[weeks]))
+
+
+def _count(cohort: Cohort, peers: Peers) -> int:
+    return len(_people(cohort, _covers(cohort, peers)))
+
+
+def _merge(cohort: Cohort, bands: list[Peers], fewest: int, notes: list[str]) -> list[Peers]:
+    """Join each small band to its smaller neighbour. Nobody is ranked in an empty band, or merged across one."""
+    size = {band: _count(cohort, band) for band in bands}
+    kept = []
+    for _, neighbours in groupby(bands, key=lambda band: size[band] > 0):
+        run = list(neighbours)
+        while len(run) > 1 and 0 < size[small := min(run, key=size.__getitem__)] < fewest:
+            at = run.index(small)
+            other = min(run[max(at - 1, 0) : at] + run[at + 1 : at + 2], key=size.__getitem__)
+            first = min(at, run.index(other))
+            joined = Peers(sex=small.sex, age_min=run[first].age_min, age_max=run[first + 1].age_max)
+            notes.append(f"merged {small.label} ({size[small]} people, under {fewest}) with {other.label}")
+            run[first : first + 2], size[joined] = [joined], _count(cohort, joined)
+        for peers in run:
+            if size[peers] >= fewest:
+                kept.append(peers)
+            else:
+                notes.append(f"left out {peers.label} ({size[peers]} people, under {fewest}): they get no rank")
+    return kept
+
+
+def _too_few(cohort: Cohort, options: RankOptions) -> str:
+    people, counts = _count(cohort, Peers()), cohort.counts
+    low, high = options.ends
+    found = f"{people:,} people in {options.cohort} have {cohort.horizon} plausible days of {options.column} in a row"
+    if people >= options.min_people:
+        return (
+            f"{found}, but no sex and age band has {options.min_people} of them; "
+            "check the sex and age columns, or set `pooled = true`"
+        )
+    if counts["implausible_days"] * 2 > counts["days"]:
+        return f"only {found}, as most days are outside {low:g} to {high:g}; check the unit, or set `range`"
+    return f"only {found}, and a scenario needs {options.min_people}; use a larger cohort"
+
+
+def chosen(groups: list[Peers], options: RankOptions) -> list[Peers]:
+    wanted = set()
+    for sex, age in options.chosen:
+        found = {peers for peers in groups if peers.sex == sex and age in peers.ages}
+        if not found:
+            labels = ", ".join(peers.label for peers in groups)
+            raise HushcountError(f"no scenario covers {sex} {age}; `scenarios` can choose from {labels}")
+        wanted |= found
+    return [peers for peers in groups if peers in wanted or not wanted]
+
+
+def _split(cohort: Cohort, peers: Peers, seed: int) -> Cell:
+    covered = _covers(cohort, peers)
+    people = _people(cohort, covered)
+    # By name, so that the order of the table's rows does not matter.
+    people = people[cohort.names.gather(people).arg_sort().to_numpy()]
+    held = np.zeros(len(cohort.names), bool)
+    held[stream(seed, "split", peers).permutation(people)[: round(HELD_OUT * len(people))]] = True
+    weeks = np.flatnonzero(covered)
+    is_held = held[cohort.person[weeks]]
+    return Cell(peers, len(people), int(held.sum()), weeks[~is_held], weeks[is_held])
+
+
+@dataclass(frozen=True)
 class FittedCuts:
     scenario: Scenario  # with no model yet
     intervals: list[tuple[int, int]]  # 95%, for each cut point
     rounding: float  # the furthest that the grid moved a cut point, in percentile points
+    people: int  # estimated, if the cut points were learnt
 
 
 def input_encoding(options: RankOptions) -> Inputs:
@@ -55,17 +253,17 @@ def fit_cuts(cohort: Cohort, cell: Cell, options: RankOptions) -> FittedCuts:
     # The shares of the population that lie below a sample quantile follow a beta law.
     a, b = (people + 1) * shares, (people + 1) * (1 - shares)
     lows, highs = (_harrell_davis(curve, special.betaincinv(a, b, tail), people) for tail in (0.025, 0.975))
-    return on_a_grid(cell.peers, fitted, (lows, highs), options)
+    return _on_a_grid(cell.peers, cell.people, fitted, (lows, highs), options)
 
 
-def shares_to_fit(options: RankOptions) -> NDArray[np.float64]:
+def shares_to_fit(options: RankOptions) -> Floats:
     """With two bins there is one cut point, so the quartiles give the scale."""
     parts = options.bins if options.bins > 2 else 4
     return np.arange(1, parts) / parts
 
 
-def on_a_grid(
-    peers: Peers, fitted: NDArray[np.float64], bounds: tuple[NDArray[np.float64], ...], options: RankOptions
+def _on_a_grid(
+    peers: Peers, people: int, fitted: Floats, bounds: tuple[Floats, ...], options: RankOptions
 ) -> FittedCuts:
     """`fitted` has the quantiles at `shares_to_fit`, and `bounds` the low and high end of each cut point's interval."""
     shares, (lows, highs) = np.arange(1, options.bins) / options.bins, bounds
@@ -86,17 +284,17 @@ def on_a_grid(
     if input_encoding(options) != "carried":
         origin, step = _day_grid(options, first, last, int(cuts[-1]))
     scenario = Scenario(**dict(peers), cuts=tuple(cuts.tolist()), origin=origin, step=step)
-    return FittedCuts(scenario, list(zip(lows.tolist(), highs.tolist(), strict=True)), rounding)
+    return FittedCuts(scenario, list(zip(lows.tolist(), highs.tolist(), strict=True)), rounding, people)
 
 
-def _quantile_curve(values: NDArray[np.int64], weights: NDArray[np.float64]) -> NDArray[np.int64]:
+def _quantile_curve(values: NDArray[np.int64], weights: Floats) -> NDArray[np.int64]:
     """The inverse of the weighted ECDF, at the middle of each of many equal slices."""
     order = np.argsort(values)
     cumulative = np.cumsum(weights[order])
     return values[order[np.searchsorted(cumulative, (np.arange(_SLICES) + 0.5) / _SLICES * cumulative[-1])]]
 
 
-def _knots(people: int, parts: int) -> NDArray[np.float64]:
+def _knots(people: int, parts: int) -> Floats:
     """Which quantiles of a cell are used. Evenly spaced, they give extreme people no more influence than others."""
     count = min(max(people // _PEOPLE_PER_KNOT, 2), parts - 1)
     # With too few people even for two knots, both move towards the median.
@@ -104,8 +302,8 @@ def _knots(people: int, parts: int) -> NDArray[np.float64]:
 
 
 def _through_knots(
-    curve: NDArray[np.int64], knots: NDArray[np.float64], people: int, shares: NDArray[np.float64], options: RankOptions
-) -> NDArray[np.float64]:
+    curve: NDArray[np.int64], knots: Floats, people: int, shares: Floats, options: RankOptions
+) -> Floats:
     """The quantiles at `shares`, from only those at `knots`.
 
     Between and beyond those, the cube root is taken to be normal, as it nearly is for any gamma distribution.
@@ -119,13 +317,13 @@ def _through_knots(
     return (low + (np.interp(wanted, known, roots) + beyond) ** 3).clip(low, high)
 
 
-def _harrell_davis(curve: NDArray[np.int64], shares: NDArray[np.float64], people: int) -> NDArray[np.float64]:
+def _harrell_davis(curve: NDArray[np.int64], shares: Floats, people: int) -> Floats:
     """Quantiles as weighted means of all the ordered values (Harrell and Davis, 1982)."""
     return _weights(tuple(shares), people) @ curve
 
 
 @lru_cache(maxsize=8)
-def _weights(shares: tuple[float, ...], people: int) -> NDArray[np.float64]:
+def _weights(shares: tuple[float, ...], people: int) -> Floats:
     a = (people + 1) * np.array(shares)[:, None]
     return np.diff(special.betainc(a, people + 1 - a, np.linspace(0, 1, _SLICES + 1)))
 
@@ -137,12 +335,6 @@ def _day_grid(options: RankOptions, first: float, last: float, last_cut: int) ->
         middle, half_width = (first + last) / 2, (2 if options.bins > 2 else 4) * (last - first)
     step = min(max(1, math.ceil(half_width / 128)), MAX_STEP)
     return max(round(middle / step) * step - 128 * step + step // 2, -MAX_MILLI), step
-
-
-@dataclass(frozen=True)
-class LearntCuts:
-    cuts: FittedCuts
-    people: int  # estimated
 
 
 class _Curves:
@@ -174,7 +366,7 @@ class _Curves:
         return self.people(parameters)[:, None] * shares
 
 
-def learn_cuts(histogram: Histogram, options: RankOptions) -> list[LearntCuts]:
+def learn_cuts(histogram: Histogram, options: RankOptions) -> list[FittedCuts]:
     """Cut points from a noisy histogram of a few levels for each sex and age band.
 
     One skewed normal curve is fitted to all bands at once. Its middle and width change smoothly with sex and age, and
@@ -209,7 +401,7 @@ def learn_cuts(histogram: Histogram, options: RankOptions) -> list[LearntCuts]:
     fitted = MILLI * model.quantiles(best, special.ndtri(shares_to_fit(options))).clip(*options.ends)
     lows, highs = MILLI * np.clip([centres - margins, centres + margins], *options.ends)
     return [
-        LearntCuts(on_a_grid(band, fitted[at], (lows[at], highs[at]), options), round(model.people(best)[at]))
+        _on_a_grid(band, round(model.people(best)[at]), fitted[at], (lows[at], highs[at]), options)
         for at, band in enumerate(bands)
         if band in chosen(bands, options)
     ]

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +17,12 @@ from hushcount.base.native import C
 from hushcount.base.printing import ShownTable
 from hushcount.core.kinds.ranking import AGE_UNKNOWN, REASONS, SEX_CODES, Ranking, host_ranker
 from hushcount.study.context import Context
-from hushcount.study.privacy.encoding import to_milli
-from hushcount.study.rank.generated import Weeks
 from hushcount.study.rank.options import RankOptions
+from hushcount.study.rows import in_milli, in_parts, positions
 from hushcount.study.tables.layout import Layout
 from hushcount.study.tables.read import read_table
+from hushcount.study.typical import Weeks
 
-_CHUNK = 1 << 20
 _MIN_ROWS_PER_THREAD = 20_000
 
 
@@ -63,9 +60,9 @@ def compact(table: pl.DataFrame, column: str) -> tuple[pl.Series, pl.DataFrame]:
     """People's names, and the rows as small integers. The caller can free a large table before sorting these."""
     names = table["person"].unique(maintain_order=True)
     columns = {
-        "person": table["person"].cast(pl.Enum(names)).to_physical().cast(pl.UInt32),
+        "person": positions(table["person"], names),
         "day": table["date"].to_physical(),
-        "value": _milli(table[column]),
+        "value": in_milli(table[column]),
         "sex": _sex(table),
         "age": _age(table),
     }
@@ -74,9 +71,8 @@ def compact(table: pl.DataFrame, column: str) -> tuple[pl.Series, pl.DataFrame]:
 
 def combined_rows(count: int, added: bool) -> str:
     """A note for tables without times, where two values for one day may come from overlapping exports."""
-    return (
-        f"{count:,} rows give another value for the same person and date, and were {'added' if added else 'averaged'}"
-    )
+    combined = "added" if added else "averaged"
+    return f"{count:,} rows give another value for the same person and date, and were {combined}"
 
 
 def wearers(table: pl.DataFrame) -> NDArray[np.uint8]:
@@ -88,13 +84,6 @@ def _is_sorted(rows: pl.DataFrame, when: str) -> bool:
     person, moment = pl.col("person"), pl.col(when)
     later = (person > person.shift()) | (person == person.shift()) & (moment > moment.shift())
     return bool(rows.select(later.all()).item())
-
-
-def _milli(values: pl.Series) -> pl.Series:
-    milli = np.empty(len(values), np.int32)
-    for start in range(0, len(values), _CHUNK):  # in pieces, since each step copies its floats
-        milli[start : start + _CHUNK] = to_milli(values.slice(start, _CHUNK).fill_null(0).to_numpy())
-    return pl.select(pl.when(values.is_not_null()).then(pl.Series(milli))).to_series()
 
 
 def _sex(table: pl.DataFrame) -> pl.Series:
@@ -146,7 +135,7 @@ class HostRanker:
             views = [column[start:stop] for column in columns]
             self._c.hc_host_rank_rows(self._ranker, C.new("hc_host_rows", views), stop - start)
 
-        _in_parts(run, count)
+        in_parts(run, count, _MIN_ROWS_PER_THREAD)
         row = reason != C.HC_HOST_NOT_LAST
         if not row.all():
             value, reason, decile = value[row], reason[row], decile[row]
@@ -164,7 +153,7 @@ class HostRanker:
         def run(start: int, stop: int) -> None:
             self._c.hc_host_rank(self._ranker, scenario, weeks[start:], stop - start, deciles[start:])
 
-        _in_parts(run, len(weeks))
+        in_parts(run, len(weeks), _MIN_ROWS_PER_THREAD)
         return deciles
 
     def inputs(self, scenario: int, weeks: Weeks) -> NDArray[np.int8]:
@@ -178,13 +167,6 @@ class HostRanker:
         deciles = np.empty(len(inputs), np.uint8)
         self._c.hc_host_infer(self._ranker, scenario, inputs, len(inputs), deciles)
         return deciles
-
-
-def _in_parts(run: Callable[[int, int], None], count: int) -> None:
-    parts = max(1, min(pl.thread_pool_size(), count // _MIN_ROWS_PER_THREAD))
-    with ThreadPoolExecutor(parts) as pool:
-        for job in [pool.submit(run, *ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]:
-            job.result()
 
 
 @dataclass(frozen=True, repr=False)
@@ -202,7 +184,8 @@ class Ranks(ShownTable):
 
 
 def rank_measures(context: Context) -> dict[str, RankOptions]:
-    measures: dict[str, RankOptions] = {name: m for name, m in context.measure.items() if isinstance(m, RankOptions)}
+    options: Mapping[str, object] = context.measure
+    measures = {name: each for name, each in options.items() if isinstance(each, RankOptions)}
     if not measures:
         raise HushcountError(f'{context.path} has no measure of kind "rank"; add one')
     return measures
@@ -219,9 +202,8 @@ def rank_table(
     needed = ["sex", "age"] if by_sex_and_age else []
     if len(set(columns.values())) == 1:
         needed += columns.values()
-    table = read_table(
-        source, needed, layout or context.table, optional=[one for one in columns.values() if one not in needed]
-    )
+    optional = [column for column in columns.values() if column not in needed]
+    table = read_table(source, needed, layout or context.table, optional=optional)
     if not set(columns.values()) & set(table.columns):
         raise HushcountError(f"the table has none of the columns {', '.join(columns.values())}; add one of them")
 
@@ -234,16 +216,13 @@ def rank_table(
         days = HostRanker(rankings[name], context.models).rank_rows(readings)
         ranked = days.reason == C.HC_RANKED
         rows = np.flatnonzero(days.row)[ranked]
-        parts.append(
-            pl.DataFrame(
-                {
-                    "person": readings.names.gather(readings.person[rows]),
-                    "date": pl.Series(readings.day[rows]).cast(pl.Date),
-                    "measure": pl.repeat(name, len(rows), eager=True),
-                    "decile": days.decile[ranked].astype(np.int64),
-                }
-            )
-        )
+        ranks = {
+            "person": readings.names.gather(readings.person[rows]),
+            "date": pl.Series(readings.day[rows]).cast(pl.Date),
+            "measure": pl.repeat(name, len(rows), eager=True),
+            "decile": days.decile[ranked].astype(np.int64),
+        }
+        parts.append(pl.DataFrame(ranks))
         counts = enumerate(np.bincount(days.reason[~ranked]).tolist())
         unranked[name] = {REASONS[reason]: count for reason, count in counts if count}
         if readings.repeated:

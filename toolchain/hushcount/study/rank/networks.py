@@ -8,7 +8,7 @@ scores. `as_scores` folds these into the usual score for each bin, which changes
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -266,22 +266,19 @@ def _as_in_paper(jobs: list[Job]) -> list[ModelFiles]:
 def _until_exact(jobs: list[Job], recipe: Recipe, attempt: int = 1) -> list[ModelFiles]:
     """A weekly mean can be learnt without error. Where it was not, start again and train twice as long."""
     models = _tuned(jobs, recipe)
-    again = [index for index, job in enumerate(jobs) if _is_inexact(job, models[index])]
+    again = {index: job for index, job in enumerate(jobs) if job.can_be_exact and not _is_exact(job, models[index])}
     if again and attempt < _MAX_ATTEMPTS:
         full, pruned = (replace(schedule, steps=2 * schedule.steps) for schedule in (recipe.full, recipe.pruned))
-        retried = _until_exact([jobs[index] for index in again], replace(recipe, full=full, pruned=pruned), attempt + 1)
+        retried = _until_exact(list(again.values()), replace(recipe, full=full, pruned=pruned), attempt + 1)
         for index, model in zip(again, retried, strict=True):
             models[index] = model
     elif again:
-        notice(f"{_counted([jobs[index] for index in again])} did not become exact; the report gives their accuracy")
+        notice(f"{_counted(again)} did not become exact; the report gives their accuracy")
     return models
 
 
-def _is_inexact(job: Job, models: ModelFiles) -> bool:
-    if not job.can_be_exact:
-        return False
-    networks = [read_model(model) for model in (models.full, models.pruned) if model]
-    return not all(equals_cuts(job.ranking, job.scenario, network) for network in networks)
+def _is_exact(job: Job, models: ModelFiles) -> bool:
+    return all(equals_cuts(job.ranking, job.scenario, read_model(one)) for one in (models.full, models.pruned) if one)
 
 
 def _tuned(jobs: list[Job], recipe: Recipe) -> list[ModelFiles]:
@@ -307,5 +304,5 @@ def _converted(networks: list[list[FloatLayer]], jobs: list[Job]) -> list[bytes]
     ]
 
 
-def _counted(jobs: list[Job]) -> str:
+def _counted(jobs: Sized) -> str:
     return "1 network" if len(jobs) == 1 else f"{len(jobs)} networks"

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from hushcount.core.columns import column
-from hushcount.core.kinds.ranking import MAX_AGE_BANDS, MAX_RANK_BINS, Age, Aggregate
+from hushcount.core.kinds.ranking import MAX_AGE_BANDS, MAX_RANK_BINS, Age, Aggregate, Inputs, Ranking, Scenario
 from hushcount.core.section import FileName, Label, Range, Section
+from hushcount.core.units import MILLI
 from hushcount.study.privacy.choose import Epsilon
 
 MIN_PEOPLE = 50
@@ -60,6 +62,11 @@ class RankOptions(Section):
         if not all(found):
             raise ValueError('`scenarios` takes a sex and an age or band, such as ["F 31-40", "M 61+"]')
         return [(match[1], int(match[2])) for match in found if match]
+
+    def ranking(self, scenarios: Sequence[Scenario], inputs: Inputs = "carried") -> Ranking:
+        low, high = (round(end * MILLI) for end in self.ends)
+        keys = {"low": low, "high": high, "bins": self.bins, "adds_up": self.adds_up, "aggregate": self.aggregate}
+        return Ranking.model_validate(keys | {"inputs": inputs, "scenarios": scenarios})
 
     @model_validator(mode="after")
     def _check_rank(self) -> Self:

@@ -1,9 +1,13 @@
-"""What is drawn from a cohort before any network trains, and then scoring the compiled code on its test sets."""
+"""What is drawn from a cohort before any network trains, and what is then found of the compiled code.
+
+Findings are kept between runs, so they hold no reading of any member of the cohort.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,25 +15,123 @@ from numpy.typing import NDArray
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import store_model
 from hushcount.core.kinds.ranking import WEEK, Ranking, Scenario
+from hushcount.core.section import Section
+from hushcount.core.units import MILLI
 from hushcount.device.codegen.rankers import equals_cuts, load_model, true_bins
 from hushcount.study.context import Context
 from hushcount.study.rank import cuts
-from hushcount.study.rank.cohort import Cell, Cohort, Indices, blank_ranking, divide, read_cohort, stream
-from hushcount.study.rank.cuts import learn_cuts
-from hushcount.study.rank.generated import Weeks, edge_weeks, generated_weeks
+from hushcount.study.rank.cuts import Cell, Cohort, Indices, divide, read_cohort, stream
 from hushcount.study.rank.histograms import Histogram
 from hushcount.study.rank.host import HostRanker
 from hushcount.study.rank.layers import TrainingSet
 from hushcount.study.rank.networks import ModelFiles
 from hushcount.study.rank.options import RankOptions
-from hushcount.study.rank.results import Findings, Method, Score, Test, Trained
+from hushcount.study.typical import Weeks, edge_weeks, generated_weeks
 
+Method = Literal["pruned", "full", "cuts"]
+Test = Literal["held_out", "real", "generated", "edges"]
 GENERATED_WEEKS = 5000
 EDGE_WEEKS = 1000
 MAX_REAL_WEEKS = 50_000  # tested in one scenario; of more, a sample
 _TRAINING_WEEKS = 8192  # whole batches
 _NOTABLE_ROUNDING = 2  # percentile points
 _TRAINING_STREAM, _TEST_STREAM = "lessons", "exams"  # These seed the weeks: other words would change every model.
+
+
+class Score(Section):
+    """One method on one set of weeks."""
+
+    weeks: int
+    confusion: list[list[float]]  # shares, by true bin and then by given bin; each real person counts once
+
+    @property
+    def accuracy(self) -> float:
+        return round(float(np.trace(self.confusion) / np.sum(self.confusion)), 6)
+
+    @property
+    def most_off(self) -> int:
+        true, given = np.array(self.confusion).nonzero()
+        return int(np.abs(true - given).max())
+
+
+class Findings(Section):
+    """About one scenario."""
+
+    people: int
+    held_out_people: int
+    intervals: list[tuple[int, int]]
+    scores: dict[Method, dict[Test, Score]]
+    exact: dict[Method, bool]  # proved equal to the cut points on every possible week
+    widths: dict[Method, list[int]]
+    full_model: str | None
+
+    def unseen(self, method: Method) -> Score:
+        """On held-out weeks, or on generated ones where there is no cohort."""
+        return self.scores[method].get("held_out") or self.scores[method]["generated"]
+
+
+class Trained(Section):
+    """About one measure."""
+
+    key: str  # a hash of everything that the result depends on
+    ranking: Ranking
+    ships: Method
+    findings: list[Findings]
+    counts: dict[str, int]
+    notes: list[str]
+
+    @property
+    def scenarios(self) -> list[tuple[Scenario, Findings]]:
+        return list(zip(self.ranking.scenarios, self.findings, strict=True))
+
+    @property
+    def full_ranking(self) -> Ranking:
+        return self.ranking.with_models([findings.full_model for findings in self.findings])
+
+    def describe(self, name: str) -> list[dict[str, Any]]:
+        """The rows of `train --json`."""
+        return [
+            {
+                "measure": name,
+                "sex": scenario.sex,
+                "age_min": scenario.age_min,
+                "age_max": scenario.age_max,
+                "cuts": [cut / MILLI for cut in scenario.cuts],
+                "accuracy": found.unseen(self.ships).accuracy,
+                "cut_intervals": [[low / MILLI, high / MILLI] for low, high in found.intervals],
+                "people": found.people,
+                "held_out_people": found.held_out_people,
+                "ships": self.ships,
+                "model": scenario.model,
+                "full_model": found.full_model,
+                "methods": {method: _describe(found, method) for method in found.scores},
+            }
+            for scenario, found in self.scenarios
+        ]
+
+
+class TrainingRecord(Section):
+    format: Literal[1] = 1
+    measures: dict[str, Trained]
+
+
+def summary(counts: dict[str, int], notes: list[str]) -> list[str]:
+    """What was dropped from a cohort, merged or left out."""
+    if not counts:
+        return notes
+    return [
+        "{weeks:,} weeks from {days:,} days of {people:,} people; dropped {implausible_days:,} implausible days, "
+        "{jumps:,} jumps and {repeated_rows:,} repeated rows".format(**counts),
+        *notes,
+    ]
+
+
+def _describe(found: Findings, method: Method) -> dict[str, Any]:
+    tests: dict[str, Any] = {
+        test: {"weeks": score.weeks, "accuracy": score.accuracy, "most_off": score.most_off}
+        for test, score in found.scores[method].items()
+    }
+    return {"widths": found.widths.get(method), "exact": found.exact[method], **tests}
 
 
 @dataclass(frozen=True)
@@ -41,11 +143,10 @@ class TestSet:
 
 @dataclass(frozen=True)
 class PreparedScenario:
-    people: int
+    fitted: cuts.FittedCuts
     held_out_people: int
-    intervals: list[tuple[int, int]]
-    training_set: TrainingSet | None = None
-    test_sets: dict[Test, TestSet] = field(default_factory=dict)
+    training_set: TrainingSet | None
+    test_sets: dict[Test, TestSet]
 
 
 @dataclass(frozen=True)
@@ -57,55 +158,42 @@ class Prepared:
     notes: list[str]
 
 
-def prepare(context: Context, options: RankOptions) -> Prepared:
-    cohort = read_cohort(context, options)
-    cells, notes = divide(cohort, options, context.seed)
-    fits = [cuts.fit_cuts(cohort, cell, options) for cell in cells]
-    real = [
-        PreparedScenario(cell.people, cell.held_out_people, fit.intervals)
-        for cell, fit in zip(cells, fits, strict=True)
-    ]
-    return _prepared(context, options, fits, real, cohort.counts, cohort.notes + notes, (cohort, cells))
-
-
-def prepare_learnt(context: Context, options: RankOptions, histogram: Histogram) -> Prepared:
-    learnt = learn_cuts(histogram, options)
-    note = (
-        f"the cut points were learnt from {histogram.reports:,} {'simulated' if histogram.rehearsed else 'private'} "
-        "reports. The numbers of people are estimates, and accuracy is on synthetic weeks, against those cut points"
-    )
-    sizes = [PreparedScenario(each.people, 0, each.cuts.intervals) for each in learnt]
-    return _prepared(context, options, [each.cuts for each in learnt], sizes, {}, [note], None)
-
-
-def _prepared(
-    context: Context,
-    options: RankOptions,
-    fits: list[cuts.FittedCuts],
-    outlines: list[PreparedScenario],
-    counts: dict[str, int],
-    notes: list[str],
-    people: tuple[Cohort, list[Cell]] | None,
-) -> Prepared:
-    settings = {"bins": options.bins, "inputs": cuts.input_encoding(options), "scenarios": [f.scenario for f in fits]}
-    ranking = Ranking.model_validate(dict(blank_ranking(options)) | settings)
+def prepare(context: Context, options: RankOptions, histogram: Histogram | None = None) -> Prepared:
+    """From the measure's cohort, or else from the `histogram` that its ranks are learnt from."""
+    cohort = None if histogram else read_cohort(context, options)
+    if cohort:
+        cells, notes = divide(cohort, options, context.seed)
+        fits, notes = [cuts.fit_cuts(cohort, cell, options) for cell in cells], cohort.notes + notes
+    elif histogram:
+        fits, origin = cuts.learn_cuts(histogram, options), "simulated" if histogram.rehearsed else "private"
+        notes = [
+            f"the cut points were learnt from {histogram.reports:,} {origin} reports. The numbers of people are "
+            "estimates, and accuracy is on synthetic weeks, against those cut points"
+        ]
+    ranking = options.ranking([fitted.scenario for fitted in fits], cuts.input_encoding(options))
     ranker = HostRanker(ranking)
 
     prepared = []
-    for index, (outline, fitted) in enumerate(zip(outlines, fits, strict=True)):
+    for index, fitted in enumerate(fits):
         training_set = _training_set(ranker, ranking, index, context.seed) if options.method == "network" else None
         random = stream(context.seed, _TEST_STREAM, fitted.scenario)
-        test_sets = _real_sets(people[0], people[1][index], fitted.scenario, random) if people else {}
+        test_sets = _real_sets(cohort, cells[index], fitted.scenario, random) if cohort else {}
         if options.horizon_days == WEEK:
-            test_sets |= _synthetic_sets(ranker, ranking, fitted.scenario, random)
-        prepared.append(replace(outline, training_set=training_set, test_sets=test_sets))
+            synthetic: dict[Test, Weeks] = {
+                "generated": generated_weeks(ranking, fitted.scenario, GENERATED_WEEKS, random),
+                "edges": edge_weeks(ranking, fitted.scenario, EDGE_WEEKS, random),
+            }
+            for test, weeks in synthetic.items():
+                test_sets[test] = TestSet(weeks, true_bins(fitted.scenario, _aggregates(ranker, weeks)))
+        held_out_people = cells[index].held_out_people if cohort else 0
+        prepared.append(PreparedScenario(fitted, held_out_people, training_set, test_sets))
         if fitted.rounding > _NOTABLE_ROUNDING:
             remedy = "fewer bins" if options.method == "cuts" else 'fewer bins or method = "cuts"'
             notes.append(
                 f"{fitted.scenario.label} is so skewed or tied that rounding moved a cut point by "
                 f"{fitted.rounding:.0f} percentile points; {remedy} would lessen that"
             )
-    return Prepared(options, ranking, prepared, counts, notes)
+    return Prepared(options, ranking, prepared, cohort.counts if cohort else {}, notes)
 
 
 def _training_set(ranker: HostRanker, ranking: Ranking, index: int, seed: int) -> TrainingSet:
@@ -137,14 +225,6 @@ def _real_sets(cohort: Cohort, cell: Cell, scenario: Scenario, random: np.random
     return {"held_out": real(cell.held_out), "real": real(np.concatenate([cell.training, cell.held_out]))}
 
 
-def _synthetic_sets(
-    ranker: HostRanker, ranking: Ranking, scenario: Scenario, random: np.random.Generator
-) -> dict[Test, TestSet]:
-    sets: dict[Test, Weeks] = {"generated": generated_weeks(ranking, scenario, GENERATED_WEEKS, random)}
-    sets["edges"] = edge_weeks(ranking, scenario, EDGE_WEEKS, random)
-    return {test: TestSet(weeks, true_bins(scenario, _aggregates(ranker, weeks))) for test, weeks in sets.items()}
-
-
 def _aggregates(ranker: HostRanker, weeks: Weeks) -> NDArray[np.int64]:
     return ranker.aggregates(weeks.ravel(), np.arange(0, weeks.size, WEEK, dtype=np.int32), WEEK)
 
@@ -166,9 +246,9 @@ def evaluate(prepared: Prepared, models: list[ModelFiles], folder: Path, key: st
         exact = {method: equals_cuts(prepared.ranking, scenario, network) for method, network in networks.items()}
         scores = {method: _scores(ranker, index, sets.test_sets, bins) for method, ranker in rankers.items()}
         found = Findings(
-            people=sets.people,
+            people=sets.fitted.people,
             held_out_people=sets.held_out_people,
-            intervals=sets.intervals,
+            intervals=sets.fitted.intervals,
             scores=scores,
             exact={method: this_week and exact.get(method, True) for method in rankings},
             widths={method: network.widths for method, network in networks.items()},

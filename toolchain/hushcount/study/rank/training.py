@@ -22,14 +22,14 @@ from hushcount.base.printing import Shown, Summary, Table
 from hushcount.core.kinds.ranking import AGE_UNKNOWN, SEX_CODES, Ranking
 from hushcount.core.units import MILLI
 from hushcount.device.codegen.rankers import true_bins
+from hushcount.study import typical
 from hushcount.study.context import Context
 from hushcount.study.rank import histograms, preparing
-from hushcount.study.rank.cohort import divide, read_cohort, stream
+from hushcount.study.rank.cuts import divide, read_cohort, stream
 from hushcount.study.rank.host import rank_measures
 from hushcount.study.rank.networks import Job, train_networks
 from hushcount.study.rank.options import RankOptions
-from hushcount.study.rank.preparing import Prepared, evaluate, prepare, prepare_learnt
-from hushcount.study.rank.results import Trained, TrainingRecord, summary
+from hushcount.study.rank.preparing import Prepared, Trained, TrainingRecord, evaluate, prepare, summary
 
 _COLUMNS = 5
 _TRUE, _GIVEN = "#3b9a63", "#2f6db5"
@@ -131,8 +131,7 @@ def train_study(context: Context) -> Training:
 
 def _prepare(context: Context, name: str, options: RankOptions) -> Prepared:
     try:
-        histogram = histograms.kept(context, name) if options.learn_epsilon else None
-        prepared = prepare_learnt(context, options, histogram) if histogram else prepare(context, options)
+        prepared = prepare(context, options, histograms.kept(context, name) if options.learn_epsilon else None)
     except HushcountError as error:
         raise HushcountError(f"measure {name!r}: {error}") from None
     for line in summary(prepared.counts, prepared.notes):
@@ -158,7 +157,7 @@ def _key(context: Context, name: str, options: RankOptions) -> str:
     else:
         raise HushcountError(f"there is no cohort table at {cohort}; `cohort` is a path from the study file's folder")
     settings = options.model_dump(mode="json", include=set(RankOptions.model_fields))
-    code = resources.sources(Path(__file__).parent, "*.py", "*.html")
+    code = resources.sources(Path(__file__).parent, "*.py", "*.html") | resources.texts([Path(typical.__file__)])
     code |= resources.sources(resources.RUNTIME, "hc_rank.[ch]", "hc_column.[ch]")
     code |= resources.sources(resources.HOST, "hc_rank_host.[ch]")
     layout = context.table.model_dump(mode="json")
