@@ -2,6 +2,8 @@
 
 import os
 
+from hushcount.study.privacy import counting
+
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import tempfile
@@ -20,8 +22,7 @@ from hushcount.study.estimate import tally
 from hushcount.study.locking import update
 from hushcount.study.privacy import encoding
 from hushcount.study.reports import as_binary, write_reports
-from hushcount.study.schema import load_study
-from hushcount.study.starter import write_starter
+from hushcount.study.schema import load_study, write_starter
 
 EPSILON, OURS, THEIRS, ROUNDS = 3.0, 1_000_000, 20_000, 3
 
@@ -44,7 +45,7 @@ def our_jobs(kind, bins, random):
 
     reports = encode()
     frame = frame_of(question.lock, reports, random)
-    return encode, lambda: weights @ mechanism.count(reports)[0], lambda: tally(question.lock, frame)
+    return encode, lambda: weights @ counting.count(mechanism, reports)[0], lambda: tally(question.lock, frame)
 
 
 def peer_jobs(bins, random):

@@ -2,6 +2,8 @@
 
 import os
 
+from hushcount.study.privacy import counting
+
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The matrices are small.
 
 import datetime as dt
@@ -26,8 +28,8 @@ from hushcount.donor.https import HttpsServer
 from hushcount.study.estimate.ratio import difference
 from hushcount.study.estimate.results import Estimate, Question
 from hushcount.study.locking import draft
+from hushcount.study.rank.cuts import learn_cuts
 from hushcount.study.rank.histograms import Histogram
-from hushcount.study.rank.learning import learn_cuts
 from hushcount.study.schema import Study
 from hushcount.study.servers import leader
 from hushcount.study.servers.helper import Accepted
@@ -47,7 +49,7 @@ RANDOM, NOISE = np.random.default_rng(0), Random(0)
 
 def mean_of(question, values):
     scale = question.scale
-    levels = np.interp(values, scale.level_values(), np.arange(scale.levels))
+    levels = np.interp(values, counting.level_values(scale), np.arange(scale.levels))
     return Estimate(question, 0, None, counters(question.release.shared, levels, NOISE, RANDOM)).unbiased_mean
 
 
@@ -88,7 +90,7 @@ def learnt(file, column, donors):
     question, values = Question(draft(study), "x.learn"), people[column].to_numpy()
     bands = 5 * (people["sex"] == "M").to_numpy() + np.searchsorted([31, 41, 51, 61], people["age"], "right")
     scale, mechanism = question.scale, question.release.shared
-    levels = bands * scale.levels + np.interp(values, scale.level_values(), np.arange(scale.levels))
+    levels = bands * scale.levels + np.interp(values, counting.level_values(scale), np.arange(scale.levels))
 
     def deciles(cuts):
         return (values[:, None] > np.array(cuts)[bands]).sum(axis=1)
@@ -100,7 +102,7 @@ def learnt(file, column, donors):
         histogram = Histogram(
             release=question.release, reports=donors, counts=counts, variance=variance, rehearsed=True
         )
-        cuts = [np.array(each.cuts.scenario.cuts) / 1000 for each in learn_cuts(histogram, study.measure["x"])]
+        cuts = [np.array(each.scenario.cuts) / 1000 for each in learn_cuts(histogram, study.measure["x"])]
         misses.append(np.abs(deciles(cuts) - truth))
     return [column, f"{donors:,}", f"{np.mean(np.equal(misses, 0)):.1%}", f"{np.mean(np.less(misses, 2)):.1%}"]
 

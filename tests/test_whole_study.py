@@ -14,11 +14,10 @@ from hushcount.cli.demo.rehearsal import post_as_donors
 from hushcount.core.lock import GRACE_DAYS
 from hushcount.core.member import session, steps
 from hushcount.core.member.overview import overview
-from hushcount.study.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
-from hushcount.study.rank.deciles import rank_table
-from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.rank.host import rank_table
 from hushcount.study.schema import load_study
 from hushcount.study.simulate import simulate
+from hushcount.study.synthetic import as_table, synthetic_cohort, synthetic_curves, synthetic_values
 from support.collector import Collector, relay
 from support.donors import join, opened, sync
 from support.studies import START, make_lock

@@ -5,10 +5,10 @@ import pytest
 
 from hushcount import boards
 from hushcount.base.errors import HushcountError
-from hushcount.device.codegen import study_program
+from hushcount.core.member import joining
 from hushcount.device.image import build_image
 from hushcount.device.link import Emulator
-from hushcount.donor import joining
+from hushcount.study.benchmarks import study_program
 from support import donors
 from support.donors import computer, sync
 from support.studies import PULSE, make_lock

@@ -6,7 +6,7 @@ import pytest
 
 from hushcount import api
 from hushcount.base.errors import HushcountError
-from hushcount.donor import joining
+from hushcount.core.member import joining
 from hushcount.donor.https import HttpsServer
 from hushcount.study.servers.helper import Accepted
 from hushcount.study.servers.keyring import Keyring

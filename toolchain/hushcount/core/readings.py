@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from hushcount.base.native import C, library
 from hushcount.core.device import text_reading
-from hushcount.core.kinds.column import Daily
+from hushcount.core.kinds.kind import Daily
 from hushcount.core.kinds.ranking import AGE_UNKNOWN, SEX_CODES
 from hushcount.core.lock import Lock
 from hushcount.core.units import MAX_MILLI, MILLI

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from pydantic import Field
 
 from hushcount.core.lock import Lock, fingerprint
+from hushcount.core.privacy.mechanisms import Shared
 from hushcount.core.privacy.prio3 import HEAD_BYTES, HELPER_SHARE_BYTES, Prio3
-from hushcount.core.privacy.shared import Shared
 from hushcount.core.section import Label, Section
 
 Encrypt = Callable[[bytes, bytes, bytes], bytes]  # a message, a public key and the info

@@ -12,11 +12,11 @@ from hushcount.base.notices import notice
 from hushcount.core.device import Donor
 from hushcount.core.lock import Lock
 from hushcount.core.member.record import Record, Settings
-from hushcount.device.codegen import study_program
 from hushcount.device.image import Image, build_image
 from hushcount.device.link import Link, NoAnswer, connect, renode
 from hushcount.device.link.flash import flash
 from hushcount.device.link.session import open_port
+from hushcount.study.benchmarks import study_program
 
 
 def image_for(settings: Settings, lock: Lock, folder: Path) -> Image:

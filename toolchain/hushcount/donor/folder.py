@@ -18,7 +18,7 @@ from hushcount.core.links import address_of
 from hushcount.core.lock import fingerprint
 from hushcount.core.member.record import Record, Settings
 from hushcount.core.readings import Readings
-from hushcount.device.codegen.names import identifiers
+from hushcount.core.tables import identifiers
 
 _FILE = "donor.sqlite"
 _KIND = database.Kind(

@@ -12,10 +12,12 @@ import polars as pl
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
+from hushcount.compiler.passes import merged
 from hushcount.core.lock import Lock
-from hushcount.device.codegen.rows import read_readings
+from hushcount.core.readings import fixed_columns
 from hushcount.donor.exports import import_own, is_export
-from hushcount.donor.readings import NOTHING, fixed_columns, merged
+from hushcount.donor.readings import NOTHING
+from hushcount.study.rows import read_readings
 from hushcount.study.tables.grid import NoRows
 from hushcount.study.tables.layout import Layout
 

@@ -23,20 +23,18 @@ from hushcount.cli.demo.terminal import held
 from hushcount.core import wire
 from hushcount.core.client import Server
 from hushcount.core.lock import GRACE_DAYS, SUMMED_DAYS, Lock
-from hushcount.core.member import steps
+from hushcount.core.member import joining, steps
 from hushcount.core.member.overview import Overview, overview
 from hushcount.core.member.record import DonorFolder, Settings
 from hushcount.core.sealing import Keys, Pool, slot_of
-from hushcount.donor import joining
-from hushcount.donor.home import folder_for
+from hushcount.donor.folder import folder_for
 from hushcount.study.schema import Study
 from hushcount.study.servers import leader
 from hushcount.study.servers.helper import Accepted, token_file
 from hushcount.study.servers.keyring import Keyring
 from hushcount.study.servers.server import BackgroundCollector
 from hushcount.study.servers.store import Store
-from hushcount.study.simulate.fleet import Fleet
-from hushcount.study.simulate.people import from_table
+from hushcount.study.simulate import Fleet, from_table
 from hushcount.study.tables.layout import Layout
 
 _A_BOARD = 500  # simulated donors take about as long

@@ -8,31 +8,28 @@ from __future__ import annotations
 import decimal
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from fractions import Fraction
-from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from functools import cached_property, lru_cache
+from itertools import combinations
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from hushcount.base.native import C
 from hushcount.core.section import Section
-from hushcount.study import blas
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-    from hushcount.study.privacy.counting import Counts, Reports
 
 COIN_SIDES: int = 1 << C.HC_COIN_BITS
 CHANCE_SIDES: int = 1 << C.HC_CHANCE_BITS
 MAX_LEVELS: int = C.HC_MOST_LEVELS
 MAX_SUBSET_LEVELS: int = C.HC_SUBSET_LEVELS
 MICRO = 1_000_000  # Budgets count millionths of ε.
-_WORD = 1 << 32
-
+DRAWS = 1 << 32  # the values of one random word
 Levels = Annotated[int, Field(ge=1, le=MAX_LEVELS)]
 Keep = Annotated[int, Field(ge=1, lt=COIN_SIDES)]
+MAX_SYMBOLS = 256
+MOMENT_LEVELS = 17
+LARGEST_SUM = 1 << 56  # of a stored sum; only a server that lies gives more
 
 
 @lru_cache(maxsize=256)
@@ -75,21 +72,6 @@ class Mechanism(Section):
     @abstractmethod
     def counters(self) -> int: ...
 
-    @abstractmethod
-    def is_valid(self, reports: Reports) -> NDArray[np.bool_]:
-        """Which reports it can give. The last axis holds the bytes of one, and has the right size."""
-
-    @abstractmethod
-    def count(self, reports: Reports, groups: NDArray[np.uint32] | None = None, rows: int = 1) -> Counts:
-        """The counters of valid reports: a row for each of `rows` groups."""
-
-    @abstractmethod
-    def scores(self, reports: Reports, weights: NDArray[np.float64]) -> NDArray[np.float64]:
-        """For each report by itself, what `weights @ counters` would be."""
-
-    @abstractmethod
-    def reports_in(self, counts: NDArray[np.number]) -> int: ...
-
     def c_field(self, name: str) -> int:
         """As in C, a member that is not given is 0."""
         return self.c_fields.get(name, 0)
@@ -126,21 +108,6 @@ class Window(Mechanism):
     def counters(self) -> int:
         return self.outputs
 
-    def is_valid(self, reports: Reports) -> NDArray[np.bool_]:
-        return reports.view("<u2")[..., 0] < self.outputs
-
-    def count(self, reports: Reports, groups: NDArray[np.uint32] | None = None, rows: int = 1) -> Counts:
-        import numpy as np
-
-        places = reports.view("<u2")[:, 0] if groups is None else reports.view("<u2")[:, 0] + groups * self.outputs
-        return np.bincount(places, minlength=rows * self.outputs).reshape(rows, -1)
-
-    def scores(self, reports: Reports, weights: NDArray[np.float64]) -> NDArray[np.float64]:
-        return weights[:, reports.view("<u2")[:, 0]]
-
-    def reports_in(self, counts: NDArray[np.number]) -> int:
-        return round(counts.sum())
-
     @property
     def outputs(self) -> int:
         return self.levels + 2 * self.window - 1
@@ -152,34 +119,8 @@ class Window(Mechanism):
     @property
     def odds(self) -> Fraction:
         # A 32-bit draw does not divide evenly, so take the likeliest place in a window and the rarest outside it.
-        inside, anywhere = -(-_WORD // self.window), _WORD // self.outputs
+        inside, anywhere = -(-DRAWS // self.window), DRAWS // self.outputs
         return 1 + Fraction(self.keep * inside, (COIN_SIDES - self.keep) * anywhere)
-
-    def channel(self) -> NDArray[np.float64]:
-        """The chance of each output (columns) given each level and then "no data" (rows)."""
-        import numpy as np
-
-        def uniform(count: int) -> NDArray[np.float64]:
-            return np.diff(-(-np.arange(count + 1) * _WORD // count)) / _WORD
-
-        keep = self.keep / COIN_SIDES
-        chances = np.tile((1 - keep) * uniform(self.outputs), (self.levels + 1, 1))
-        firsts = np.append(np.arange(self.levels), self.outputs - self.window)
-        rows, columns = np.arange(self.levels + 1)[:, None], firsts[:, None] + np.arange(self.window)
-        chances[rows, columns] += keep * uniform(self.window)
-        return chances
-
-    @blas.one_thread()
-    def unbiased_weights(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        """For each row of a value by level, weights on the outputs that expect it, and expect 0 for "no data".
-
-        Many weights are unbiased. These have the least variance for donors who are spread over the levels.
-        """
-        import numpy as np
-
-        channel = self.channel()
-        spread = channel / channel[:-1].mean(axis=0)
-        return np.linalg.solve(spread @ channel.T, np.pad(values, [(0, 0), (0, 1)]).T).T @ spread
 
 
 class Bits(Mechanism):
@@ -212,24 +153,9 @@ class Bits(Mechanism):
     def counters(self) -> int:
         return self.cohort_count * (self.levels + 2)
 
-    def is_valid(self, reports: Reports) -> NDArray[np.bool_]:
-        spare_bits_clear = reports[..., self.bit_bytes - 1] < 2 << self.levels % 8
-        return spare_bits_clear & (reports[..., -1] < self.cohort_count) if self.cohort_count > 1 else spare_bits_clear
-
-    def count(self, reports: Reports, groups: NDArray[np.uint32] | None = None, rows: int = 1) -> Counts:
-        from hushcount.study.privacy.counting import count_bits
-
-        return count_bits(reports, self.levels + 1, self.cohort_count, groups, rows)
-
-    def scores(self, reports: Reports, weights: NDArray[np.float64]) -> NDArray[np.float64]:
-        from hushcount.study.privacy.counting import score_bits
-
-        return score_bits(reports, self.levels + 1, self.cohort_count, weights)
-
-    def reports_in(self, counts: NDArray[np.number]) -> int:
-        return round(counts.reshape(-1, self.levels + 2)[:, -1].sum())
-
-    def _odds_of_moving_one_bit(self) -> Fraction:
+    @property
+    def odds(self) -> Fraction:
+        """Of moving one bit."""
         if_clear, if_set = self.chances
         return if_set * (1 - if_clear) / (if_clear * (1 - if_set))
 
@@ -252,10 +178,6 @@ class Unary(Bits):
     def chances(self) -> tuple[Fraction, Fraction]:
         noise, keep = Fraction(self.noise, CHANCE_SIDES), Fraction(self.keep, COIN_SIDES)
         return noise, keep + (1 - keep) * noise
-
-    @property
-    def odds(self) -> Fraction:
-        return self._odds_of_moving_one_bit()
 
 
 class Subset(Bits):
@@ -291,18 +213,12 @@ class Subset(Bits):
         if_clear, if_set = (keep * among(others, self.members - 1, self.levels) for others in (bits, bits - 1))
         return by_chance + if_clear, by_chance + if_set
 
-    def is_valid(self, reports: Reports) -> NDArray[np.bool_]:
-        import numpy as np
-
-        members = sum(np.bitwise_count(reports[..., byte]) for byte in range(self.report_size))
-        return super().is_valid(reports) & (members == self.members)
-
     @property
     def odds(self) -> Fraction:
         # A 32-bit draw does not divide evenly, so set the likeliest other members against the rarest.
         draws = range(self.levels + 2 - self.members, self.levels + 1)
-        uneven = math.prod(Fraction(-(-_WORD // count), _WORD // count) for count in draws)
-        as_first = Fraction(self.members * (_WORD // (self.levels + 1)), _WORD)
+        uneven = math.prod(Fraction(-(-DRAWS // count), DRAWS // count) for count in draws)
+        as_first = Fraction(self.members * (DRAWS // (self.levels + 1)), DRAWS)
         return 1 + Fraction(self.keep, COIN_SIDES - self.keep) * uneven / as_first
 
     @model_validator(mode="after")
@@ -340,7 +256,7 @@ class Rappor(Bits):
     def odds(self) -> Fraction:
         # Enough reports of a memoised value give away its permanent response, so only that stage counts.
         permanent = Fraction(CHANCE_SIDES - self.flip, max(self.flip, 1)) ** 2
-        return (permanent if self.memoised else self._odds_of_moving_one_bit()) ** max(self.hashes, 1)
+        return (permanent if self.memoised else super().odds) ** max(self.hashes, 1)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -348,4 +264,106 @@ class Rappor(Bits):
             raise ValueError("q must be above p")
         if self.flip == 0 and (self.memoised or self.p == 0 or self.q == CHANCE_SIDES):
             raise ValueError("with f = 0 these parameters give no privacy; raise f")
+        return self
+
+
+class Shared(Mechanism):
+    """The mechanism of two servers: a symbol is split between them, and each adds the whole noise to its sums.
+
+    The symbols are the levels of each band in turn, and then "no data".
+    The study keeps one row for a pool of reports: their number, and then `matrix` times their histogram, with noise.
+    Its counters are the reports, the pools, and those sums.
+    """
+
+    encoder = Window.encoder
+    code_bytes = Window.code_bytes
+
+    name: Literal["two_servers"]
+    statistic: Literal["histogram", "moments"]
+    epsilon_millionths: int = Field(ge=MICRO // 100, le=100 * MICRO)
+    bands: int = Field(1, ge=1, lt=MAX_SYMBOLS)
+    keep: int = Field(COIN_SIDES, ge=1, le=COIN_SIDES)  # the chance that the device sends the true symbol
+
+    @property
+    def symbols(self) -> int:
+        return self.levels * self.bands + 1
+
+    @property
+    def on_device(self) -> Window | None:
+        """Any noise that the device adds, in case the servers collude."""
+        return Window(name="grr", levels=self.symbols - 1, window=1, keep=self.keep) if self.keep < COIN_SIDES else None
+
+    @cached_property
+    def block(self) -> list[list[int]]:
+        """What each level (columns) adds to its band's sums.
+
+        The moments are sized so that no two symbols lie further apart than the two ends do. So the count and the
+        spread cost nothing beyond the sum.
+        """
+        if self.statistic == "histogram":
+            return [[int(row == level) for level in range(self.levels)] for row in range(self.levels)]
+        half = self.levels // 2
+        places = range(-half, half + 1)
+        return [[2 * half * j for j in places], [2 * half**2 for _ in places], [j * j - half**2 for j in places]]
+
+    @cached_property
+    def matrix(self) -> list[list[int]]:
+        """What each symbol (columns) adds to the sums."""
+        rows = ([0] * band * self.levels + row for band in range(self.bands) for row in self.block)
+        return [row + [0] * (self.symbols - len(row)) for row in rows]
+
+    @cached_property
+    def sensitivity(self) -> int:
+        """The most that one donor can move the sums, in all, by sending one symbol in place of another."""
+        if self.statistic == "histogram":
+            return 2
+        columns = combinations(zip(*self.matrix, strict=True), 2)
+        return max(sum(abs(a - b) for a, b in zip(*pair, strict=True)) for pair in columns)
+
+    @property
+    def noise_scale(self) -> Fraction:
+        return Fraction(self.sensitivity * MICRO, self.epsilon_millionths)
+
+    @property
+    def noise_variance(self) -> float:
+        """That one server adds to a sum."""
+        ratio = math.exp(-1 / self.noise_scale)
+        return 2 * ratio / (1 - ratio) ** 2
+
+    def sums_of(self, histogram: Sequence[int]) -> list[int]:
+        """A share of the histogram gives a share of the sums."""
+        return [sum(weight * count for weight, count in zip(row, histogram, strict=True)) for row in self.matrix]
+
+    def stored(self, reports: int, sums: Sequence[int]) -> bytes:
+        numbers = (max(-LARGEST_SUM, min(number, LARGEST_SUM)) for number in (reports, *sums))
+        return b"".join(number.to_bytes(8, "little", signed=True) for number in numbers)
+
+    @property
+    def report_size(self) -> int:
+        return 2
+
+    @property
+    def stored_size(self) -> int:
+        return 8 * (self.counters - 1)
+
+    @property
+    def c_fields(self) -> dict[str, int]:
+        return {"keep": self.keep, "levels": self.symbols - 1, "window": 1}
+
+    @property
+    def counters(self) -> int:
+        return 2 + len(self.matrix)
+
+    @property
+    def odds(self) -> Fraction:
+        return Fraction(math.exp(self.epsilon_millionths / MICRO))
+
+    @property
+    def charge(self) -> int:
+        return self.epsilon_millionths
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.symbols > MAX_SYMBOLS or (self.statistic == "moments" and self.levels != MOMENT_LEVELS):
+            raise ValueError(f"two servers take at most {MAX_SYMBOLS} symbols, and a mean has {MOMENT_LEVELS} levels")
         return self

@@ -1,30 +1,121 @@
-"""What leaves the device for one measure: how often, on what scale and under which mechanism."""
+"""What leaves the device for one measure: on what scale, under which mechanism, and in which periods."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise, zip_longest
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from hushcount.base.errors import HushcountError
 from hushcount.core.calendar import Periods
-from hushcount.core.privacy.bands import Bands
-from hushcount.core.privacy.mechanisms import COIN_SIDES, Mechanism, Rappor, Subset, Unary, Window
-from hushcount.core.privacy.options import Days, RapporOptions, ReleaseOptions
-from hushcount.core.privacy.scale import Scale
-from hushcount.core.privacy.shared import MAX_SYMBOLS, MOMENT_LEVELS, Shared
-from hushcount.core.section import Section
-from hushcount.study.privacy import choose
+from hushcount.core.privacy.mechanisms import COIN_SIDES, MAX_LEVELS, Levels, Rappor, Shared, Subset, Unary, Window
+from hushcount.core.section import MAX_DAYS, Days, Section
+from hushcount.core.units import MAX_VALUE, MILLI
 
-_FOR_STRINGS = {"k": 127, "h": 1, "cohorts": 32}
-_MAKERS: dict[str | None, Callable[[int, float], Mechanism]] = {
-    "square_wave": choose.square_wave,
-    "grr": choose.grr,
-    "unary": choose.unary,
-    "subset": choose.subset,
-    None: choose.for_counting,
-}
+Reading = Annotated[int, Field(ge=-MAX_VALUE * MILLI, le=MAX_VALUE * MILLI)]
+Rounding = Literal["down", "nearest", "random"]
+MAX_BINS = 1_000_000
+_FINE_LEVELS = 100
+_SHARED_STEPS, _MAX_SHARED_STEPS = 6, 20
+_MAX_WHOLE_BINS, _MAX_USUAL_BINS = 1000, 200
+
+
+def usual_bins(ends: tuple[float, float]) -> int | None:
+    """None, for one bin to each whole number, unless those are too many. Then bins of a round width, if one fits."""
+    span = round(ends[1] - ends[0])
+    if span <= _MAX_WHOLE_BINS:
+        return None
+    widths = (first * 10**power for power in range(7) for first in (1, 2, 5))
+    return next((span // w for w in widths if not span % w and 40 <= span // w <= _MAX_USUAL_BINS), 100)
+
+
+def _whole_steps(ends: tuple[float, float]) -> int:
+    return (round(ends[1] * MILLI) - round(ends[0] * MILLI)) // MILLI
+
+
+class Scale(Section):
+    """How a period's value becomes a level. Values are clipped to `low` and `high`, in thousandths.
+
+    With `rounding` "nearest" or "random" the levels are evenly spaced points that include both ends, and with
+    "down" they are equal intervals. Random rounding keeps means unbiased.
+    """
+
+    low: Reading
+    high: Reading
+    levels: Levels
+    rounding: Rounding
+    bins: int | None = Field(None, ge=1, le=MAX_BINS)  # equal intervals; None is one for each whole number
+
+    @classmethod
+    def between(cls, ends: tuple[float, float], levels: int, rounding: Rounding, bins: int | None) -> Scale:
+        return cls(low=round(ends[0] * MILLI), high=round(ends[1] * MILLI), levels=levels, rounding=rounding, bins=bins)
+
+    @classmethod
+    def of_bins(cls, ends: tuple[float, float], bins: int | None) -> Scale:
+        """One level for each bin."""
+        levels = bins or _whole_steps(ends) + 1
+        if levels > MAX_LEVELS:
+            raise HushcountError(f"at most {MAX_LEVELS:,} bins can be counted; narrow the range or set `bins`")
+        return cls.between(ends, levels, "down" if bins else "nearest", bins)
+
+    @classmethod
+    def for_shape(
+        cls, ends: tuple[float, float], bins: int | None, mechanism: str | None, shared: bool = False
+    ) -> Scale:
+        """Square wave gets enough levels to follow a shape, however many bins it is shown in."""
+        if shared:  # Two servers add noise to every level, so there are few, and a curve is fitted through them.
+            return cls.between(ends, min(bins or _SHARED_STEPS, _MAX_SHARED_STEPS) + 1, "random", bins)
+        if mechanism != "square_wave":
+            return cls.of_bins(ends, bins or usual_bins(ends))
+        steps = bins or _whole_steps(ends)
+        # An odd number of parts to a whole number puts no level on the edge between two bins.
+        steps *= math.ceil(_FINE_LEVELS / max(steps, 1)) | 1
+        return cls.between(ends, min(steps + 1, MAX_LEVELS), "random", bins)
+
+    @property
+    def steps(self) -> int:
+        return self.levels if self.rounding == "down" else self.levels - 1
+
+    @property
+    def bin_count(self) -> int | None:
+        """None is one for each whole number."""
+        return self.bins or (usual_bins((self.low / MILLI, self.high / MILLI)) if self.rounding == "random" else None)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.low > self.high or (self.bin_count is None and self.high - self.low >= MAX_BINS * MILLI):
+            raise ValueError("the scale is reversed or has too many bins")
+        return self
+
+
+class Bands(Section):
+    """An `hc_bands`: bands of donors that are hidden inside a report, so that the study gets a figure for each.
+
+    The edges are first ages, or values of a measure's second column in thousandths.
+    """
+
+    by: Literal["age", "column"]
+    edges: tuple[Reading, ...] = Field(min_length=1, max_length=20)
+
+    @property
+    def labels(self) -> list[str]:
+        if self.by == "age":
+            ends = list(zip_longest(self.edges, self.edges[1:]))
+            return [f"{sex} {first}" + (f"-{end - 1}" if end else "+") for sex in "FM" for first, end in ends]
+        edges = [f"{edge / MILLI:,.10g}" for edge in self.edges]
+        return [f"under {edges[0]}", *(f"{low} to {high}" for low, high in pairwise(edges)), f"{edges[-1]} or more"]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(lower >= higher for lower, higher in pairwise(self.edges)):
+            raise ValueError("the edges of bands must rise")
+        return self
 
 
 class Release(Section):
@@ -85,54 +176,89 @@ def _check_numeric(release: Release) -> Release:
 NumericRelease = Annotated[Release, AfterValidator(_check_numeric)]
 
 
-def release_of_mean(options: ReleaseOptions, ends: tuple[float, float], baseline_days: int | None) -> Release:
-    """For a mean and SD alone, with the narrowest margin."""
-    assert options.epsilon is not None
-    local = None if options.helper else choose.for_mean(options.epsilon)
-    scale = Scale.for_mean(ends, local.levels if local else MOMENT_LEVELS)
-    return _release(options, scale, local or _shared(options, scale, "moments"), baseline_days=baseline_days)
+@dataclass(frozen=True)
+class Turns:
+    """One measure's part of the schedule."""
+
+    periods: range  # those that may be reported
+    first_slot: int
+    rate: int
+
+    @property
+    def share(self) -> float:
+        """Of donors in a period, and of periods for a donor."""
+        return self.rate / COIN_SIDES
+
+    @property
+    def most_reports(self) -> int:
+        return -(-len(self.periods) * self.rate // COIN_SIDES)
+
+    def slot(self, period: int) -> int:
+        return self.first_slot + period - self.periods.start
+
+    def taken(self, phase: int, periods: range) -> int:
+        before = phase + (self.slot(periods.start) - 1) * self.rate
+        return (before + len(periods) * self.rate) // COIN_SIDES - before // COIN_SIDES
 
 
-def _shared(options: ReleaseOptions, scale: Scale, statistic: Literal["histogram", "moments"]) -> Shared:
-    assert options.helper is not None and options.epsilon is not None
-    bands, local = len(options.bands.labels) if options.bands else 1, options.helper.local_epsilon
-    if scale.levels * bands >= MAX_SYMBOLS:
-        raise HushcountError(
-            f"with a helper a report has under {MAX_SYMBOLS} values, and this would have {scale.levels * bands:,}; "
-            "use fewer `bins` or bands"
-        )
-    return Shared(
-        name="two_servers",
-        levels=scale.levels,
-        statistic=statistic,
-        epsilon_millionths=choose.to_micro(options.epsilon),
-        bands=bands,
-        keep=choose.grr(scale.levels * bands, local).keep if local else COIN_SIDES,
-    )
+@dataclass(frozen=True)
+class Schedule:
+    """Which periods a donor reports in, when the budget cannot pay for all of them.
+
+    The periods of all measures are laid end to end as slots. A donor takes slot j if (phase + j × rate) mod 2^31 is
+    below `rate`, as `hc_device.c` does. The phase is random, so every slot has the same share of
+    donors, and each donor's turns are evenly spread.
+    Days are counted from the study's start, and ε in millionths.
+    """
+
+    releases: tuple[Release, ...]
+    periods: tuple[Periods, ...]  # one for each release
+    rate: int
+
+    @cached_property
+    def turns(self) -> tuple[Turns, ...]:
+        """One for each release. A memoised value is paid for once, so thinning it would save nothing."""
+        turns, slot = [], 0
+        for release, periods in zip(self.releases, self.periods, strict=True):
+            turns.append(Turns(periods.reported, slot, COIN_SIDES if release.memoised else self.rate))
+            slot += 0 if release.memoised else len(turns[-1].periods)
+        return tuple(turns)
+
+    @property
+    def pays_for_a_report(self) -> bool:
+        return self.rate > 0
+
+    @property
+    def most_spent(self) -> int:
+        """By any donor over the whole study."""
+        return self.most_spent_between(0, MAX_DAYS)
+
+    def most_spent_between(self, first_day: int, end_day: int) -> int:
+        """By any donor, on the periods whose last day is one of these."""
+        parts = [
+            (release, turns, periods.ending_within(first_day, end_day))
+            for release, turns, periods in zip(self.releases, self.turns, self.periods, strict=True)
+        ]
+
+        def spent(phase: int) -> int:
+            taken = ((release, turns.taken(phase, periods)) for release, turns, periods in parts)
+            return sum(r.mechanism.charge * (min(count, 1) if r.memoised else count) for r, count in taken)
+
+        # The spend changes only at phases where a turn moves across the edge of a measure's periods.
+        edges = {turns.slot(edge) for _, turns, periods in parts for edge in (periods.start, periods.stop)}
+        return max((spent((1 - edge) * self.rate % COIN_SIDES) for edge in edges), default=0)
 
 
-def _release(options: ReleaseOptions, scale: Scale | None, mechanism: Any, **keys: Any) -> Release:
-    if options.bands and not isinstance(mechanism, Shared):
-        raise HushcountError("bands inside a report need a `[helper]`, and no `mechanism`, `text` or `fixed`")
-    keys |= options.model_dump(include={"every_days", "min_days", "most_periods"})
-    return Release(scale=scale, mechanism=mechanism, bands=options.bands, **keys)
+def schedule(
+    releases: Sequence[Release], periods: Sequence[Periods], total: int, spent: int = 0, elapsed: int = 0
+) -> Schedule:
+    """The densest schedule in which no donor passes `total`, even one who had `spent` that after `elapsed` days."""
 
+    def at(rate: int) -> Schedule:
+        return Schedule(tuple(releases), tuple(periods), rate)
 
-def release_for(options: ReleaseOptions, name: str | None, scale: Scale | None, fixed: bool = False) -> Release | None:
-    """With no mechanism's `name`, whichever counts with less variance. With no `scale`, strings."""
-    epsilon, levels = options.epsilon, scale.levels if scale else 0
-    if epsilon is None:
-        return None
-    mechanism: Any
-    if name == "rappor":
-        given = options.rappor.model_dump(exclude_unset=True) if options.rappor else {}
-        bloom = RapporOptions.model_validate(({} if scale else _FOR_STRINGS) | given)
-        if bloom.k is None and (bloom.h > 1 or bloom.cohorts > 1):
-            raise HushcountError("h and cohorts belong to a Bloom filter; add its size, k")
-        mechanism = choose.rappor(bloom.k or levels, epsilon, bloom, hashed=bool(bloom.k), memoised=fixed)
-    elif options.helper and scale:
-        mechanism = _shared(options, scale, "histogram")
-    else:
-        mechanism = _MAKERS[name](levels, epsilon)
-    encoding: Literal[1, 2] = 2 if scale and mechanism.c_field("hashes") else 1
-    return _release(options, scale, mechanism, encoding=encoding)
+    def cost(rate: int) -> int:
+        rest = at(rate).most_spent_between(elapsed, MAX_DAYS) if spent else 0
+        return max(at(rate).most_spent, rest and spent + rest)
+
+    return at(COIN_SIDES if cost(COIN_SIDES) <= total else bisect.bisect_right(range(1, COIN_SIDES), total, key=cost))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from hushcount.core.calendar import in_words, runs, span
 from hushcount.core.columns import column
-from hushcount.core.kinds.column import Daily
+from hushcount.core.kinds.kind import Daily
 from hushcount.core.lock import INDEX_SUFFIX, SUMMED_DAYS, Lock
 from hushcount.core.member import steps
 from hushcount.core.member.computer import Computer

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
-from functools import singledispatch, singledispatchmethod
+from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -15,12 +15,20 @@ from scipy import special
 from hushcount.base import native
 from hushcount.core.privacy.mechanisms import CHANCE_SIDES, MICRO, Bits, Mechanism, Window, format_epsilon
 from hushcount.core.privacy.release import Release
-from hushcount.study.audit.finding import Finding
+from hushcount.study.privacy import counting
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, bloom_bits, encode, new_keys, questions
 
 FALSE_ALARM = 1e-7  # the chance that one check fails on a sound encoder
 _CHUNK_BITS = 1 << 24
 _PAIR_REPORTS = 20_000
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str  # a measure, a board or the whole device
+    promise: str
+    holds: bool
+    evidence: str
 
 
 def limits(hits: ArrayLike, tries: ArrayLike, alpha: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -45,12 +53,14 @@ class NoiseAudit:
         self._answers = np.append(np.arange(release.answer_levels or 1000) * LEVEL, NO_DATA)
 
     def findings(self, samples: int) -> list[Finding]:
-        rates = self._rates(self._release.mechanism, samples)
+        mechanism = self._release.mechanism
+        assert isinstance(mechanism, Window | Bits)
+        rates = (
+            self._bit_rates(mechanism, samples)
+            if isinstance(mechanism, Bits)
+            else self._output_rates(mechanism, samples)
+        )
         return [self._epsilon(samples), rates, self._repeats(min(samples, _PAIR_REPORTS))]
-
-    @singledispatchmethod
-    def _rates(self, mechanism: object, samples: int) -> Finding:
-        raise TypeError(f"there is no audit for {mechanism!r}")
 
     def _charged_stage(self) -> Mechanism:
         """For a memoised value, the permanent response as an observer of endless reports would see it."""
@@ -87,10 +97,9 @@ class NoiseAudit:
             self._name, f"ε is at most {format_epsilon(mechanism.charge)}", least <= mechanism.charge / MICRO, evidence
         )
 
-    @_rates.register
     def _output_rates(self, mechanism: Window, samples: int) -> Finding:
         each = -(-samples // len(self._answers))
-        stated = mechanism.channel()
+        stated = counting.channel(mechanism)
         counts = np.zeros(stated.size, np.int64)
         strays = 0
         for answers, reports in self._reports(mechanism, np.tile(self._answers, each)):
@@ -105,7 +114,6 @@ class NoiseAudit:
         misfits += _misfits(table[favoured].sum(), total, stated[favoured].sum() / len(stated))
         return self._rates_finding(misfits, total)
 
-    @_rates.register
     def _bit_rates(self, mechanism: Bits, samples: int) -> Finding:
         width = mechanism.levels + 1
         stated = np.array(mechanism.chances, float)
@@ -161,21 +169,15 @@ def _true_bits(mechanism: Bits, reports: NDArray[np.uint8], answers: NDArray[np.
     return truth
 
 
-@singledispatch
 def _telling(mechanism: Mechanism, reports: NDArray[np.uint8], answer: int, other: int) -> int:
     """How many reports point to `answer` and away from `other` as strongly as any can."""
-    raise TypeError(f"there is no audit for {mechanism!r}")
-
-
-@_telling.register
-def _(mechanism: Window, reports: NDArray[np.uint8], answer: int, other: int) -> int:
-    ours, theirs = mechanism.channel()[[-1 if each == NO_DATA else each // LEVEL for each in (answer, other)]]
-    telling = np.flatnonzero(ours / theirs > 0.999 * (ours / theirs).max())
-    return int(np.isin(reports.view("<u2").ravel(), telling).sum())
-
-
-@_telling.register
-def _(mechanism: Bits, reports: NDArray[np.uint8], answer: int, other: int) -> int:
+    if isinstance(mechanism, Window):
+        ours, theirs = counting.channel(mechanism)[
+            [-1 if each == NO_DATA else each // LEVEL for each in (answer, other)]
+        ]
+        telling = np.flatnonzero(ours / theirs > 0.999 * (ours / theirs).max())
+        return int(np.isin(reports.view("<u2").ravel(), telling).sum())
+    assert isinstance(mechanism, Bits)
     differences = _differences(mechanism, answer, other)
     cohorts, most, hits = _cohorts(mechanism, reports), max(map(len, differences)), 0
     for cohort, bits in enumerate(differences):
