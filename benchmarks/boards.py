@@ -12,9 +12,8 @@ from figures import machine, table, write_figures
 from hushcount import boards
 from hushcount.boards import Board
 from hushcount.device.codegen import study_program
-from hushcount.device.image import build_image
-from hushcount.device.image.project import compiler_version
-from hushcount.device.link import Link, bench, bench_report, connect, opcode
+from hushcount.device.image import build_image, compiler_version
+from hushcount.device.link import Link, bench, connect, opcode
 from hushcount.study import locking as lock
 from hushcount.study.builtin import benchmark_study
 
@@ -54,10 +53,10 @@ def board_figures(board: Board, folder: Path) -> tuple[str, list[object], list[o
         boot = time.perf_counter() - started
         figures = bench.measure(image, link)
         rates = [f"{round_trips(link, size):,.0f}" for size in (0, 64, 800)]
-    kernels = table(bench_report.HEADINGS, bench_report.rows(figures))
+    kernels = table(bench.HEADINGS, bench.rows(figures))
     overhead = app_overhead(board)
     return (
-        f"### {board.name}\n\n{kernels}\n\n{bench_report.sizes(figures)} {figures.method}",
+        f"### {board.name}\n\n{kernels}\n\n{bench.sizes(figures)} {figures.method}",
         [board.name, f"{overhead.flash_bytes:,}", f"{overhead.ram_bytes:,}"],
         [board.name, f"{cold:.1f}", f"{1000 * warm:.0f}", f"{boot:.1f}", *rates],
     )

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from hushcount import boards, compiler, cortex
 from hushcount.base import native
 from hushcount.compiler.kernels.host import network_table
-from hushcount.cortex.flash import LineBuffer
+from hushcount.cortex.timing import LineBuffer
 from hushcount.study.rank.framework import silenced, tensorflow
 from hushcount.study.rank.synthetic import synthetic_cohort
 

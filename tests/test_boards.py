@@ -10,7 +10,7 @@ import hushcount
 from hushcount import boards, cortex
 from hushcount.base.errors import HushcountError
 from hushcount.cortex.elf import Elf
-from hushcount.device.image.checks import check_instructions
+from hushcount.device.image import check_instructions
 
 M4_ONLY = ["smlad r0, r1, r2, r3", "sxtb16 r0, r1", "pkhbt r0, r1, r2", "qadd8 r0, r1, r2", "vmov s0, r0"]
 M3_ONLY = ["udiv r0, r0, r1", "cbz r0, 1f; nop; 1:", "itt eq; moveq r0, r1; moveq r0, r1", "smlal r0, r1, r2, r3"]

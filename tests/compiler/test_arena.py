@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from hushcount.compiler.arena import Need, plan
+from hushcount.compiler.stage import Need, plan
 
 
 def test_every_result_survives_until_its_last_reader():

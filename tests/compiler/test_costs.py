@@ -4,20 +4,23 @@ import numpy as np
 import pytest
 
 from hushcount import boards
-from hushcount.compiler.kernels import m0, m3
-from hushcount.compiler.kernels.thumb import Compact, Finish
+from hushcount.compiler.kernels import dense as kernels
+from hushcount.compiler.kernels.dense import Compact, Finish
+from hushcount.compiler.ops.dense import PlainFinish, PlainLayer
 from hushcount.compiler.stage import Pipeline
-from hushcount.compiler.steps.dense import PlainFinish, PlainLayer
 from support.models import random_inputs, random_mlp
 
 FORMS = {
     "compact": ("lpc11u24", lambda a, b: [Compact([a, b])]),
     "plain": ("lpc11u24", lambda a, b: [PlainLayer(a[0]), PlainLayer(b[0])]),
-    "plain finish": ("lpc11u24", lambda a, b: [m0.DenseM0(*a), PlainFinish(a[0]), m0.DenseM0(*b), PlainFinish(b[0])]),
-    "dense m0": ("lpc11u24", lambda a, b: [m0.DenseM0(*a), Finish(a[0]), m0.DenseM0(*b), Finish(b[0])]),
-    "sparse m0": ("lpc11u24", lambda a, b: [m0.DenseM0(*a), m0.SparseM0(a[0], b[0]), Finish(b[0])]),
-    "dense m3": ("lpc1768", lambda a, b: [m3.DenseM3(*a), Finish(a[0]), m3.DenseM3(*b), Finish(b[0])]),
-    "sparse m3": ("lpc1768", lambda a, b: [m3.DenseM3(*a), m3.SparseM3(a[0], b[0]), Finish(b[0])]),
+    "plain finish": (
+        "lpc11u24",
+        lambda a, b: [kernels.DenseM0(*a), PlainFinish(a[0]), kernels.DenseM0(*b), PlainFinish(b[0])],
+    ),
+    "dense m0": ("lpc11u24", lambda a, b: [kernels.DenseM0(*a), Finish(a[0]), kernels.DenseM0(*b), Finish(b[0])]),
+    "sparse m0": ("lpc11u24", lambda a, b: [kernels.DenseM0(*a), kernels.SparseM0(a[0], b[0]), Finish(b[0])]),
+    "dense m3": ("lpc1768", lambda a, b: [kernels.DenseM3(*a), Finish(a[0]), kernels.DenseM3(*b), Finish(b[0])]),
+    "sparse m3": ("lpc1768", lambda a, b: [kernels.DenseM3(*a), kernels.SparseM3(a[0], b[0]), Finish(b[0])]),
 }
 
 

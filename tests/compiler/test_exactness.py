@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hushcount import boards
-from hushcount.compiler.kernels import m0, m3, thumb
+from hushcount.compiler.kernels import dense as kernels
 from hushcount.compiler.stage import Pipeline
 from support.models import Chain, random_chain, random_inputs, random_mlp
 
@@ -184,7 +184,7 @@ def test_smallest_form_equals_tflite_micro(family, board, smallest_budget):
 
 
 def test_m0_kernels_equal_tflite_micro_on_layers_that_would_not_get_them(family, monkeypatch):
-    monkeypatch.setattr("hushcount.compiler.kernels.thumb.Compact.suits", lambda *_: False)
+    monkeypatch.setattr("hushcount.compiler.kernels.dense.Compact.suits", lambda *_: False)
     family.check_on_board(boards.board("lpc11u24"), rows=family.rows_to_emulate)
 
 
@@ -194,9 +194,9 @@ def test_m0_and_m3_kernels_take_each_others_sums(suite, monkeypatch):
 
     def turn_about(*_):
         dense, *rest = (step for step, _ in models.networks["m0"].simplified())
-        kernels = zip([m0.SparseM0, m3.SparseM3, m0.SparseM0], [dense, *rest], rest, strict=False)
-        stages = [kernel(before, layer) for kernel, before, layer in kernels]
-        return [Pipeline((m3.DenseM3(dense, None), *stages, thumb.Finish(rest[-1])))]
+        order = zip([kernels.SparseM0, kernels.SparseM3, kernels.SparseM0], [dense, *rest], rest, strict=False)
+        stages = [kernel(before, layer) for kernel, before, layer in order]
+        return [Pipeline((kernels.DenseM3(dense, None), *stages, kernels.Finish(rest[-1])))]
 
     monkeypatch.setattr("hushcount.compiler.folder.choose", turn_about)
     models.check_on_board(boards.board("lpc1768"))

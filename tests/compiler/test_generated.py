@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from hushcount import boards, compiler, cortex
+from hushcount.compiler.kernels.dense import Finish
 from hushcount.compiler.kernels.targets import TARGETS
-from hushcount.compiler.kernels.thumb import Finish
-from hushcount.compiler.passes import all_bounds
+from hushcount.compiler.network import all_bounds
 from hushcount.compiler.stage import Pipeline
 from hushcount.cortex.elf import Elf
 from hushcount.cortex.stack import CallGraph
-from hushcount.device.image.checks import check_instructions
+from hushcount.device.image import check_instructions
 from support.graphs import ACTIVATIONS, Graph, saturating_inputs
 from support.models import Chain, random_inputs, random_mlp
 from support.tflite_micro_oracle import tflite_micro_outputs
@@ -122,10 +122,9 @@ def inputs(graph, size, random):
 def offers_for_last_step(steps, target):
     *before, (step, _) = steps
     bounds = all_bounds([each for each, _ in steps], steps[0][1])
-    for offer in target.offers:
-        for stage in offer(step, [bounds[source] for source in step.sources]):
-            stages = (*(each.portable_stage() for each, _ in before), stage)
-            yield Pipeline(stages, tuple(each.sources for each, _ in steps))
+    for stage in target.offers(step, [bounds[source] for source in step.sources]):
+        stages = (*(each.portable_stage() for each, _ in before), stage)
+        yield Pipeline(stages, tuple(each.sources for each, _ in steps))
 
 
 def offers_for_run(steps, target):
@@ -202,7 +201,7 @@ def test_few_inputs_are_exact_on_each_side_of_their_limit(suite):
 def test_a_first_layer_of_small_weights_hands_on_exact_sums(core, monkeypatch):
     def offers(steps, target):
         (layer, known), (following, _) = steps
-        for stage in (stage for offer in target.sum_offers for stage in offer(layer, known)):
+        for stage in target.sum_offers(layer, known):
             yield Pipeline((stage, target.sparse[0](layer, following), Finish(following)))
 
     random = np.random.default_rng(SEED)

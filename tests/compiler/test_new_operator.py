@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from hushcount.compiler.operators import OPERATORS
+from hushcount.compiler.ops.step import Step
 from hushcount.compiler.stage import Code, Stage, word_count
-from hushcount.compiler.steps.step import Step
 from support.models import random_chain, random_inputs
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from hushcount import boards, compiler, cortex
 from hushcount.base.errors import HushcountError
-from hushcount.cortex.flash import LineBuffer
+from hushcount.cortex.timing import LineBuffer
 from support.models import random_inputs, random_mlp
 
 M0, M3 = boards.board("lpc11u24"), boards.board("lpc1768")

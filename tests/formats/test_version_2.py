@@ -14,7 +14,7 @@ import pytest
 from hushcount import api, boards
 from hushcount.base.errors import HushcountError
 from hushcount.core.client import Server
-from hushcount.device.link import memory
+from hushcount.device.link import renode
 from hushcount.donor import readings, steps
 from hushcount.donor.folder import DonorFolder
 from hushcount.donor.home import joined_folder
@@ -180,7 +180,7 @@ def sync_without_the_study(path):
 
 
 def boot(path):
-    memory.prepare(path, SimpleNamespace(board=boards.board("nrf52840")))
+    renode.prepare_memory(path, SimpleNamespace(board=boards.board("nrf52840")))
 
 
 @pytest.mark.parametrize(

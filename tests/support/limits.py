@@ -12,12 +12,11 @@ from hushcount import boards, compiler
 from hushcount.base import files, resources
 from hushcount.base.models import store_model
 from hushcount.compiler.network import End, Network
-from hushcount.compiler.steps.dense import Dense
+from hushcount.compiler.ops.dense import Dense
 from hushcount.core.kinds.ranking import Ranking, Scenario
 from hushcount.device import codegen as build
 from hushcount.device.codegen import Kernel, Program
-from hushcount.device.image import build_image
-from hushcount.device.image.project import compiler_version
+from hushcount.device.image import build_image, compiler_version
 from hushcount.device.link import bench, connect
 from hushcount.study import locking as lock
 from hushcount.study.schema import load_study

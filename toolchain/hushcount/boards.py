@@ -31,7 +31,7 @@ class Core:
 
 @dataclass(frozen=True)
 class FlashTiming:
-    system: str  # a key of SYSTEMS in cortex/flash.py
+    system: str  # a key of SYSTEMS in cortex/timing.py
     wait_states: int  # at the board's clock
     line_bytes: int
 

@@ -12,7 +12,7 @@ import pytest
 from hushcount import boards, cortex
 from hushcount.base.errors import HushcountError
 from hushcount.device.codegen import study_program, write_folder
-from hushcount.device.image.project import Project
+from hushcount.device.image import Project
 from support import ffi
 from support.studies import DAY0, PULSE, make_lock
 

@@ -8,7 +8,7 @@ from hushcount import boards
 from hushcount.base import resources
 from hushcount.base.errors import HushcountError
 from hushcount.device.codegen.program import Kernel, Program
-from hushcount.device.image import build_image, checks, project
+from hushcount.device.image import Project, build_image, check_boot_words
 from support.overhead import app_overhead
 from support.probe import probe_image, probe_program
 
@@ -37,7 +37,7 @@ def test_bad_boot_words_are_refused(offset, problem):
     binary = bytearray(probe_image("lpc1768").bin.read_bytes())
     struct.pack_into("<I", binary, offset, 0x43218765)
     with pytest.raises(HushcountError, match=problem):
-        checks.check_boot_words(bytes(binary), boards.board("lpc1768"))
+        check_boot_words(bytes(binary), boards.board("lpc1768"))
 
 
 def test_a_build_is_reproducible_in_any_folder_and_repeated_only_after_a_change(tmp_path, monkeypatch):
@@ -48,7 +48,7 @@ def test_a_build_is_reproducible_in_any_folder_and_repeated_only_after_a_change(
     def refuse(*_):
         raise AssertionError("built again")
 
-    monkeypatch.setattr(project.Project, "link", refuse)
+    monkeypatch.setattr(Project, "link", refuse)
     assert build_image(probe_program(), M0, folder) == image
     with pytest.raises(AssertionError, match="built again"):
         build_image(probe_program("changed"), M0, folder)

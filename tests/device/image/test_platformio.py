@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hushcount.device.link.jlink import intel_hex
+from hushcount.device.link.flash import intel_hex
 from support.studies import write_study
 
 ROOT = Path(__file__).parents[3]

@@ -9,7 +9,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.device.codegen import Kernel, Program
 from hushcount.device.energy import Window
 from hushcount.device.image import build_image
-from hushcount.device.link import Link, bench, bench_report, connect
+from hushcount.device.link import Link, bench, connect
 from hushcount.study.firmware import image_for
 from support.emulated import booted
 from support.limits import STUDY
@@ -39,7 +39,7 @@ def test_a_board_gives_its_own_timer_beside_the_model(m0, capsys):
     assert kernel.latency_worst_ms == pytest.approx((2, 2))
     assert "measured by the board's timer" in figures.method and "assumed" in figures.method
     assert kernel.energy_mean_uj.low == pytest.approx(1.25 * 7 * 3.3) and "LPC11U2x data sheet" in figures.method
-    bench_report.show(figures)
+    bench.show(figures)
     low, high = kernel.cycles_modelled
     assert f"{60_000 / high:.2f} to {60_000 / low:.2f}" in capsys.readouterr().out
 

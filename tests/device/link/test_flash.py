@@ -9,7 +9,6 @@ from serial.tools import list_ports
 
 from hushcount.base.errors import HushcountError
 from hushcount.device.link import flash as flashing
-from hushcount.device.link import mbed
 from hushcount.device.link.flash import flash
 from support.emulated import booted
 from support.probe import probe_image
@@ -27,7 +26,7 @@ def make_drive(folder, name):
 @pytest.fixture
 def plug_in(tmp_path, monkeypatch):
     """Put a mock interface chip before an emulated board: a break makes it load the drive's newest .bin."""
-    monkeypatch.setattr(mbed, "MOUNT_POINTS", (f"{tmp_path}/*",))
+    monkeypatch.setattr(flashing, "MOUNT_POINTS", (f"{tmp_path}/*",))
     monkeypatch.setattr(list_ports, "comports", list)
 
     def plug(board):

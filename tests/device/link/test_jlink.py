@@ -19,7 +19,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.core.device import Budget, Donor
 from hushcount.device.codegen import study_program
 from hushcount.device.image import Binary, build_image
-from hushcount.device.link import jlink
+from hushcount.device.link import flash as flashing
 from hushcount.device.link.flash import flash
 from support.emulated import booted
 from support.probe import probe_image
@@ -48,7 +48,7 @@ def kit(tmp_path, monkeypatch):
         return subprocess.CompletedProcess([], 0, "", "")
 
     ports = [SimpleNamespace(device=each, vid=0x1366, serial_number="001050200001") for each in (chip.port, "/zzz")]
-    monkeypatch.setattr(jlink, "pyocd", pyocd)
+    monkeypatch.setattr(flashing, "pyocd", pyocd)
     monkeypatch.setattr(list_ports, "comports", lambda: ports)
     return kit
 
@@ -78,7 +78,7 @@ def test_the_drive_gets_the_image_as_intel_hex(kit, tmp_path):
     flash(kit.image, tmp_path)
     assert IntelHex(str(tmp_path / "hushcount.hex")).tobinstr() == kit.image.bin.read_bytes()
     long = random.Random(0).randbytes(140_003)
-    assert IntelHex(io.StringIO(jlink.intel_hex(long))).tobinstr() == long
+    assert IntelHex(io.StringIO(flashing.intel_hex(long))).tobinstr() == long
 
 
 def test_a_binary_for_another_board_is_refused():

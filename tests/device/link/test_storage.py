@@ -10,8 +10,7 @@ import psutil
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.device.link import Emulator, Refused, connect
-from hushcount.device.link import memory as memory_file
+from hushcount.device.link import Emulator, Refused, connect, renode
 from support.probe import Op, probe_image
 
 LINE = bytes(range(16))
@@ -139,8 +138,8 @@ def test_memory_outlives_a_killed_process_and_renode_does_not(tmp_path):
 
 def test_a_file_that_is_not_this_boards_memory_is_left_alone(tmp_path):
     memory = tmp_path / "memory"
-    memory_file.prepare(memory, probe_image("lpc11u24"))
+    renode.prepare_memory(memory, probe_image("lpc11u24"))
     before = memory.read_bytes()
     with pytest.raises(HushcountError, match="not the memory of an emulated lpc1768"):
-        memory_file.prepare(memory, probe_image("lpc1768"))
+        renode.prepare_memory(memory, probe_image("lpc1768"))
     assert memory.read_bytes() == before

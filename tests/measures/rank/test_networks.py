@@ -13,7 +13,7 @@ from hushcount.core.units import date_of, day_number
 from hushcount.cortex import Machine, link
 from hushcount.device.codegen.folder import study_program
 from hushcount.device.codegen.rankers import emit
-from hushcount.device.image.image import build_image
+from hushcount.device.image import build_image
 from hushcount.study import locking as lock
 from hushcount.study.rank.deciles import rank_table
 from hushcount.study.rank.host import HostRanker

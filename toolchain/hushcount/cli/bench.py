@@ -25,7 +25,7 @@ def command(
     """Check each kernel's outputs over the serial line, and report its latency and energy."""
     from hushcount.device.codegen import TooBig
     from hushcount.device.energy import measure_trace
-    from hushcount.device.link import bench, bench_report, board_on, connect, renode
+    from hushcount.device.link import bench, board_on, connect, renode
     from hushcount.device.link.flash import flash
     from hushcount.study.firmware import image_for, networks_image
 
@@ -72,7 +72,7 @@ def command(
                 results.append(bench.measure(networks, link, milliwatts))
 
     if json:
-        print_json({"boards": [bench_report.as_json(figures) for figures in results]})
+        print_json({"boards": [bench.as_json(figures) for figures in results]})
         return
     for figures in results:
-        bench_report.show(figures)
+        bench.show(figures)

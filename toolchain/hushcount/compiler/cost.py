@@ -5,26 +5,30 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hushcount import cortex
 from hushcount.base.errors import HushcountError
+from hushcount.base.notices import notice
 from hushcount.boards import Board, Chip
-from hushcount.compiler.folder import Folder
+from hushcount.compiler.folder import Folder, stage_code
 from hushcount.compiler.network import Network
 from hushcount.cortex.elf import Elf
 from hushcount.cortex.stack import deepest_call
 
+Inputs = Mapping[str, NDArray[np.int8]]  # rows for each network
 _MAX_SAMPLES = 32
 _WORK_TO_EMULATE = 1_000_000  # for each network, so that a large one gets fewer samples and `compile` stays quick
 _CYCLES_TO_TRACE = 3_000_000  # Counting waits is slow.
 _MAX_STACK = 1 << 20
 
 
-class TooLarge(HushcountError):
+class _TooLarge(HushcountError):
     """The network cannot be emulated."""
 
 
@@ -38,11 +42,33 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class LayerCost:
+    layer: str
+    shape: tuple[int, ...]
+    cycles: int | None
+    flash_bytes: int  # an upper bound, without the kernels that layers share
+    ram_bytes: int  # of the arena, while it runs
+    apportioned: bool  # One call runs several layers, whose cycles and flash are divided by their work.
+
+
+@dataclass(frozen=True)
 class Form:
     """Another choice of kernels, by the estimates that choose them."""
 
     flash_budget: int  # which gives it
     cycles: float  # as a share of the folder's
+
+
+@dataclass(frozen=True)
+class FolderCost:
+    """As `compile --json` prints it."""
+
+    flash_bytes: int
+    static_ram_bytes: int
+    stack_bytes: int  # enough for any of the networks, tuned or in plain C
+    models: dict[str, Cost]  # empty if nothing could be emulated
+    layers: dict[str, list[LayerCost]]
+    other_forms: dict[str, Form]
 
 
 def sample_inputs(network: Network) -> NDArray[np.int8]:
@@ -56,24 +82,36 @@ def sample_inputs(network: Network) -> NDArray[np.int8]:
     return np.hstack(parts).astype(np.int8)
 
 
-def measure(folder: Folder, board: Chip, inputs: Mapping[str, NDArray[np.int8]]) -> tuple[int, dict[str, Cost]]:
-    """The folder's bytes of flash, and the cost of each named network on its rows of inputs. Needs the Arm GCC."""
-    if folder.stack_bytes > _MAX_STACK:
-        raise TooLarge(f"the emulator's stack holds {_MAX_STACK:,} bytes")
-    elf = cortex.link(folder.files, board, [f"{name}_infer" for name in inputs])
-    machine = cortex.Machine(elf, board, waits=False)
-    tracer = cortex.Machine(elf, board) if isinstance(board, Board) else None
-    costs = {}
-    for name, rows in inputs.items():
-        results = [machine.call(f"{name}_infer", row.tobytes()) for row in rows]
-        mean = round(np.mean([result.cycles for result in results]))
-        waited = None
-        if tracer and mean <= _CYCLES_TO_TRACE:
-            traced = [tracer.call(f"{name}_infer", row.tobytes()) for row in rows[: _CYCLES_TO_TRACE // mean]]
-            waited = round(mean * sum(each.cycles_with_waits for each in traced) / sum(each.cycles for each in traced))
-        most_cycles, stack_bytes = max(each.cycles for each in results), max(each.stack_bytes for each in results)
-        costs[name] = Cost(len(results), mean, most_cycles, waited, stack_bytes)
-    return machine.flash_bytes, costs
+def measure(folder: Folder, chip: Chip, inputs: Inputs) -> FolderCost:
+    """The cost of each named network on its rows of inputs. Without the Arm GCC it has only upper bounds."""
+    calls = [f"{name}_infer" for name in inputs]
+    flash, stack, costs, cycles = folder.flash_bytes, folder.stack_bytes, {}, {}
+    try:
+        if stack > _MAX_STACK:
+            raise _TooLarge(f"the emulator's stack holds {_MAX_STACK:,} bytes")
+        with ThreadPoolExecutor() as pool:  # GCC works while this thread emulates.
+            linking = pool.submit(builds, folder.files, chip, calls)
+            cycles, linked = _stage_cycles(folder, chip, inputs), linking.result()
+        machine = cortex.Machine(linked[0], chip, waits=False)
+        tracer = cortex.Machine(linked[0], chip) if isinstance(chip, Board) else None
+        costs = {name: _cost(f"{name}_infer", rows, machine, tracer) for name, rows in inputs.items()}
+        flash = machine.flash_bytes
+        with suppress(HushcountError):  # The arena may be too large to follow.
+            stack = max(deepest_call(elf, calls) for elf in linked)
+    except (cortex.MissingCompiler, _TooLarge) as error:
+        notice(f"The C is written, but cycles were not counted and the sizes are upper bounds: {error}")
+    layers = {name: _layers(folder, name, cycles.get(name)) for name in inputs}
+    return FolderCost(flash, 0, stack, costs, layers, _other_forms(folder))
+
+
+def _cost(function: str, rows: NDArray[np.int8], machine: cortex.Machine, tracer: cortex.Machine | None) -> Cost:
+    results = [machine.call(function, row.tobytes()) for row in rows]
+    mean, waited = round(np.mean([result.cycles for result in results])), None
+    if tracer and mean <= _CYCLES_TO_TRACE:
+        traced = [tracer.call(function, row.tobytes()) for row in rows[: _CYCLES_TO_TRACE // mean]]
+        waited = round(mean * sum(each.cycles_with_waits for each in traced) / sum(each.cycles for each in traced))
+    most_cycles, stack_bytes = max(each.cycles for each in results), max(each.stack_bytes for each in results)
+    return Cost(len(results), mean, most_cycles, waited, stack_bytes)
 
 
 def builds(sources: Mapping[str, str], chip: Chip, roots: Sequence[str]) -> list[Elf]:
@@ -84,16 +122,7 @@ def builds(sources: Mapping[str, str], chip: Chip, roots: Sequence[str]) -> list
         return [Elf(each) for each in pool.map(lambda flags: cortex.link(sources, chip, roots, flags), choices)]
 
 
-def stack_bytes(folder: Folder, chip: Chip) -> int:
-    """Enough for any of the folder's networks, tuned or in plain C."""
-    calls = [f"{name}_infer" for name in folder.plans]
-    try:
-        return max(deepest_call(elf, calls) for elf in builds(folder.files, chip, calls))
-    except HushcountError:  # There is no Arm GCC, or the arena is too large to follow.
-        return folder.stack_bytes
-
-
-def other_forms(folder: Folder) -> dict[str, Form]:
+def _other_forms(folder: Folder) -> dict[str, Form]:
     """The smallest and the fastest, where they differ from the folder's by 1% or more."""
     assert folder.choices
     cycles, forms = sum(pipeline.cycles for _, pipeline in folder.plans.values()), {}
@@ -103,3 +132,38 @@ def other_forms(folder: Folder) -> dict[str, Form]:
     if fastest.cycles <= 0.99 * cycles:
         forms["fastest"] = Form(fastest.flash_bytes, fastest.cycles / cycles)
     return forms
+
+
+def _stage_cycles(folder: Folder, board: Chip, inputs: Inputs) -> dict[str, list[float]]:
+    """The mean for each stage of each network, counted in a build that has a function for each."""
+    files, functions = dict(folder.files), {}
+    for name, (_, pipeline) in folder.plans.items():
+        _, calls = stage_code(name, pipeline)
+        functions[name] = [f"{name}_alone{number}" for number in range(len(calls))]
+        files[f"{name}.c"] += f"static int32_t arena[{pipeline.arena.words + 1}];\n" + "".join(
+            f"void {function}(const int8_t *in, int8_t *out) {{ {' '.join(lines)} }}\n"
+            for function, lines in zip(functions[name], calls, strict=True)
+        )
+    roots = [function for own in functions.values() for function in own]
+    machine = cortex.Machine(cortex.link(files, board, roots), board, waits=False)
+    means = {}
+    for name, own in functions.items():
+        counts = [[machine.call(each, row.tobytes()).cycles for each in own] for row in inputs[name][:_MAX_SAMPLES]]
+        means[name] = np.mean(counts, axis=0).tolist()
+    return means
+
+
+def _layers(folder: Folder, name: str, stage_cycles: list[float] | None) -> list[LayerCost]:
+    steps, pipeline = folder.plans[name]
+    costs: list[LayerCost] = []
+    starts = [index for index, stage in enumerate(pipeline.stages) if stage.step_count]
+    for group in starmap(range, pairwise([*starts, len(pipeline.stages)])):  # a stage, and those that finish its step
+        own = [step for step, _ in steps[len(costs) :][: pipeline.stages[group[0]].step_count]]
+        flash = sum(pipeline.stages[index].flash_bytes for index in group)
+        ram = 4 * max(pipeline.arena.in_use[index] for index in group)
+        for step in own:
+            share = step.work / sum(each.work for each in own)
+            cycles = round(share * sum(stage_cycles[index] for index in group)) if stage_cycles else None
+            shape = (*(length for length in step.shape[:-1] if length > 1), step.channels)
+            costs.append(LayerCost(step.title, shape, cycles, round(share * flash), ram, len(own) > 1))
+    return costs

@@ -5,25 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from hushcount.compiler.network import End, Network
-from hushcount.compiler.steps import (
-    activations,
-    arithmetic,
-    concatenate,
-    convolution,
-    dense,
-    depthwise,
-    mean,
-    pad,
-    pool,
-    softmax,
-    view,
-)
-from hushcount.compiler.steps.step import Step
-from hushcount.compiler.tflite.dilation import undealt
+from hushcount.compiler.ops import activations, arithmetic, convolution, copies, dense, pool, rearrange
+from hushcount.compiler.ops.step import Step
 from hushcount.compiler.tflite.flatbuffer import ModelError, Tensor, damaged, unpack
 from hushcount.compiler.tflite.graph import RESHAPES, check_tensor, data_inputs, int8_graph
-from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node
-from hushcount.compiler.tflite.sizes import with_true_sizes
+from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node, fold_space_to_batch, with_true_sizes
 
 MAX_WORK = 200_000_000
 
@@ -31,22 +17,22 @@ MAX_WORK = 200_000_000
 OPERATORS: dict[str, Callable[[Node], Step | None]] = {
     "FULLY_CONNECTED": dense.read,
     "CONV_2D": convolution.read,
-    "DEPTHWISE_CONV_2D": depthwise.read,
+    "DEPTHWISE_CONV_2D": convolution.read_depthwise,
     "MAX_POOL_2D": pool.read,
     "AVERAGE_POOL_2D": pool.read,
     "REDUCE_MAX": pool.read_reduction,
-    "MEAN": mean.read,
+    "MEAN": pool.read_mean,
     "MUL": arithmetic.read_multiply,
     "ADD": arithmetic.read_add,
     "SUB": arithmetic.read_add,
-    "CONCATENATION": concatenate.read,
-    "PACK": concatenate.read_stack,
-    "PAD": pad.read,
-    "PADV2": pad.read,
-    "SPACE_TO_BATCH_ND": pad.read_space_to_batch,
-    "BATCH_TO_SPACE_ND": view.read_batch_to_space,
-    "STRIDED_SLICE": view.read_slice,
-    "TRANSPOSE": view.read_transpose,
+    "CONCATENATION": rearrange.read_concatenation,
+    "PACK": rearrange.read_stack,
+    "PAD": copies.read_pad,
+    "PADV2": copies.read_pad,
+    "SPACE_TO_BATCH_ND": copies.read_space_to_batch,
+    "BATCH_TO_SPACE_ND": rearrange.read_batch_to_space,
+    "STRIDED_SLICE": rearrange.read_slice,
+    "TRANSPOSE": rearrange.read_transpose,
     "QUANTIZE": activations.requantize,
     "RELU": activations.requantize,
     "RELU6": activations.relu6,
@@ -54,7 +40,7 @@ OPERATORS: dict[str, Callable[[Node], Step | None]] = {
     "LOGISTIC": activations.logistic,
     "TANH": activations.tanh,
     "HARD_SWISH": activations.hard_swish,
-    "SOFTMAX": softmax.read,
+    "SOFTMAX": activations.read_softmax,
     **dict.fromkeys(RESHAPES, Node.require_same_size),
 }
 
@@ -63,7 +49,7 @@ def read_model(data: bytes) -> Network:
     """The network in the bytes of a `.tflite` file. Float ends are dropped, leaving the int8 inside them."""
     file = unpack(data)
     graph = int8_graph(file, OPERATORS)
-    steps: list[Step] = [*view.split([end.size for end in graph.inputs])] if len(graph.inputs) > 1 else []
+    steps: list[Step] = [*rearrange.split([end.size for end in graph.inputs])] if len(graph.inputs) > 1 else []
     numbers = {end: number for number, end in enumerate(graph.inputs, bool(steps))}
     blocks: dict[Tensor, tuple[int, ...]] = {}
     weights = work = 0
@@ -78,7 +64,7 @@ def read_model(data: bytes) -> Network:
         for tensor in variables:
             check_tensor(operator.name, tensor, unsigned=operator.name == "QUANTIZE")
         sources = tuple(numbers[tensor] for tensor in variables)
-        node = undealt(Node(**vars(operator), variables=variables, result=result, sources=sources), blocks)
+        node = fold_space_to_batch(Node(**vars(operator), variables=variables, result=result, sources=sources), blocks)
         numbers[result] = sources[0]
         if step := OPERATORS[node.name](node):
             steps.append(step)
@@ -92,9 +78,8 @@ def read_model(data: bytes) -> Network:
     if any(end not in numbers or end in blocks for end in graph.outputs):
         raise damaged("nothing writes one of its outputs")
     if len(graph.outputs) > 1:
-        steps.append(
-            concatenate.end_to_end([numbers[end] for end in graph.outputs], [end.size for end in graph.outputs])
-        )
+        sources, sizes = zip(*((numbers[end], end.size) for end in graph.outputs), strict=True)
+        steps.append(rearrange.Concatenate(sources, (sum(sizes),), sizes))  # They share one buffer.
     elif not steps or numbers[graph.outputs[0]] != len(steps):
         raise ModelError("the model has no layers: its output is its input")
     inputs, outputs = _ends(graph.inputs, file.inputs), _ends(graph.outputs, file.outputs)

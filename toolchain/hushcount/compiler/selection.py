@@ -5,24 +5,33 @@ from __future__ import annotations
 import heapq
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import combinations, islice
 from typing import NamedTuple
 
 from hushcount.base.errors import HushcountError
 from hushcount.boards import Chip
-from hushcount.compiler.allowance import Allowance
-from hushcount.compiler.arena import Need, plan
-from hushcount.compiler.kernels import dense_runs
-from hushcount.compiler.kernels.targets import TARGETS
-from hushcount.compiler.kernels.thumb import Target
-from hushcount.compiler.network import Steps
-from hushcount.compiler.segments import Segment, join, segments
-from hushcount.compiler.stage import LARGE_FRAME_BYTES, Pipeline, word_count
-from hushcount.compiler.steps.dense import Dense
+from hushcount.compiler.kernels.dense import Compact, Finish
+from hushcount.compiler.kernels.targets import TARGETS, Target
+from hushcount.compiler.network import Network, Steps, all_bounds
+from hushcount.compiler.ops.dense import Dense, PlainFinish, PlainLayer
+from hushcount.compiler.ops.step import Bounds, WeightedStep
+from hushcount.compiler.stage import LARGE_FRAME_BYTES, Need, Pipeline, Stage, plan, word_count
 
-# Without a budget we minimise cycles × flash^_THRIFT, so twice the flash must save 11% of the cycles.
-_THRIFT = 1 / 6
+# Without a budget we minimise cycles × flash^_SIZE_EXPONENT, so twice the flash must save 11% of the cycles.
+_SIZE_EXPONENT = 1 / 6
+_FACTOR, _SPARE_BYTES = 1.25, 4096
+# Just under the least that CMSIS-NN took for the reference models on any core.
+_DENSE_CODE_BYTES = 7500
+_CODE_BYTES = {"Conv": 2000, "DepthwiseConv": 2200, "AveragePool": 1800, "MaxPool": 600, "Add": 2000, "Multiply": 1000}
+_STACK_BYTES = 300
+_DENSE_ALONE_BYTES = 64 << 10  # A small dense network may take this much, since its unrolled kernels can repay it.
+_MAX_RUN = 12  # The search within a run grows faster than its length.
+_RAM_SHARE = 5 / 8  # The rest is left to the firmware.
+_MIN_GAIN = 0.15  # Where flash is scarce, a larger form must save this share of the smallest form's cycles.
+_SCARCE_FLASH = 64 << 10
+_MIN_GENERATED = 256  # weights; a smaller layer cannot repay code of its own
+_MAX_CANDIDATES = 12
 
 
 class OverBudget(HushcountError):
@@ -49,26 +58,25 @@ class Choices:
         self._board, self._target, self._allowances = board, TARGETS[board.core.kernels], allowances
         self._segments = [segments(steps) for steps in networks]
         self._found = [[_candidates(part, self._target, board) for part in parts] for parts in self._segments]
-        self._fixed_bytes = sum(
-            self._target.function_bytes + LARGE_FRAME_BYTES * (len(parts) > 1) for parts in self._segments
-        )
+        large_frames = sum(len(parts) > 1 for parts in self._segments)
+        self._fixed_bytes = self._target.function_bytes * len(networks) + LARGE_FRAME_BYTES * large_frames
 
     def smallest_bytes(self) -> int:
-        return min(outcome.flash_bytes for outcome in self._outcomes(self._in_ram(default=False), 0, 0))
+        return min(choice.flash_bytes for choice in self._choices(self._in_ram(default=False), 0, 0))
 
     def fastest(self, flash_budget: float) -> Choice:
         return self._best(self._in_ram(default=False), flash_budget, 0)
 
     def balanced(self) -> Choice:
-        """Within the allowances, and only as large as repays. Only the chip's own limits leave a step to plain C."""
+        """The default. A step is left to plain C only if the chip has no room for its kernel."""
         allowed = Allowance.flash_bytes(self._allowances)
         for avoid_plain in True, False:
             candidates = self._in_ram(default=True, avoid_plain=avoid_plain)
-            smallest = min(outcome.flash_bytes for outcome in self._outcomes(candidates, 0, 0))
+            smallest = min(choice.flash_bytes for choice in self._choices(candidates, 0, 0))
             if smallest <= self._board.flash_bytes:
                 allowed = min(allowed, self._board.flash_bytes)
                 break
-        return self._best(candidates, max(smallest, allowed), _THRIFT)
+        return self._best(candidates, max(smallest, allowed), _SIZE_EXPONENT)
 
     def _in_ram(self, default: bool, avoid_plain: bool = False) -> list[list[Pipeline]]:
         """The candidates for each segment of each network."""
@@ -76,7 +84,7 @@ class Choices:
         for parts, found, allowance in zip(self._segments, self._found, self._allowances, strict=True):
             held = _held_bytes(parts)
             # A network that cannot fit this chip is meant for a larger one.
-            room = max(dense_runs.RAM_SHARE * ram_bytes, *held) if max(held) < ram_bytes else math.inf
+            room = max(_RAM_SHARE * ram_bytes, *held) if max(held) < ram_bytes else math.inf
             limit = min(room, allowance.ram_bytes) if default else room
             for part, some, others in zip(parts, found, held, strict=True):
                 if avoid_plain and not isinstance(part.steps[0][0], Dense):
@@ -84,35 +92,33 @@ class Choices:
                 candidates.append(_within_ram(some, others, limit))
         return candidates
 
-    def _best(self, candidates: list[list[Pipeline]], flash_budget: float, thrift: float) -> Choice:
-        outcomes = self._outcomes(candidates, flash_budget, thrift)
-        if all(each.flash_bytes > flash_budget for each in outcomes):
-            outcomes = self._outcomes(candidates, 0, 0)  # Thrift can pass over an upgrade that frees a kernel.
-        fitting = [each for each in outcomes if each.flash_bytes <= flash_budget]
+    def _best(self, candidates: list[list[Pipeline]], flash_budget: float, size_exponent: float) -> Choice:
+        choices = self._choices(candidates, flash_budget, size_exponent)
+        if all(each.flash_bytes > flash_budget for each in choices):
+            choices = self._choices(candidates, 0, 0)  # The exponent can skip an upgrade that frees a kernel.
+        fitting = [each for each in choices if each.flash_bytes <= flash_budget]
         if not fitting:
-            raise OverBudget(min(each.flash_bytes for each in outcomes), int(flash_budget))
-        best = min(fitting, key=lambda each: (each.cycles * each.flash_bytes**thrift, each.flash_bytes))
+            raise OverBudget(min(each.flash_bytes for each in choices), int(flash_budget))
+        best = min(fitting, key=lambda each: (each.cycles * each.flash_bytes**size_exponent, each.flash_bytes))
         chosen = iter(best.pipelines)
         return best._replace(pipelines=[join(parts, list(islice(chosen, len(parts)))) for parts in self._segments])
 
-    def _outcomes(self, candidates: list[list[Pipeline]], flash_budget: float, thrift: float) -> list[Choice]:
+    def _choices(self, candidates: list[list[Pipeline]], flash_budget: float, size_exponent: float) -> list[Choice]:
         # A kernel's code is paid for once, so settle which may be used before weighing one segment against another.
         used = {kernel for pipelines in candidates for pipeline in pipelines for kernel in pipeline.kernels}
         optional = sorted(kernel for kernel in used if kernel.file.endswith(".S"))
-        outcomes = []
+        choices = []
         for count in range(len(optional) + 1):
             for barred in combinations(optional, count):
                 allowed = [[each for each in some if each.kernels.isdisjoint(barred)] for some in candidates]
                 if all(allowed):
-                    outcomes.append(self._spend(allowed, flash_budget, thrift))
-        return outcomes
+                    choices.append(self._upgraded(allowed, flash_budget, size_exponent))
+        return choices
 
     def _smallest(self, candidates: list[list[Pipeline]]) -> list[Pipeline]:
         """Try charging each segment for its kernels in full, and then only its share of those that others could use."""
         kernel_bytes = self._target.kernel_bytes
-        takers = Counter(
-            kernel for some in candidates for kernel in frozenset().union(*(each.kernels for each in some))
-        )
+        takers = Counter(kernel for some in candidates for kernel in {one for each in some for one in each.kernels})
         whole = {kernel: float(kernel_bytes([kernel])) for kernel in takers}
         tries = [
             [
@@ -123,7 +129,7 @@ class Choices:
         ]
         return min(tries, key=self._target.flash_bytes)
 
-    def _spend(self, candidates: list[list[Pipeline]], flash_budget: float, thrift: float) -> Choice:
+    def _upgraded(self, candidates: list[list[Pipeline]], flash_budget: float, size_exponent: float) -> Choice:
         """Start from the smallest pipelines, and upgrade them in order of cycles saved per byte, within the budget."""
         kernel_bytes = self._target.kernel_bytes
         chosen = self._smallest(candidates)
@@ -144,7 +150,7 @@ class Choices:
         while offers:
             negative_rate, index, number, cycles_then = heapq.heappop(offers)
             now, better = chosen[index], candidates[index][number]
-            if now.cycles != cycles_then or -negative_rate < thrift * cycles / flash:
+            if now.cycles != cycles_then or -negative_rate < size_exponent * cycles / flash:
                 continue
             extra = better.flash_bytes - now.flash_bytes
             extra += kernel_bytes(kernel for kernel in better.kernels if not users[kernel])
@@ -165,7 +171,7 @@ def _candidates(part: Segment, target: Target, board: Chip) -> list[Pipeline]:
     layers = [(step, known) for step, known in part.steps if isinstance(step, Dense)]
     step = part.steps[0][0]
     if layers:
-        found = dense_runs.candidates(layers, board)
+        found = _dense_candidates(layers, board)
         found += [pipeline for offer in target.run_offers for pipeline in offer(part.steps)]
     else:
         portable = step.portable_stages()
@@ -173,7 +179,7 @@ def _candidates(part: Segment, target: Target, board: Chip) -> list[Pipeline]:
             stage.cycles *= target.portable_slowdown
         found = [Pipeline((stage,)) for stage in portable]
     if len(part.steps) == 1:
-        found += [Pipeline((stage,)) for offer in target.offers for stage in offer(step, part.inputs)]
+        found += [Pipeline((stage,)) for stage in target.offers(step, part.inputs)]
     return found
 
 
@@ -187,3 +193,129 @@ def _within_ram(pipelines: list[Pipeline], held_bytes: int, limit: float) -> lis
     """Those that fit, or else those that come nearest."""
     limit = max(limit - held_bytes, min(pipeline.stack_bytes for pipeline in pipelines))
     return [pipeline for pipeline in pipelines if pipeline.stack_bytes <= limit]
+
+
+class Allowance(NamedTuple):
+    """The memory that a network may take by default: a quarter and 4 KB more than CMSIS-NN, by a low estimate."""
+
+    table_bytes: int
+    titles: frozenset[str]
+    ram_bytes: int
+
+    @classmethod
+    def of(cls, network: Network) -> Allowance:
+        layers = [step for step in network.steps if isinstance(step, WeightedStep)]
+        # A bias for each channel, and but for dense layers a multiplier and a shift
+        tables = sum(each.weights.size + each.channels * (4 if isinstance(each, Dense) else 12) for each in layers)
+        needs = [Need(step.sources, (), word_count(step.outputs), 0) for step in network.steps]
+        ram = 4 * max(plan(needs).in_use) + _STACK_BYTES
+        return cls(tables, frozenset(step.title for step in network.steps), int(_FACTOR * ram) + _SPARE_BYTES)
+
+    @staticmethod
+    def flash_bytes(allowances: Sequence[Allowance]) -> int:
+        """For networks that share their kernels."""
+        titles = {title for each in allowances for title in each.titles}
+        code = _DENSE_CODE_BYTES + sum(_CODE_BYTES.get(title, 0) for title in titles)
+        allowed = int(_FACTOR * (code + sum(each.table_bytes for each in allowances))) + _SPARE_BYTES
+        return max(allowed, _DENSE_ALONE_BYTES) if titles.isdisjoint(_CODE_BYTES) else allowed
+
+
+class Segment(NamedTuple):
+    """A part for which kernels are chosen: a run of dense layers, or a single step."""
+
+    steps: Steps
+    sources: tuple[int, ...]  # 0 is the network's input, and n the result of the nth segment
+    inputs: list[Bounds]  # of each source
+
+
+def segments(steps: Steps) -> list[Segment]:
+    readers = Counter(source for step, _ in steps for source in step.sources)
+    bounds = all_bounds([step for step, _ in steps], steps[0][1])
+    found: list[Segment] = []
+    numbers = [0]  # of the segment that gives each tensor
+    for index, (step, known) in enumerate(steps):
+        follows = index and step.sources == (index,) and readers[index] == 1 and len(found[-1].steps) < _MAX_RUN
+        if follows and isinstance(step, Dense) and isinstance(steps[index - 1][0], Dense):
+            found[-1].steps.append((step, known))
+        else:
+            sources = tuple(numbers[source] for source in step.sources)
+            found.append(Segment([(step, known)], sources, [bounds[source] for source in step.sources]))
+        numbers.append(len(found))
+    return found
+
+
+def join(parts: Sequence[Segment], pipelines: Sequence[Pipeline]) -> Pipeline:
+    """The whole network, from a chain of stages for each segment."""
+    stages: list[Stage] = []
+    sources: list[tuple[int, ...]] = []
+    ends = [0]
+    for part, pipeline in zip(parts, pipelines, strict=True):
+        sources.append(tuple(ends[source] for source in part.sources))
+        sources += [(len(stages) + number,) for number in range(1, len(pipeline.stages))]
+        stages += pipeline.stages
+        ends.append(len(stages))
+    return Pipeline(tuple(stages), tuple(sources))
+
+
+def _dense_candidates(layers: Sequence[tuple[Dense, Bounds]], board: Chip) -> list[Pipeline]:
+    """The ways to run consecutive dense layers, whose kernels can hand each other sums."""
+    pipelines = [Pipeline()]
+    for index, (layer, known) in enumerate(layers):
+        before = layers[index - 1][0] if index else None
+        pipelines = _undominated(_extend(pipelines, before, layer, known, board))
+    finished = [pipeline for pipeline in pipelines if not pipeline.gives_sums]
+    smallest = min(finished, key=lambda pipeline: TARGETS[board.core.kernels].flash_bytes([pipeline]))
+    worth_having = smallest.cycles * (1 - _MIN_GAIN if board.flash_bytes <= _SCARCE_FLASH else 1)
+    return [smallest, *(each for each in finished if each.cycles < worth_having)]
+
+
+def _extend(pipelines: list[Pipeline], before: Dense | None, step: Dense, known: Bounds, board: Chip) -> list[Pipeline]:
+    """Each pipeline with each stage that can run `step` next. One that gives sums comes with and without rescaling."""
+    with_bytes = [pipeline for pipeline in pipelines if not pipeline.gives_sums]
+    target = TARGETS[board.core.kernels]
+    stages: list[Stage] = [kernel(step, known) for kernel in target.dense]
+    offered: list[Stage] = []
+    if before and known.rectified and target.sparse:
+        stages += [kernel(before, step) for kernel in target.sparse]
+    elif step.weight_count >= _MIN_GENERATED:
+        stages += target.sum_offers(step, known)
+        offered += target.offers(step, [known])
+    exact = step.fast_rescale_is_exact
+    finish = Finish(step) if exact else PlainFinish(step)
+    sums = [each.then(stage) for stage in stages for each in pipelines if each.gives_sums == stage.takes_sums]
+    sparse = {stage.kernel for stage in target.sparse}  # A second of these gains little, and slows the search.
+    longer: list[Pipeline] = []
+    for pipeline in sums:
+        if len(pipeline.kernels & sparse) < 2 and _fits_ram(pipeline.then(finish), board):
+            longer += [pipeline, pipeline.then(finish)] if exact else [pipeline.then(finish)]
+    longer += [more for stage in offered for each in with_bytes if _fits_ram(more := each.then(stage), board)]
+    if exact and Compact.suits(step, known):
+        for pipeline in with_bytes:
+            longer += _with_compact(pipeline, step, known, board)
+    return longer if exact and longer else longer + [each.then(PlainLayer(step)) for each in with_bytes]
+
+
+def _with_compact(pipeline: Pipeline, layer: Dense, known: Bounds, board: Chip) -> list[Pipeline]:
+    """The layer joins the run of compact layers before it if RAM allows, or else starts another."""
+    options = [pipeline.then(Compact([(layer, known)]))]
+    if pipeline.stages and isinstance(run := pipeline.stages[-1], Compact):
+        options.insert(0, Pipeline((*pipeline.stages[:-1], Compact([*run.layers, (layer, known)]))))
+    return [option for option in options if _fits_ram(option, board)][:1]
+
+
+def _fits_ram(pipeline: Pipeline, board: Chip) -> bool:
+    return pipeline.stack_bytes <= _RAM_SHARE * board.ram_bytes
+
+
+def _undominated(pipelines: Iterable[Pipeline]) -> list[Pipeline]:
+    """Among pipelines that use and end in the same kernels, those that are faster than every smaller one."""
+    fronts: dict[object, list[Pipeline]] = {}
+    for pipeline in sorted(pipelines, key=lambda pipeline: (pipeline.flash_bytes, pipeline.cycles)):
+        shared = frozenset(each.kernel for each in pipeline.stages if each.kernel.file.endswith(".S"))
+        front = fronts.setdefault((shared, pipeline.stages[-1].kernel), [])
+        if not front or pipeline.cycles < front[-1].cycles:
+            front.append(pipeline)
+    kept = []
+    for front in fronts.values():
+        kept += [*front[: -1 : 1 + len(front) // _MAX_CANDIDATES], front[-1]]
+    return kept

@@ -31,7 +31,7 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Section:
+class ElfSection:
     start: int
     size: int
     writable: bool
@@ -44,7 +44,7 @@ class Elf:
             self._file = ELFFile(io.BytesIO(content))
             self._symbols = [each for table in self._file.iter_sections("SHT_SYMTAB") for each in table.iter_symbols()]
             self.sections = {  # those that are loaded, by their number
-                index: Section(
+                index: ElfSection(
                     each["sh_addr"],
                     each["sh_size"],
                     writable=bool(each["sh_flags"] & SH_FLAGS.SHF_WRITE),

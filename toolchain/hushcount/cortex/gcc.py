@@ -48,14 +48,8 @@ def link(sources: Mapping[str, str], board: Chip, roots: Sequence[str], flags: S
     `sources` maps file names to text. Its `.c` and `.S` files are compiled, and may include any runtime header.
     """
     sources = resources.sources(resources.RUNTIME, "*.h") | dict(sources)
-    command = [
-        str(find_gcc()),
-        f"-mcpu={board.core.name}",
-        *_FLAGS,
-        "-Tbare.ld",
-        f"-Wl,--gc-sections,--entry={roots[0]}",
-    ]
-    command += [f"-Wl,--require-defined={root}" for root in roots]
+    command = [str(find_gcc()), f"-mcpu={board.core.name}", *_FLAGS, "-Tbare.ld"]
+    command += [f"-Wl,--gc-sections,--entry={roots[0]}", *(f"-Wl,--require-defined={root}" for root in roots)]
     command += [*flags, *(name for name in sources if name.endswith((".c", ".S"))), "-o", "bare.elf"]
     with tempfile.TemporaryDirectory() as folder:
         for name, text in (sources | {"bare.ld": _SCRIPT.replace("RAM_START", hex(board.ram_start))}).items():

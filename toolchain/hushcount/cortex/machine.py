@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -12,13 +13,14 @@ from pathlib import Path
 
 import unicorn
 from unicorn import arm_const as arm
+from unicorn.unicorn_py3.unicorn import uclib
 
+from hushcount.base import native
 from hushcount.base.errors import HushcountError
+from hushcount.base.native import C
 from hushcount.boards import Board, Chip
-from hushcount.cortex.elf import Elf, Section
-from hushcount.cortex.flash import SYSTEMS, Flash, Read
-from hushcount.cortex.tally import Tally
-from hushcount.cortex.timing import Block, Edges, EmulationError, count_cycles, decode_block
+from hushcount.cortex.elf import Elf, ElfSection
+from hushcount.cortex.timing import SYSTEMS, Block, Edges, EmulationError, Flash, Read, count_cycles, decode_block
 
 _PAGE = 0x400
 # The harness keeps clear of the chips' memory maps.
@@ -30,6 +32,7 @@ _PAINT = b"\xa5"
 _CALLEE_SAVED = [getattr(arm, f"UC_ARM_REG_R{number}") for number in range(4, 12)]
 _MAX_TRACE = 10_000_000  # basic blocks
 _IT_STATE = 0x0600_FC00  # in the status register
+_MAX_BLOCKS = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,9 @@ class Machine:
 
     INPUT, OUTPUT = _INPUT, _OUTPUT  # where `call` puts its two buffers
 
-    def __init__(self, elf: bytes | Path, board: Chip, *, waits: bool = True) -> None:
+    def __init__(self, elf: bytes | Path | Elf, board: Chip, *, waits: bool = True) -> None:
         self.board = board
-        image = Elf(elf if isinstance(elf, bytes) else elf.read_bytes())
+        image = elf if isinstance(elf, Elf) else Elf(elf if isinstance(elf, bytes) else elf.read_bytes())
         self.symbols = image.addresses
         self.flash_bytes = sum(len(each.content) for each in image.sections.values())  # with .data's initial values
         self.ram_bytes = sum(each.size for each in image.sections.values() if each.writable)  # without the stack
@@ -83,14 +86,14 @@ class Machine:
         for base in (_RETURN, _INPUT, _OUTPUT, _STACK):
             self._core.mem_map(base, _PAGE if base == _RETURN else _AREA)
         self._load(image.sections.values())
-        self._tally: Tally | None = None
+        self._counter: _BlockCounter | None = None
         if waits and isinstance(board, Board):
             hook, line_bytes = self._on_flash_read, board.flash.line_bytes
             self._core.hook_add(unicorn.UC_HOOK_MEM_READ, hook, line_bytes, begin=0, end=board.ram_start - 1)
         else:
             with suppress(HushcountError):  # With no C compiler for this computer, a trace gives the same counts.
-                self._tally = Tally(self._core)
-        if not self._tally:
+                self._counter = _BlockCounter(self._core)
+        if not self._counter:
             self._core.hook_add(unicorn.UC_HOOK_BLOCK, self._on_block)
 
     def call(self, function: str, data: bytes = b"", out_size: int = 0, *, extra_args: Sequence[int] = ()) -> Result:
@@ -110,8 +113,8 @@ class Machine:
             core.reg_write(register, value)
         core.reg_write(arm.UC_ARM_REG_LR, _RETURN | 1)
         self._trace, self._flash_reads, self._lowest_sp = [], [], _STACK_TOP
-        if self._tally:
-            self._tally.reset()
+        if self._counter:
+            self._counter.reset()
         try:
             core.emu_start(self.symbols[function] | 1, _RETURN)
         except unicorn.UcError as error:
@@ -123,7 +126,7 @@ class Machine:
 
         # SP is sampled between blocks; the paint catches frames that live within one.
         painted = len(self.read(_STACK_TOP - _PAINTED, _PAINTED).lstrip(_PAINT))
-        lowest_sp = self._tally.lowest_sp if self._tally else self._lowest_sp
+        lowest_sp = self._counter.state.lowest_sp if self._counter else self._lowest_sp
         edges, by_function = self._edges(), Counter[str]()
         for address, cycles in count_cycles(edges, self.board.core).items():
             _, name = self._functions[bisect_right(self._functions, address, key=lambda entry: entry[0]) - 1]
@@ -146,7 +149,7 @@ class Machine:
     def write(self, address: int, data: bytes) -> None:
         self._core.mem_write(address, data)
 
-    def _load(self, sections: Collection[Section]) -> None:
+    def _load(self, sections: Collection[ElfSection]) -> None:
         pages: dict[int, int] = {}
         for section in (section for section in sections if section.size):
             access = unicorn.UC_PROT_ALL if section.writable else unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC
@@ -163,9 +166,15 @@ class Machine:
             self.write(section.start, section.content)
 
     def _edges(self) -> Edges:
-        if not self._tally:
+        if not self._counter:
             return Counter(zip(self._trace, [*self._trace[1:], None], strict=True))
-        return {(self._block(*block), after and self._block(*after)): n for block, after, n in self._tally.edges()}
+
+        def block(key: int) -> Block:
+            return self._block(*divmod(key, 1 << 32))
+
+        state = self._counter.state  # Its first edge comes from the caller.
+        edges: Edges = {(block(edge.source), block(edge.target)): edge.count for edge in state.edges[1 : state.used]}
+        return {**edges, (block(state.last), None): 1}
 
     def _block(self, address: int, size: int) -> Block:
         block = self._blocks.get((address, size))
@@ -190,3 +199,21 @@ class Machine:
         self._flash_reads.append((place, reader, address // line_bytes))
         if address % line_bytes + size > line_bytes:
             self._flash_reads.append((place, reader, address // line_bytes + 1))
+
+
+class _BlockCounter:
+    """How often each basic block follows another. The hook is in C, as one in Python is too slow for a large model."""
+
+    def __init__(self, core: unicorn.Uc) -> None:
+        self._c = native.library(level=0)
+        functions = {"read_register": uclib.uc_reg_read, "stop": uclib.uc_emu_stop}
+        pointers = {name: ctypes.cast(each, ctypes.c_void_p).value for name, each in functions.items()}
+        self.state = C.new("block_tally", pointers | {"sp_register": arm.UC_ARM_REG_SP})
+        # Unicorn's binding would wrap the hook in Python, so this goes to the library that it loaded.
+        hook, data = ctypes.c_void_p(self._c.address_of("block_tally_count")), ctypes.byref(self.state)
+        handle, everywhere = ctypes.byref(ctypes.c_size_t()), (ctypes.c_uint64(1), ctypes.c_uint64(0))
+        if status := uclib.uc_hook_add(core._uch, handle, unicorn.UC_HOOK_BLOCK, hook, data, *everywhere):
+            raise unicorn.UcError(status)
+
+    def reset(self) -> None:
+        self._c.block_tally_reset(self.state, _MAX_BLOCKS)

@@ -8,6 +8,7 @@ use of the stack is not counted here.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -151,6 +152,8 @@ def _successors(instruction: Any, depth: int, function: Function, elf: Elf, fram
 
 def _growth(instruction: Any, function: Function, elf: Elf) -> int:
     """How many bytes the instruction takes from the stack; negative if it gives them back."""
+    if not re.search(r"^(push|pop|v|svc|msr)|sp", f"{instruction.mnemonic} {instruction.op_str}"):
+        return 0  # Reading operands is slow.
     operands = instruction.operands
     if instruction.id == arm.ARM_INS_PUSH:
         return 4 * len(operands)

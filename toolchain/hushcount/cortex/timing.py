@@ -1,4 +1,4 @@
-"""What instructions cost at zero wait states, by Arm's tables. This is a model, not a measurement of silicon.
+"""What instructions cost by Arm's tables, and what waiting for flash adds. Both are models, not measurements.
 
 The numbers that differ between cores are in boards/cores/, and come from these tables.
 
@@ -29,17 +29,17 @@ Cortex-M33
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections import Counter, OrderedDict, deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from itertools import pairwise
 
 import capstone
 from capstone import arm_const as arm
 
 from hushcount.base.errors import HushcountError
-from hushcount.boards import Core
+from hushcount.boards import Board, Core
 
 _BRANCHES = {"b", "bl", "bx", "blx", "cbz", "cbnz", "tbb", "tbh"}
 
@@ -51,16 +51,9 @@ class EmulationError(HushcountError):
     """The code faulted, ran too long, or broke the calling convention."""
 
 
-class _Kind(Enum):
-    DATA = auto()
-    LOAD = auto()
-    STORE = auto()
-    OTHER = auto()
-
-
 @dataclass(frozen=True)
 class _Instruction:
-    kind: _Kind
+    kind: str  # data, load, store or other
     cycles: int  # in isolation, before any refill
     results: frozenset[int]
     address_registers: frozenset[int]
@@ -83,6 +76,7 @@ class Block:
 
 
 Edges = Mapping[tuple[Block, Block | None], int]  # how often a block was followed by another, or by the return
+_DECODED: dict[tuple[Core, str, bytes], _Instruction] = {}
 
 
 def lacks(core: Core, line: capstone.CsInsn) -> bool:
@@ -96,7 +90,11 @@ def decode_block(code: bytes, address: int, core: Core) -> Block:
     listing = list(DISASSEMBLER.disasm(code, address))
     if not listing or sum(line.size for line in listing) != len(code):
         raise EmulationError(f"cannot decode the instructions at {address:#x}")
-    decoded = [_decode(line, core) for line in listing]
+    decoded = []
+    for line in listing:  # Unrolled kernels repeat their instructions. The mnemonic has the condition of an IT block.
+        if (key := (core, line.mnemonic, bytes(line.bytes))) not in _DECODED:
+            _DECODED[key] = _decode(line, core)
+        decoded.append(_DECODED[key])
     overlaps = [0, *(_overlap(*pair, core) for pair in pairwise(decoded))]
     cycles = [each.cycles + overlap for each, overlap in zip(decoded, overlaps, strict=True)]
     steps = [(line.address, (line.address + line.size - 1) // 4, n) for line, n in zip(listing, cycles, strict=True)]
@@ -136,18 +134,18 @@ def _decode(line: capstone.CsInsn, core: Core) -> _Instruction:
 
     if name in core.cycles or name in _BRANCHES:
         arithmetic = name not in _BRANCHES and memory is None
-        kind, cycles = _Kind.DATA if arithmetic else _Kind.OTHER, core.cycles.get(name, 1)
+        kind, cycles = "data" if arithmetic else "other", core.cycles.get(name, 1)
     elif name in ("push", "pop"):
-        kind, cycles = _Kind.OTHER, 1 + len(registers)
+        kind, cycles = "other", 1 + len(registers)
     elif name.startswith(("ldm", "stm")):
-        kind, cycles, address = _Kind.OTHER, len(registers), {registers[0]}  # the base and N more
+        kind, cycles, address = "other", len(registers), {registers[0]}  # the base and N more
     elif name.startswith("ldr"):
         results = {registers[0]}
-        kind, cycles = (_Kind.OTHER, 3) if arm.ARM_REG_PC in results else (_Kind.LOAD, 2)
+        kind, cycles = ("other", 3) if arm.ARM_REG_PC in results else ("load", 2)
     elif name.startswith("str"):
-        kind, cycles = _Kind.STORE, core.immediate_store_cycles if memory and not memory.index else 2
+        kind, cycles = "store", core.immediate_store_cycles if memory and not memory.index else 2
     else:
-        kind, cycles = _Kind.DATA, 1
+        kind, cycles = "data", 1
     return _Instruction(
         kind,
         cycles,
@@ -164,6 +162,129 @@ def _overlap(before: _Instruction, after: _Instruction, core: Core) -> int:
     if not core.pipelines_loads:
         return 0
     dependent = bool(before.results & after.address_registers)
-    if before.kind is _Kind.LOAD and after.kind in (_Kind.LOAD, _Kind.STORE) and not dependent:
+    if before.kind == "load" and after.kind in ("load", "store") and not dependent:
         return 1 - after.cycles
-    return int(before.kind is _Kind.DATA and dependent)
+    return int(before.kind == "data" and dependent)
+
+
+Read = tuple[int, int, int]  # the block's place in the trace, the instruction's address, and the line that it read
+
+
+class Flash(ABC):
+    """A model of a flash system and the core's fetching from it, for one call, which starts with empty buffers.
+
+    The systems are those of NXP's manuals (UM10462 rev. 5.5, pp. 392 and 404; UM10360 rev. 3, p. 72).
+    """
+
+    _AHEAD: int  # words that the core asks for past the one that it runs
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._wait_states, self._line_words = board.flash.wait_states, board.flash.line_bytes // 4
+        self._now = 0
+        self._next_word = 0  # the first that the core has not asked for
+
+    def cycles(self, trace: Sequence[Block], reads: Sequence[Read]) -> int:
+        core, flash_end = self._board.core, self._board.ram_start
+        upcoming = iter([*reads, (-1, 0, 0)])
+        read_place, reader, line = next(upcoming)
+        self._next_word = trace[0].start // 4
+        for place, (block, following) in enumerate(zip(trace, [*trace[1:], None], strict=True)):
+            in_flash = block.start < flash_end
+            for address, last_word, cycles in block.steps:
+                if in_flash and last_word + self._AHEAD >= self._next_word:
+                    self._fetch(last_word + self._AHEAD)
+                while reader == address and read_place == place:
+                    self._read(line)
+                    read_place, reader, line = next(upcoming)
+                self._now += cycles
+            self._now += edge_cycles(block, following, core)
+            if following and jumps(block, following):
+                self._next_word = following.start // 4
+        assert read_place < 0, "the emulator gave a read to an instruction that did not run"
+        return self._now
+
+    @abstractmethod
+    def _fetch(self, word: int) -> None:
+        """Ask for code up to this word, and wait until the next instruction can run."""
+
+    @abstractmethod
+    def _read(self, line: int) -> None:
+        """Wait for data."""
+
+
+class LineBuffer(Flash):
+    """It holds one line, and any other costs the wait states in full.
+
+    The core fetches a word ahead, also past a taken branch. The manual does not say whether data displaces the line
+    of code. By default it does, which is the slower case.
+    """
+
+    _AHEAD = 1
+
+    def __init__(self, board: Board, *, shared: bool = True) -> None:
+        super().__init__(board)
+        self._held = [-1, -1]
+        self._data_buffer = 0 if shared else 1
+
+    def _fetch(self, word: int) -> None:
+        while self._next_word <= word:
+            self._load(0, self._next_word // self._line_words)
+            self._next_word += 1
+
+    def _read(self, line: int) -> None:
+        self._load(self._data_buffer, line)
+
+    def _load(self, buffer: int, line: int) -> None:
+        if self._held[buffer] != line:
+            self._held[buffer] = line
+            self._now += self._wait_states
+
+
+class Accelerator(Flash):
+    """Code and data share some lines, of which the least recently used gives way.
+
+    The flash does one access at a time. Fetching from a line starts a prefetch of the next into a latch, and any miss
+    abandons it. The core keeps a queue of three words of code. The number of lines is assumed.
+    """
+
+    _AHEAD = 2
+    _LINES = 8
+
+    def __init__(self, board: Board) -> None:
+        super().__init__(board)
+        self._lines: OrderedDict[int, int] = OrderedDict()  # and when each arrived, least recently used first
+        self._latched, self._latched_at = -1, 0
+        self._free_at = 0  # when the flash has done all that cannot be abandoned
+        self._queue: deque[int] = deque(maxlen=1 + self._AHEAD)  # when each of the words last asked for arrives
+        self._fetched_at = 0
+
+    def _fetch(self, word: int) -> None:
+        while self._next_word <= word:
+            line = self._next_word // self._line_words
+            self._fetched_at = self._use(line, self._now if self._now > self._fetched_at else self._fetched_at)
+            self._queue.append(self._fetched_at)
+            self._next_word += 1
+            if line + 1 != self._latched and line + 1 not in self._lines:
+                self._latched = line + 1
+                self._latched_at = max(self._fetched_at + 1, self._free_at) + self._wait_states
+        if self._queue[0] > self._now:
+            self._now = self._queue[0]
+
+    def _read(self, line: int) -> None:
+        self._now = self._use(line, self._now)
+
+    def _use(self, line: int, asked_at: int) -> int:
+        """When the line can be read."""
+        if line in self._lines:
+            self._lines.move_to_end(line)
+            return asked_at if asked_at >= self._free_at else max(asked_at, self._lines[line])
+        missed_until = max(asked_at, self._free_at) + self._wait_states
+        arrives = max(asked_at, min(self._latched_at, missed_until)) if line == self._latched else missed_until
+        self._lines[line], self._free_at, self._latched = arrives, max(self._free_at, arrives + 1), -1
+        if len(self._lines) > self._LINES:
+            self._lines.popitem(last=False)
+        return arrives
+
+
+SYSTEMS: dict[str, type[Flash]] = {"line buffer": LineBuffer, "accelerator": Accelerator}

@@ -11,7 +11,7 @@ from hushcount.base import resources
 from hushcount.base.notices import notice
 from hushcount.boards import Board
 from hushcount.device.codegen import model_program, study_program
-from hushcount.device.image.image import Binary, Image, build_image
+from hushcount.device.image import Binary, Image, build_image
 from hushcount.study import locking as lock
 from hushcount.study.builtin import benchmark_study
 from hushcount.study.rank.generated import generated_weeks

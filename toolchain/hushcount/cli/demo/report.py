@@ -15,7 +15,7 @@ from hushcount.cli.demo.on_boards import Run
 from hushcount.cli.demo.rehearsal import Wearer
 from hushcount.cli.demo.study import CHANGE, RANK, Setting
 from hushcount.core.statement import statement
-from hushcount.device.link import bench_report
+from hushcount.device.link import bench
 from hushcount.study.estimate import Estimates
 from hushcount.study.estimate.tables import figure_cells
 from hushcount.study.rank.report import percent
@@ -44,7 +44,7 @@ def as_html(
         trained=trained,
         accuracy=_accuracy(trained),
         weeks=weeks,
-        boards=[(run, _costs(run), _kernels(run), bench_report.sizes(run.figures[-1])) for run in runs],
+        boards=[(run, _costs(run), _kernels(run), bench.sizes(run.figures[-1])) for run in runs],
         wearers=wearers,
         arms=_arms(results),
         results=results,
@@ -72,7 +72,7 @@ def _costs(run: Run) -> Table:
 
 
 def _kernels(run: Run) -> Table:
-    return Table(list(bench_report.HEADINGS), [row for each in run.figures for row in bench_report.rows(each)], "")
+    return Table(list(bench.HEADINGS), [row for each in run.figures for row in bench.rows(each)], "")
 
 
 def _arms(results: Estimates) -> Table:

@@ -10,8 +10,11 @@ from enum import IntEnum
 
 from hushcount.compiler.stage import Routine
 
-HIGH = ["r8", "r9", "r10", "r11", "r12", "lr"]
-REGISTERS = [f"r{number}" for number in range(8)] + HIGH
+LR = 13  # its place in REGISTERS, which leaves out sp
+REGISTERS = [*(f"r{number}" for number in range(LR)), "lr"]
+HIGH = REGISTERS[8:]  # Of the M0's arithmetic, only MOV, ADD and CMP can use these.
+LANES = REGISTERS[6:]  # where the sparse kernels keep their packed sums
+RESCALE_OPERANDS = {"total": 2, "shift": 3, "multiplier": 4}  # of that macro, which leaves its result in `total`
 _SAVED_BYTES = 36  # what FUNCTION pushes
 _OPPOSITE = {"ne": "eq", "gt": "le"}
 # The macros of hc_mlp_thumb.h
@@ -25,6 +28,7 @@ _SHORT = re.compile(  # Thumb-2 instructions that are sure to take two bytes
     r"|(ldm|stm) r[0-7]!, \{[r0-7, ]+\}"
 )
 _OPERAND = re.compile(r"<(\w+) (\w+) (\d+)>")
+_NAME = re.compile(r"\$\w+|\b[a-z_]+\b")
 
 
 class Isa(IntEnum):
@@ -34,7 +38,11 @@ class Isa(IntEnum):
 
 
 class Writer:
-    """Call it with instructions, separated by semicolons."""
+    """Call it with instructions, separated by semicolons.
+
+    Registers go by the names that `name` gave them, and `$word` is a word of the stack frame. Nothing allocates
+    registers: two names with one number are one register, so their uses must not overlap.
+    """
 
     def __init__(self, isa: Isa, kind: str) -> None:
         self.isa, self._kind = isa, kind
@@ -42,12 +50,13 @@ class Writer:
         self._bytes = _MACRO_BYTES["FUNCTION"]
         self._labels: dict[str, int] = {}  # and where each was placed
         self._slots: dict[str, int] = {}
+        self._names: dict[str, str] = {}
         self._frame = 0
-        self._aside: list[str] = []
+        self._out_of_line: list[str] = []
         self._moved: dict[str, int] = {}  # by `at`
 
     def __call__(self, *texts: str) -> None:
-        for line in filter(None, (part.strip() for text in texts for part in text.split(";"))):
+        for line in filter(None, map(str.strip, self._resolved(";".join(texts)).split(";"))):
             if line.endswith(":"):
                 self._labels[line[:-1]] = self._bytes
                 self._lines.append(line)
@@ -57,8 +66,16 @@ class Writer:
             self._bytes += _MACRO_BYTES.get(name, 2 if short else 4)
             self._lines.append(f"    {line}")
 
-    def __getitem__(self, name: str) -> str:
-        """A word of the stack frame."""
+    def name(self, **numbers: int) -> None:
+        """Name registers from here on, as an assembler's `.req` does. Arguments arrive in the first four."""
+        self._names |= {name: REGISTERS[number] for name, number in numbers.items()}
+
+    def _resolved(self, text: str) -> str:
+        names = self._names
+        return _NAME.sub(lambda word: self.slot(word[0][1:]) if "$" in word[0] else names.get(word[0], word[0]), text)
+
+    def slot(self, name: str) -> str:
+        """The address of `$name`."""
         if name not in self._slots:
             self._slots[name] = self.reserve(1) - 4
         return f"[sp, #{self._slots[name]}]"
@@ -101,7 +118,7 @@ class Writer:
             self(f"lsls {register}, #{zeros}")
 
     def add(self, register: str, value: int, spare: str = "") -> None:
-        """A spare register lets the M0 take a long way in fewer steps."""
+        """The M0's immediates end at 255, so it adds a large value in pieces, or else builds it in `spare`."""
         name, size = "add" if value > 0 else "sub", abs(value)
         if self.isa > Isa.M0 and size > 255:
             for part in filter(None, (size & 0xFFF, size & 0xFF000, size & 0xFF00000)):
@@ -113,7 +130,7 @@ class Writer:
             self(*(f"{name}s {register}, #{min(255, size - done)}" for done in range(0, size, 255)))
 
     def at(self, pointer: str, offset: int, spare: str = "") -> str:
-        """The address of a byte, or on the M3 of anything. If it is out of reach the pointer moves, until `advance`."""
+        """A byte's address, or on the M3 a word's. An offset too large to encode moves the pointer, until `advance`."""
         moved = self._moved.get(pointer, 0)
         if not 0 <= offset - moved <= (31 if self.isa is Isa.M0 else 4095):
             self.add(pointer, offset - moved, spare)
@@ -127,7 +144,7 @@ class Writer:
             self.add(pointer, distance - moved, spare)
 
     def with_loads(self, steps: Sequence[str], free: Sequence[str]) -> None:
-        """Write Thumb-2 whose operands, such as `<ldrsb r0 12>`, lie in memory.
+        """Write Thumb-2 whose operands, such as `<ldrsb inputs 12>`, lie in memory.
 
         A run of n loads costs n + 1 cycles, so each run fills the free registers with the operands needed next.
         """
@@ -151,31 +168,31 @@ class Writer:
                 step = step.replace(operand, held[operand])
             self(step)
 
-    def back(self, condition: str, label: str) -> None:
-        """Close a loop. A very long one costs the M0 its lr."""
+    def loop_back(self, condition: str, label: str) -> None:
+        """Close a loop. On the M0, one too long for B closes with BL, which overwrites lr."""
         distance = self._bytes - self._labels[label]
         jump = f"{'b' if distance < 2040 else 'bl'} {label}"
         if self.isa > Isa.M0 or distance < 250:
             self(f"b{condition} {label}")
-            self.place_asides()
+            self.place_out_of_line()
         elif not condition:
             self(jump)
         else:
             after = self.label("after")
-            aside, self._aside = self._aside, []
-            self(f"b{_OPPOSITE[condition]} {after}", jump, *aside, f"{after}:")
+            rare, self._out_of_line = self._out_of_line, []
+            self(f"b{_OPPOSITE[condition]} {after}", jump, *rare, f"{after}:")
 
-    def aside(self, meaning: str, *texts: str) -> str:
+    def out_of_line(self, meaning: str, *texts: str) -> str:
         """The label of rarely run code, which will follow the loop."""
         name = self.label(meaning)
-        self._aside += [f"{name}:", *texts]
+        self._out_of_line += [f"{name}:", *map(self._resolved, texts)]
         return name
 
-    def place_asides(self) -> None:
-        if self._aside:
+    def place_out_of_line(self) -> None:
+        if self._out_of_line:
             after = self.label("after")
-            aside, self._aside = self._aside, []
-            self(f"b {after}", *aside, f"{after}:")
+            rare, self._out_of_line = self._out_of_line, []
+            self(f"b {after}", *rare, f"{after}:")
 
     def rounds(self, count: int, unroll: int, counter: str) -> Iterator[int]:
         """The sizes of a loop's body and of what is left over. The caller writes each, and advances its pointers."""
@@ -185,25 +202,25 @@ class Writer:
             top = self.here("round")
             yield unroll
             self(f"subs {counter}, #1")
-            self.back("ne", top)
+            self.loop_back("ne", top)
         for size in filter(None, (unroll * (whole == 1), rest)):
             yield size
-            self.place_asides()
+            self.place_out_of_line()
 
     @contextmanager
     def until(self, pointer: str, distance: int, passes: int, spare: str) -> Iterator[None]:
-        """A loop with no register to spare, each pass of which advances the pointer that far."""
+        """A loop that needs no counter: each pass advances the pointer that far, and its end is kept in the frame."""
         if passes == 1:
             yield
-            self.place_asides()
+            self.place_out_of_line()
             return
-        end = self[self.label("end")]
+        end = self.slot(self.label("end"))
         self.constant(spare, distance * passes)
         self(f"add {spare}, {pointer}; str {spare}, {end}")
         top = self.here("pass")
         yield
         self(f"ldr {spare}, {end}; cmp {pointer}, {spare}")
-        self.back("ne", top)
+        self.loop_back("ne", top)
 
     def finished(self) -> Routine:
         """It is named after its text, so layers of one shape share it, and so do folders."""
@@ -213,3 +230,21 @@ class Writer:
         name = f"hc_mlp1_{self._kind}_{digest}"
         text = text.replace("NAME", name).replace("HASH", digest).replace("FRAME", str(frame))
         return Routine(name, text, self._bytes)
+
+
+def register_list(registers: Sequence[str]) -> str:
+    return f"{{{', '.join(registers)}}}"
+
+
+def in_blocks(count: int, size: int) -> list[tuple[int, int]]:
+    """The size and number of the whole blocks in `count`, and then of the part that is left."""
+    return [block for block in [(size, count // size), (count % size, 1)] if all(block)]
+
+
+def four_weights(word: int, weights: str, value: str, narrow: bool, first: bool) -> str:
+    """Thumb-2 that adds a word of weights to its lanes, or begins them."""
+    sums = LANES[2 * word : 2 * word + 2] if narrow else LANES[3 * word : 3 * word + 3]
+    lines = []
+    for total, prepare in zip(sums, ["", f"rev16 {weights}, {weights}", f"lsr {weights}, #16"], strict=False):
+        lines += [prepare, f"mul {total}, {weights}, {value}" if first else f"mla {total}, {weights}, {value}, {total}"]
+    return ";".join(lines)

@@ -1,33 +1,42 @@
-"""How the generated kernels turn a sum into an int8, exactly as TensorFlow Lite Micro does.
+"""How kernels turn a sum into an int8, exactly as TensorFlow Lite Micro does.
 
 It rounds twice: y = (sum × multiplier + 2^30) >> 31, and then y / 2^shift with ties away from zero.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from hushcount.compiler.fixedpoint import Integers
-from hushcount.compiler.kernels.assembly import Isa, Writer
-from hushcount.compiler.steps.layer import Layer
+from hushcount.compiler.kernels.assembly import RESCALE_OPERANDS, Isa, Writer
+from hushcount.compiler.ops.step import WeightedStep
 
-_POINT = 24
+ESTIMATE_OPERANDS = {"table": 1, "limit": 4, "error_mask": 5, "excess": 6, "output": 7}
+_POINT = 24  # bits after the point, in a RescaleEstimate
 _MAX_SHIFT = 16  # Past this the estimate is useless, and finding its error could overflow.
+POINT = 23  # and in a FastRescale
+_SHIFT_OFFSET = 31 - POINT
+_MAX_ERROR = 1 << 21  # With no more error than this, a sum 256 above its limit is certain to be clamped.
 
 
-class Limits(Protocol):
-    @property
-    def zero_point(self) -> int: ...
-    @property
-    def low(self) -> int: ...
-    @property
-    def high(self) -> int: ...
+class Reduction(NamedTuple):
+    """What pooling makes of a window's sum. With no multiplier, the largest value is taken instead."""
+
+    low: int
+    high: int
+    zero_point: int = 0
+    bias: int = 0
+    headroom: int = 0
+    multiplier: int = 0
+    shift: int = 0
 
 
-def rescaled(isa: Isa, layer: Limits, value: str, multiplier: str, shift: str, spare: str) -> str:
-    """Thumb-2 that turns twice a sum into its output. Only the M3 uses the spare register.
+def rescaled(
+    isa: Isa, layer: WeightedStep | Reduction, value: str, multiplier: str = "multiplier", shift: str = "shift"
+) -> str:
+    """Thumb-2 that turns twice a sum into its output. On the M3 it needs a register named `spare`.
 
     The rounded upper word of twice the sum times the multiplier is y. Taking 1 from a negative y sends its ties away
     from zero, which a ReLU makes needless. The last bit shifted out is left in the carry, and adding it rounds.
@@ -35,7 +44,7 @@ def rescaled(isa: Isa, layer: Limits, value: str, multiplier: str, shift: str, s
     if isa is Isa.M4:
         lines = [f"smmulr {value}, {value}, {multiplier}"]
     else:
-        lines = [f"smull {spare}, {value}, {value}, {multiplier}", f"add {value}, {value}, {spare}, lsr #31"]
+        lines = [f"smull spare, {value}, {value}, {multiplier}", f"add {value}, {value}, spare, lsr #31"]
     if layer.low < layer.zero_point:
         lines.append(f"add {value}, {value}, {value}, asr #31")
     centre = f"adc {value}, {value}, #{layer.zero_point}"
@@ -51,25 +60,25 @@ def clamped(value: str, low: int, high: int, shift: int = 0) -> str:
     return ";".join(lines)
 
 
-def skips_negatives(isa: Isa, layer: Layer) -> bool:
+def skips_negatives(isa: Isa, layer: WeightedStep) -> bool:
     """The M3's long multiply is slow enough to be worth a branch."""
     return isa is Isa.M3 and layer.low == layer.zero_point
 
 
-class Estimate(NamedTuple):
+class RescaleEstimate(NamedTuple):
     """The M0 has no long multiply. It takes `low + ((sum - origin) × factor >> 24)`, for sums up to a limit.
 
     Both that and the true output rise with the sum, so comparing them on each side of the 255 steps compares them
-    everywhere. The origin makes the estimate never too small. It is too large only when its fraction is tiny, and any
-    fraction with none of the bits of `doubt` takes the exact path.
+    everywhere. The origin makes the estimate never too small. It can be too large only when its fraction is under the
+    error bound, which is when the fraction has no bit of `error_mask`. Those sums take the exact path.
     """
 
     origins: Integers
     rows: Integers  # for each channel: factor, limit with the shift in its low byte, origin, multiplier
-    doubt: int
+    error_mask: int
 
     @classmethod
-    def of(cls, layer: Layer) -> Estimate:
+    def of(cls, layer: WeightedStep) -> RescaleEstimate:
         top, levels = layer.high - layer.low, np.arange(1, max(layer.high - layer.low, 1) + 1)
         usable = (-layer.shift <= _MAX_SHIFT) & (layer.multiplier > 0)
         shift, multiplier = np.where(usable, [-layer.shift, layer.multiplier], [[1], [1 << 30]])[..., None]
@@ -90,22 +99,58 @@ class Estimate(NamedTuple):
         return cls(origins, rows, (1 << _POINT) - (1 << bits))
 
 
-def estimated(a: Writer, layer: Layer, difference: str, factor: str, row: int, exactly: str) -> None:
-    """Leave the output in r7. `difference` puts the sum less the origin in r6, and sets the flags.
+def estimated(a: Writer, layer: WeightedStep, difference: str, factor: str, row: int, exactly: str) -> None:
+    """Leave the output in `output`. The channel's row is at `table` + `row`, and the caller names ESTIMATE_OPERANDS.
 
-    `factor` puts that in r7. The limit must then be in r4, the doubt in r5, and the channel's row at r1 + `row`.
+    The code `difference` puts the sum less the origin in `excess`, and sets the flags. The code `factor` puts that in
+    `output`, after which `limit` and `error_mask` must hold theirs.
     """
-    done = a.label("rescaled")
-    find_row = f"{'adds' if row >= 0 else 'subs'} r7, #{abs(row)}"
-    doubtful = a.aside("doubtful", f"movs r7, r1; {find_row}; bl {exactly}; b {done}")
-    a(f"movs r7, #{layer.low & 0xFF}; {difference}; bmi {done}; {factor}; cmp r6, r4; bgt {doubtful}")
-    a(f"muls r7, r6; tst r7, r5; beq {doubtful}; lsrs r7, #{_POINT}; adds r7, #{layer.low & 0xFF}; {done}:")
+    done, low = a.label("rescaled"), layer.low & 0xFF
+    find_row = f"{'adds' if row >= 0 else 'subs'} output, #{abs(row)}"
+    inexact = a.out_of_line("doubtful", f"movs output, table; {find_row}; bl {exactly}; b {done}")
+    a(f"movs output, #{low}; {difference}; bmi {done}; {factor}; cmp excess, limit; bgt {inexact}; muls output, excess")
+    a(f"tst output, error_mask; beq {inexact}; lsrs output, #{_POINT}; adds output, #{low}; {done}:")
 
 
-def exact_path(a: Writer, layer: Layer, label: str) -> None:
-    """The subroutine that `estimated` calls, with the row in r7."""
+def exact_path(a: Writer, layer: WeightedStep, label: str) -> None:
+    """The subroutine that `estimated` calls."""
     inside, above = a.label("inside"), a.label("above")
-    a(f"{label}:; push {{r2-r6, lr}}; ldr r2, [r7, #8]; adds r2, r6; ldr r3, [r7, #4]; ldr r4, [r7, #12]; RESCALE 0")
-    a(f"movs r7, #0; adds r2, #{layer.zero_point - layer.low}; bmi {inside}")
-    a(f"movs r7, #{layer.high - layer.low}; cmp r2, r7; bhi {above}; movs r7, r2; {above}:; {inside}:")
-    a(f"adds r7, #{layer.low & 0xFF}; pop {{r2-r6, pc}}")
+    a.name(**RESCALE_OPERANDS, excess=6, row=7, output=7)
+    a(f"{label}:; push {{total-excess, lr}}; ldr total, [row, #8]; adds total, excess")
+    a("ldr shift, [row, #4]; ldr multiplier, [row, #12]; RESCALE 0; movs output, #0")
+    a(f"adds total, #{layer.zero_point - layer.low}; bmi {inside}; movs output, #{layer.high - layer.low}")
+    a(f"cmp total, output; bhi {above}; movs output, total; {above}:; {inside}:")
+    a(f"adds output, #{layer.low & 0xFF}; pop {{total-excess, pc}}")
+
+
+class FastRescale(NamedTuple):
+    """The numbers for FAST_RESCALE in hc_mlp_thumb.h, which rescales a sum with one 32-bit multiply.
+
+    With 23 bits after the point, the factor rounds down to `multiplier >> (8 - shift)`. So the product falls short by
+    less than the sum, and the first of the two roundings adds 2^(22 + shift) to the size of the true result. The kernel
+    takes the exact path whenever that error could carry the product to the next integer.
+    """
+
+    sum_limits: Integers  # each output's largest sum for this path, or negative for none; the low byte is the shift
+    rounding: int  # added to the product, so that it rounds to nearest and never exceeds the true result
+    max_fraction: int  # one less the error bound, at the top of a word
+
+
+def fast_rescale(layer: WeightedStep, signed: bool) -> FastRescale:
+    """For a layer's sums above zero, or with `signed` for all of them."""
+    shift = _SHIFT_OFFSET - layer.shift
+    largest = ((layer.high - layer.low) << POINT) // ((layer.multiplier >> shift) + 1)
+    errors = largest + (1 << (POINT - 1) >> -layer.shift) + 2
+
+    # The layer has one error bound. Outputs whose error exceeds it always take the exact path, and the others do when
+    # their fraction is within it of an integer. Choose the bound for which the two shares add up to the least.
+    bounds = np.sort(np.append(errors[errors <= _MAX_ERROR], 1))
+    exact_shares = bounds * (1 + signed) / (1 << POINT) - np.arange(len(bounds)) / layer.outputs
+    bound = int(bounds[exact_shares.argmin()])
+
+    largest = np.where(errors <= bound, largest, -1)
+    return FastRescale(
+        sum_limits=(largest - shift) & ~0xFF | shift,
+        rounding=(1 << (POINT - 1)) - bound * signed,
+        max_fraction=((1 << POINT) - bound * (1 + signed)) << (32 - POINT),
+    )

@@ -6,8 +6,8 @@ import numpy as np
 
 from hushcount.base.csource import Table, Value
 from hushcount.compiler.network import Network
+from hushcount.compiler.ops.dense import Dense
 from hushcount.compiler.stage import pack_bytes, padded
-from hushcount.compiler.steps.dense import Dense
 
 _LANES = 16
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hushcount.compiler.fixedpoint import Integers, quantize_multiplier
 from hushcount.compiler.tflite.flatbuffer import ACTIVATIONS, ModelError, Operator, Tensor, damaged
+from hushcount.compiler.tflite.graph import RESHAPES, check_tensor, data_inputs
 
 _MAX_SHIFT = 30  # Past this, TensorFlow Lite Micro's result is undefined.
 _MAX_SIZES = 16
 MAX_WEIGHTS = 4_000_000
+_BETWEEN = {"CONV_2D", "DEPTHWISE_CONV_2D", "BATCH_TO_SPACE_ND", *RESHAPES}
 
 
 @dataclass(frozen=True)
@@ -88,3 +90,70 @@ def clamp_limits(activation: str, tensor: Tensor) -> tuple[int, int]:
     if activation == "RELU_N1_TO_1":
         return quantized(-1), quantized(1)
     raise ModelError(f"the activation {activation} is not supported; use ReLU, ReLU6 or none")
+
+
+def fold_space_to_batch(node: Node, blocks: dict[Tensor, tuple[int, ...]]) -> Node:
+    """Turn a convolution between SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND back into a dilated one.
+
+    The first pads an image and splits its pixels among a batch of smaller ones, and the second joins them and crops.
+    We leave the pixels in place, so only the padding and cropping remain. `blocks` has the dilation of each tensor
+    between the two, and gains the result's.
+    """
+    block = next((blocks[tensor] for tensor in node.variables if tensor in blocks), ())
+    if block and node.name not in _BETWEEN:
+        raise _refusal(node)
+    if node.name in ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"):
+        own = tuple(node.integers(1, "a block shape").ravel().tolist())
+        if len(own) not in (1, 2) or min(own) < 1 or block != (own if node.name == "BATCH_TO_SPACE_ND" else ()):
+            raise _refusal(node)
+        block = own
+    if not block:
+        return node
+    source, result = node.source, node.result
+    if node.name in RESHAPES and [n for n in source.shape if n > 1] != [n for n in result.shape if n > 1]:
+        raise _refusal(node)
+    if node.name != "SPACE_TO_BATCH_ND":
+        source = _whole(node, source, block)
+    if node.name != "BATCH_TO_SPACE_ND":
+        blocks[result] = block
+        result = _whole(node, result, block)
+    return replace(node, inputs=[source, *node.inputs[1:]], variables=[source], result=result, block=block)
+
+
+def _whole(node: Node, tensor: Tensor, block: tuple[int, ...]) -> Tensor:
+    if len(tensor.shape) not in (len(block) + 2, 4) or tensor.shape[0] != (1 if tensor.free else math.prod(block)):
+        raise _refusal(node)
+    _, *sizes, channels = tensor.shape
+    if len(sizes) > len(block):  # A sequence, with a dimension of 1 added for CONV_2D
+        if min(sizes) > 1:
+            raise _refusal(node)
+        block = (1, *block) if sizes[0] == 1 else (*block, 1)
+    whole = replace(tensor, shape=(1, *(size * step for size, step in zip(sizes, block, strict=True)), channels))
+    check_tensor(node.name, whole, unsigned=False)
+    return whole
+
+
+def _refusal(node: Node) -> ModelError:
+    return ModelError(
+        f"SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND are supported only around a convolution with a dilation_rate and a "
+        f"batch of 1, and this {node.name} does not fit that"
+    )
+
+
+def with_true_sizes(operator: Operator, resized: dict[Tensor, Tensor]) -> Operator:
+    """A file stores 1 for each free size. That is right for the batch, but not for the rows of a Dense over time.
+
+    `resized` has the true form of each tensor that needed one, and gains the result's.
+    """
+    stored, result = next(iter(data_inputs(operator)), None), operator.outputs[0]
+    source = resized.get(stored, stored) if stored else None
+    if source and result.free and (source is not stored or operator.name in RESHAPES):
+        size = source.size
+        if operator.name == "FULLY_CONNECTED" and len(operator.inputs) > 1 and (weights := operator.inputs[1]):
+            size = size * result.shape[-1] // max((*weights.shape[-1:], 1))
+        rows, spare = divmod(size, math.prod(result.shape[1:]))
+        if rows > result.shape[0] and not spare:
+            resized[result] = replace(result, shape=(rows, *result.shape[1:]))
+            check_tensor(operator.name, resized[result], unsigned=True)
+    inputs = [tensor and resized.get(tensor, tensor) for tensor in operator.inputs]
+    return replace(operator, inputs=inputs, outputs=[resized.get(result, result)])

@@ -1,18 +1,6 @@
 """Talking to a board, real or emulated: the serial link, Renode, flashing and benchmarks."""
 
-from hushcount.device.link.connection import board_on, connect
-from hushcount.device.link.emulator import Emulator
-from hushcount.device.link.session import BoardReset, Hello, Link, NoAnswer, Refused, Requester, opcode
+from hushcount.device.link.renode import Emulator, board_on, connect
+from hushcount.device.link.session import BoardReset, Link, NoAnswer, Refused, opcode
 
-__all__ = [
-    "BoardReset",
-    "Emulator",
-    "Hello",
-    "Link",
-    "NoAnswer",
-    "Refused",
-    "Requester",
-    "board_on",
-    "connect",
-    "opcode",
-]
+__all__ = ["BoardReset", "Emulator", "Link", "NoAnswer", "Refused", "board_on", "connect", "opcode"]

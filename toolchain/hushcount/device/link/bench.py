@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
 
 from hushcount.base.errors import HushcountError
+from hushcount.base.printing import print_table
 from hushcount.cortex import Machine
 from hushcount.device.codegen.program import Kernel
 from hushcount.device.energy.windows import IDLE_SECONDS, Window
@@ -19,6 +20,7 @@ _LOOP_SECONDS = 2.0  # A 32-bit timer wraps after 43 s at 100 MHz.
 _BATCH_SECONDS = 0.2  # thousands of a meter's samples
 _MOST_TRACED = 3_000_000  # instructions of one kernel, after which its flash waits are taken in proportion
 Runs = Sequence[Sequence[tuple[bytes, int]]]  # for each kernel and input, the output and the timer's ticks
+HEADINGS = ("Kernel", "Inputs", "Mean cycles", "Worst cycles", "Mean ms", "Worst ms", "Mean µJ")
 
 
 class Span(NamedTuple):
@@ -29,6 +31,10 @@ class Span(NamedTuple):
 
     def times(self, factor: float) -> Span:
         return Span(self.low * factor, self.high * factor)
+
+    def __format__(self, spec: str) -> str:
+        low, high = format(self.low, spec), format(self.high, spec)
+        return low if low == high else f"{low} to {high}"
 
 
 class Modelled(NamedTuple):
@@ -219,3 +225,69 @@ def _counts_instructions(runs: Runs, models: Sequence[Sequence[Modelled]]) -> bo
     """An emulator may be behind a port too. No chip comes near one cycle an instruction on our kernels."""
     ticks = sum(ticks for run in runs for _, ticks in run)
     return ticks < sum((call.instructions + call.cycles) / 2 for model in models for call in model)
+
+
+def show(figures: Figures) -> None:
+    board = figures.image.board
+    title = f"{board.name} at {board.clock_hz / 1e6:g} MHz: every output equals this computer's"
+    headings, cells = list(HEADINGS), rows(figures)
+    if figures.metered:
+        headings.append("µJ above idle")
+        for row, kernel in zip(cells, figures.kernels, strict=True):
+            row.append(f"{kernel.energy_above_idle_uj:,.2f}")
+    print_table(headings, cells, title)
+    if not figures.emulated:
+        cells = []
+        for kernel in figures.kernels:
+            timed, model = kernel.cycles_mean.low, kernel.cycles_modelled
+            ratio = Span(timed / model.high, timed / model.low)
+            cells.append([kernel.name, f"{timed:,.0f}", f"{model:,.0f}", f"{ratio:.2f}"])
+        print_table(("Kernel", "Mean cycles", "Modelled", "Timer ÷ model"), cells, "Our model")
+    print(f"{sizes(figures)}\n{figures.method}\n", flush=True)
+
+
+def rows(figures: Figures) -> list[list[str]]:
+    return [
+        [
+            kernel.name,
+            str(len(kernel.outputs)),
+            f"{kernel.cycles_mean:,.0f}",
+            f"{kernel.cycles_worst:,.0f}",
+            f"{kernel.latency_mean_ms:.3f}",
+            f"{kernel.latency_worst_ms:.3f}",
+            f"{kernel.energy_mean_uj:,.2f}",
+        ]
+        for kernel in figures.kernels
+    ]
+
+
+def sizes(figures: Figures) -> str:
+    image, board = figures.image, figures.image.board
+    return (
+        f"Flash {image.flash_bytes:,} of {board.flash_bytes:,} bytes. RAM {image.ram_bytes:,} and a stack of at most "
+        f"{image.stack_bytes:,} ({figures.stack_used_bytes:,} seen), of {board.ram_bytes:,}."
+    )
+
+
+def as_json(figures: Figures) -> dict[str, object]:
+    image = figures.image
+    kernels = []
+    for kernel in figures.kernels:
+        fields = asdict(kernel)
+        fields["inputs_checked"] = len(fields.pop("outputs"))
+        kernels.append({name: value._asdict() if isinstance(value, Span) else value for name, value in fields.items()})
+    return {
+        "board": image.board.name,
+        "build_id": image.build_id,
+        "clock_hz": image.board.clock_hz,
+        "cycles_from": "model" if figures.emulated else "board",
+        "method": figures.method,
+        "milliwatts": figures.milliwatts,
+        "power_assumed": figures.power_assumed,
+        "energy_from": "meter" if figures.metered else "data sheet" if figures.power_assumed else "given power",
+        "flash_bytes": image.flash_bytes,
+        "ram_bytes": image.ram_bytes,
+        "stack_proven_bytes": image.stack_bytes,
+        "stack_used_bytes": figures.stack_used_bytes,
+        "kernels": kernels,
+    }

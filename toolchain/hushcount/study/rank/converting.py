@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushcount.compiler import Network, read_model
-from hushcount.compiler.steps.dense import Dense, forward
+from hushcount.compiler.ops.dense import Dense, forward
 from hushcount.core.kinds.ranking import WEEK
 from hushcount.study.rank.framework import silenced, tensorflow
 from hushcount.study.rank.layers import CEILING, INPUT_SCALE, Floats, Layer, TrainingSet, activations

@@ -11,7 +11,7 @@ from hushcount.base.models import REMEDY, read_stored
 from hushcount.compiler import Network, read_model
 from hushcount.compiler.fixedpoint import Integers
 from hushcount.compiler.kernels.host import is_dense_chain
-from hushcount.compiler.steps.dense import Dense, forward
+from hushcount.compiler.ops.dense import Dense, forward
 from hushcount.core.kinds.ranking import TOP_LEVEL, WEEK, Ranking, Scenario
 
 MAX_WEIGHTS = 50_000  # The papers' network has 17,472.

@@ -1,33 +1,48 @@
-"""What the generated kernels for windows share: hc_mlp_band.h turns any window into a contiguous run of values."""
+"""The im2col that the generated convolutions share, done by hc_mlp_band.h.
+
+A few lines of the image are copied, with their padding, into a buffer called the band. It is laid out so that each
+window is one run of values.
+"""
 
 from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from hushcount.base.csource import Value, constant
 from hushcount.compiler.fixedpoint import Integers
-from hushcount.compiler.kernels.assembly import REGISTERS, Isa, Writer
-from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Kernel, Routine, Stage, round_up, word_count, words
-from hushcount.compiler.steps.convolution import Convolution
-from hushcount.compiler.steps.layer import Mixing
-from hushcount.compiler.steps.step import Bounds
-from hushcount.compiler.steps.window import Window
+from hushcount.compiler.kernels.assembly import LR, REGISTERS, Isa, Writer, register_list
+from hushcount.compiler.kernels.finishing import RescaleEstimate
+from hushcount.compiler.ops.convolution import Convolution
+from hushcount.compiler.ops.step import Bounds, ConvOrDense, WeightedStep
+from hushcount.compiler.ops.window import SlidingWindow
+from hushcount.compiler.stage import (
+    C_CALL_BYTES,
+    Buffers,
+    Code,
+    KernelCode,
+    Routine,
+    Stage,
+    round_up,
+    word_count,
+    words,
+)
 
 _BAND_BYTES = 2560  # It is larger only if one window is, or if this is under an eighth of the image.
 _MAX_SPAN = 1 << 14  # inputs; an hc_mlp_span counts in 16 bits
 _DESCRIPTION_BYTES, _SPAN_BYTES = 68, 16
 
 
-class Span(NamedTuple):
-    """An hc_mlp_span."""
+class BandSpan(NamedTuple):
+    """An hc_mlp_span: a run of inputs, the padding at its ends, and the outputs that it gives."""
 
     source: int
     result: int
@@ -39,6 +54,8 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Axis:
+    """One direction of a window."""
+
     size: int
     kernel: int
     stride: int
@@ -67,7 +84,7 @@ class Axis:
     def inputs(self, outputs: int) -> int:
         return (outputs - 1) * self.step + self.kernel
 
-    def spans(self, most_inputs: int, group: int = 1) -> list[Span]:
+    def spans(self, most_inputs: int, group: int = 1) -> list[BandSpan]:
         """Each is whole groups of outputs, but for the last of a phase, which takes what is left as well."""
         most_groups = max(1, (min(most_inputs, _MAX_SPAN) - self.kernel + self.step) // (self.step * group))
         spans = []
@@ -81,7 +98,7 @@ class Axis:
                 before, after = int((places < 0).sum()), int((places >= self.size).sum())
                 inside = len(places) - before - after
                 source = int(places[before]) * self.source_bytes if inside else 0
-                spans.append(Span(source, outputs[start] * self.result_bytes, before, inside, after, end - start))
+                spans.append(BandSpan(source, outputs[start] * self.result_bytes, before, inside, after, end - start))
         return spans
 
 
@@ -89,16 +106,16 @@ class Band:
     """One way to feed a window to a kernel that makes `group` outputs along a row at a time."""
 
     def __init__(
-        self, window: Window, inputs: int, outputs: int, *, turned: bool = False, group: int = 1, widened: bool = False
+        self, window: SlidingWindow, inputs: int, outputs: int, turned: bool, group: int, widened: bool
     ) -> None:
-        """`inputs` and `outputs` are channels. If `turned`, the kernel's rows run down the image."""
-        if window.taps == 1 and window.out == (window.height, window.width) and not window.padded:
-            window = Window.pointwise(window.pixels)
+        """`inputs` and `outputs` are channels. `turned` transposes the image, and `widened` makes it int16."""
+        if window.taps == 1 and window.out == window.size and not window.padded:
+            window = SlidingWindow.pointwise(window.pixels)
         self.channels, self.turned, self.group, self.widened = inputs, turned, group, widened
         pairs = zip(window.kernel, window.stride, window.dilation, strict=True)
         gaps = [gap if taps > 1 else stride for taps, stride, gap in pairs]
-        shape = (window.height, window.width), window.kernel, window.stride, gaps, window.before, window.out
-        pitches = (window.width * inputs, inputs), (window.out[1] * outputs, outputs)
+        shape = window.size, window.kernel, window.stride, gaps, window.before, window.out
+        pitches = (window.size[1] * inputs, inputs), (window.out[1] * outputs, outputs)
         axes = [Axis(*fields) for fields in zip(*shape, *pitches, strict=True)]
         self.down, self.along = reversed(axes) if turned else axes
         self.pixel_bytes = inputs * (1 + widened)
@@ -107,20 +124,15 @@ class Band:
         self.source_step = self.along.step * self.column_bytes
         self.result_step = self.along.phases * self.along.result_bytes
         # A plain sequence is already laid out as the band would be.
-        self.needed = widened or turned or window.padded or window.height > 1 or self.along.gap > 1
+        self.needed = widened or turned or window.padded or window.size[0] > 1 or self.along.gap > 1
 
-        room = max(_BAND_BYTES, window.height * window.width * inputs // 8) // self.pixel_bytes
+        room = max(_BAND_BYTES, math.prod(window.size) * inputs // 8) // self.pixel_bytes
         self.rows = self.down.spans(room // 2)
         drift = self.down.inputs(max(span.outputs for span in self.rows)) - self.down.kernel
         self.strips = self.along.spans((room - drift) // self.down.kernel if self.needed else _MAX_SPAN, group)
         columns = self.along.inputs(max(span.outputs for span in self.strips))
         # SMLAD reads values in pairs, and so may read one more.
         self.words = word_count(columns * self.column_bytes + drift * self.pixel_bytes + 2) * self.needed
-
-    @property
-    def possible(self) -> bool:
-        longest = max(span.before + span.inside + span.after for span in self.rows + self.strips)
-        return longest < 1 << 16 and min(span.outputs for span in self.strips) >= self.group
 
     @property
     def inside_share(self) -> float:
@@ -152,14 +164,15 @@ class Band:
         return 90 * self.calls + self.needed * lines * (170 * len(self.strips) + columns * (8 + value * self.channels))
 
     def put(self, isa: Isa) -> Routine:
-        """An hc_mlp_put."""
+        """An hc_mlp_put, which copies a line of pixels into the band."""
         a = Writer(isa, "put")
-        a.add("r3", -self.channels, "r4")
-        a("mov r12, r3")
+        a.name(source=0, band=1, pixels=2, pitch=3, temp=3, value=4, spare=4, gap=12, widened=LR)
+        a.add("pitch", -self.channels, "spare")
+        a("mov gap, pitch")
         whole_words = self.channels % 4 == 0
         if isa is Isa.M0 and whole_words:  # It cannot load a word that is not aligned, as the caller's may be.
             unaligned = a.label("unaligned")
-            a(f"lsls r3, r0, #30; bne {unaligned}")
+            a(f"lsls temp, source, #30; bne {unaligned}")
             self._put_pixels(a, 4)
             a(f"{unaligned}:")
             whole_words = False
@@ -167,70 +180,83 @@ class Band:
         return a.finished()
 
     def _put_pixels(self, a: Writer, size: int) -> None:
-        """r0: the source.  r12: from the end of a pixel to the next.  r1: the band.  r2: pixels left."""
         top = a.here("pixel")
-        for count in a.rounds(self.channels // size, 8 if size == 4 or a.isa > Isa.M0 else 4, "r3"):
+        for count in a.rounds(self.channels // size, 8 if size == 4 or a.isa > Isa.M0 else 4, "temp"):
             if a.isa is Isa.M0 and size == 4:
                 for first in range(0, count, 4):
-                    registers = ", ".join(REGISTERS[4:8][: count - first])
-                    a(f"ldm r0!, {{{registers}}}; stm r1!, {{{registers}}}")
+                    values = register_list(REGISTERS[4:8][: count - first])
+                    a(f"ldm source!, {values}; stm band!, {values}")
                 continue
             if a.isa is Isa.M0:
-                a(*(f"ldrb r4, [r0, #{n}]; strb r4, [r1, #{n}]" for n in range(count)))
+                a(*(f"ldrb value, [source, #{n}]; strb value, [band, #{n}]" for n in range(count)))
             else:
                 a.with_loads([self._put_value(n * size, size) for n in range(count)], REGISTERS[4:12])
-            a.add("r0", count * size)
-            a.add("r1", count * size * (1 + self.widened))
-        a.add("r1", self.column_bytes - self.pixel_bytes, "r4")
-        a("add r0, r12; subs r2, #1")
-        a.back("ne", top)
+            a.add("source", count * size)
+            a.add("band", count * size * (1 + self.widened))
+        a.add("band", self.column_bytes - self.pixel_bytes, "spare")
+        a("add source, gap; subs pixels, #1")
+        a.loop_back("ne", top)
         a("RETURN FRAME")
 
     def _put_value(self, offset: int, size: int) -> str:
-        value = f"<{'ldr' if size == 4 else 'ldrsb'} r0 {offset}>"
+        value = f"<{'ldr' if size == 4 else 'ldrsb'} source {offset}>"
         if not self.widened:
-            return f"{'str' if size == 4 else 'strb'} {value}, [r1, #{offset}]"
+            return f"{'str' if size == 4 else 'strb'} {value}, [band, #{offset}]"
         if size == 1:
-            return f"strh {value}, [r1, #{2 * offset}]"
-        return ";".join(f"sxtb16 lr, {value}, ror #{8 * n}; str lr, [r1, #{2 * offset + 4 * n}]" for n in (0, 1))
+            return f"strh {value}, [band, #{2 * offset}]"
+        widen = f"sxtb16 widened, {value}, ror"
+        return ";".join(f"{widen} #{8 * n}; str widened, [band, #{2 * offset + 4 * n}]" for n in (0, 1))
 
     @contextmanager
     def each_group(self, a: Writer) -> Iterator[None]:
-        """The outer loop of an hc_mlp_row. A last group that is not whole goes back over the one before.
+        """The outer loop of an hc_mlp_row. A last group that is not whole overlaps the one before.
 
-        The body finds the window in r0, the table in r1 and the results in r2, and may change every register.
+        The body is given `window`, `table` and `results`, and may change every register.
         """
-        a(f"str r2, {a['table']}; mov r4, r1; mov r1, r2; mov r2, r4")
+        a.name(window=0, given_results=1, given_table=2, pixels=3, table=1, results=2, spare=4)
+        a("str given_table, $table; mov spare, given_results; mov table, given_table; mov results, spare")
         top = a.here("group")
-        a(f"str r0, {a['window']}; str r2, {a['results']}; str r3, {a['pixels']}")
+        a("str window, $window; str results, $results; str pixels, $pixels")
         yield
         whole, part = a.label("whole"), a.label("part")
-        a(f"ldr r3, {a['pixels']}; ldr r0, {a['window']}; ldr r1, {a['table']}; ldr r2, {a['results']}")
-        a(f"movs r4, #{self.group}; subs r3, r4; cmp r3, r4; bhs {whole}; cmp r3, #0; bne {part}; RETURN FRAME")
-        a(f"{part}:; movs r4, r3; movs r3, #{self.group}; {whole}:")
-        for pointer, step in ("r0", self.source_step), ("r2", self.result_step):
-            a.constant("r5", step)
-            a(f"muls r5, r4; adds {pointer}, r5")
-        a.back("", top)
+        a.name(made=4, distance=5)
+        a("ldr pixels, $pixels; ldr window, $window; ldr table, $table; ldr results, $results")
+        a(f"movs made, #{self.group}; subs pixels, made; cmp pixels, made; bhs {whole}; cmp pixels, #0; bne {part}")
+        a(f"RETURN FRAME; {part}:; movs made, pixels; movs pixels, #{self.group}; {whole}:")
+        for pointer, step in ("window", self.source_step), ("results", self.result_step):
+            a.constant("distance", step)
+            a(f"muls distance, made; adds {pointer}, distance")
+        a.loop_back("", top)
 
 
-def window_of(layer: Mixing, known: Bounds) -> tuple[Window, int]:
+def bands(
+    window: SlidingWindow, inputs: int, outputs: int, groups: Sequence[int], widened: bool = False
+) -> Iterator[Band]:
+    """Each way, along the image or down it, whose spans can be counted in 16 bits and hold a whole group."""
+    for turned, group in product((False, True), groups):
+        band = Band(window, inputs, outputs, turned, group, widened)
+        longest = max(span.before + span.inside + span.after for span in band.rows + band.strips)
+        if longest < 1 << 16 and min(span.outputs for span in band.strips) >= group:
+            yield band
+
+
+def window_of(layer: ConvOrDense, known: Bounds) -> tuple[SlidingWindow, int]:
     """A layer's window, and the input to take for zero. A dense layer has one pixel and no padding, so any will do."""
     if isinstance(layer, Convolution):
         return layer.window, layer.pad_value
-    return Window.pointwise(1), known.floor if known.rectified else 0
+    return SlidingWindow.pointwise(1), known.floor if known.rectified else 0
 
 
-class Banded(Stage):
+class Im2colStage(Stage):
     """A generated hc_mlp_row with its table, and the band that feeds it. Each is made only when asked for."""
 
     frame_bytes = 280
     kernel_words = 0  # of scratch
 
-    def __init__(self, isa: Isa, band: Band, outputs: int, pad_value: int) -> None:
-        self.isa, self.band, self.pad_value = isa, band, pad_value
-        self.kernel = Kernel("hc_mlp_band.c", 440) if band.needed else Kernel("hc_mlp_band.h")
-        self.result_words = word_count(outputs)
+    def __init__(self, isa: Isa, band: Band, layer: WeightedStep, pad_value: int) -> None:
+        self.isa, self.band, self.layer, self.pad_value = isa, band, layer, pad_value
+        self.kernel = KernelCode("hc_mlp_band.c", 440) if band.needed else KernelCode("hc_mlp_band.h")
+        self.result_words = word_count(layer.outputs)
         self.scratch_words = self.kernel_words + band.words
 
     @abstractmethod
@@ -239,6 +265,10 @@ class Banded(Stage):
     @property
     @abstractmethod
     def table(self) -> Integers: ...
+
+    @cached_property
+    def estimate(self) -> RescaleEstimate:
+        return RescaleEstimate.of(self.layer)
 
     @cached_property
     def routines(self) -> tuple[Routine, ...]:  # type: ignore[override]
@@ -273,7 +303,7 @@ class Banded(Stage):
             ("along", band.along, band.strips, band.column_bytes),
         ]:
             own = f"{name}_{field}"
-            tables.append(constant("hc_mlp_span", own, spans, comment=", ".join(Span._fields)))
+            tables.append(constant("hc_mlp_span", own, spans, comment=", ".join(BandSpan._fields)))
             steps = axis.gap * axis.source_bytes, axis.phases * axis.result_bytes, band_step
             fields[field] = (own, f"{own} + {len(spans)}", *steps)
         fields |= {"lines": band.down.kernel, "stride": band.down.step, "kernel_words": self.kernel_words}

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 from hushcount.base.csource import Value
+from hushcount.compiler.ops.copies import Pad
+from hushcount.compiler.ops.step import Bounds, Step, WeightedStep
 from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.tflite.node import Node
 
@@ -15,11 +16,10 @@ _MAX_REACH = 1 << 20
 
 
 @dataclass(frozen=True)
-class Window:
+class SlidingWindow:
     """Tap (i, j) of output pixel (y, x) reads the input pixel `(y, x) × stride + (i, j) × dilation - before`."""
 
-    height: int  # of the input
-    width: int
+    size: Pair  # of the input
     kernel: Pair
     stride: Pair
     dilation: Pair
@@ -27,8 +27,12 @@ class Window:
     out: Pair
 
     @classmethod
-    def pointwise(cls, pixels: int) -> Window:
-        return cls(1, pixels, (1, 1), (1, 1), (1, 1), (0, 0), (1, pixels))
+    def pointwise(cls, pixels: int) -> SlidingWindow:
+        return cls((1, pixels), (1, 1), (1, 1), (1, 1), (0, 0), (1, pixels))
+
+    @classmethod
+    def whole_rows(cls, rows: int, length: int) -> SlidingWindow:
+        return cls((rows, length), (1, length), (1, 1), (1, 1), (0, 0), (rows, 1))
 
     @property
     def pixels(self) -> int:
@@ -46,27 +50,18 @@ class Window:
     @property
     def inner(self) -> list[range]:
         """The rows and the columns of the output whose taps all lie inside the image."""
-        axes = zip(
-            (self.height, self.width), self.kernel, self.stride, self.dilation, self.before, self.out, strict=True
-        )
+        axes = zip(self.size, self.kernel, self.stride, self.dilation, self.before, self.out, strict=True)
         return [
             range(-(-before // step), min(out, (size + before - (taps - 1) * gap - 1) // step + 1))
             for size, taps, step, gap, before, out in axes
         ]
 
-    def inside(self, before: Pair, size: Pair) -> Self:
-        """The window on a smaller image, which lies that far inside the one that it reads now."""
-        return replace(
-            self, height=size[0], width=size[1], before=(self.before[0] + before[0], self.before[1] + before[1])
-        )
-
     def fields(self, channels: int) -> dict[str, Value]:
         """An `hc_mlp_window`."""
-        pairs = {field: getattr(self, field) for field in ("kernel", "stride", "dilation", "before", "out")}
-        return {"size": (self.height, self.width), **pairs, "channels": channels}
+        return {**vars(self), "channels": channels}
 
 
-def read_window(node: Node, options: str, kernel: Pair, channels: int, dilated: bool = True) -> Window:
+def read_window(node: Node, options: str, kernel: Pair, channels: int, dilated: bool = True) -> SlidingWindow:
     """`channels` are those of the result, whose shape is checked."""
     if len(node.source.shape) != 4:
         raise damaged(f"{node.name} reads a tensor of shape {node.source.shape}")
@@ -98,5 +93,40 @@ def read_window(node: Node, options: str, kernel: Pair, channels: int, dilated: 
         if axes[0][:2] != (1, 1):
             raise ModelError(f"{node.name} works on a batch of {batch}, as in TimeDistributed; only 1 is supported")
         axes[0] = (batch, 1, 1, 1, 0, batch)
-    (height, width), *pairs = zip(*axes, strict=True)
-    return Window(height, width, *pairs)
+    return SlidingWindow(*zip(*axes, strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class SlidingLayer(WeightedStep):
+    """A convolution of either kind, into whose window padding and cropping can be folded."""
+
+    window: SlidingWindow
+    pad_value: int  # what a tap outside the image reads
+
+    def after(self, before: Step) -> Step | None:
+        window = self.window
+        if not isinstance(before, Pad) or (window.padded and before.value != self.pad_value):
+            return None
+        inner = rectangle(window.size, self.inputs, before.shape, before.before, before.inner)
+        if not inner:
+            return None
+        (top, left), size = inner
+        window = replace(window, size=size, before=(window.before[0] + top, window.before[1] + left))
+        return replace(self, sources=before.sources, window=window, pad_value=before.value)
+
+    def _seen(self, source: Bounds) -> Bounds:
+        return source.including(self.pad_value) if self.window.padded else source
+
+
+def rectangle(
+    image: Pair, channels: int, shape: tuple[int, ...], start: tuple[int, ...], size: tuple[int, ...]
+) -> tuple[Pair, Pair] | None:
+    """A box within a tensor of `shape` as the corner and size of a part of `image`, if that has the same bytes."""
+    if not shape or not shape[-1] == size[-1] == channels:
+        return None
+    axes = [axis for axis, length in enumerate(shape[:-1]) if length > 1]
+    if [shape[axis] for axis in axes] != [length for length in image if length > 1]:
+        return None
+    spans = iter((start[axis], size[axis]) for axis in axes)
+    (top, height), (left, width) = (next(spans) if length > 1 else (0, 1) for length in image)
+    return (top, left), (height, width)

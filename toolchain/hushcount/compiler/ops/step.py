@@ -1,24 +1,116 @@
-"""What the steps with learned weights share."""
+"""What every step of a network gives, so that no pass has to know which it is, and what those with weights share."""
 
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from hushcount.base.csource import Value, constant
 from hushcount.compiler.fixedpoint import Integers, rescale, wrap
-from hushcount.compiler.steps.step import Bounds, Mask, Step
+from hushcount.compiler.stage import Stage
 from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node, clamp_limits
 
+Mask = NDArray[np.bool_]
+_LayerFields = tuple[Integers, Integers, Integers, int, int, int]
 _MAX_SUM = 1 << 30
 
 
 @dataclass(frozen=True, eq=False)
-class Layer(Step):
+class Bounds:
+    """What holds of a tensor for every input of the network."""
+
+    low: Integers  # for each of its first values; they repeat along the tensor
+    high: Integers
+    floor: int  # the clamp, below which no value lies
+    rectified: bool  # The floor stands for a real zero, as after a ReLU, so many values are likely to be at it.
+
+    @classmethod
+    def any_int8(cls, rectified: bool = False) -> Bounds:
+        return cls(np.array([-128]), np.array([127]), -128, rectified)
+
+    def per_channel(self, channels: int) -> Bounds:
+        """For the tensor seen as rows of that many values."""
+        shared = math.gcd(channels, len(self.low))
+        low, high = self.low.reshape(-1, shared).min(axis=0), self.high.reshape(-1, shared).max(axis=0)
+        return replace(self, low=np.tile(low, channels // shared), high=np.tile(high, channels // shared))
+
+    def including(self, value: int) -> Bounds:
+        low, high = self.low.clip(max=value), self.high.clip(min=value)
+        return Bounds(low, high, min(self.floor, value), self.rectified and value >= self.floor)
+
+
+@dataclass(frozen=True, eq=False)
+class Step(ABC):
+    """A node of the model's graph, as the integers that TensorFlow Lite Micro computes with."""
+
+    sources: tuple[int, ...]  # its inputs: 0 is that of the network, and n the result of its nth step
+    shape: tuple[int, ...]  # of its result; a reader may see the same bytes in another
+
+    @property
+    def title(self) -> str:
+        """What the user is shown."""
+        return type(self).__name__
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def channels(self) -> int:
+        return self.shape[-1] if self.shape else 1
+
+    @property
+    def weight_count(self) -> int:
+        """The weights or table entries that count towards a model's limit."""
+        return 0
+
+    @property
+    def work(self) -> int:
+        """Its multiplications, or the values that it reads."""
+        return self.outputs
+
+    @property
+    def channelwise(self) -> bool:
+        """Whether each channel of the result depends only on the same channel of each source."""
+        return False
+
+    @abstractmethod
+    def bounds(self, inputs: list[Bounds]) -> Bounds:
+        """Those of its result, given those of its sources."""
+
+    @abstractmethod
+    def portable_stage(self) -> Stage:
+        """Plain C, for any target that has no kernel for it."""
+
+    def portable_stages(self) -> list[Stage]:
+        """All its forms in plain C, for a target to choose from by its budget."""
+        return [self.portable_stage()]
+
+    def simplified(self, source: Bounds, result: Bounds) -> Self:
+        """A step that gives the same result more cheaply."""
+        return self
+
+    def after(self, before: Step) -> Step | None:
+        """One step that does the work of its source `before` and then its own, if there is a cheaper one."""
+        return None
+
+    def replacing(self, steps: Sequence[Step]) -> Step:
+        """A cheaper step with the same result that may skip some of the graph's `steps`, or else itself."""
+        return self
+
+    def keeping(self, channels: Mask) -> Self:
+        """With only those channels in its result and, if it is channelwise, in its sources."""
+        return replace(self, shape=(*self.shape[:-1], int(channels.sum())))
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedStep(Step):
     """`out = clamp(zero_point + rescale(weights · in + bias), low, high)`, with the input's zero point in `bias`."""
 
     weights: Integers  # The first dimension is the output channel.
@@ -28,6 +120,11 @@ class Layer(Step):
     zero_point: int
     low: int
     high: int
+
+    @property
+    def inputs(self) -> int:
+        """The channels of its source."""
+        return self.weights.shape[-1]
 
     @property
     def matrix(self) -> Integers:
@@ -43,8 +140,7 @@ class Layer(Step):
 
     @property
     def largest_sums(self) -> Integers:
-        largest: Integers = np.abs(self.bias) + 128 * np.abs(self.matrix).sum(axis=1)
-        return largest
+        return np.abs(self.bias) + 128 * np.abs(self.matrix).sum(axis=1)
 
     @property
     def fast_rescale_is_exact(self) -> bool:
@@ -70,6 +166,10 @@ class Layer(Step):
         kept = {field: getattr(self, field)[channels] for field in ("weights", "bias", "multiplier", "shift")}
         return replace(super().keeping(channels), **kept)
 
+    def _seen(self, source: Bounds) -> Bounds:
+        """The bounds of what the weights multiply."""
+        return source
+
     def _bounds(self, low: Integers, high: Integers) -> Bounds:
         """Given those of what each weight of `matrix` multiplies."""
         positive, negative = self.matrix.clip(min=0), self.matrix.clip(max=0)
@@ -83,12 +183,8 @@ class Layer(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class Mixing(Layer):
-    """A layer in which every output reads every input channel. Those are the last dimension of the weights."""
-
-    @property
-    def inputs(self) -> int:
-        return self.weights.shape[-1]
+class ConvOrDense(WeightedStep):
+    """Every output reads every input channel, which is the last dimension of the weights."""
 
     def bounds(self, inputs: list[Bounds]) -> Bounds:
         seen = self._seen(inputs[0]).per_channel(self.inputs)
@@ -100,15 +196,18 @@ class Mixing(Layer):
         seen = self._seen(source).per_channel(self.inputs)
         fixed = seen.low == seen.high
         bias = wrap(self.bias + (self.weights[..., fixed] @ seen.low[fixed]).reshape(self.channels, -1).sum(axis=1))
-        return Layer.simplified(replace(self, weights=np.where(fixed, 0, self.weights), bias=bias), source, result)
+        return WeightedStep.simplified(
+            replace(self, weights=np.where(fixed, 0, self.weights), bias=bias), source, result
+        )
 
     def reading(self, channels: Mask) -> Self:
         """For a source that has only those channels left."""
         return replace(self, weights=self.weights[..., np.resize(channels, self.inputs)])
 
-    def _seen(self, source: Bounds) -> Bounds:
-        """The bounds of what the weights multiply."""
-        return source
+
+def members(step: Step, *names: str) -> dict[str, Any]:
+    """For a C struct whose members are named as the step's."""
+    return {name: getattr(step, name) for name in names}
 
 
 def read_weights(node: Node, dimensions: int) -> Integers:
@@ -125,10 +224,8 @@ def read_weights(node: Node, dimensions: int) -> Integers:
     return weights
 
 
-def read_integers(
-    node: Node, weights: Integers, options: str, channel_axis: int = 0
-) -> tuple[Integers, Integers, Integers, int, int, int]:
-    """The fields of a Layer that follow `weights`."""
+def read_integers(node: Node, weights: Integers, options: str, channel_axis: int = 0) -> _LayerFields:
+    """The fields of a WeightedStep that follow `weights`."""
     _, stored, offsets, *_ = [*node.inputs, None]
     assert stored
     channels = len(weights)
@@ -145,12 +242,3 @@ def read_integers(
     multiplier, shift = np.array(factors * (channels // len(scales))).T
     bias = wrap(bias - input_zero_point * weights.reshape(channels, -1).sum(axis=1))
     return bias, multiplier, shift, zero_point, *clamp_limits(node.activation(options), node.result)
-
-
-def rescaling(name: str, layer: Layer, channels: slice) -> tuple[str, dict[str, Value]]:
-    """The table of factors for some of a layer's channels, and the fields of their `hc_mlp_rescaling`."""
-    factors = np.column_stack([layer.multiplier, layer.shift])[channels]
-    table = constant("int32_t", f"{name}_factors", factors.ravel().tolist(), comment="multiplier, shift")
-    fields: dict[str, Value] = {"factors": f"{name}_factors", "count": len(factors), "step": channels.step or 1}
-    fields["shrinks"] = bool((factors[:, 1] <= -2).all())
-    return table, fields | {field: getattr(layer, field) for field in ("zero_point", "low", "high")}

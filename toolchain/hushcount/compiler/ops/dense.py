@@ -9,10 +9,10 @@ import numpy as np
 
 from hushcount.base.csource import constant
 from hushcount.compiler.fixedpoint import Integers, rescale
-from hushcount.compiler.stage import Buffers, Code, Kernel, Stage, round_up, word_count
-from hushcount.compiler.steps.convolution import Convolution, ConvolutionStage
-from hushcount.compiler.steps.layer import Mixing, read_integers, read_weights
-from hushcount.compiler.steps.window import Window
+from hushcount.compiler.ops.convolution import Convolution, convolution_stage
+from hushcount.compiler.ops.step import ConvOrDense, members, read_integers, read_weights
+from hushcount.compiler.ops.window import SlidingWindow
+from hushcount.compiler.stage import Buffers, Code, KernelCode, Stage, round_up, word_count
 from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.tflite.node import Node
 
@@ -21,7 +21,7 @@ _FEW_OUTPUTS = 2  # With no more, listing the inputs that are not zero costs mor
 
 
 @dataclass(frozen=True, eq=False)
-class Dense(Mixing):
+class Dense(ConvOrDense):
     """A row of weights for each output."""
 
     input_zero_point: int = 0  # only a hint of where its inputs lie
@@ -30,19 +30,14 @@ class Dense(Mixing):
 
     def over_rows(self, sources: tuple[int, ...], rows: int) -> Convolution:
         """The same layer for each of several rows, as for each step of time."""
-        own = {
-            **vars(self),
-            "sources": sources,
-            "shape": (1, rows, self.outputs),
-            "weights": self.weights[:, None, None],
-        }
-        zero_point = own.pop("input_zero_point")
-        return Convolution(**own, window=Window.pointwise(rows), pad_value=zero_point)
+        rest = self.bias, self.multiplier, self.shift, self.zero_point, self.low, self.high
+        shape, weights = (1, rows, self.outputs), self.weights[:, None, None]
+        return Convolution(sources, shape, weights, *rest, SlidingWindow.pointwise(rows), self.input_zero_point)
 
     def portable_stage(self) -> Stage:
         if self.outputs <= _FEW_OUTPUTS:
             return PlainLayer(self)
-        return ConvolutionStage(self, Window.pointwise(1), pad_value=0)
+        return convolution_stage(self, SlidingWindow.pointwise(1), pad_value=0)
 
 
 def read(node: Node) -> Dense | Convolution:
@@ -69,7 +64,7 @@ def forward(layers: Sequence[Dense], values: Integers) -> Integers:
 class PlainFinish(Stage):
     """A layer's sums, rescaled to int8 whatever its factors."""
 
-    kernel = Kernel("hc_mlp_plain.h", 120)
+    kernel = KernelCode("hc_mlp_plain.h", 120)
     takes_sums = True
     step_count = 0
     _INLINED_BYTES = 400
@@ -86,7 +81,7 @@ class PlainFinish(Stage):
 
     def _tables(self, name: str, weights: str | None, bias: Integers) -> list[str]:
         neurons = np.column_stack([bias, self.layer.multiplier, self.layer.shift]).tolist()
-        sizes = {field: getattr(self.layer, field) for field in ("inputs", "outputs", "zero_point", "low", "high")}
+        sizes = members(self.layer, "inputs", "outputs", "zero_point", "low", "high")
         return [
             constant("hc_mlp_neuron", f"{name}_neurons", neurons, comment="bias, multiplier, shift"),
             constant("hc_mlp_layer", name, {"weights": weights, "neurons": f"{name}_neurons", **sizes}),

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Self
 
@@ -13,13 +14,14 @@ import numpy as np
 
 from hushcount.base.csource import Value, constant
 from hushcount.compiler.fixedpoint import EVERY_INT8, Integers, quantize_multiplier, rescale, wrap
-from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Kernel, Stage, word_count
-from hushcount.compiler.steps.lookup import Lookup
-from hushcount.compiler.steps.loops import LOOP_BYTES, nest, repeated, strides
-from hushcount.compiler.steps.step import Bounds, Mask, Step
+from hushcount.compiler.ops.activations import Lookup
+from hushcount.compiler.ops.copies import LOOP_BYTES, nest, repeated, strides
+from hushcount.compiler.ops.step import Bounds, Mask, Step, members
+from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage
 from hushcount.compiler.tflite.flatbuffer import ModelError, Tensor, damaged
 from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node, clamp_limits
 
+_KERNEL = KernelCode("hc_mlp_pairwise.h", 900, 200)
 _HEADROOM = 20
 _TABLE_REPAYS = 1024  # values, for a table of 1 KB
 _HALF = quantize_multiplier(0.5)
@@ -75,6 +77,24 @@ class Pairwise(Step):
     @abstractmethod
     def combined(self, a: Integers, b: Integers) -> Integers: ...
 
+    def _stage(self, function: str, order: list[int], own: dict[str, int], terms: Integers | None) -> Stage:
+        """The C function takes the sources in that `order`."""
+        *outer, (count, *steps) = nest(self.shape, *(strides(self.shapes[n]) for n in order), strides(self.shape))
+
+        def code(name: str, at: Buffers) -> Code:
+            fields: dict[str, Value] = {"count": count, "steps": steps, **own}
+            fields["zero_points"] = [self.zero_points[n] for n in order]
+            fields |= members(self, "multiplier", "shift", "zero_point", "low", "high")
+            heads, pointers = repeated(outer, [*(at.sources[n] for n in order), at.result])
+            tables = [] if terms is None else [constant("int32_t", f"{name}_terms", terms.tolist())]
+            tables.append(constant("hc_mlp_pairs", name, fields | ({"b_terms": f"{name}_terms"} if tables else {})))
+            return Code(tables, [f"{heads}{function}({', '.join(pointers)}, &{name});"])
+
+        flash = 64 + 1024 * (terms is not None) + C_CALL_BYTES + LOOP_BYTES * len(outer)
+        cycles = (70 if isinstance(self, Add) and terms is None else 50) * self.outputs
+        whole = [n for n, shape in enumerate(self.shapes) if shape == self.shape]
+        return Portable(_KERNEL, self.outputs, code, flash, cycles, overwrites=whole)
+
 
 @dataclass(frozen=True, eq=False)
 class Multiply(Pairwise):
@@ -82,7 +102,7 @@ class Multiply(Pairwise):
         return (a - self.zero_points[0]) * (b - self.zero_points[1])
 
     def portable_stage(self) -> Stage:
-        return PairwiseStage(self, "hc_mlp1_multiply", (0, 1), {}, None)
+        return self._stage("hc_mlp1_multiply", [0, 1], {}, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,15 +125,14 @@ class Add(Pairwise):
         coarse, fine = (0, 1) if self.factors[0] == _HALF else (1, 0)
         fields = {"a_weight": self.signs[coarse] << (_HEADROOM - 1), "b_sign": self.signs[fine]}
         fields |= {"b_multiplier": self.factors[fine][0], "b_shift": self.factors[fine][1]}
-        return PairwiseStage(
-            self, "hc_mlp1_add", (coarse, fine), fields, self.terms[fine] if self.outputs >= _TABLE_REPAYS else None
-        )
+        terms = self.terms[fine] if self.outputs >= _TABLE_REPAYS else None
+        return self._stage("hc_mlp1_add", [coarse, fine], fields, terms)
 
 
 def read_multiply(node: Node) -> Step:
     a, b = _operands(node)
     factor = node.multiplier(a.quantization[0] * b.quantization[0] / node.result.quantization[0])
-    return _with_constant(node, Multiply(*_fields(node, factor)))
+    return _read(node, Multiply, factor)
 
 
 def read_add(node: Node) -> Step:
@@ -121,7 +140,7 @@ def read_add(node: Node) -> Step:
     common = 2 * max(scales)
     factor = node.multiplier(common / (node.result.quantization[0] * (1 << _HEADROOM)), max_shift=0)
     factors = tuple(quantize_multiplier(scale / common) for scale in scales)
-    return _with_constant(node, Add(*_fields(node, factor), factors, (1, 1 if node.name == "ADD" else -1)))
+    return _read(node, partial(Add, factors=factors, signs=(1, 1 if node.name == "ADD" else -1)), factor)
 
 
 def _operands(node: Node) -> list[Tensor]:
@@ -131,13 +150,7 @@ def _operands(node: Node) -> list[Tensor]:
     return operands
 
 
-_Shape = tuple[int, ...]
-
-
-def _fields(
-    node: Node, factor: tuple[int, int]
-) -> tuple[_Shape, _Shape, tuple[_Shape, ...], tuple[int, ...], int, int, int, int, int]:
-    """Those of Pairwise."""
+def _read(node: Node, make: Callable[..., Pairwise], factor: tuple[int, int]) -> Step:
     operands = _operands(node)
     rank = max(1, *(len(tensor.shape) for tensor in operands))
     shapes = tuple((1,) * (rank - len(tensor.shape)) + tensor.shape for tensor in operands)
@@ -146,51 +159,17 @@ def _fields(
     if not fitting or math.prod(shape) != node.result.size:
         raise damaged(f"{node.name} joins the shapes {shapes[0]} and {shapes[1]} into {node.result.shape}")
     zero_points = tuple(tensor.quantization[1] for tensor in operands)
-    limits = clamp_limits(node.activation(f"{node.name.title()}Options"), node.result)
-    return node.sources, shape, shapes, zero_points, *factor, node.result.quantization[1], *limits
-
-
-def _with_constant(node: Node, step: Pairwise) -> Step:
-    """If an operand is constant, a table for each of its values until they repeat."""
+    activation, zero_point = node.activation(f"{node.name.title()}Options"), node.result.quantization[1]
+    step = make(node.sources, shape, shapes, zero_points, *factor, zero_point, *clamp_limits(activation, node.result))
     if len(node.variables) == 2:
         return step
+
+    # An operand is constant, so make a table for each of its values, until they repeat.
     position = int(node.inputs[0] is node.source)
-    values = node.constant(_operands(node)[position], "int8", "operands").reshape(step.shapes[position])
+    values = node.constant(operands[position], "int8", "operands").reshape(step.shapes[position])
     first = next((axis for axis, length in enumerate(values.shape) if length > 1), values.ndim)
     if 256 * math.prod(step.shape[first:]) > MAX_WEIGHTS:
         raise ModelError(f"{node.name} has a constant that spans more than {MAX_WEIGHTS // 256:,} values, the limit")
     column = np.broadcast_to(values.reshape(values.shape[first:]), step.shape[first:]).reshape(-1, 1)
     combined = step.combined(EVERY_INT8, column) if position else step.combined(column, EVERY_INT8)
-    activation = node.activation(f"{node.name.title()}Options")
     return Lookup.of_scaled(node, rescale(combined, step.multiplier, step.shift), activation)
-
-
-class PairwiseStage(Stage):
-    kernel = Kernel("hc_mlp_pairwise.h", 900)
-    frame_bytes = 200
-
-    def __init__(
-        self, step: Pairwise, function: str, order: tuple[int, int], fields: dict[str, int], terms: Integers | None
-    ) -> None:
-        self.step, self.function, self.order, self.fields = step, function, order, fields
-        self.terms = terms
-        self.axes = nest(step.shape, *(strides(step.shapes[each]) for each in order), strides(step.shape))
-        self.result_words = word_count(step.outputs)
-        self.flash_bytes = 64 + 1024 * (terms is not None) + C_CALL_BYTES + LOOP_BYTES * (len(self.axes) - 1)
-        self.cycles = (70 if isinstance(step, Add) and terms is None else 50) * step.outputs
-
-    def may_overwrite(self, position: int) -> bool:
-        return self.step.shapes[position] == self.step.shape
-
-    def code(self, name: str, at: Buffers) -> Code:
-        step, (count, *steps) = self.step, self.axes[-1]
-        fields: dict[str, Value] = {"count": count, "steps": steps, **self.fields}
-        fields["zero_points"] = [step.zero_points[each] for each in self.order]
-        fields |= {field: getattr(step, field) for field in ("multiplier", "shift", "zero_point", "low", "high")}
-        heads, pointers = repeated(self.axes[:-1], [*(at.sources[each] for each in self.order), at.result])
-        tables = []
-        if self.terms is not None:
-            fields["b_terms"] = f"{name}_terms"
-            tables.append(constant("int32_t", f"{name}_terms", self.terms.tolist()))
-        tables.append(constant("hc_mlp_pairs", name, fields))
-        return Code(tables, [f"{heads}{self.function}({', '.join(pointers)}, &{name});"])

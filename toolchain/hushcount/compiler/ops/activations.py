@@ -1,0 +1,271 @@
+"""Activations and changes of scale, each worked out for all 256 inputs, and SOFTMAX."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from hushcount.base.csource import constant
+from hushcount.compiler import fixedpoint
+from hushcount.compiler.fixedpoint import EVERY_INT8, Integers, divide, quantize_multiplier, rescale, wrap
+from hushcount.compiler.ops.copies import LOOP_BYTES, repeated
+from hushcount.compiler.ops.step import Bounds, Mask, Step, WeightedStep
+from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage
+from hushcount.compiler.tflite.flatbuffer import ModelError
+from hushcount.compiler.tflite.node import Node, clamp_limits
+
+_INT16 = (-(1 << 15), (1 << 15) - 1)
+_TABLE_REPAYS = 8  # With no budget to go by, a table takes the place of a line if it serves this many values,
+_MAX_TABLES = 16  # and if the channels are this few.
+_SHIFTS = (21, 14)  # of a line: for gentle slopes, then for steep ones
+_UNBOUNDED = 1 << 50
+_MAX_SOFTMAX = 4095  # Past this, the sum of exponentials can overflow.
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Step):
+    """`out[i] = table[i % len(table), in[i] + 128]`."""
+
+    table: Integers
+    zero_point: int  # of the output, around which rounding changes direction
+    parts: tuple[Lookup, ...] = ()  # those that it was merged from, if it has a table for each channel
+
+    title = "Elementwise"
+
+    @classmethod
+    def of(cls, node: Node, table: Integers, zero_point: int) -> Lookup:
+        node.require_same_size()
+        return cls(node.sources, node.result.shape, table.reshape(-1, 256), zero_point)
+
+    @classmethod
+    def of_scaled(cls, node: Node, scaled: Integers, activation: str = "NONE") -> Lookup:
+        """From values to which the result's zero point is still to be added."""
+        _, zero_point = node.result.quantization
+        return cls.of(node, np.clip(wrap(scaled + zero_point), *clamp_limits(activation, node.result)), zero_point)
+
+    @property
+    def weight_count(self) -> int:
+        return self.table.size
+
+    @property
+    def channelwise(self) -> bool:
+        return len(self.table) in (1, self.channels)
+
+    def bounds(self, inputs: list[Bounds]) -> Bounds:
+        # One table serves each channel of the source, if they are few enough to try.
+        channels = len(inputs[0].low) if len(self.table) == 1 and len(inputs[0].low) <= 1024 else len(self.table)
+        seen, floor = inputs[0].per_channel(channels), int(self.table.min())
+        possible = (seen.low[:, None] <= EVERY_INT8) & (seen.high[:, None] >= EVERY_INT8)
+        low, high = np.where(possible, self.table, 127).min(axis=1), np.where(possible, self.table, -128).max(axis=1)
+        return Bounds(low, high, floor, rectified=floor == self.zero_point)
+
+    def after(self, before: Step) -> Step | None:
+        low, high = int(self.table.min()), int(self.table.max())
+        only_clamps = (self.table == EVERY_INT8.clip(low, high)).all()
+        if isinstance(before, WeightedStep) and only_clamps and low <= before.zero_point <= high:
+            return replace(before, low=max(before.low, low), high=min(before.high, high))
+        if not isinstance(before, Lookup) or len({1, len(before.table), len(self.table)}) > 2:
+            return None
+        first, second = np.broadcast_arrays(before.table, self.table)
+        table = np.take_along_axis(second, first + 128, axis=1)
+        parts = (*(before.parts or [before]), *(self.parts or [self])) if len(table) > 1 else ()
+        return Lookup(before.sources, self.shape, table, self.zero_point, parts)
+
+    def keeping(self, channels: Mask) -> Self:
+        table = self.table[channels] if len(self.table) > 1 else self.table
+        parts = tuple(part.keeping(channels) for part in self.parts)
+        return replace(super().keeping(channels), table=table, parts=parts)
+
+    def portable_stage(self) -> Stage:
+        rows = len(self.table)
+        return self._tables() if rows <= _MAX_TABLES and self.outputs >= _TABLE_REPAYS * rows else self._lines()
+
+    def portable_stages(self) -> list[Stage]:
+        return [self._tables(), self._lines()] if self.outputs > len(self.table) else [self.portable_stage()]
+
+    def _tables(self) -> Stage:
+        def code(name: str, at: Buffers) -> Code:
+            values, sizes = self.table.ravel().tolist(), f"{self.outputs // len(self.table)}, {len(self.table)}"
+            table = constant("int8_t", f"{name}_tables", values, comment="256 outputs to a channel")
+            return Code([table], [f"hc_mlp1_table({at.source}, {at.result}, {sizes}, {name}_tables);"])
+
+        flash = self.table.size + C_CALL_BYTES
+        return Portable(KernelCode("hc_mlp_table.h", 200), self.outputs, code, flash, 8 * self.outputs, overwrites=[0])
+
+    def _lines(self) -> Stage:
+        """A batch norm's MUL and ADD are each a line, though together they are not. So each part has its own call."""
+        parts = [_fit_lines(part.table, part.zero_point) for part in self.parts or [self]]
+
+        def code(name: str, at: Buffers) -> Code:
+            tables, calls = [], []
+            for number, (fields, curves) in enumerate(parts):
+                rows = [(slope, (below, above), *rest) for slope, below, above, *rest in fields.tolist()]
+                lines, others = f"{name}_lines{number}", f"{name}_curves{number}" if curves.size else "0"
+                tables += [constant("hc_mlp_line", lines, rows, comment="slope, intercepts, split, low, high, shift")]
+                if curves.size:
+                    tables.append(constant("int8_t", others, curves.ravel().tolist(), comment="256 outputs to a curve"))
+                source, sizes = at.result if number else at.source, f"{self.outputs // len(rows)}, {len(rows)}"
+                calls.append(f"hc_mlp1_lines({source}, {at.result}, {sizes}, {lines}, {others});")
+            return Code(tables, calls)
+
+        flash = sum(16 * len(lines) + curves.size + C_CALL_BYTES + 8 for lines, curves in parts)
+        cycles = sum(20 * self.outputs + 25 * len(lines) for lines, _ in parts)
+        return Portable(KernelCode("hc_mlp_lines.h", 240), self.outputs, code, flash, cycles, overwrites=[0])
+
+
+def requantize(node: Node) -> Lookup:
+    """A uint8 end is held as the int8 that has the same bits."""
+    (input_scale, input_zero_point), (output_scale, zero_point) = node.source.quantization, node.result.quantization
+    values = EVERY_INT8 % 256 if node.source.type == "uint8" else EVERY_INT8
+    scaled = rescale(values - input_zero_point, *node.multiplier(input_scale / output_scale))
+    if node.result.type == "uint8":
+        return Lookup.of(node, (wrap(scaled + zero_point).clip(0, 255) + 128) % 256 - 128, zero_point)
+    return Lookup.of_scaled(node, scaled, "RELU" if node.name == "RELU" else "NONE")
+
+
+def relu6(node: Node) -> Lookup:
+    # On its own, this operator only clamps: it ignores the scale of its result.
+    low, high = clamp_limits("RELU6", node.source)
+    return Lookup.of(node, np.clip(EVERY_INT8, low, high), low)
+
+
+def leaky_relu(node: Node) -> Lookup:
+    (input_scale, input_zero_point), (output_scale, _) = node.source.quantization, node.result.quantization
+    alpha, centred = node.option("LeakyReluOptions", "Alpha"), EVERY_INT8 - input_zero_point
+    above = rescale(centred, *node.multiplier(input_scale / output_scale))
+    below = rescale(centred, *node.multiplier(input_scale * abs(alpha) / output_scale))
+    return Lookup.of_scaled(node, np.where(centred >= 0, above, below if alpha >= 0 else -below))
+
+
+def logistic(node: Node) -> Lookup:
+    node.require_probabilities()
+    values, beyond = _in_q4(node)
+    scaled = divide(fixedpoint.logistic(values, 4), 23)
+    return Lookup.of_scaled(node, np.select([beyond < 0, beyond > 0], [0, 255], scaled))
+
+
+def tanh(node: Node) -> Lookup:
+    # This operator too ignores the scale of its result, which the converter makes 1/128.
+    values, beyond = _in_q4(node)
+    return Lookup.of(node, np.where(beyond, 128 * beyond, divide(fixedpoint.tanh(values, 4), 24)).clip(-128, 127), 0)
+
+
+def hard_swish(node: Node) -> Lookup:
+    """`x × relu6(x + 3) / 6`, in 16-bit arithmetic."""
+    (input_scale, input_zero_point), (output_scale, _) = node.source.quantization, node.result.quantization
+    fine = (EVERY_INT8 - input_zero_point) << 7
+    multiplier, shift = _multiplier16(node, input_scale / 128 / output_scale)
+    gate_multiplier, gate_shift = _multiplier16(node, input_scale / 128 / (3 / 32768))
+    if shift > 0:
+        raise ModelError("the output scale of HARD_SWISH is too small for its input's")
+    gate = _multiply16((fine << max(gate_shift - 1, 0)).clip(*_INT16), gate_multiplier)
+    gate = (gate << 1).clip(*_INT16) if gate_shift > 0 else divide(gate, -gate_shift)
+    product = ((gate + (1 << 15)) >> 1) * _multiply16(fine, multiplier)
+    return Lookup.of_scaled(node, divide(np.sign(product) * (np.abs(product) >> 15), -shift))
+
+
+def _in_q4(node: Node) -> tuple[Integers, Integers]:
+    """Each input in Q4.27, and the sign of those that are too large for it."""
+    input_scale, input_zero_point = node.source.quantization
+    multiplier, shift = node.multiplier(input_scale * (1 << 27), max_shift=62)
+    radius = math.floor(math.ldexp(15, 27 - shift))
+    centred = EVERY_INT8 - input_zero_point
+    beyond = np.select([centred <= -radius, centred >= radius], [-1, 1], 0)
+    return rescale(np.where(beyond, 0, centred), multiplier, shift), beyond
+
+
+def _multiplier16(node: Node, real: float) -> tuple[int, int]:
+    multiplier, shift = node.multiplier(real)
+    return min((multiplier + (1 << 15)) >> 16, _INT16[1]), shift
+
+
+def _multiply16(values: Integers, multiplier: int) -> Integers:
+    return (values * multiplier + (1 << 14)) >> 15
+
+
+def _fit_lines(table: Integers, zero_point: int) -> tuple[Integers, Integers]:
+    """For each channel an `hc_mlp_line` that gives its very 256 outputs, and the tables of those that no line fits."""
+    rows, row_of_channel = np.unique(table, axis=0, return_inverse=True)
+    lines = np.zeros((len(rows), 7), np.int64)
+    unfitted = np.ones(len(rows), bool)
+    for shift in _SHIFTS:
+        lines[unfitted] = _best_lines(rows[unfitted], zero_point, shift)
+        unfitted[unfitted] = ~_reproduces(lines[unfitted], rows[unfitted])
+    lines[unfitted] = 0
+    lines[unfitted, 0] = np.arange(unfitted.sum())
+    return lines[row_of_channel.ravel()], rows[unfitted]
+
+
+def _best_lines(rows: Integers, zero_point: int, shift: int) -> Integers:
+    low, high = rows.min(axis=1, keepdims=True), rows.max(axis=1, keepdims=True)
+    floor = np.where(rows == low, -_UNBOUNDED, rows << shift)
+    ceiling = np.where(rows == high, _UNBOUNDED, ((rows + 1) << shift) - 1)
+    # Rounding is symmetric about zero, so each side of it gets its own intercept.
+    split = EVERY_INT8[np.abs(rows - zero_point).argmin(axis=1)][:, None]
+    sides = np.array([split > EVERY_INT8, split <= EVERY_INT8])
+
+    def intercepts(slope: Integers) -> tuple[Integers, Integers]:
+        least = np.where(sides, floor - slope * EVERY_INT8, -_UNBOUNDED).max(axis=2)
+        most = np.where(sides, ceiling - slope * EVERY_INT8, _UNBOUNDED).min(axis=2)
+        return least, most
+
+    def slack(slope: Integers) -> Integers:
+        least, most = intercepts(slope)
+        return (most - least).min(axis=0)[:, None]
+
+    # The range of intercepts that fit is concave in the slope, so bisection finds a slope that has one, if any does.
+    rising = rows[:, -1:] >= rows[:, :1]
+    slope, last = np.where(rising, 0, -1 << 22), np.where(rising, 1 << 22, 0)
+    while (slope < last).any():
+        middle = (slope + last) >> 1
+        here = slack(middle)
+        further = (here < 0) & (slack(middle + 1) > here)
+        slope, last = np.where(further, np.minimum(middle + 1, last), slope), np.where(further, last, middle)
+    least, most = intercepts(slope)
+    return np.hstack([slope, np.clip(0, least, most).T, split, low, high, np.full_like(low, shift)])
+
+
+def _reproduces(lines: Integers, rows: Integers) -> np.typing.NDArray[np.bool_]:
+    slope, below, above, split, low, high, shift = lines.T[:, :, None]
+    fits_int32 = (128 * np.abs(slope) + np.maximum(np.abs(below), np.abs(above)) < 1 << 31).ravel()
+    values = (slope * EVERY_INT8 + np.where(split <= EVERY_INT8, above, below)) >> shift
+    return fits_int32 & (values.clip(low, high) == rows).all(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Step):
+    exponentials: Integers  # Q0.31, by distance below the largest input
+
+    def bounds(self, inputs: list[Bounds]) -> Bounds:
+        return Bounds.any_int8()
+
+    def portable_stage(self) -> Stage:
+        width, rows = self.channels, self.outputs // self.channels
+        # The total drops 12 bits of each term, so one under 2^11 adds nothing, and its own output rounds to zero.
+        terms = self.exponentials[: np.flatnonzero(self.exponentials >= 1 << 11)[-1] + 1].tolist()
+
+        def code(name: str, at: Buffers) -> Code:
+            table, comment = f"{name}_exponentials", "e^x in Q0.31, by distance below the largest input"
+            heads, (source, result) = repeated([(rows, width, width)], [at.source, at.result])
+            call = f"{heads}hc_mlp1_softmax({source}, {result}, {width}, {table}, {len(terms)});"
+            return Code([constant("int32_t", table, terms, comment=comment)], [call])
+
+        flash = 4 * len(terms) + C_CALL_BYTES + LOOP_BYTES * (rows > 1)
+        return Portable(KernelCode("hc_mlp_softmax.c", 700), self.outputs, code, flash, 200 * rows + 80 * self.outputs)
+
+
+def read_softmax(node: Node) -> Softmax:
+    node.require_same_size()
+    node.require_probabilities()
+    source, beta = node.source, node.option("SoftmaxOptions", "Beta")
+    if not source.shape or source.shape[-1] > _MAX_SOFTMAX:
+        raise ModelError(f"SOFTMAX takes rows of at most {_MAX_SOFTMAX} values, not {source.shape}")
+    real = min(beta * source.quantization[0] * (1 << 26), fixedpoint.ONE)
+    if not real > 1:
+        raise ModelError(f"SOFTMAX has a beta ({beta:g}) or an input scale too small for int8")
+    multiplier, shift = quantize_multiplier(real)
+    distances = np.arange(min(255, (31 << 26) >> shift) + 1)
+    return Softmax(node.sources, source.shape, fixedpoint.exp_of_negative(rescale(-distances, multiplier, shift), 5))

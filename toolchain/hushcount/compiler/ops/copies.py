@@ -1,0 +1,104 @@
+"""C loops over strided tensors, the stage that only moves values, and PAD, which causal convolutions also become."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hushcount.base.csource import constant
+from hushcount.compiler.fixedpoint import Integers
+from hushcount.compiler.ops.step import Bounds, Step
+from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage
+from hushcount.compiler.tflite.flatbuffer import damaged
+from hushcount.compiler.tflite.node import Node
+
+
+class Copy(NamedTuple):
+    source: int | None  # its position among the step's sources, or None for the value that fills
+    source_offset: int
+    result_offset: int
+    axes: list[Axis]  # with the strides of the source and of the result
+
+
+def copy_stage(outputs: int, copies: Sequence[Copy], fill: int | None = None) -> Stage:
+    def code(name: str, at: Buffers) -> Code:
+        calls = []
+        for copy in copies:
+            source = f"&{name}_fill" if copy.source is None else f"{at.sources[copy.source]} + {copy.source_offset}"
+            heads, pointers = repeated(copy.axes[:-1], [source, f"{at.result} + {copy.result_offset}"])
+            calls.append(f"{heads}hc_mlp1_copy({', '.join([*pointers, *map(str, copy.axes[-1])])});")
+        return Code([] if fill is None else [constant("int8_t", f"{name}_fill", fill)], calls)
+
+    flash = 4 + sum(C_CALL_BYTES + 16 + LOOP_BYTES * (len(copy.axes) - 1) for copy in copies)
+    cycles = 6 * sum(math.prod(axis[0] for axis in copy.axes) for copy in copies)
+    return Portable(KernelCode("hc_mlp_copy.h", 300), outputs, code, flash, cycles)
+
+
+LOOP_BYTES = 72  # an upper bound for the code of one loop
+Axis = tuple[int, ...]  # its length, and then the stride of each tensor along it
+
+
+def strides(shape: Sequence[int]) -> list[int]:
+    """Of a tensor whose values lie side by side. Along a dimension of 1 it is 0, which broadcasts."""
+    return [math.prod(shape[axis + 1 :]) * (length > 1) for axis, length in enumerate(shape)]
+
+
+def nest(shape: Sequence[int], *tensors: Sequence[int]) -> list[Axis]:
+    """The fewest axes that visit `shape` in tensors with those strides. The longest is last, for the kernel."""
+    axes: list[Axis] = []
+    for length, *steps in zip(shape, *tensors, strict=True):
+        if axes and [step * length for step in steps] == list(axes[-1][1:]):
+            length *= axes.pop()[0]
+        if length > 1:
+            axes.append((length, *steps))
+    return sorted(axes, key=lambda axis: axis[0]) or [(1, *[1] * len(tensors))]
+
+
+def repeated(axes: Sequence[Axis], pointers: Sequence[str]) -> tuple[str, list[str]]:
+    """The heads of the loops over those axes, and the pointers within them."""
+    heads, moved = "", list(pointers)
+    for number, (length, *steps) in enumerate(axis for axis in axes if axis[0] > 1):
+        heads += f"for (int32_t i{number} = 0; i{number} < {length}; i{number}++) "
+        moved = [f"{base} + {step} * i{number}" if step else base for base, step in zip(moved, steps, strict=True)]
+    return heads, moved
+
+
+@dataclass(frozen=True, eq=False)
+class Pad(Step):
+    inner: tuple[int, ...]  # the shape of its source
+    before: tuple[int, ...]
+    value: int
+
+    def bounds(self, inputs: list[Bounds]) -> Bounds:
+        same_channels = self.inner[-1:] == self.shape[-1:]
+        return inputs[0].per_channel(self.channels if same_channels else 1).including(self.value)
+
+    def portable_stage(self) -> Stage:
+        steps = strides(self.shape)
+        start = sum(before * step for before, step in zip(self.before, steps, strict=True))
+        inside = Copy(0, 0, start, nest(self.inner, strides(self.inner), steps))
+        return copy_stage(self.outputs, [Copy(None, 0, 0, [(self.outputs, 0, 1)]), inside], self.value)
+
+
+def read_pad(node: Node) -> Pad | None:
+    _, _, given, *_ = [*node.inputs, None, None]
+    value = node.result.quantization[1] if given is None else int(node.constant(given, "int8", "values").flat[0])
+    return _pad(node, node.integers(1, "paddings"), value)
+
+
+def read_space_to_batch(node: Node) -> Pad | None:
+    return _pad(node, np.pad(node.integers(2, "paddings").reshape(-1), 2), node.result.quantization[1])
+
+
+def _pad(node: Node, paddings: Integers, value: int) -> Pad | None:
+    inner = node.source.shape
+    if paddings.size != 2 * len(inner) or (paddings < 0).any():
+        raise damaged(f"{node.name} pads the shape {inner} by {paddings.tolist()}")
+    pairs = paddings.reshape(-1, 2).tolist()
+    node.require_shape([length + sum(pair) for length, pair in zip(inner, pairs, strict=True)])
+    before = tuple(pair[0] for pair in pairs)
+    return Pad(node.sources, node.result.shape, inner, before, value) if paddings.any() else None
