@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from hushcount.base import licence, outputs, resources
 from hushcount.base.errors import HushcountError
+from hushcount.base.tflite.flatbuffer import MAX_BYTES, ModelError
 from hushcount.boards import Chip
 from hushcount.compiler.kernels.targets import TARGETS
 from hushcount.compiler.network import End, Network, Steps
 from hushcount.compiler.operators import read_model
 from hushcount.compiler.selection import Allowance, Choices, choose
 from hushcount.compiler.stage import Buffers, Pipeline
-from hushcount.compiler.tflite.flatbuffer import MAX_BYTES, ModelError
 
 _MAX_NAME_LENGTH = 64
 # A header of one of these names would hide the system's from every file that sees the folder.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from hushcount.base.tflite.flatbuffer import ModelError, Tensor, damaged, unpack
+from hushcount.base.tflite.graph import RESHAPES, check_tensor, data_inputs, int8_graph
 from hushcount.compiler.network import End, Network
 from hushcount.compiler.ops import activations, arithmetic, convolution, copies, dense, pool, rearrange
 from hushcount.compiler.ops.step import Step
-from hushcount.compiler.tflite.flatbuffer import ModelError, Tensor, damaged, unpack
-from hushcount.compiler.tflite.graph import RESHAPES, check_tensor, data_inputs, int8_graph
 from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node, fold_space_to_batch, with_true_sizes
 
 MAX_WORK = 200_000_000

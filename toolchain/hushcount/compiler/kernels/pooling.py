@@ -9,7 +9,8 @@ from itertools import product
 import numpy as np
 
 from hushcount.base.csource import constant
-from hushcount.compiler.fixedpoint import Integers, quantize_multiplier, rescale
+from hushcount.base.tflite.graph import quantize_multiplier
+from hushcount.compiler.fixedpoint import Integers, rescale
 from hushcount.compiler.kernels import finishing
 from hushcount.compiler.kernels.assembly import HIGH, LR, REGISTERS, RESCALE_OPERANDS, Isa, Writer, in_blocks
 from hushcount.compiler.kernels.finishing import Reduction

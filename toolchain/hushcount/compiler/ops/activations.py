@@ -9,13 +9,14 @@ from typing import Self
 import numpy as np
 
 from hushcount.base.csource import constant
+from hushcount.base.tflite.flatbuffer import ModelError
+from hushcount.base.tflite.graph import clamp_limits, quantize_multiplier
 from hushcount.compiler import fixedpoint
-from hushcount.compiler.fixedpoint import EVERY_INT8, Integers, divide, quantize_multiplier, rescale, wrap
+from hushcount.compiler.fixedpoint import EVERY_INT8, Integers, divide, rescale, wrap
 from hushcount.compiler.ops.copies import LOOP_BYTES, repeated
 from hushcount.compiler.ops.step import Bounds, Mask, Step, WeightedStep
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage
-from hushcount.compiler.tflite.flatbuffer import ModelError
-from hushcount.compiler.tflite.node import Node, clamp_limits
+from hushcount.compiler.tflite.node import Node
 
 _INT16 = (-(1 << 15), (1 << 15) - 1)
 _TABLE_REPAYS = 8  # With no budget to go by, a table takes the place of a line if it serves this many values,

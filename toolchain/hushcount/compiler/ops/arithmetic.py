@@ -13,13 +13,14 @@ from typing import Self
 import numpy as np
 
 from hushcount.base.csource import Value, constant
-from hushcount.compiler.fixedpoint import EVERY_INT8, Integers, quantize_multiplier, rescale, wrap
+from hushcount.base.tflite.flatbuffer import ModelError, Tensor, damaged
+from hushcount.base.tflite.graph import clamp_limits, quantize_multiplier
+from hushcount.compiler.fixedpoint import EVERY_INT8, Integers, rescale, wrap
 from hushcount.compiler.ops.activations import Lookup
 from hushcount.compiler.ops.copies import LOOP_BYTES, nest, repeated, strides
 from hushcount.compiler.ops.step import Bounds, Mask, Step, members
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage
-from hushcount.compiler.tflite.flatbuffer import ModelError, Tensor, damaged
-from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node, clamp_limits
+from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node
 
 _KERNEL = KernelCode("hc_mlp_pairwise.h", 900, 200)
 _HEADROOM = 20

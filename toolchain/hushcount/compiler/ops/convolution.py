@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushcount.base.csource import Value, constant
+from hushcount.base.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.fixedpoint import Integers, wrap
 from hushcount.compiler.ops.step import Bounds, ConvOrDense, WeightedStep, members, read_integers, read_weights
 from hushcount.compiler.ops.window import SlidingLayer, SlidingWindow, read_window
@@ -22,7 +23,6 @@ from hushcount.compiler.stage import (
     round_up,
     words,
 )
-from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node
 
 Fields = dict[str, Value]

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushcount.base.csource import constant
+from hushcount.base.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.fixedpoint import Integers, rescale
 from hushcount.compiler.ops.convolution import Convolution, convolution_stage
 from hushcount.compiler.ops.step import ConvOrDense, members, read_integers, read_weights
 from hushcount.compiler.ops.window import SlidingWindow
 from hushcount.compiler.stage import Buffers, Code, KernelCode, Stage, round_up, word_count
-from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.tflite.node import Node
 
 _MAX_WIDTH = 16_384  # of the dense kernels' tables

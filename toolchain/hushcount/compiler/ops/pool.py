@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from hushcount.base.csource import constant
+from hushcount.base.tflite.flatbuffer import ModelError, damaged
+from hushcount.base.tflite.graph import clamp_limits
 from hushcount.compiler.fixedpoint import rescale
 from hushcount.compiler.ops.step import Bounds, Step, members
 from hushcount.compiler.ops.window import SlidingWindow, read_window
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage
-from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
-from hushcount.compiler.tflite.node import Node, clamp_limits
+from hushcount.compiler.tflite.node import Node
 
 
 @dataclass(frozen=True, eq=False)

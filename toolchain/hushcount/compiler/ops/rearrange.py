@@ -9,12 +9,12 @@ from itertools import accumulate
 
 import numpy as np
 
+from hushcount.base.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.ops.copies import Copy, copy_stage, nest, strides
 from hushcount.compiler.ops.dense import Dense
 from hushcount.compiler.ops.step import Bounds, Step
 from hushcount.compiler.ops.window import SlidingLayer, rectangle
 from hushcount.compiler.stage import Stage
-from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.tflite.node import Node
 
 

@@ -11,10 +11,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from hushcount.base.tflite.flatbuffer import ModelError, damaged
+from hushcount.base.tflite.graph import clamp_limits
 from hushcount.compiler.fixedpoint import Integers, rescale, wrap
 from hushcount.compiler.stage import Stage
-from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
-from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node, clamp_limits
+from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node
 
 Mask = NDArray[np.bool_]
 _LayerFields = tuple[Integers, Integers, Integers, int, int, int]

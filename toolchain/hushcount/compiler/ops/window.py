@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from hushcount.base.csource import Value
+from hushcount.base.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.ops.copies import Pad
 from hushcount.compiler.ops.step import Bounds, Step, WeightedStep
-from hushcount.compiler.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.tflite.node import Node
 
 Pair = tuple[int, int]  # down, across
