@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hushcount import compiler
-from hushcount.compiler.ops.activations import Lookup
+from hushcount.compiler.ops.elementwise import Lookup
 from support import ffi
 from support.models import random_inputs
 from support.tflite_micro_oracle import tflite_micro_outputs

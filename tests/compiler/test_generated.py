@@ -9,8 +9,8 @@ import pytest
 
 from hushcount import boards, compiler, cortex
 from hushcount.compiler.kernels.dense import Finish
-from hushcount.compiler.kernels.targets import TARGETS
 from hushcount.compiler.network import all_bounds
+from hushcount.compiler.selection import TARGETS
 from hushcount.compiler.stage import Pipeline
 from hushcount.cortex.elf import Elf
 from hushcount.cortex.stack import CallGraph

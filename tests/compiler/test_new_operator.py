@@ -1,4 +1,4 @@
-"""An operator takes one module and one line in a table. This file is that module, for REVERSE_V2."""
+"""An operator with no state takes one module and one line in a table. This file is that module, for REVERSE_V2."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,7 @@ import pytest
 
 from hushcount.compiler.operators import OPERATORS
 from hushcount.compiler.ops.step import Step
-from hushcount.compiler.stage import Code, Stage, word_count
+from hushcount.compiler.stage import Code, KernelCode, Portable
 from support.models import random_chain, random_inputs
 
 
@@ -19,18 +19,11 @@ class Reverse(Step):
         return replace(inputs[0], low=inputs[0].low[::-1], high=inputs[0].high[::-1])
 
     def portable_stage(self):
-        return ReverseStage(self.outputs)
+        def code(name, at):
+            last = self.outputs - 1
+            return Code([], [f"for (int i = 0; i <= {last}; i++) ({at.result})[i] = ({at.source})[{last} - i];"])
 
-
-class ReverseStage(Stage):
-    flash_bytes = 40
-
-    def __init__(self, size):
-        self.size, self.result_words = size, word_count(size)
-
-    def code(self, name, at):
-        source, result = at.source, at.result
-        return Code([], [f"for (int i = 0; i < {self.size}; i++) ({result})[i] = ({source})[{self.size - 1} - i];"])
+        return Portable(KernelCode("hc_mlp.h"), self.outputs, code, flash_bytes=40, cycles=6 * self.outputs)
 
 
 def test_a_new_operator_runs_between_tuned_layers_on_every_target(suite, board, monkeypatch):

@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from compiler import test_generated as shapes
+from compiler.test_folder import every_kernel
 from hushcount import boards, compiler
-from hushcount.compiler.kernels.targets import TARGETS
 from hushcount.compiler.stage import Buffers
 from support.models import random_mlp
+from support.wearables import NETWORKS
 
 LAYERS = [shapes.convolution, shapes.depthwise, shapes.dense, shapes.small_weights, shapes.extreme_scales]
 LAYERS += [shapes.addition, shapes.pooling, shapes.large]
@@ -26,9 +27,9 @@ def show(case, *parts):
     print(case, hashlib.sha256(repr(parts).encode()).hexdigest()[:16], flush=True)
 
 
-def show_folders(name, model, chip):
+def show_folders(name, network, chip):
     """By default, and in the smallest form, the fastest, and one between."""
-    folder = compiler.generate({"m": compiler.read_model(model)}, chip)
+    folder = compiler.generate({"m": network}, chip)
     show(f"{name} {chip.name}", folder.files, folder.flash_bytes, folder.stack_bytes)
     least, most = folder.choices.smallest_bytes(), folder.choices.fastest(np.inf).flash_bytes
     for budget in sorted({least, (least + most) // 2, most}):
@@ -43,15 +44,18 @@ def show_stages(case, pipelines):
 if __name__ == "__main__":
     models = {path.name: path.read_bytes() for path in map(Path, sys.argv[1:])}
     models |= {"-".join(map(str, widths)): random_mlp(widths) for widths in WIDTHS}
+    models |= {name: make().tflite() for name, make in NETWORKS.items()}
     for chip in map(boards.bare, shapes.CORES):
         random = np.random.default_rng(0)
         for make in LAYERS:
             for number in range(6 if make is shapes.large else 30):
                 steps = compiler.read_model(make(random).tflite()).simplified()
-                offers = shapes.offers_for_last_step(steps, TARGETS[chip.core.kernels])
+                offers = shapes.offers_for_last_step(steps, shapes.TARGETS[chip.core.kernels])
                 show_stages(f"{make.__name__} {number} {chip.name}", offers)
+        for name, network in every_kernel().items():
+            show_folders(name, network, chip)
         for name, model in models.items():
             try:
-                show_folders(name, model, chip)
+                show_folders(name, compiler.read_model(model), chip)
             except compiler.ModelError as error:
                 show(f"{name} is refused", str(error))

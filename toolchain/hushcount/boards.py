@@ -1,7 +1,5 @@
 """Boards and cores as data: boards/NAME.json, which PlatformIO also reads, and boards/cores/NAME.json."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass
 from functools import cache
@@ -48,7 +46,7 @@ class Rom:
 
 
 @dataclass(frozen=True)
-class Storage:
+class BoardStorage:
     medium: str
     block_bytes: int
     erased_by_new_image: bool
@@ -90,7 +88,7 @@ class Board(Chip):
     power: Power
     flash: FlashTiming
     rom: Rom
-    storage: Storage
+    storage: BoardStorage
 
 
 def _read(folder: Path) -> dict[str, Any]:
@@ -139,7 +137,7 @@ def board(name: str) -> Board:
         power=Power(**facts["power"]),
         flash=FlashTiming(**facts["flash"]),
         rom=Rom(**facts["rom"]),
-        storage=Storage(**facts["storage"]),
+        storage=BoardStorage(**facts["storage"]),
     )
 
 

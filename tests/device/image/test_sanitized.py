@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hushcount.base import resources
 from hushcount.device.link import opcode
-from hushcount.device.link.frames import ReplyDecoder, encode_request
+from hushcount.device.link.session import ReplyDecoder, encode_request
 
 
 def test_damaged_frames_are_never_executed_and_never_overrun_a_buffer(tmp_path):

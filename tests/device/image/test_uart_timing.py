@@ -5,8 +5,7 @@ from itertools import pairwise
 from hushcount import boards, cortex
 from hushcount.base import resources
 from hushcount.base.native import C
-from hushcount.device.link.frames import ReplyDecoder, encode_request
-from hushcount.device.link.session import BAUD
+from hushcount.device.link.session import BAUD, ReplyDecoder, encode_request
 
 BOARD = boards.board("nrf52840")  # It has the most RAM, and the smallest FIFO.
 FIFO_BYTES, REQUEST_ROOM = 6, 64 << 10

@@ -13,8 +13,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.cortex.elf import Elf
 from hushcount.device.link import BoardReset, Link, NoAnswer, Refused, opcode
 from hushcount.device.link import session as link_module
-from hushcount.device.link.frames import ReplyDecoder, encode_request
-from hushcount.device.link.session import open_port
+from hushcount.device.link.session import ReplyDecoder, encode_request, open_port
 from support.probe import Op, fold
 
 

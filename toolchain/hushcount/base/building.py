@@ -4,8 +4,6 @@ Headers are the one source of types and constants. So that cffi can read them, t
 no inline functions.
 """
 
-from __future__ import annotations
-
 import importlib.util
 import json
 import os
@@ -34,7 +32,8 @@ _NOT_DESCRIBED = ("hc_mlp", "board.h", "frame.h", "image.h")  # Only a board use
 def library_sources(firmware: Path) -> dict[str, str]:
     """By file name: the runtime, the donor's commands, and the loops that run only on a computer."""
     paths = [*firmware.glob("runtime/*/*.[ch]"), *firmware.glob("host/*.[ch]"), *firmware.glob("app/*.h")]
-    paths = [path for path in paths if path.parent.name != "kernels" or path.suffix == ".h"]
+    # The kernels run only on a board, and the emulator's hook is a library of its own.
+    paths = [each for each in paths if each.suffix == ".h" or not (each.match("kernels/*") or each.match("block_*"))]
     return {path.name: path.read_text("utf-8") for path in sorted([*paths, firmware / "app" / "donor.c"])}
 
 

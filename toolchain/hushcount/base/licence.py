@@ -1,7 +1,5 @@
 """The licence, in the C that users take into their own firmware."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

@@ -3,7 +3,7 @@ from __future__ import annotations
 import re
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -20,25 +20,20 @@ _LARGE_STACK = 4096
 
 
 def command(
-    models: Annotated[list[Path], typer.Argument(help="Int8 .tflite files. Several share one copy of the kernels.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
-    core: Annotated[str | None, typer.Option(help=f"{', '.join(boards.CORES)}.")] = None,
-    board_name: Annotated[
-        str | None, typer.Option("--board", help=f"In place of --core: {' or '.join(boards.NAMES)}.")
-    ] = None,
-    names: Annotated[
-        list[str] | None,
-        typer.Option("--name", help="Defines NAME_infer. Give one for each model.", show_default="the file's name"),
-    ] = None,
-    flash_budget: Annotated[
-        int | None,
-        typer.Option(min=0, help="Use the fastest kernels within these bytes of flash.", show_default="a balance"),
-    ] = None,
-    inputs: Annotated[
-        Path | None,
-        typer.Option(help="A .npy of int8 or uint8 rows on which to count cycles.", show_default="random rows"),
-    ] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    models: list[Path] = typer.Argument(help="Int8 .tflite files. Several share one copy of the kernels."),
+    output: Path = typer.Option(..., "--output", "-o", help="The folder to write."),
+    core: str | None = typer.Option(None, help=f"{', '.join(boards.CORES)}."),
+    board_name: str | None = typer.Option(None, "--board", help=f"In place of --core: {' or '.join(boards.NAMES)}."),
+    names: list[str] | None = typer.Option(
+        None, "--name", help="Defines NAME_infer. Give one for each model.", show_default="the file's name"
+    ),
+    flash_budget: int | None = typer.Option(
+        None, min=0, help="Use the fastest kernels within these bytes of flash.", show_default="a balance"
+    ),
+    inputs: Path | None = typer.Option(
+        None, help="A .npy of int8 or uint8 rows on which to count cycles.", show_default="random rows"
+    ),
+    json: bool = typer.Option(False, "--json", help="Print the figures as JSON."),
 ) -> None:
     """Compile .tflite models to C that is bit-exact with TensorFlow Lite Micro, and print what it costs."""
     from hushcount.compiler.cost import measure, sample_inputs

@@ -1,7 +1,5 @@
 """What a compiled folder costs on a chip, counted in the emulator."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor

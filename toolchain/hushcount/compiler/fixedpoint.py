@@ -1,8 +1,7 @@
-"""The fixed-point arithmetic of TensorFlow Lite Micro and gemmlowp, on arrays of int32 values held as int64."""
-
-from __future__ import annotations
+"""TensorFlow Lite Micro's fixed-point arithmetic, on int32 values held as int64, and packing such arrays in words."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,3 +68,27 @@ def _two_over_one_plus(value: Integers) -> Integers:
 
 def _q31(real: float) -> int:
     return round(real * (1 << 31))
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def padded(array: Integers, *multiples: int) -> Integers:
+    """The array with zeros added, so that each dimension is a multiple of its number."""
+    return np.pad(array, [(0, -size % multiple) for size, multiple in zip(array.shape, multiples, strict=True)])
+
+
+def pack_bytes(values: Integers) -> Integers:
+    """Four bytes to a word along the last axis, the first in the lowest bits."""
+    return np.ascontiguousarray(values, np.uint8).view("<u4").astype(np.int64)
+
+
+def word_count(size: int) -> int:
+    return round_up(size, 4) // 4
+
+
+def words(values: Integers | Sequence[int], comment: str = "") -> list[str]:
+    """As unsigned C constants, with a comment before the first."""
+    first, *rest = ("0x" + np.ravel(values).astype(">u4").tobytes().hex(" ", 4).replace(" ", " 0x")).split()
+    return [f"/* {comment} */ {first}" if comment else first, *rest]

@@ -1,7 +1,5 @@
 """From `.tflite` files to the folder of sources that they compile to."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,10 +12,9 @@ from hushcount.base import licence, outputs, resources
 from hushcount.base.errors import HushcountError
 from hushcount.base.tflite.flatbuffer import MAX_BYTES, ModelError
 from hushcount.boards import Chip
-from hushcount.compiler.kernels.targets import TARGETS
 from hushcount.compiler.network import End, Network, Steps
 from hushcount.compiler.operators import read_model
-from hushcount.compiler.selection import Allowance, Choices, choose
+from hushcount.compiler.selection import TARGETS, Allowance, Choices, choose
 from hushcount.compiler.stage import Buffers, Pipeline
 
 _MAX_NAME_LENGTH = 64

@@ -1,7 +1,5 @@
 """A model as a graph of steps, and the passes that make it give the same outputs, for every input, with less work."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence

@@ -1,15 +1,13 @@
 """The table of supported operators, and a `.tflite` model read through it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from hushcount.base.tflite.flatbuffer import ModelError, Tensor, damaged, unpack
 from hushcount.base.tflite.graph import RESHAPES, check_tensor, data_inputs, int8_graph
 from hushcount.compiler.network import End, Network
-from hushcount.compiler.ops import activations, arithmetic, convolution, copies, dense, pool, rearrange
+from hushcount.compiler.ops import convolution, copies, dense, elementwise, pool, rearrange
+from hushcount.compiler.ops.node import MAX_WEIGHTS, Node, fold_space_to_batch, with_true_sizes
 from hushcount.compiler.ops.step import Step
-from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node, fold_space_to_batch, with_true_sizes
 
 MAX_WORK = 200_000_000
 
@@ -22,9 +20,9 @@ OPERATORS: dict[str, Callable[[Node], Step | None]] = {
     "AVERAGE_POOL_2D": pool.read,
     "REDUCE_MAX": pool.read_reduction,
     "MEAN": pool.read_mean,
-    "MUL": arithmetic.read_multiply,
-    "ADD": arithmetic.read_add,
-    "SUB": arithmetic.read_add,
+    "MUL": elementwise.read_multiply,
+    "ADD": elementwise.read_add,
+    "SUB": elementwise.read_add,
     "CONCATENATION": rearrange.read_concatenation,
     "PACK": rearrange.read_stack,
     "PAD": copies.read_pad,
@@ -33,14 +31,14 @@ OPERATORS: dict[str, Callable[[Node], Step | None]] = {
     "BATCH_TO_SPACE_ND": rearrange.read_batch_to_space,
     "STRIDED_SLICE": rearrange.read_slice,
     "TRANSPOSE": rearrange.read_transpose,
-    "QUANTIZE": activations.requantize,
-    "RELU": activations.requantize,
-    "RELU6": activations.relu6,
-    "LEAKY_RELU": activations.leaky_relu,
-    "LOGISTIC": activations.logistic,
-    "TANH": activations.tanh,
-    "HARD_SWISH": activations.hard_swish,
-    "SOFTMAX": activations.read_softmax,
+    "QUANTIZE": elementwise.requantize,
+    "RELU": elementwise.requantize,
+    "RELU6": elementwise.relu6,
+    "LEAKY_RELU": elementwise.leaky_relu,
+    "LOGISTIC": elementwise.logistic,
+    "TANH": elementwise.tanh,
+    "HARD_SWISH": elementwise.hard_swish,
+    "SOFTMAX": elementwise.read_softmax,
     **dict.fromkeys(RESHAPES, Node.require_same_size),
 }
 

@@ -1,26 +1,29 @@
-"""Choosing kernels for every part of some networks, within flash and RAM."""
+"""The kernels of each kind of core, and choosing among them for every part of some networks, within flash and RAM."""
 
 from __future__ import annotations
 
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import combinations, islice
 from typing import NamedTuple
 
 from hushcount.base.errors import HushcountError
 from hushcount.boards import Chip
-from hushcount.compiler.kernels.dense import Compact, Finish
-from hushcount.compiler.kernels.targets import TARGETS, Target
+from hushcount.compiler.fixedpoint import word_count
+from hushcount.compiler.kernels import depthwise, pooling, smlad, sparse, unrolled
+from hushcount.compiler.kernels.assembly import Isa
+from hushcount.compiler.kernels.dense import Compact, DenseM0, DenseM3, Finish, SparseDense, SparseM0, SparseM3
 from hushcount.compiler.network import Network, Steps, all_bounds
 from hushcount.compiler.ops.dense import Dense, PlainFinish, PlainLayer
-from hushcount.compiler.ops.step import Bounds, WeightedStep
-from hushcount.compiler.stage import LARGE_FRAME_BYTES, Need, Pipeline, Stage, plan, word_count
+from hushcount.compiler.ops.step import Bounds, Step, WeightedStep
+from hushcount.compiler.stage import LARGE_FRAME_BYTES, KernelCode, Need, Pipeline, Stage, plan
 
 # Without a budget we minimise cycles × flash^_SIZE_EXPONENT, so twice the flash must save 11% of the cycles.
 _SIZE_EXPONENT = 1 / 6
-_FACTOR, _SPARE_BYTES = 1.25, 4096
+_FACTOR, _SPARE_BYTES = 1.25, 4096  # of an Allowance
 # Just under the least that CMSIS-NN took for the reference models on any core.
 _DENSE_CODE_BYTES = 7500
 _CODE_BYTES = {"Conv": 2000, "DepthwiseConv": 2200, "AveragePool": 1800, "MaxPool": 600, "Add": 2000, "Multiply": 1000}
@@ -32,6 +35,16 @@ _MIN_GAIN = 0.15  # Where flash is scarce, a larger form must save this share of
 _SCARCE_FLASH = 64 << 10
 _MIN_GENERATED = 256  # weights; a smaller layer cannot repay code of its own
 _MAX_CANDIDATES = 12
+_GENERATED = sparse.offers, depthwise.offers, pooling.add_offers, pooling.pool_offers
+# Where Thumb-2 makes a kernel smaller than on the M0
+_THUMB2_BYTES = {
+    "hc_mlp_compact.S": 352,
+    "hc_mlp_finish.S": 84,
+    "hc_mlp_dense_m0.S": 1128,
+    "hc_mlp_sparse_m0.S": 1812,
+    "hc_mlp_plain.h": 0,
+    "hc_mlp_softmax.c": 500,
+}
 
 
 class OverBudget(HushcountError):
@@ -43,6 +56,76 @@ class OverBudget(HushcountError):
             "raise the budget or shrink the model"
         )
         self.smallest_bytes = smallest_bytes
+
+
+@dataclass(frozen=True)
+class Target:
+    """The kernels for one kind of core. Where two are estimated to be equal, the earlier is chosen."""
+
+    isa: Isa
+    dense: tuple[Callable[[Dense, Bounds], Stage], ...]
+    sparse: tuple[type[SparseDense], ...]
+    run_offers: tuple[Callable[[Steps], Iterable[Pipeline]], ...]  # more ways to run consecutive dense layers
+    portable_slowdown: float  # of the portable C, against the M3 for which it is estimated
+    function_bytes: int = 20  # the entry and return of NAME_infer
+
+    def offers(self, step: Step, known: list[Bounds]) -> list[Stage]:
+        """The generated kernels that can run one step, given the bounds of its sources."""
+        found = [stage for offer in _GENERATED for stage in offer(self.isa, step, known)]
+        return [*found, *smlad.offers(step, known)] if self.isa is Isa.M4 else found
+
+    def sum_offers(self, layer: Dense, known: Bounds) -> list[Stage]:
+        """Those that leave a layer's sums for a sparse kernel."""
+        if not self.sparse:
+            return []
+        return [*unrolled.few_inputs_offers(self.dense[-1], layer, known), *sparse.sum_offers(self.isa, layer, known)]
+
+    def flash_bytes(self, pipelines: Sequence[Pipeline]) -> int:
+        kernels = {kernel for pipeline in pipelines for kernel in pipeline.kernels}
+        return self.kernel_bytes(kernels) + sum(pipeline.flash_bytes + self.function_bytes for pipeline in pipelines)
+
+    def kernel_bytes(self, kernels: Iterable[KernelCode]) -> int:
+        return sum(size if self.isa is Isa.M0 else _THUMB2_BYTES.get(file, size) for file, size, _ in kernels)
+
+
+TARGETS = {  # by the `kernels` of a core
+    "m0": Target(Isa.M0, (DenseM0,), (SparseM0,), (), portable_slowdown=1.9, function_bytes=8),
+    "m3": Target(Isa.M3, (DenseM0, DenseM3), (SparseM0, SparseM3), (unrolled.offers,), portable_slowdown=1),
+    "m4": Target(Isa.M4, (DenseM0,), (), (smlad.run_offers,), portable_slowdown=0.8),  # DenseM0 where SMLAD cannot
+}
+
+
+class Allowance(NamedTuple):
+    """The memory that a network may take by default: a quarter and 4 KB more than CMSIS-NN, by a low estimate."""
+
+    table_bytes: int
+    titles: frozenset[str]
+    ram_bytes: int
+
+    @classmethod
+    def of(cls, network: Network) -> Allowance:
+        layers = [step for step in network.steps if isinstance(step, WeightedStep)]
+        # A bias for each channel, and but for dense layers a multiplier and a shift
+        tables = sum(each.weights.size + each.channels * (4 if isinstance(each, Dense) else 12) for each in layers)
+        needs = [Need(step.sources, (), word_count(step.outputs), 0) for step in network.steps]
+        ram = 4 * max(plan(needs).in_use) + _STACK_BYTES
+        return cls(tables, frozenset(step.title for step in network.steps), int(_FACTOR * ram) + _SPARE_BYTES)
+
+    @staticmethod
+    def flash_bytes(allowances: Sequence[Allowance]) -> int:
+        """For networks that share their kernels."""
+        titles = {title for each in allowances for title in each.titles}
+        code = _DENSE_CODE_BYTES + sum(_CODE_BYTES.get(title, 0) for title in titles)
+        allowed = int(_FACTOR * (code + sum(each.table_bytes for each in allowances))) + _SPARE_BYTES
+        return max(allowed, _DENSE_ALONE_BYTES) if titles.isdisjoint(_CODE_BYTES) else allowed
+
+
+class Segment(NamedTuple):
+    """A part for which kernels are chosen: a run of dense layers, or a single step."""
+
+    steps: Steps
+    sources: tuple[int, ...]  # 0 is the network's input, and n the result of the nth segment
+    inputs: list[Bounds]  # of each source
 
 
 class Choice(NamedTuple):
@@ -193,39 +276,6 @@ def _within_ram(pipelines: list[Pipeline], held_bytes: int, limit: float) -> lis
     """Those that fit, or else those that come nearest."""
     limit = max(limit - held_bytes, min(pipeline.stack_bytes for pipeline in pipelines))
     return [pipeline for pipeline in pipelines if pipeline.stack_bytes <= limit]
-
-
-class Allowance(NamedTuple):
-    """The memory that a network may take by default: a quarter and 4 KB more than CMSIS-NN, by a low estimate."""
-
-    table_bytes: int
-    titles: frozenset[str]
-    ram_bytes: int
-
-    @classmethod
-    def of(cls, network: Network) -> Allowance:
-        layers = [step for step in network.steps if isinstance(step, WeightedStep)]
-        # A bias for each channel, and but for dense layers a multiplier and a shift
-        tables = sum(each.weights.size + each.channels * (4 if isinstance(each, Dense) else 12) for each in layers)
-        needs = [Need(step.sources, (), word_count(step.outputs), 0) for step in network.steps]
-        ram = 4 * max(plan(needs).in_use) + _STACK_BYTES
-        return cls(tables, frozenset(step.title for step in network.steps), int(_FACTOR * ram) + _SPARE_BYTES)
-
-    @staticmethod
-    def flash_bytes(allowances: Sequence[Allowance]) -> int:
-        """For networks that share their kernels."""
-        titles = {title for each in allowances for title in each.titles}
-        code = _DENSE_CODE_BYTES + sum(_CODE_BYTES.get(title, 0) for title in titles)
-        allowed = int(_FACTOR * (code + sum(each.table_bytes for each in allowances))) + _SPARE_BYTES
-        return max(allowed, _DENSE_ALONE_BYTES) if titles.isdisjoint(_CODE_BYTES) else allowed
-
-
-class Segment(NamedTuple):
-    """A part for which kernels are chosen: a run of dense layers, or a single step."""
-
-    steps: Steps
-    sources: tuple[int, ...]  # 0 is the network's input, and n the result of the nth segment
-    inputs: list[Bounds]  # of each source
 
 
 def segments(steps: Steps) -> list[Segment]:

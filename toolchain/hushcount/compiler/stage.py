@@ -8,9 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-
-from hushcount.compiler.fixedpoint import Integers
+from hushcount.compiler.fixedpoint import word_count
 
 C_CALL_BYTES = 40  # an upper bound for the call of a C kernel with five arguments
 _LARGE_FRAME_WORDS = 120  # Past this, Thumb needs more instructions to reach into the frame.
@@ -143,30 +141,6 @@ class Pipeline:
             return self.arena.words
         results = [0, *(stage.result_words for stage in self.stages[:-1]), 0]  # A chain's arena needs no planning.
         return max((sum(results[n : n + 2]) + stage.scratch_words for n, stage in enumerate(self.stages)), default=0)
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
-
-
-def padded(array: Integers, *multiples: int) -> Integers:
-    """The array with zeros added, so that each dimension is a multiple of its number."""
-    return np.pad(array, [(0, -size % multiple) for size, multiple in zip(array.shape, multiples, strict=True)])
-
-
-def pack_bytes(values: Integers) -> Integers:
-    """Four bytes to a word along the last axis, the first in the lowest bits."""
-    return np.ascontiguousarray(values, np.uint8).view("<u4").astype(np.int64)
-
-
-def word_count(size: int) -> int:
-    return round_up(size, 4) // 4
-
-
-def words(values: Integers | Sequence[int], comment: str = "") -> list[str]:
-    """As unsigned C constants, with a comment before the first."""
-    first, *rest = ("0x" + np.ravel(values).astype(">u4").tobytes().hex(" ", 4).replace(" ", " 0x")).split()
-    return [f"/* {comment} */ {first}" if comment else first, *rest]
 
 
 class Need(NamedTuple):

@@ -1,7 +1,5 @@
 """The one reader of ELF files: sections, symbols, functions and their instructions, and whose addresses are taken."""
 
-from __future__ import annotations
-
 import io
 from bisect import bisect_right
 from dataclasses import dataclass

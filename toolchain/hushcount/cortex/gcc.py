@@ -1,7 +1,5 @@
 """Compiling and linking bare sources with the Arm GCC."""
 
-from __future__ import annotations
-
 import shutil
 import subprocess
 import sys

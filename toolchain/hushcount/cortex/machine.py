@@ -1,7 +1,5 @@
 """Calling one function of an ELF on an emulated core."""
 
-from __future__ import annotations
-
 import ctypes
 from bisect import bisect_right
 from collections import Counter
@@ -15,7 +13,7 @@ import unicorn
 from unicorn import arm_const as arm
 from unicorn.unicorn_py3.unicorn import uclib
 
-from hushcount.base import native
+from hushcount.base import building, native, resources
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.boards import Board, Chip
@@ -205,7 +203,9 @@ class _BlockCounter:
     """How often each basic block follows another. The hook is in C, as one in Python is too slow for a large model."""
 
     def __init__(self, core: unicorn.Uc) -> None:
-        self._c = native.library(level=0)
+        built = resources.LIBRARIES / building.file_name("tally")  # A wheel has it, and a checkout compiles it.
+        library = built if built.exists() else native.compiled(resources.sources(resources.HOST, "block_tally.*"))
+        self._c = native.Library(library, C)
         functions = {"read_register": uclib.uc_reg_read, "stop": uclib.uc_emu_stop}
         pointers = {name: ctypes.cast(each, ctypes.c_void_p).value for name, each in functions.items()}
         self.state = C.new("block_tally", pointers | {"sp_register": arm.UC_ARM_REG_SP})

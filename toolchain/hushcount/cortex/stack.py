@@ -6,8 +6,6 @@ assumption is that no function is re-entered through a pointer. Recursion is ref
 use of the stack is not counted here.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -26,8 +26,6 @@ Cortex-M33
   We have found no table from Arm, so it is priced as the M4.
 """
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict, deque

@@ -1,7 +1,5 @@
 """Writing a Thumb routine for one shape of layer, with an upper bound for its size."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
@@ -15,7 +13,7 @@ REGISTERS = [*(f"r{number}" for number in range(LR)), "lr"]
 HIGH = REGISTERS[8:]  # Of the M0's arithmetic, only MOV, ADD and CMP can use these.
 LANES = REGISTERS[6:]  # where the sparse kernels keep their packed sums
 RESCALE_OPERANDS = {"total": 2, "shift": 3, "multiplier": 4}  # of that macro, which leaves its result in `total`
-_SAVED_BYTES = 36  # what FUNCTION pushes
+FIFTH_ARGUMENT = "[sp, #FRAME + 36]"  # above what FUNCTION pushes
 _OPPOSITE = {"ne": "eq", "gt": "le"}
 # The macros of hc_mlp_thumb.h
 _MACRO_BYTES = {
@@ -84,10 +82,6 @@ class Writer:
         """The offset at which that many more words of the frame end."""
         self._frame += 4 * words
         return self._frame
-
-    @property
-    def fifth_argument(self) -> str:
-        return f"[sp, #FRAME + {_SAVED_BYTES}]"
 
     def label(self, meaning: str) -> str:
         name = f".L{meaning}{len(self._labels)}_HASH"

@@ -5,8 +5,6 @@ code that the comments name, priced as in cortex/timing.py: exact for inner loop
 kernels are priced for the M0. tests/compiler/test_costs.py compares each estimate with the emulator's count.
 """
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,21 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushcount.base.csource import Value, constant
-from hushcount.compiler.fixedpoint import Integers, wrap
+from hushcount.compiler.fixedpoint import Integers, pack_bytes, padded, round_up, word_count, words, wrap
 from hushcount.compiler.kernels.finishing import POINT, fast_rescale
 from hushcount.compiler.ops.dense import Dense, forward
 from hushcount.compiler.ops.step import Bounds
-from hushcount.compiler.stage import (
-    Buffers,
-    Code,
-    KernelCode,
-    Stage,
-    pack_bytes,
-    padded,
-    round_up,
-    word_count,
-    words,
-)
+from hushcount.compiler.stage import Buffers, Code, KernelCode, Stage
 
 LIVE_SHARE = 0.5  # assumed: of the values after a ReLU, those that are not zero
 _CHUNK_ENTRIES = 12  # assumed: about 2^16 / (a value of 32 × a span of 170)
@@ -111,8 +99,9 @@ class DenseSums(Stage):
     part_inputs: int
     alignment = 4
 
-    def __init__(self, layer: Dense) -> None:
-        self.layer = layer
+    def __init__(self, layer: Dense, floor: int) -> None:
+        """`floor` is what the kernel takes from each input."""
+        self.layer, self.bias = layer, layer.bias_above(floor)
         self.outputs = round_up(layer.outputs, self.block)
         self.blocks = self.outputs // self.block
         firsts = range(0, layer.inputs, self.part_inputs)
@@ -123,14 +112,11 @@ class DenseSums(Stage):
     @abstractmethod
     def _weights(self, part: range) -> list[str]: ...
 
-    def _bias(self) -> Integers:
-        return self.layer.bias
-
     def _limit(self, part: range) -> int:
         return 0
 
     def code(self, name: str, at: Buffers) -> Code:
-        bias = [0, *padded(wrap(self._bias()), self.block).tolist()]
+        bias = [0, *padded(wrap(self.bias), self.block).tolist()]
         tables = [constant("int32_t", f"{name}_bias", bias, comment=f"{_shape(self.layer)}: offset, biases")]
         align = self.alignment if self.alignment > 4 else 0
         scratch = f", {at.scratch}" if self.scratch_words else ""
@@ -155,7 +141,7 @@ class SparseDense(DenseSums):
     last_heading: tuple[int, ...]  # for the sentinel that ends the inputs
 
     def __init__(self, before: Dense, layer: Dense) -> None:
-        super().__init__(layer)
+        super().__init__(layer, before.low)
         self.before = before
         self.top = before.high - before.low
         # Adding its lift makes a column unsigned, and its span is then its largest weight.
@@ -188,9 +174,6 @@ class SparseDense(DenseSums):
             items += words(np.append(headings[number], column), f"input {number}")
         return items + words(self.last_heading, "end")
 
-    def _bias(self) -> Integers:
-        return self.layer.bias_above(self.before.low)
-
 
 def lanes(weights: Integers) -> Integers:
     """Words of unsigned weights, whose last axis is the outputs, in the order 0 2 1 3 of hc_mlp_thumb.h."""
@@ -207,7 +190,7 @@ class DenseM0(DenseSums):
     _MAX_MEAN_TO_SKIP = 64  # Inputs with a larger mean are unlikely to hold enough zeros to repay the tests.
 
     def __init__(self, layer: Dense, known: Bounds) -> None:
-        super().__init__(layer)
+        super().__init__(layer, -128)
         self.skips = known.rectified and known.floor == -128
         columns = layer.inputs
         self.scratch_words = len(self.parts[0]) + 4
@@ -220,9 +203,6 @@ class DenseM0(DenseSums):
     def _weights(self, part: range) -> list[str]:
         weights = padded(self.layer.weights[:, part] + 128, self.block, 1)
         return words(lanes(weights.reshape(self.blocks, self.block, -1).transpose(0, 2, 1)))
-
-    def _bias(self) -> Integers:
-        return self.layer.bias_above(-128)
 
     def _limit(self, part: range) -> int:
         return self._MAX_MEAN_TO_SKIP * len(part) if self.skips else 0
@@ -254,7 +234,7 @@ class DenseM3(DenseSums):
     _GROUP = 8
 
     def __init__(self, layer: Dense, known: Bounds) -> None:
-        super().__init__(layer)
+        super().__init__(layer, 0)
         self.columns = round_up(layer.inputs, self._GROUP // 2)
         groups = round_up(layer.inputs, self._GROUP) // self._GROUP
         self.flash_bytes += 16 * groups + 2 * self.columns * self.outputs

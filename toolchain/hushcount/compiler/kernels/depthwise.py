@@ -5,21 +5,19 @@ The table has for each channel: its weights, row by row; on the M0 the bias and 
 elsewhere twice the bias, the multiplier and the shift; and with a depth multiplier, the step to the next input.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import product
 
 import numpy as np
 
-from hushcount.compiler.fixedpoint import Integers
+from hushcount.compiler.fixedpoint import Integers, pack_bytes, padded, round_up
 from hushcount.compiler.kernels import finishing
 from hushcount.compiler.kernels.assembly import HIGH, REGISTERS, Isa, Writer, register_list
 from hushcount.compiler.kernels.im2col import Band, Im2colStage, bands
 from hushcount.compiler.ops.convolution import Depthwise
 from hushcount.compiler.ops.step import Bounds, Step
-from hushcount.compiler.stage import Routine, Stage, pack_bytes, padded, round_up
+from hushcount.compiler.stage import Routine, Stage
 
 _MAX_PRODUCTS = 512  # Each is written out.
 _HELD = 3  # weights in registers

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from hushcount.base.csource import Table, Value
+from hushcount.compiler.fixedpoint import pack_bytes, padded
 from hushcount.compiler.network import Network
 from hushcount.compiler.ops.dense import Dense
-from hushcount.compiler.stage import pack_bytes, padded
 
 _LANES = 16
 

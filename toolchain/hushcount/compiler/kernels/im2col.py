@@ -4,8 +4,6 @@ A few lines of the image are copied, with their padding, into a buffer called th
 window is one run of values.
 """
 
-from __future__ import annotations
-
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -18,23 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hushcount.base.csource import Value, constant
-from hushcount.compiler.fixedpoint import Integers
+from hushcount.compiler.fixedpoint import Integers, round_up, word_count, words
 from hushcount.compiler.kernels.assembly import LR, REGISTERS, Isa, Writer, register_list
 from hushcount.compiler.kernels.finishing import RescaleEstimate
-from hushcount.compiler.ops.convolution import Convolution
+from hushcount.compiler.ops.convolution import Convolution, SlidingWindow
 from hushcount.compiler.ops.step import Bounds, ConvOrDense, WeightedStep
-from hushcount.compiler.ops.window import SlidingWindow
-from hushcount.compiler.stage import (
-    C_CALL_BYTES,
-    Buffers,
-    Code,
-    KernelCode,
-    Routine,
-    Stage,
-    round_up,
-    word_count,
-    words,
-)
+from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Routine, Stage
 
 _BAND_BYTES = 2560  # It is larger only if one window is, or if this is under an eighth of the image.
 _MAX_SPAN = 1 << 14  # inputs; an hc_mlp_span counts in 16 bits
@@ -133,19 +120,13 @@ class Band:
         columns = self.along.inputs(max(span.outputs for span in self.strips))
         # SMLAD reads values in pairs, and so may read one more.
         self.words = word_count(columns * self.column_bytes + drift * self.pixel_bytes + 2) * self.needed
+        self.calls = self.down.out * len(self.strips)
+        self.groups = self.down.out * sum(-(-span.outputs // group) for span in self.strips)
 
     @property
     def inside_share(self) -> float:
         """The share of the taps that are not padding."""
         return self.down.inside_share * self.along.inside_share
-
-    @property
-    def calls(self) -> int:
-        return self.down.out * len(self.strips)
-
-    @property
-    def groups(self) -> int:
-        return self.down.out * sum(-(-span.outputs // self.group) for span in self.strips)
 
     def ordered(self, weights: Integers) -> Integers:
         """A layer's weights, as a row for each output in the order of the band."""

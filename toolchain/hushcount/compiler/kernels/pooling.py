@@ -10,15 +10,15 @@ import numpy as np
 
 from hushcount.base.csource import constant
 from hushcount.base.tflite.graph import quantize_multiplier
-from hushcount.compiler.fixedpoint import Integers, rescale
+from hushcount.compiler.fixedpoint import Integers, rescale, word_count, words
 from hushcount.compiler.kernels import finishing
 from hushcount.compiler.kernels.assembly import HIGH, LR, REGISTERS, RESCALE_OPERANDS, Isa, Writer, in_blocks
 from hushcount.compiler.kernels.finishing import Reduction
-from hushcount.compiler.ops.arithmetic import Add
+from hushcount.compiler.ops.convolution import SlidingWindow
+from hushcount.compiler.ops.elementwise import Add
 from hushcount.compiler.ops.pool import Mean, Pooling
 from hushcount.compiler.ops.step import Bounds, Step
-from hushcount.compiler.ops.window import SlidingWindow
-from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Routine, Stage, word_count, words
+from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Routine, Stage
 
 _HEADROOM = 8
 _MAX_TAPS = 1 << 14  # so that the shifted sum is under 2^30

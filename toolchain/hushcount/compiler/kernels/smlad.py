@@ -8,8 +8,6 @@ Every sum must be under 2^23 in size, which `suits` proves, and then either codi
   their sums P, Q and R, `P - 2^8·Q + 2^16·R` is `s₀` in its low 24 bits, and each sum then gives the next.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import product
@@ -17,7 +15,7 @@ from itertools import product
 import numpy as np
 
 from hushcount.base.csource import constant
-from hushcount.compiler.fixedpoint import Integers
+from hushcount.compiler.fixedpoint import Integers, padded, word_count, words
 from hushcount.compiler.kernels import finishing
 from hushcount.compiler.kernels.assembly import REGISTERS, Isa, Writer, in_blocks
 from hushcount.compiler.kernels.dense import reordered
@@ -25,7 +23,7 @@ from hushcount.compiler.kernels.im2col import Band, Im2colStage, bands, window_o
 from hushcount.compiler.network import Steps
 from hushcount.compiler.ops.dense import Dense
 from hushcount.compiler.ops.step import Bounds, ConvOrDense, Step
-from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Pipeline, Routine, Stage, padded, word_count, words
+from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Pipeline, Routine, Stage
 
 _MAX_UNROLL = 24  # pairs of inputs in a loop
 _MAX_WRITTEN_OUT = 32  # and with no loop

@@ -15,17 +15,16 @@ The table: the biases; each channel's rescaling; then for each part of the input
 if lanes can be narrow, and for each block of outputs every input's lifted weights.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise, product
 
 import numpy as np
 
-from hushcount.compiler.fixedpoint import Integers
+from hushcount.compiler.fixedpoint import Integers, padded, round_up
 from hushcount.compiler.kernels import finishing
 from hushcount.compiler.kernels.assembly import (
+    FIFTH_ARGUMENT,
     HIGH,
     LANES,
     LR,
@@ -38,11 +37,10 @@ from hushcount.compiler.kernels.assembly import (
 )
 from hushcount.compiler.kernels.dense import LIVE_SHARE, lanes
 from hushcount.compiler.kernels.im2col import Band, Im2colStage, bands, window_of
-from hushcount.compiler.ops.convolution import Convolution
+from hushcount.compiler.ops.convolution import Convolution, SlidingWindow
 from hushcount.compiler.ops.dense import Dense
 from hushcount.compiler.ops.step import Bounds, ConvOrDense, Step
-from hushcount.compiler.ops.window import SlidingWindow
-from hushcount.compiler.stage import Buffers, Code, Routine, Stage, padded, round_up
+from hushcount.compiler.stage import Buffers, Code, Routine, Stage
 
 _IMAGE_CHANNELS = 3  # An input of no more is taken for an image, whose values are too large for narrow lanes.
 _WIDE_CAPACITY = 256  # inputs, if each is a byte; half as many if each is a signed difference of bytes
@@ -144,11 +142,11 @@ class SparseConv(Im2colStage):
         exactly, summed, wide = a.label("exactly"), a.label("summed"), a.label("wide")
         a.name(window=0, results=1, table=2, columns=3, scratch=1, left=3, spare=4)
         a(f"str window, $window; str results, $results; adds columns, #{self.taps - 1}; str columns, $columns")
-        a("adds scratch, #4" if self.gives_sums else f"ldr scratch, {a.fifth_argument}", "str scratch, $scratch")
+        a("adds scratch, #4" if self.gives_sums else f"ldr scratch, {FIFTH_ARGUMENT}", "str scratch, $scratch")
         a.add("scratch", 4 * self.sums, "spare")
         for _ in a.rounds(self.channels, 4, "left"):
             a(f"ldm table!, {biases}; stm scratch!, {biases}")
-        a(f"ldr scratch, {a.fifth_argument}" * self.gives_sums, "str scratch, $list; str table, $rescaling")
+        a(f"ldr scratch, {FIFTH_ARGUMENT}" * self.gives_sums, "str scratch, $list; str table, $rescaling")
         a.add("table", self.layer.channels * (0 if self.gives_sums else 16 if m0 else 8), "spare")
         a("str table, $first_part", f"movs left, #{self.taps - 1}; str left, $unready" * (self.taps > 1))
 

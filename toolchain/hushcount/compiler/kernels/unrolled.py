@@ -1,32 +1,19 @@
 """Dense kernels for the M0 and M3 that are written out for one layer's inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from itertools import pairwise, starmap
 
 import numpy as np
 
 from hushcount.base.csource import constant
-from hushcount.compiler.fixedpoint import Integers
+from hushcount.compiler.fixedpoint import Integers, padded, round_up, word_count, words
 from hushcount.compiler.kernels import finishing
 from hushcount.compiler.kernels.assembly import LANES, LR, REGISTERS, Isa, Writer, four_weights, register_list
 from hushcount.compiler.kernels.dense import DenseM3, SparseDense, lanes, reordered
 from hushcount.compiler.network import Steps
 from hushcount.compiler.ops.dense import Dense
 from hushcount.compiler.ops.step import Bounds
-from hushcount.compiler.stage import (
-    C_CALL_BYTES,
-    Buffers,
-    Code,
-    Pipeline,
-    Routine,
-    Stage,
-    padded,
-    round_up,
-    word_count,
-    words,
-)
+from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Pipeline, Routine, Stage
 
 _MAX_WIDTH, _MIN_INPUTS = 128, 32
 _ROUND, _WIDE_ROUND = 24, 16  # entries in a loop
@@ -84,7 +71,7 @@ class Unrolled(SparseDense):
 
     def code(self, name: str, at: Buffers) -> Code:
         function, columns = self.routines[0].name, lanes(padded(self.layer.weights + self.lift, 16, 1).T)
-        parts = padded(np.column_stack(self._headings()).ravel(), 4), columns.ravel(), padded(self._bias(), 4)
+        parts = padded(np.column_stack(self._headings()).ravel(), 4), columns.ravel(), padded(self.bias, 4)
         prototype = f"void {function}(const int32_t *before, void *out, const uint32_t *table, int32_t *scratch);\n"
         table = constant("uint32_t", f"{name}_table", words(np.concatenate(parts)), align=16)
         return Code([prototype, table], [f"{function}({at.source}, {at.result}, {name}_table, {at.scratch});"])

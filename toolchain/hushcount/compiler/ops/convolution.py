@@ -1,38 +1,146 @@
-"""CONV_2D, which Conv1D also becomes, and DEPTHWISE_CONV_2D, the first half of a separable convolution."""
+"""Sliding windows, CONV_2D and DEPTHWISE_CONV_2D. A sequence is an image of one row, so Conv1D is here too."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hushcount.base.csource import Value, constant
 from hushcount.base.tflite.flatbuffer import ModelError, damaged
-from hushcount.compiler.fixedpoint import Integers, wrap
-from hushcount.compiler.ops.step import Bounds, ConvOrDense, WeightedStep, members, read_integers, read_weights
-from hushcount.compiler.ops.window import SlidingLayer, SlidingWindow, read_window
-from hushcount.compiler.stage import (
-    C_CALL_BYTES,
-    Buffers,
-    Code,
-    KernelCode,
-    Portable,
-    Stage,
-    pack_bytes,
-    padded,
-    round_up,
-    words,
-)
-from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node
+from hushcount.compiler.fixedpoint import Integers, pack_bytes, padded, round_up, words, wrap
+from hushcount.compiler.ops.copies import Pad
+from hushcount.compiler.ops.node import MAX_WEIGHTS, Node
+from hushcount.compiler.ops.step import Bounds, ConvOrDense, Step, WeightedStep, members, read_integers, read_weights
+from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage
 
 Fields = dict[str, Value]
 _MAX_OUTPUTS = 128  # for each call of hc_mlp1_convolve, which needs a word of scratch for each
 _LIST = 64  # HC_MLP_LIST
 _MAX_COLUMNS = 1 << 16  # so that a sum without its bias fits 32 bits
 _OPTIONS = "DepthwiseConv2DOptions"
+Pair = tuple[int, int]  # down, across
+_SAME, _VALID = 0, 1
+_MAX_REACH = 1 << 20
+
+
+@dataclass(frozen=True)
+class SlidingWindow:
+    """Tap (i, j) of output pixel (y, x) reads the input pixel `(y, x) × stride + (i, j) × dilation - before`."""
+
+    size: Pair  # of the input
+    kernel: Pair
+    stride: Pair
+    dilation: Pair
+    before: Pair
+    out: Pair
+
+    @classmethod
+    def pointwise(cls, pixels: int) -> SlidingWindow:
+        return cls((1, pixels), (1, 1), (1, 1), (1, 1), (0, 0), (1, pixels))
+
+    @classmethod
+    def whole_rows(cls, rows: int, length: int) -> SlidingWindow:
+        return cls((rows, length), (1, length), (1, 1), (1, 1), (0, 0), (rows, 1))
+
+    @property
+    def pixels(self) -> int:
+        return self.out[0] * self.out[1]
+
+    @property
+    def taps(self) -> int:
+        return self.kernel[0] * self.kernel[1]
+
+    @property
+    def padded(self) -> bool:
+        """Whether any tap lies outside the image."""
+        return tuple(map(len, self.inner)) != self.out
+
+    @property
+    def inner(self) -> list[range]:
+        """The rows and the columns of the output whose taps all lie inside the image."""
+        axes = zip(self.size, self.kernel, self.stride, self.dilation, self.before, self.out, strict=True)
+        return [
+            range(-(-before // step), min(out, (size + before - (taps - 1) * gap - 1) // step + 1))
+            for size, taps, step, gap, before, out in axes
+        ]
+
+    def fields(self, channels: int) -> dict[str, Value]:
+        """An `hc_mlp_window`."""
+        return {**vars(self), "channels": channels}
+
+
+def read_window(node: Node, options: str, kernel: Pair, channels: int, dilated: bool = True) -> SlidingWindow:
+    """`channels` are those of the result, whose shape is checked."""
+    if len(node.source.shape) != 4:
+        raise damaged(f"{node.name} reads a tensor of shape {node.source.shape}")
+    batch, *size, _ = node.source.shape
+    padding = node.option(options, "Padding")
+    stride = [node.option(options, f"Stride{axis}") for axis in "HW"]
+    dilation = [node.option(options, f"Dilation{axis}Factor") if dilated else 1 for axis in "HW"]
+    if padding not in (_SAME, _VALID) or min(*kernel, *stride, *dilation) < 1:
+        raise damaged(f"{node.name} has the kernel {kernel}, strides {stride}, dilation {dilation} or another padding")
+    if node.block:
+        if stride != [1, 1] or (padding == _SAME and kernel != (1, 1)):
+            raise ModelError(f"{node.name} has strides or padding after SPACE_TO_BATCH_ND, which is not supported")
+        dilation = [dilation[0] * node.block[0], dilation[1] * node.block[-1]]
+
+    axes = []
+    for length, taps, step, gap in zip(size, kernel, stride, dilation, strict=True):
+        reach = (taps - 1) * gap + 1
+        out = -(-(length if padding == _SAME else length - reach + 1) // step)
+        if out < 1 or reach > _MAX_REACH:
+            raise damaged(f"{node.name} has a window of {reach} for a length of {length}")
+        before = max((out - 1) * step + reach - length, 0) // 2
+        axes.append((length, taps, step if out > 1 else 1, gap if taps > 1 else 1, before, out))
+    if not node.block or node.result.size != axes[0][-1] * axes[1][-1] * channels:
+        node.require_shape((batch, axes[0][-1], axes[1][-1], channels))
+
+    if axes[1][:2] == (1, 1):
+        axes.reverse()  # A column has the bytes of a row.
+    if batch > 1:
+        if axes[0][:2] != (1, 1):
+            raise ModelError(f"{node.name} works on a batch of {batch}, as in TimeDistributed; only 1 is supported")
+        axes[0] = (batch, 1, 1, 1, 0, batch)
+    return SlidingWindow(*zip(*axes, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
+class SlidingLayer(WeightedStep):
+    """A convolution of either kind, into whose window padding and cropping can be folded."""
+
+    window: SlidingWindow
+    pad_value: int  # what a tap outside the image reads
+
+    def after(self, before: Step) -> Step | None:
+        window = self.window
+        if not isinstance(before, Pad) or (window.padded and before.value != self.pad_value):
+            return None
+        inner = rectangle(window.size, self.inputs, before.shape, before.before, before.inner)
+        if not inner:
+            return None
+        (top, left), size = inner
+        window = replace(window, size=size, before=(window.before[0] + top, window.before[1] + left))
+        return replace(self, sources=before.sources, window=window, pad_value=before.value)
+
+    def _seen(self, source: Bounds) -> Bounds:
+        return source.including(self.pad_value) if self.window.padded else source
+
+
+def rectangle(
+    image: Pair, channels: int, shape: tuple[int, ...], start: tuple[int, ...], size: tuple[int, ...]
+) -> tuple[Pair, Pair] | None:
+    """A box within a tensor of `shape` as the corner and size of a part of `image`, if that has the same bytes."""
+    if not shape or not shape[-1] == size[-1] == channels:
+        return None
+    axes = [axis for axis, length in enumerate(shape[:-1]) if length > 1]
+    if [shape[axis] for axis in axes] != [length for length in image if length > 1]:
+        return None
+    spans = iter((start[axis], size[axis]) for axis in axes)
+    (top, height), (left, width) = (next(spans) if length > 1 else (0, 1) for length in image)
+    return (top, left), (height, width)
+
+
 class Convolution(SlidingLayer, ConvOrDense):
     """The weights are indexed by output channel, row, column and input channel."""
 

@@ -12,9 +12,9 @@ import numpy as np
 from hushcount.base.csource import constant
 from hushcount.base.tflite.flatbuffer import damaged
 from hushcount.compiler.fixedpoint import Integers
+from hushcount.compiler.ops.node import Node
 from hushcount.compiler.ops.step import Bounds, Step
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage
-from hushcount.compiler.tflite.node import Node
 
 
 class Copy(NamedTuple):

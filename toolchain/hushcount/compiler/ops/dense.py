@@ -1,7 +1,5 @@
 """FULLY_CONNECTED."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,12 +7,11 @@ import numpy as np
 
 from hushcount.base.csource import constant
 from hushcount.base.tflite.flatbuffer import ModelError, damaged
-from hushcount.compiler.fixedpoint import Integers, rescale
-from hushcount.compiler.ops.convolution import Convolution, convolution_stage
+from hushcount.compiler.fixedpoint import Integers, rescale, round_up, word_count
+from hushcount.compiler.ops.convolution import Convolution, SlidingWindow, convolution_stage
+from hushcount.compiler.ops.node import Node
 from hushcount.compiler.ops.step import ConvOrDense, members, read_integers, read_weights
-from hushcount.compiler.ops.window import SlidingWindow
-from hushcount.compiler.stage import Buffers, Code, KernelCode, Stage, round_up, word_count
-from hushcount.compiler.tflite.node import Node
+from hushcount.compiler.stage import Buffers, Code, KernelCode, Stage
 
 _MAX_WIDTH = 16_384  # of the dense kernels' tables
 _FEW_OUTPUTS = 2  # With no more, listing the inputs that are not zero costs more than it saves.

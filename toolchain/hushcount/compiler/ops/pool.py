@@ -1,7 +1,5 @@
 """MAX_POOL_2D and AVERAGE_POOL_2D, and REDUCE_MAX and MEAN, which global pooling becomes."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 
@@ -11,10 +9,10 @@ from hushcount.base.csource import constant
 from hushcount.base.tflite.flatbuffer import ModelError, damaged
 from hushcount.base.tflite.graph import clamp_limits
 from hushcount.compiler.fixedpoint import rescale
+from hushcount.compiler.ops.convolution import SlidingWindow, read_window
+from hushcount.compiler.ops.node import Node
 from hushcount.compiler.ops.step import Bounds, Step, members
-from hushcount.compiler.ops.window import SlidingWindow, read_window
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage
-from hushcount.compiler.tflite.node import Node
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,5 @@
 """Slices, TRANSPOSE and CONCATENATION, which Cropping, Permute and TimeDistributed become."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -10,12 +8,12 @@ from itertools import accumulate
 import numpy as np
 
 from hushcount.base.tflite.flatbuffer import ModelError, damaged
+from hushcount.compiler.ops.convolution import SlidingLayer, rectangle
 from hushcount.compiler.ops.copies import Copy, copy_stage, nest, strides
 from hushcount.compiler.ops.dense import Dense
+from hushcount.compiler.ops.node import Node
 from hushcount.compiler.ops.step import Bounds, Step
-from hushcount.compiler.ops.window import SlidingLayer, rectangle
 from hushcount.compiler.stage import Stage
-from hushcount.compiler.tflite.node import Node
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from hushcount.base.tflite.flatbuffer import ModelError, damaged
 from hushcount.base.tflite.graph import clamp_limits
 from hushcount.compiler.fixedpoint import Integers, rescale, wrap
+from hushcount.compiler.ops.node import MAX_WEIGHTS, Node
 from hushcount.compiler.stage import Stage
-from hushcount.compiler.tflite.node import MAX_WEIGHTS, Node
 
 Mask = NDArray[np.bool_]
 _LayerFields = tuple[Integers, Integers, Integers, int, int, int]
@@ -183,7 +183,6 @@ class WeightedStep(Step):
         return Bounds(low, high, self.low, rectified=self.low == self.zero_point)
 
 
-@dataclass(frozen=True, eq=False)
 class ConvOrDense(WeightedStep):
     """Every output reads every input channel, which is the last dimension of the weights."""
 

@@ -79,13 +79,10 @@ class Loader(ABC):
     def __init__(self, binary: Binary, drive: Path | None, unlock: bool) -> None:
         self.binary, self.board = binary, binary.board
 
-    def ports(self) -> list[str]:
-        """One for each such board that is plugged in."""
-        found = sorted(filter(self._owns, list_ports.comports()), key=lambda port: port.device, reverse=True)
-        return sorted({port.serial_number: port.device for port in found}.values())
-
     def only_port(self) -> str:
-        ports = self.ports()
+        """A board may have several ports, of which the first is its UART."""
+        owned = sorted(filter(self._owns, list_ports.comports()), key=lambda port: port.device, reverse=True)
+        ports = sorted({port.serial_number: port.device for port in owned}.values())
         if len(ports) != 1:
             found = f"several serial ports ({', '.join(ports)})" if ports else "no serial port"
             raise HushcountError(

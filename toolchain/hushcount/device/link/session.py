@@ -1,4 +1,7 @@
-"""Requests and replies over a serial line that may be noisy, to a board that may restart."""
+"""Requests and replies over a serial line that may be noisy, to a board that may restart.
+
+firmware/app/frame.c is the other end, and docs/design/formats.md describes the bytes.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +9,13 @@ import secrets
 import struct
 import sys
 import time
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
-from hushcount.device.link.frames import Reply, ReplyDecoder, encode_request
 
 if TYPE_CHECKING:
     import serial
@@ -31,6 +34,12 @@ _BYTE_SECONDS = 10 / BAUD
 _WRITE_BYTES = 63
 RESEND_SECONDS = 0.5
 PATIENCE_SECONDS = 10.0
+_HEADER = struct.Struct("<BI")
+_CHECKSUM_SIZE = 4
+_END, _ESCAPE = bytes([C.SLIP_END]), bytes([C.SLIP_ESCAPE])
+_ESCAPED_END = _ESCAPE + bytes([C.SLIP_ESCAPED_END])
+_ESCAPED_ESCAPE = _ESCAPE + bytes([C.SLIP_ESCAPED_ESCAPE])
+_LONGEST_REPLY = 1 << 20  # more than any board's RAM, with every byte escaped
 
 
 class Refused(HushcountError):
@@ -57,6 +66,12 @@ class Requester(Protocol):
     """Whatever answers commands: a `Link`, or the device's C running on this computer."""
 
     def request(self, opcode: int, payload: bytes = b"") -> bytes: ...
+
+
+class Reply(NamedTuple):
+    status: int
+    sequence: int
+    payload: bytes
 
 
 @dataclass(frozen=True)
@@ -198,3 +213,32 @@ def open_port(name: str) -> serial.Serial:
             f"cannot open the serial port {name} ({error}); check that the board is plugged in, "
             "that no other program has the port open, and on Linux that you are in the dialout group"
         ) from error
+
+
+def encode_request(opcode: int, sequence: int, payload: bytes) -> bytes:
+    body = _HEADER.pack(opcode, sequence) + payload
+    body += _checksum(body, C.REQUEST_CRC_START)
+    return _END + body.replace(_ESCAPE, _ESCAPED_ESCAPE).replace(_END, _ESCAPED_END) + _END
+
+
+class ReplyDecoder:
+    """Finds the sound replies in a stream of bytes, and drops everything else."""
+
+    def __init__(self) -> None:
+        self._unfinished = b""
+
+    def feed(self, received: bytes) -> list[Reply]:
+        *finished, unfinished = (self._unfinished + received).split(_END)
+        self._unfinished = unfinished[: _LONGEST_REPLY + 1]
+        replies = []
+        for escaped in finished:
+            frame = escaped.replace(_ESCAPED_END, _END).replace(_ESCAPED_ESCAPE, _ESCAPE)
+            body, checksum = frame[:-_CHECKSUM_SIZE], frame[-_CHECKSUM_SIZE:]
+            if len(body) >= _HEADER.size and checksum == _checksum(body, C.REPLY_CRC_START):
+                status, sequence = _HEADER.unpack_from(body)
+                replies.append(Reply(status, sequence, body[_HEADER.size :]))
+        return replies
+
+
+def _checksum(body: bytes, start: int) -> bytes:
+    return zlib.crc32(body, start).to_bytes(_CHECKSUM_SIZE, "little")

@@ -1,22 +1,29 @@
-"""Activations and changes of scale, each worked out for all 256 inputs, and SOFTMAX."""
+"""Activations and changes of scale, each worked out for all 256 inputs; SOFTMAX; and ADD, SUB and MUL.
+
+The last three take two tensors, which may broadcast, or one and a constant, as in a batch norm.
+"""
 
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from typing import Self
 
 import numpy as np
 
-from hushcount.base.csource import constant
-from hushcount.base.tflite.flatbuffer import ModelError
+from hushcount.base.csource import Value, constant
+from hushcount.base.tflite.flatbuffer import ModelError, Tensor, damaged
 from hushcount.base.tflite.graph import clamp_limits, quantize_multiplier
 from hushcount.compiler import fixedpoint
 from hushcount.compiler.fixedpoint import EVERY_INT8, Integers, divide, rescale, wrap
-from hushcount.compiler.ops.copies import LOOP_BYTES, repeated
-from hushcount.compiler.ops.step import Bounds, Mask, Step, WeightedStep
+from hushcount.compiler.ops.copies import LOOP_BYTES, nest, repeated, strides
+from hushcount.compiler.ops.node import MAX_WEIGHTS, Node
+from hushcount.compiler.ops.step import Bounds, Mask, Step, WeightedStep, members
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage
-from hushcount.compiler.tflite.node import Node
 
 _INT16 = (-(1 << 15), (1 << 15) - 1)
 _TABLE_REPAYS = 8  # With no budget to go by, a table takes the place of a line if it serves this many values,
@@ -24,6 +31,10 @@ _MAX_TABLES = 16  # and if the channels are this few.
 _SHIFTS = (21, 14)  # of a line: for gentle slopes, then for steep ones
 _UNBOUNDED = 1 << 50
 _MAX_SOFTMAX = 4095  # Past this, the sum of exponentials can overflow.
+_PAIRWISE = KernelCode("hc_mlp_pairwise.h", 900, 200)
+_HEADROOM = 20
+_TERMS_REPAY = 1024  # values, for ADD's table of 1 KB
+_HALF = quantize_multiplier(0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -270,3 +281,150 @@ def read_softmax(node: Node) -> Softmax:
     multiplier, shift = quantize_multiplier(real)
     distances = np.arange(min(255, (31 << 26) >> shift) + 1)
     return Softmax(node.sources, source.shape, fixedpoint.exp_of_negative(rescale(-distances, multiplier, shift), 5))
+
+
+@dataclass(frozen=True, eq=False)
+class Pairwise(Step):
+    """`out = clamp(zero_point + rescale(a combined with b), low, high)`."""
+
+    shapes: tuple[tuple[int, ...], ...]  # of the sources, with as many dimensions as the result
+    zero_points: tuple[int, ...]  # of the sources
+    multiplier: int
+    shift: int
+    zero_point: int
+    low: int
+    high: int
+
+    @property
+    def broadcasts(self) -> bool:
+        return self.shapes[0] != self.shapes[1]
+
+    @property
+    def channelwise(self) -> bool:
+        return self.shapes[0][-1] == self.shapes[1][-1]
+
+    def bounds(self, inputs: list[Bounds]) -> Bounds:
+        ends = np.array([[self.low], [self.high]])
+        if self.shift <= 0:  # Nothing overflows, so the extremes lie at the corners.
+            a, b = (each.per_channel(shape[-1]) for each, shape in zip(inputs, self.shapes, strict=True))
+            corners = np.array([self.combined(x, y) for x in (a.low, a.high) for y in (b.low, b.high)])
+            scaled = rescale(np.array([corners.min(axis=0), corners.max(axis=0)]), self.multiplier, self.shift)
+            ends = (scaled + self.zero_point).clip(self.low, self.high)
+        return Bounds(ends[0], ends[1], self.low, rectified=self.low == self.zero_point)
+
+    def replacing(self, steps: Sequence[Step]) -> Step:
+        """Two functions of the same value, as in swish, make one table."""
+        operands = []
+        for source in self.sources:
+            before = steps[source - 1] if source else None
+            operands.append([(source, EVERY_INT8)])
+            if isinstance(before, Lookup) and len(before.table) == 1:
+                operands[-1].append((before.sources[0], before.table[0]))
+        for (source, a), (other, b) in product(*operands):
+            if source == other and not self.broadcasts:
+                scaled = wrap(rescale(self.combined(a, b), self.multiplier, self.shift) + self.zero_point)
+                return Lookup((source,), self.shape, scaled.clip(self.low, self.high)[None], self.zero_point)
+        return self
+
+    def keeping(self, channels: Mask) -> Self:
+        kept = super().keeping(channels)
+        return replace(kept, shapes=tuple((*shape[:-1], kept.channels) for shape in self.shapes))
+
+    @abstractmethod
+    def combined(self, a: Integers, b: Integers) -> Integers: ...
+
+    def _stage(self, function: str, order: list[int], own: dict[str, int], terms: Integers | None) -> Stage:
+        """The C function takes the sources in that `order`."""
+        *outer, (count, *steps) = nest(self.shape, *(strides(self.shapes[n]) for n in order), strides(self.shape))
+
+        def code(name: str, at: Buffers) -> Code:
+            fields: dict[str, Value] = {"count": count, "steps": steps, **own}
+            fields["zero_points"] = [self.zero_points[n] for n in order]
+            fields |= members(self, "multiplier", "shift", "zero_point", "low", "high")
+            heads, pointers = repeated(outer, [*(at.sources[n] for n in order), at.result])
+            tables = [] if terms is None else [constant("int32_t", f"{name}_terms", terms.tolist())]
+            tables.append(constant("hc_mlp_pairs", name, fields | ({"b_terms": f"{name}_terms"} if tables else {})))
+            return Code(tables, [f"{heads}{function}({', '.join(pointers)}, &{name});"])
+
+        flash = 64 + 1024 * (terms is not None) + C_CALL_BYTES + LOOP_BYTES * len(outer)
+        cycles = (70 if isinstance(self, Add) and terms is None else 50) * self.outputs
+        whole = [n for n, shape in enumerate(self.shapes) if shape == self.shape]
+        return Portable(_PAIRWISE, self.outputs, code, flash, cycles, overwrites=whole)
+
+
+class Multiply(Pairwise):
+    def combined(self, a: Integers, b: Integers) -> Integers:
+        return (a - self.zero_points[0]) * (b - self.zero_points[1])
+
+    def portable_stage(self) -> Stage:
+        return self._stage("hc_mlp1_multiply", [0, 1], {}, None)
+
+
+@dataclass(frozen=True, eq=False)
+class Add(Pairwise):
+    factors: tuple[tuple[int, int], ...]  # the multiplier and shift that bring each source to a common scale
+    signs: tuple[int, int]
+
+    @property
+    def terms(self) -> Integers:
+        """What each source adds to the sum, by its value + 128."""
+        parts = zip(self.signs, self.zero_points, self.factors, strict=True)
+        return np.array([sign * rescale((EVERY_INT8 - zero) << _HEADROOM, *factor) for sign, zero, factor in parts])
+
+    def combined(self, a: Integers, b: Integers) -> Integers:
+        first, second = self.terms
+        return first[a + 128] + second[b + 128]
+
+    def portable_stage(self) -> Stage:
+        # The source with the larger scale has a factor of exactly 1/2, which needs no rounding.
+        coarse, fine = (0, 1) if self.factors[0] == _HALF else (1, 0)
+        fields = {"a_weight": self.signs[coarse] << (_HEADROOM - 1), "b_sign": self.signs[fine]}
+        fields |= {"b_multiplier": self.factors[fine][0], "b_shift": self.factors[fine][1]}
+        terms = self.terms[fine] if self.outputs >= _TERMS_REPAY else None
+        return self._stage("hc_mlp1_add", [coarse, fine], fields, terms)
+
+
+def read_multiply(node: Node) -> Step:
+    a, b = _operands(node)
+    factor = node.multiplier(a.quantization[0] * b.quantization[0] / node.result.quantization[0])
+    return _read_pairwise(node, Multiply, factor)
+
+
+def read_add(node: Node) -> Step:
+    scales = [tensor.quantization[0] for tensor in _operands(node)]
+    common = 2 * max(scales)
+    factor = node.multiplier(common / (node.result.quantization[0] * (1 << _HEADROOM)), max_shift=0)
+    factors = tuple(quantize_multiplier(scale / common) for scale in scales)
+    return _read_pairwise(node, partial(Add, factors=factors, signs=(1, 1 if node.name == "ADD" else -1)), factor)
+
+
+def _operands(node: Node) -> list[Tensor]:
+    operands = [tensor for tensor in node.inputs if tensor]
+    if len(operands) != 2:
+        raise damaged(f"{node.name} has {len(operands)} operands")
+    return operands
+
+
+def _read_pairwise(node: Node, make: Callable[..., Pairwise], factor: tuple[int, int]) -> Step:
+    operands = _operands(node)
+    rank = max(1, *(len(tensor.shape) for tensor in operands))
+    shapes = tuple((1,) * (rank - len(tensor.shape)) + tensor.shape for tensor in operands)
+    shape = tuple(map(max, *shapes))
+    fitting = all(length in (1, whole) for each in shapes for length, whole in zip(each, shape, strict=True))
+    if not fitting or math.prod(shape) != node.result.size:
+        raise damaged(f"{node.name} joins the shapes {shapes[0]} and {shapes[1]} into {node.result.shape}")
+    zero_points = tuple(tensor.quantization[1] for tensor in operands)
+    activation, zero_point = node.activation(f"{node.name.title()}Options"), node.result.quantization[1]
+    step = make(node.sources, shape, shapes, zero_points, *factor, zero_point, *clamp_limits(activation, node.result))
+    if len(node.variables) == 2:
+        return step
+
+    # An operand is constant, so make a table for each of its values, until they repeat.
+    position = int(node.inputs[0] is node.source)
+    values = node.constant(operands[position], "int8", "operands").reshape(step.shapes[position])
+    first = next((axis for axis, length in enumerate(values.shape) if length > 1), values.ndim)
+    if 256 * math.prod(step.shape[first:]) > MAX_WEIGHTS:
+        raise ModelError(f"{node.name} has a constant that spans more than {MAX_WEIGHTS // 256:,} values, the limit")
+    column = np.broadcast_to(values.reshape(values.shape[first:]), step.shape[first:]).reshape(-1, 1)
+    combined = step.combined(EVERY_INT8, column) if position else step.combined(column, EVERY_INT8)
+    return Lookup.of_scaled(node, rescale(combined, step.multiplier, step.shift), activation)

@@ -1,7 +1,5 @@
 """An operator in its place in the graph, with what steps need to read it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,1 +1,0 @@
-"""Reading a `.tflite` file, without knowing what its operators compute."""
