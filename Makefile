@@ -54,10 +54,10 @@ limits: setup ## Accept today's cycles, flash and RAM as the regression limits
 	PYTHONPATH=tests $(BIN)/python -m support.limits
 
 TARGETS := win_amd64 macosx_11_0_arm64 macosx_11_0_x86_64 manylinux_2_17_x86_64 manylinux_2_17_aarch64
-wheels: | $(BIN)/uv ## Build hushcount and hushcount-donor for Windows, macOS and Linux, into dist/
+wheels: | $(BIN)/uv ## Build the three distributions for Windows, macOS and Linux, into dist/
 	@# One copy of Zig for all, since each copy first builds its own C libraries.
 	$(BIN)/uv pip install --quiet --python .venv hatchling cffi ziglang
-	@for target in $(TARGETS); do for project in . packaging/donor; do \
+	@for target in $(TARGETS); do for project in . packaging/donor packaging/compiler; do \
 		HUSHCOUNT_TARGET=$$target $(BIN)/uv build --wheel --no-build-isolation --python .venv --out-dir dist $$project || exit 1; \
 	done; done
 

@@ -1,4 +1,4 @@
-"""The two wheels, away from the checkout."""
+"""The three wheels, away from the checkout."""
 
 import email
 import os
@@ -52,24 +52,37 @@ def full(tmp_path_factory):
     return site
 
 
-@pytest.fixture(scope="module")
-def donors(tmp_path_factory):
-    """It can import only the libraries that its install would bring."""
-    site = unpacked(ROOT / "packaging" / "donor", tmp_path_factory.mktemp("donor"), "--wheel")
+def alone(name, folder, left_out):
+    """A smaller distribution, which can import only the libraries that its install would bring."""
+    site = unpacked(ROOT / "packaging" / name, folder, "--wheel")
     (metadata,) = site.glob("*.dist-info/METADATA")
     own = installed_with(email.message_from_bytes(metadata.read_bytes()).get_all("Requires-Dist"), {"hushcount"})
     others = {
         module for module, names in packages_distributions().items() if not own & {*map(canonicalize_name, names)}
     }
-    assert {"platformio", "SCons", "unicorn", "capstone", "rattler", "tensorflow", "scipy", "matplotlib"} <= others
+    assert {"platformio", "SCons", "rattler", "tensorflow", "scipy", "matplotlib", *left_out} <= others
     without(site, others)
     return site
+
+
+@pytest.fixture(scope="module")
+def donors(tmp_path_factory):
+    return alone("donor", tmp_path_factory.mktemp("donor"), {"unicorn", "capstone"})
+
+
+@pytest.fixture(scope="module")
+def compilers(tmp_path_factory):
+    return alone("compiler", tmp_path_factory.mktemp("compiler"), {"polars", "fastapi", "jinja2", "cffi"})
 
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
     write_inputs(folder := tmp_path_factory.mktemp("inputs"))
     return folder
+
+
+def rooms(site):
+    return {path.stem for path in (site / "hushcount").glob("[!_]*")}
 
 
 def shell(site, folder):
@@ -93,6 +106,19 @@ def test_both_wheels_carry_the_whole_package(full, donors):
         return {path.relative_to(folder) for path in folder.rglob("*.*") if "__pycache__" not in path.parts}
 
     assert carried(ROOT / "toolchain" / "hushcount") < carried(full / "hushcount") == carried(donors / "hushcount")
+
+
+def test_the_compiler_alone_gives_the_same_files_and_cycles(full, compilers, inputs, tmp_path):
+    assert rooms(compilers) == {"base", "boards", "cortex", "compiler", "cli", "bundled"}
+    answers = []
+    for name, site in ("full", full), ("alone", compilers):
+        folder = shutil.copytree(inputs, tmp_path / name)
+        own = journey.Shell(folder, PYTHONPATH=str(site), CC="none", XDG_CACHE_HOME=str(folder / "cache"))
+        answers.append((own.json("compile model.tflite --core cortex-m3 -o model"), own.digest("model/*")))
+    assert answers[0] == answers[1] and answers[0][0]["emulated"]
+    assert re.findall(r"compile|serve", own.run("--help")) == ["compile"]
+    with pytest.raises(AssertionError, match=r"hushcount: this install leaves out the command `serve`; .*install \.`"):
+        own.run("serve study.toml --port 1")
 
 
 def test_compiling_and_the_analysis_need_no_compiler(full, inputs, tmp_path):

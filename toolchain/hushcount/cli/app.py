@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
-import importlib
+import importlib.util
 import io
 import os
 import sys
@@ -29,8 +29,21 @@ _COMMANDS = {
     "Work with readings": ["import_", "rank", "anomalies"],
     "Make firmware": ["compile", "build", "flash", "emulate", "bench", "energy"],
 }
+_GET_ALL = (
+    "for the full one, run `pip uninstall hushcount-donor hushcount-compiler` and then, in its source, `pip install .`"
+)
+
+
+def _left_out(context: typer.Context) -> None:
+    raise HushcountError(f"this install leaves out the command `{context.info_name}`; {_GET_ALL}")
+
+
 for _panel, _modules in _COMMANDS.items():
     for _module in _modules:
+        if not importlib.util.find_spec(f"{__package__}.{_module}"):  # A smaller distribution ships only some.
+            _anything = {"allow_extra_args": True, "ignore_unknown_options": True}
+            app.command(_module.rstrip("_"), hidden=True, add_help_option=False, context_settings=_anything)(_left_out)
+            continue
         _command = importlib.import_module(f"{__package__}.{_module}").command
         if isinstance(_command, typer.Typer):
             app.add_typer(_command, name=_module, rich_help_panel=_panel)
@@ -50,13 +63,10 @@ def main() -> None:
         notice(f"hushcount: {error}")
         sys.exit(1)
     except ModuleNotFoundError as error:
-        library = (error.name or "").partition(".")[0]
-        if library in ("", "hushcount", *sys.stdlib_module_names):
-            raise
-        notice(
-            f"hushcount: this needs the library {library}, which a donor's install leaves out; for the full one, "
-            "run `pip uninstall hushcount-donor` and then, in hushcount's source, `pip install .`"
-        )
+        library, _, module = (error.name or "").partition(".")
+        if not library or library in sys.stdlib_module_names or (library == "hushcount" and "." in module):
+            raise  # Only a library or a whole room can be left out.
+        notice(f"hushcount: this needs {error.name}, which this install leaves out; {_GET_ALL}")
         sys.exit(1)
     except OSError as error:
         notice(f"hushcount: {error.filename}: {error.strerror}" if error.filename else f"hushcount: {error}")
