@@ -15,7 +15,7 @@ from hushcount import api, boards
 from hushcount.base.errors import HushcountError
 from hushcount.core.member import steps
 from hushcount.core.member.overview import overview
-from hushcount.device.link import memory
+from hushcount.device.link import renode
 from hushcount.donor.https import HttpsServer
 from hushcount.study import locking as lock
 from hushcount.study.audit.servers import running
@@ -182,7 +182,7 @@ def sync_without_the_study(path):
 
 
 def boot(path):
-    memory.prepare(path, SimpleNamespace(board=boards.board("nrf52840")))
+    renode.prepare_memory(path, SimpleNamespace(board=boards.board("nrf52840")))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from hushcount.base.resources import RUNTIME, sources
 from hushcount.core.units import date_of, day_number
 from hushcount.cortex import Machine, link
 from hushcount.device.codegen.rankers import emit
-from hushcount.device.image.image import build_image
+from hushcount.device.image import build_image
 from hushcount.study import locking as lock
 from hushcount.study.benchmarks import study_program
 from hushcount.study.rank.host import HostRanker, rank_table

@@ -14,7 +14,7 @@ from hushcount.base.notices import notice
 from hushcount.boards import Board
 from hushcount.core.lock import fingerprint
 from hushcount.device.codegen.program import model_program, render
-from hushcount.device.image.image import Binary, Image, build_image
+from hushcount.device.image import Binary, Image, build_image
 from hushcount.study import locking as lock
 from hushcount.study.benchmarks import study_program
 from hushcount.study.rank.host import HostRanker

@@ -15,7 +15,7 @@ from hushcount.base.notices import notice
 from hushcount.boards import Chip
 from hushcount.compiler import Folder, Network, OverBudget, generate, read_model
 from hushcount.compiler.fixedpoint import Integers
-from hushcount.compiler.steps.dense import Dense, forward
+from hushcount.compiler.ops.dense import Dense, forward
 from hushcount.core.kinds.ranking import TOP_LEVEL, WEEK, Ranking, Scenario, rank_layers, ranker_table
 
 _SCENARIO_BYTES, _RANKER_BYTES, _CUT_BYTES = 20, 20, 4  # on a 32-bit chip

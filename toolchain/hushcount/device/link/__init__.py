@@ -1,19 +1,7 @@
 """Talking to a board, real or emulated: the serial link, Renode, flashing and benchmarks."""
 
-from hushcount.core.device import BoardReset, Refused, Requester
-from hushcount.device.link.connection import board_on, connect
-from hushcount.device.link.emulator import Emulator
-from hushcount.device.link.session import Hello, Link, NoAnswer, opcode
+from hushcount.core.device import BoardReset, Refused
+from hushcount.device.link.renode import Emulator, board_on, connect
+from hushcount.device.link.session import Link, NoAnswer, opcode
 
-__all__ = [
-    "BoardReset",
-    "Emulator",
-    "Hello",
-    "Link",
-    "NoAnswer",
-    "Refused",
-    "Requester",
-    "board_on",
-    "connect",
-    "opcode",
-]
+__all__ = ["BoardReset", "Emulator", "Link", "NoAnswer", "Refused", "board_on", "connect", "opcode"]

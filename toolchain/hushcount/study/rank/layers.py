@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from hushcount.base.errors import HushcountError
 from hushcount.compiler import Network, read_model
-from hushcount.compiler.steps.dense import Dense, forward
+from hushcount.compiler.ops.dense import Dense, forward
 from hushcount.core.kinds.ranking import WEEK
 
 Floats = NDArray[np.float32]
