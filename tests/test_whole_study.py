@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from hushcount import boards
-from hushcount.cli.demo.rehearsal import post_as_donors
+from hushcount.cli._demo import post_as_donors
 from hushcount.core.lock import GRACE_DAYS
 from hushcount.donor import joining, session, steps
 from hushcount.donor.folder import DonorFolder, Settings

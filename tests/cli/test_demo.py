@@ -9,13 +9,12 @@ import pytest
 from rich.cells import cell_len
 
 from hushcount.base.errors import HushcountError
-from hushcount.base.notices import notice
-from hushcount.cli.demo import donors, findings, terminal
-from hushcount.cli.demo.study import plausible_days, read_own, set_up
+from hushcount.base.notices import held, notice
+from hushcount.cli import _demo as demo
 from hushcount.study.estimate.ratio import Interval
-from hushcount.study.locking import draft
 from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.tables.layout import Layout
+from support.donating import MEAN, lock_for
 
 # As on a very slow computer, every step prints all the progress that it may.
 SLOWLY = (
@@ -24,10 +23,9 @@ SLOWLY = (
 LINES_FOR_MAKE = 5
 
 
-def setting_for(table, folder):
+def read(table, folder):
     table.write_csv(data := folder / "mine.csv")
-    read = read_own(data, Layout())
-    return set_up(folder, "https://helper.example", read, plausible_days(read, data), data)
+    return (own := demo.read_own(data, Layout())), *demo.plausible_days(own)
 
 
 def test_the_longest_story_fits_70_lines_of_100_columns_and_its_answer_is_the_stores(tmp_path, hushcount):
@@ -44,7 +42,7 @@ def test_the_longest_story_fits_70_lines_of_100_columns_and_its_answer_is_the_st
     assert len(re.findall(r"(?m): \d+%$", said)) == 9
     for words in ("560 days of steps from 80 people", "trial is invented", "No board was used", "modelled", "ALERT"):
         assert words in said
-    assert said.count("100.0%, 20 of 20") == 2 and said.endswith("The report is out/report.html\n")
+    assert said.count("100.0%, 20 of 20") == 2 and said.endswith("out/report.html, with notes on your table\n")
 
     out = tmp_path / "out"
     (found,) = json.loads(hushcount("estimate", out / "study.toml", out / "study.sqlite", "--json").stdout)[
@@ -54,7 +52,8 @@ def test_the_longest_story_fits_70_lines_of_100_columns_and_its_answer_is_the_st
     assert abs(found["value"] - 1000) < 1000 and 300 < (found["high"] - found["low"]) / 2 < 500
     page = (out / "report.html").read_text("utf-8")
     assert f"+{found['value']:,.0f}" in page and page.count("<td>300</td>") == 2
-    assert "&lt;i&gt;&amp;" in page and "<i>" not in page and not re.search(r"(src|href)=", page)
+    assert "&lt;i&gt;&amp;" in page and "<i>" not in page and not re.search(r'(src|href)="(?!data:)', page)
+    assert "trial is invented" in page and "No board was used" in page
 
 
 @pytest.mark.parametrize(
@@ -68,46 +67,47 @@ def test_the_longest_story_fits_70_lines_of_100_columns_and_its_answer_is_the_st
     ],
 )
 def test_a_table_trains_the_ranks_if_it_can_and_always_lends_its_days(
-    tmp_path, people, days, columns, topic, own, pooled
+    tmp_path, monkeypatch, people, days, columns, topic, own, pooled
 ):
-    setting = setting_for(synthetic_cohort(people, days).select("person", "date", *columns), tmp_path)
-    assert (setting.topic.column, setting.ranks_own, setting.study.measures["activity"].pooled) == (topic, own, pooled)
-    assert (setting.people, len(setting.days)) == (people, people * days)
+    monkeypatch.setattr(demo, "can_train", lambda: False)
+    table, chosen, lent = read(synthetic_cohort(people, days).select("person", "date", *columns), tmp_path)
+    study, _, refusal = demo.train(tmp_path, "https://helper.example", table, chosen)
+    assert (chosen.column, not refusal, study.measures["activity"].pooled) == (topic, own, pooled)
+    assert (lent["person"].n_unique(), len(lent)) == (people, people * days)
     assert pl.read_parquet(tmp_path / "cohort.parquet")["person"].n_unique() == (people if own else 2000)
 
 
 def test_a_table_with_no_plausible_day_is_refused(tmp_path):
     with pytest.raises(HushcountError, match="no plausible day"):
-        setting_for(pl.DataFrame({"person": "a", "date": dt.date(2026, 1, 1), "steps": 0}), tmp_path)
+        read(pl.DataFrame({"person": "a", "date": dt.date(2026, 1, 1), "steps": 0}), tmp_path)
 
 
 @pytest.mark.parametrize(("column", "value", "effect"), [("steps", 300, 1000), ("weight_kg", 21, -1)])
 def test_the_planted_effect_is_whole_even_at_the_edge_of_what_is_plausible(tmp_path, column, value, effect):
-    setting = setting_for(pl.DataFrame({"person": "a", "date": dt.date(2026, 1, 1), column: value}), tmp_path)
-    change = {"change": setting.study.measures["change"]}
-    lock = draft(setting.study.model_copy(update={"measure": change}))
-    plain = donors.without_privacy(donors.invent_days(setting, lock, 20_000, seed=0), lock)
+    _, topic, days = read(pl.DataFrame({"person": "a", "date": dt.date(2026, 1, 1), column: value}), tmp_path)
+    lock = lock_for(MEAN, groups=["control", "coached"])
+    plain = demo.without_privacy(demo.invent_days(topic, days, lock, 20_000, seed=0), topic)
     assert abs(plain.value - effect) < 1.5 * plain.margin < 0.06 * abs(effect)
 
 
 @pytest.mark.parametrize(
     ("private", "words"),
     [
-        (Interval(900, 500, 1300), ["+900 steps, give or take 400", "holds the truth"]),
+        (Interval(900, 500, 1300), ["+900 steps a day, give or take 400", "holds the truth"]),
         (Interval(500, 100, 900), ["+500 steps", "misses the truth"]),
         (Interval(500, -600, 1600), ["cannot tell coaching from chance", "holds the truth"]),
         (None, ["noise drowns"]),
     ],
 )
 def test_the_verdict_follows_the_interval(private, words):
-    verdict = findings.Answer(private, Interval(950, 700, 1200), 1000, "steps").verdict
+    verdict = demo.verdict(private, demo.TOPICS[0])
     assert all(some in sentence for some, sentence in zip(words, verdict, strict=True))
 
 
 def test_held_notices_are_shown_only_if_the_work_fails(capsys):
-    with terminal.held() as held:
+    with held() as kept:
         notice("a remark")
-    with pytest.raises(HushcountError), terminal.held():
+    with pytest.raises(HushcountError), held():
         notice("the cause")
         raise HushcountError("failed")
-    assert (held, capsys.readouterr().err) == (["a remark"], "the cause\n")
+    assert (kept, capsys.readouterr().err) == (["a remark"], "the cause\n")

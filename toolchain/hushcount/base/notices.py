@@ -20,6 +20,7 @@ class Listener(Protocol):
 
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_held: ContextVar[tuple[list[str], _Pace] | None] = ContextVar("held", default=None)
 
 
 @contextmanager
@@ -32,56 +33,65 @@ def told_to(listener: Listener) -> Iterator[None]:
         _listener.reset(before)
 
 
+@contextmanager
+def held(progress_lines: int = 0) -> Iterator[list[str]]:
+    """This thread's notices go to the caller, unless the work fails, which they may explain."""
+    kept: list[str] = []
+    before = _held.set((kept, _Pace(progress_lines)))
+    try:
+        yield kept
+    except Exception:
+        sys.stderr.writelines(f"{message}\n" for message in kept)
+        raise
+    finally:
+        _held.reset(before)
+
+
 def notice(message: str) -> None:
     if listener := _listener.get():
         listener.notice(message)
+    elif holding := _held.get():
+        holding[0].append(message)
     else:
         print(message, file=sys.stderr, flush=True)
 
 
-class Pace:
+class _Pace:
     """When a log next hears how far the work is. Each wait is twice the last, so an hour takes ten lines."""
 
     def __init__(self, most_lines: float = math.inf) -> None:
-        self._lines_left, self._wait, self._since = most_lines, FIRST_WAIT_SECONDS, time.monotonic()
+        self.lines_left, self._wait, self._since = most_lines, FIRST_WAIT_SECONDS, time.monotonic()
 
     def take_turn(self) -> bool:
-        if not self._lines_left or time.monotonic() - self._since < self._wait:
+        if not self.lines_left or time.monotonic() - self._since < self._wait:
             return False
-        self._lines_left, self._wait, self._since = self._lines_left - 1, 2 * self._wait, time.monotonic()
+        self.lines_left, self._wait, self._since = self.lines_left - 1, 2 * self._wait, time.monotonic()
         return True
 
 
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function that adds finished work."""
+    """A bar on a terminal, or a line now and then in a log. Yields a function that adds finished work."""
+    holding, finished = _held.get(), 0
+    pace = holding[1] if holding else _Pace()
+
+    def advance(done: int) -> None:
+        nonlocal finished
+        finished += done
+        if finished < total and pace.take_turn():
+            print(f"   {description}: {100 * finished // total}%", file=sys.stderr, flush=True)
+
     if listener := _listener.get():
         yield listener.progress(description, total)
-        return
-    if not sys.stderr.isatty():
-        notice(f"{description} ...")
-    with shown_progress(description, total, Pace()) as advance:
+    elif sys.stderr.isatty() and pace.lines_left:
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(escape(description), total=total)
+            yield lambda done: bar.advance(task, done)
+    else:
+        if not holding:
+            notice(f"{description} ...")
         yield advance
-
-
-@contextmanager
-def shown_progress(description: str, total: int, pace: Pace) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal, or a line now and then in a log."""
-    if not sys.stderr.isatty():
-        finished = 0
-
-        def advance(done: int) -> None:
-            nonlocal finished
-            finished += done
-            if finished < total and pace.take_turn():
-                print(f"   {description}: {100 * finished // total}%", file=sys.stderr, flush=True)
-
-        yield advance
-        return
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(escape(description), total=total)
-        yield lambda done: bar.advance(task, done)

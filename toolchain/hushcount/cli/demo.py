@@ -10,19 +10,17 @@ from hushcount.cli._tables import takes_layout
 if TYPE_CHECKING:
     from hushcount.study.tables.layout import Layout
 
+_FOLDER = Path("hushcount-demo")
+
 
 @takes_layout
 def command(
     layout: Layout,
     data: Annotated[Path | None, typer.Option(help="Your steps, sleep or weight; otherwise synthetic.")] = None,
-    output: Annotated[Path, typer.Option("-o", "--output", help="A folder for the demo alone.")] = Path(
-        "hushcount-demo"
-    ),
+    output: Annotated[Path, typer.Option("-o", "--output", help="A folder for the demo alone.")] = _FOLDER,
     donors: Annotated[int, typer.Option(min=100, max=100_000, help="How many donors the trial has.")] = 600,
 ) -> None:
     """Train, run on two emulated boards, collect a small trial's private reports and estimate from them."""
-    from hushcount.cli.demo.story import demo
-    from hushcount.device.link import renode
+    from hushcount.cli._demo import demo
 
-    renode.require_support()
     demo(output, data, layout, donors)
