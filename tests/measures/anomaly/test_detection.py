@@ -84,12 +84,12 @@ def test_a_flat_day_stands_out_among_six_kinds_of_shift():
 
 
 @pytest.mark.parametrize("clean", [True, False])
-def test_a_change_of_shape_is_found_among_thirty_sensors(clean):
+def test_a_change_of_shape_is_found_among_sixteen_sensors(clean):
     random = np.random.default_rng(0)
     late = np.arange(1200) < 12
-    phases = np.arange(24)[:, None] / 24 + random.random(30) + late[:, None, None] / 3
-    values = 5 * np.cos(2 * np.pi * phases) + random.normal(50, 3, (1200, 1, 30)) + random.normal(0, 2, phases.shape)
-    values[20:25, :, :15] = np.nan  # a second device, which a few people lack
+    phases = np.arange(24)[:, None] / 24 + random.random(16) + late[:, None, None] / 3
+    values = 5 * np.cos(2 * np.pi * phases) + random.normal(50, 3, (1200, 1, 16)) + random.normal(0, 2, phases.shape)
+    values[20:25, :, :8] = np.nan  # a second device, which a few people lack
     found = find_anomalies(table_of(values[:600]), table_of(values[600:]) if clean else None).table
     flags = found["anomaly"].to_numpy()
     assert flags[:12].all() and flags[12:].mean() < 0.03

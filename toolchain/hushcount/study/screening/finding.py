@@ -22,7 +22,7 @@ from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import MISSING, Curves, CurveTable, Table
 from hushcount.study.anomaly.fitting import fit, index_for
 from hushcount.study.anomaly.options import FALSE_ALARMS, MAX_FALSE_ALARMS, MIN_FALSE_ALARMS
-from hushcount.study.screening import collected, panels, search
+from hushcount.study.screening import collected, search
 from hushcount.study.screening import paper as published
 from hushcount.study.screening.paper import Paper
 from hushcount.study.tables.layout import Layout
@@ -103,10 +103,7 @@ def find_anomalies(
         usual, curves = _side_by_side(CurveTable(reference, layout, sensors), readings)
     rate, clean = false_alarms or FALSE_ALARMS, reference is not None
     detector = fit(usual, clean=clean, false_alarms=rate, seed=seed)
-    finer = None
-    if method == "score" and len(curves.sensors) > panels.MAX_SENSORS:
-        finer = panels.panel_scores(usual, curves, clean=clean, false_alarms=rate, seed=seed)
-    found = _of_curves(curves, detector, method, radius, finer)
+    found = _of_curves(curves, detector, method, radius)
     return replace(found, basis="table" if reference is None else "reference", false_alarms=rate)
 
 
@@ -166,14 +163,7 @@ def _under_lock(table: Table, lock: Lock, name: str, method: Method, radius: int
     return replace(found, method="index", origin=origin)
 
 
-def _of_curves(
-    curves: Curves,
-    detector: Detector,
-    method: Method,
-    radius: int | None,
-    finer: tuple[NDArray[np.int32], int] | None = None,
-) -> Anomalies:
-    """`finer` has scores and a threshold to use in place of the detector's own."""
+def _of_curves(curves: Curves, detector: Detector, method: Method, radius: int | None) -> Anomalies:
     scores, points = host.scores(detector, host.features(detector, curves.readings))
     indexed = (
         detector
@@ -186,8 +176,6 @@ def _of_curves(
     if method == "index":
         scores = np.where(scores == host.NO_SCORE, scores, host.index_scores(indexed, indexes))
         threshold = indexed.index.threshold
-    elif finer:
-        scores, threshold = np.where(scores == host.NO_SCORE, scores, finer[0]), finer[1]
     return replace(_flagged(curves.days, scores, threshold, indexes, radius), method=method, curves=curves)
 
 
