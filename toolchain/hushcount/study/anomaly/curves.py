@@ -160,16 +160,16 @@ class CurveTable:
         return (low, high) if fits.mean() > 0.5 else (-math.inf, math.inf)
 
     def curves(self, grid: SampleTimes, like: Curves | None = None) -> Curves:
-        """In the units and ranges of `like`, or in those that suit the data. Readings in one sample are averaged."""
+        """In the units and ranges of `like`, or in those that suit the data."""
         if like:
-            return self._curves(grid, like.per_unit, like.ranges, as_device=False)
+            return self._curves(grid, like.per_unit, like.ranges)
         per_unit = [_per_unit(self._values[name].to_numpy()) for name in self.sensors]
-        return self._curves(grid, per_unit, list(map(self._plausible, self.sensors)), as_device=False)
+        return self._curves(grid, per_unit, list(map(self._plausible, self.sensors)))
 
     def device_curves(
         self, summary: Summary | None = None, columns: Mapping[str, ColumnOptions] | None = None
     ) -> Curves:
-        """As a device reads them: a sample's first reading counts. With no `summary`, times and ranges fit the data."""
+        """As a device reads them. With no `summary`, times and ranges fit the data."""
         if summary is None:
             grid = self._device_grid()
             stated = {simplify(name): _stated(name, keys) for name, keys in (columns or {}).items()}
@@ -177,11 +177,10 @@ class CurveTable:
         else:
             grid = SampleTimes(summary.first_minute * MINUTE, summary.step_minutes * MINUTE, summary.samples)
             ranges = [(_unsaturated(sensor.least), _unsaturated(sensor.most)) for sensor in summary.sensors]
-        return self._curves(grid, [MILLI] * len(self.sensors), ranges, as_device=True)
+        return self._curves(grid, [MILLI] * len(self.sensors), ranges)
 
-    def _curves(
-        self, grid: SampleTimes, per_unit: Sequence[float], ranges: Sequence[tuple[float, float]], as_device: bool
-    ) -> Curves:
+    def _curves(self, grid: SampleTimes, per_unit: Sequence[float], ranges: Sequence[tuple[float, float]]) -> Curves:
+        """As on a device, a sample's first reading counts."""
         cells = len(self.days) * grid.samples
         if cells > max(_MAX_CELLS_A_READING * len(self._day), 1 << 22):
             raise HushcountError(
@@ -204,7 +203,7 @@ class CurveTable:
                 notice(f"{self.name}: {dropped:,} implausible readings of {name!r} count as gaps")
             where, values = (cell, values) if good.all() else (cell[good], values[good])
             if shared:
-                where, values = _first(where, values, self._times[good]) if as_device else _mean(where, values)
+                where, values = _first(where, values, self._times[good])
             readings[where, position] = to_milli(values * (per_unit[position] / MILLI))
         shaped = readings[:cells].reshape(len(self.days), grid.samples, -1)
         return Curves(self.days, self.sensors, grid, shaped, tuple(per_unit), tuple(ranges))
@@ -234,12 +233,6 @@ def _per_unit(values: NDArray[np.float64]) -> float:
     sizes = np.abs(present[:: len(present) // _ENOUGH_ROWS + 1])
     large = float(np.quantile(sizes[sizes > 0], 0.9)) if sizes.any() else 1.0
     return MILLI if 1 <= large <= 1e5 else 10.0 ** min(6 - math.floor(math.log10(large)), 300)
-
-
-def _mean(cells: NDArray[np.int64], values: NDArray[np.float64]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    counts = np.bincount(cells)
-    filled = np.flatnonzero(counts)
-    return filled, np.bincount(cells, values)[filled] / counts[filled]
 
 
 def _first(
