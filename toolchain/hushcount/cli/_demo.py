@@ -120,7 +120,7 @@ def demo(folder: Path, data: Path | None, layout: api.Layout, donors: int) -> No
         f"The study's server gets: {worn[0][1][:16].hex()}… ({len(worn[0][1]):,} bytes each)",
         "Each donor sends one report, of their own change, split between two servers (here, both local).",
         "Unless they collude, neither can read it. Each adds noise to each arm's totals.",
-        f"What the totals can give away about one donor is limited: the privacy loss ε is {study.epsilon_total:g} in all.",
+        f"What the totals give away about a donor is limited: the privacy loss ε is {study.epsilon_total:g} in all.",
         epsilon_in_words(lock.epsilon_total_millionths),
     )
 
@@ -181,15 +181,11 @@ def train(folder: Path, helper: str, table: pl.DataFrame, topic: Topic) -> tuple
 
     def on(cohort: pl.DataFrame, pooled: str) -> tuple[api.Study, Training]:
         cohort.write_parquet(folder / "cohort.parquet")
-        keys = {
-            "helper": helper,
-            "column": topic.column,
-            "pooled": pooled,
-            "method": "network" if can_train() else "cuts",
-        }
+        keys = {"helper": helper, "column": topic.column, "pooled": pooled, "method": method}
         files.write(folder / "study.toml", Template(Path(__file__).with_name("demo.toml").read_text()).substitute(keys))
         return (study := api.load_study(folder / "study.toml")), api.train(study)
 
+    method = "network" if can_train() else "cuts"
     synthetic_curves(_PEOPLE, samples=_SAMPLES_A_DAY)[0].write_parquet(folder / "reference.parquet")
     for pooled in ("false", "true"):
         try:
@@ -219,7 +215,7 @@ def _show_training(training: Training, is_own: bool, refused: bool) -> None:
 
 @held()
 def _run_board(name: str, study: api.Study, weeks: pl.DataFrame, advance: Callable[[int], None]) -> dict[str, str]:
-    """Time every kernel, and rank held-out people's weeks over the serial line. Returns the board's figures by label."""
+    """Time every kernel, and rank held-out people's weeks over the serial line. Returns figures by label."""
     board = boards.board(name)
     networks, image = networks_image(study.path, board), image_for(study.path, board)
     advance(1)
@@ -308,7 +304,7 @@ def _rehearse(
 
 @held()
 def wear(study: api.Study, lock: Lock, settings: Settings, readings: pl.DataFrame) -> tuple[str, bytes]:
-    """One donor takes part with an emulated board. Returns what they see on their last day, and the report they send."""
+    """One donor takes part with an emulated board. Returns what they see on their last day, and their report."""
     assert lock.start and lock.end
     home, end = study.folder / "donors" / settings.board, lock.end + dt.timedelta(GRACE_DAYS)
     # This saves the donor's side from building the same image again. It checks the copy against its own sources.
@@ -354,9 +350,7 @@ def _show_answer(private: Interval | None, plain: Interval, topic: Topic) -> Non
 
     def drawn(*points: float) -> str:
         """A value, and any interval, on an axis that has them all and zero."""
-        zero, value, *span = (
-            round((x - min(ends)) / (max(ends) - min(ends)) * (_CHART_WIDTH - 1)) for x in (0, *points)
-        )
+        zero, value, *span = map(round, np.interp([0, *points], [min(ends), max(ends)], [0, _CHART_WIDTH - 1]))
         bar = dict.fromkeys(range(*span), "─") | dict(zip(span, "├┤", strict=True)) if span else {}
         return "".join(({zero: "│"} | bar | {value: "●"}).get(at, " ") for at in range(_CHART_WIDTH))
 
