@@ -15,7 +15,7 @@ import polars as pl
 from estimation_peers import coarse_estimates, hiding_estimates, peer_estimates, square_wave_with_ems
 from figures import SHARED, table, write_figures
 
-from hushcount.study.estimate.results import Estimate, Question
+from hushcount.study.estimate.results import Estimand, Estimate
 from hushcount.study.locking import draft
 from hushcount.study.privacy import encoding
 from hushcount.study.schema import Study
@@ -64,18 +64,18 @@ def real_shapes():
     return found
 
 
-def question_for(kind, bins, epsilon):
+def estimand_for(kind, bins, epsilon):
     measure = {"kind": kind, "column": "x", "range": [0, bins - 1], "epsilon": epsilon}
     study = {"format": 1, "name": "b", "start": "2027-01-04", "days": 7, "epsilon_total": 8, "measure": {"x": measure}}
-    return Question(draft(Study.model_validate(study)), "x")
+    return Estimand(draft(Study.model_validate(study)), "x")
 
 
-def ours(question, people, random):
+def ours(estimand, people, random):
     """Through the device's encoder, with "no data" as a symbol although nobody needs it."""
-    mechanism = question.release.mechanism
+    mechanism = estimand.release.mechanism
     answers = np.arange(len(people)).repeat(people) * encoding.LEVEL
     reports = encoding.encode(mechanism, encoding.questions(answers, encoding.new_keys(len(answers), random)))
-    return Estimate(question, 0, None, counting.count(mechanism, reports)[0].astype(float))
+    return Estimate(estimand, 0, None, counting.count(mechanism, reports)[0].astype(float))
 
 
 def errors(methods, shape, donors, runs):
@@ -95,8 +95,8 @@ def errors(methods, shape, donors, runs):
 
 
 def our_errors(kind, shape, epsilon, donors, runs):
-    question = question_for(kind, len(shape), epsilon)
-    return errors(lambda people, random, _: {kind: ours(question, people, random)}, shape, donors, runs)[kind]
+    estimand = estimand_for(kind, len(shape), epsilon)
+    return errors(lambda people, random, _: {kind: ours(estimand, people, random)}, shape, donors, runs)[kind]
 
 
 def best_errors(estimates, shape, epsilon, donors, runs, always_iterate=False):

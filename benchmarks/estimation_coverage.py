@@ -12,12 +12,11 @@ from itertools import product
 import numpy as np
 from figures import table, write_figures
 
-from hushcount.study.estimate.panel import Panel
+from hushcount.api import plan
 from hushcount.study.estimate.ratio import Z
-from hushcount.study.estimate.results import Estimate, Question, by_period, overall
-from hushcount.study.estimate.tally import Tally
+from hushcount.study.estimate.results import Estimand, Estimate, by_period, overall
+from hushcount.study.estimate.tallying import Panel, Tally
 from hushcount.study.locking import draft
-from hushcount.study.plan import plan
 from hushcount.study.privacy import encoding
 from hushcount.study.schema import Study
 
@@ -32,15 +31,15 @@ MEASURES = {
 CROWDS = [(33, 1.0), (300, 0.5), (2000, 1.0), (2000, 0.2)]  # donors, and the share with data
 
 
-def question_for(measure, epsilon, periods=1):
+def estimand_for(measure, epsilon, periods=1):
     study = {"format": 1, "name": "b", "start": "2027-01-04", "days": 7 * periods, "epsilon_total": 4000}
-    return Question(draft(Study.model_validate(study | {"measure": {"x": measure | {"epsilon": epsilon}}})), "x")
+    return Estimand(draft(Study.model_validate(study | {"measure": {"x": measure | {"epsilon": epsilon}}})), "x")
 
 
-def send(question, levels, random):
+def send(estimand, levels, random):
     answers = np.where(levels < 0, encoding.NO_DATA, levels * encoding.LEVEL)
     asked = encoding.questions(answers, encoding.new_keys(len(answers), random))
-    return encoding.encode(question.release.mechanism, asked)
+    return encoding.encode(estimand.release.mechanism, asked)
 
 
 def covered(intervals, truth):
@@ -49,42 +48,42 @@ def covered(intervals, truth):
 
 
 def one_period(name, epsilon, donors, with_data, random):
-    question = question_for(MEASURES[name], epsilon)
-    _, shares = typical_shares(question.lock.measures["x"], None)
+    estimand = estimand_for(MEASURES[name], epsilon)
+    _, shares = typical_shares(estimand.lock.measures["x"], None)
     chances = np.append(1 - with_data, shares * with_data)
     estimates = []
     for _ in range(RUNS):
-        reports = send(question, random.choice(len(chances), donors, p=chances) - 1, random)
+        reports = send(estimand, random.choice(len(chances), donors, p=chances) - 1, random)
         estimates.append(
-            Estimate(question, 0, None, counting.count(question.release.mechanism, reports)[0].astype(float))
+            Estimate(estimand, 0, None, counting.count(estimand.release.mechanism, reports)[0].astype(float))
         )
-    means, truth = [estimate.unbiased_mean for estimate in estimates], shares @ counting.level_values(question.scale)
+    means, truth = [estimate.unbiased_mean for estimate in estimates], shares @ counting.level_values(estimand.scale)
     row = [name, epsilon, f"{donors:,}", f"{with_data:.0%}", f"{np.mean([m is not None for m in means]):.0%}"]
     row += [covered(means, truth), "", ""]
-    if question.counts_bins:
+    if estimand.counts_bins:
         top = shares.argmax()
         row[-2] = covered([e.unbiased_shares and e.unbiased_shares[top] for e in estimates], shares[top])
     if all(means) and donors >= 1000:
-        planned = plan(question.lock, donors, with_data=with_data).measures[0].margins.mean
+        planned = plan(estimand.lock, donors, with_data=with_data).measures[0].margins.mean
         row[-1] = f"{planned / (Z * np.std([mean.value for mean in means])):.2f}"
     return row
 
 
 def many_periods(name, epsilon, donors, periods, random):
     """Each donor keeps one value throughout, so their reports are as alike as can be."""
-    question = question_for(MEASURES[name], epsilon, periods)
-    _, shares = typical_shares(question.lock.measures["x"], None)
+    estimand = estimand_for(MEASURES[name], epsilon, periods)
+    _, shares = typical_shares(estimand.lock.measures["x"], None)
     honest, naive = [], []
     for _ in range(RUNS):
-        reports = send(question, random.choice(len(shares), donors, p=shares).repeat(periods), random)
-        counts, panel = counting.count(question.release.mechanism, reports), Panel()
+        reports = send(estimand, random.choice(len(shares), donors, p=shares).repeat(periods), random)
+        counts, panel = counting.count(estimand.release.mechanism, reports), Panel()
         for period in range(periods):
             panel.add(np.arange(donors, dtype=np.uint64), period, None, reports[period::periods])
-        tally = Tally(question.lock, {("x", 0): counts}, {"x": panel})
-        pooled = by_period(question, tally)
+        tally = Tally(estimand.lock, {("x", 0): counts}, {"x": panel})
+        pooled = by_period(estimand, tally)
         honest.append(overall(pooled, tally).mean)
         naive.append(pooled[0].mean)
-    truth = shares @ counting.level_values(question.scale)
+    truth = shares @ counting.level_values(estimand.scale)
     return [name, epsilon, donors, periods, covered(honest, truth), covered(naive, truth)]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from estimation import BINS, question_for
+from estimation import BINS, estimand_for
 from figures import machine, run_hushcount, table, write_figures
 from multi_freq_ldpy.pure_frequency_oracles import GRR, SS, UE
 from pure_ldp.frequency_oracles.direct_encoding import DEClient, DEServer
@@ -37,16 +37,16 @@ def frame_of(lock, reports, random):
 
 def our_jobs(kind, bins, random):
     """Encoding, adding up, and adding up with every check."""
-    question = question_for(kind, bins, EPSILON)
-    mechanism, answers = question.release.mechanism, random.integers(bins, size=OURS) * encoding.LEVEL
-    weights, keys = question.decoder.mean_weights, encoding.new_keys(OURS)
+    estimand = estimand_for(kind, bins, EPSILON)
+    mechanism, answers = estimand.release.mechanism, random.integers(bins, size=OURS) * encoding.LEVEL
+    weights, keys = estimand.decoder.mean_weights, encoding.new_keys(OURS)
 
     def encode():
         return encoding.encode(mechanism, encoding.questions(answers, keys))
 
     reports = encode()
-    frame = frame_of(question.lock, reports, random)
-    return encode, lambda: weights @ counting.count(mechanism, reports)[0], lambda: tally(question.lock, frame)
+    frame = frame_of(estimand.lock, reports, random)
+    return encode, lambda: weights @ counting.count(mechanism, reports)[0], lambda: tally(estimand.lock, frame)
 
 
 def peer_jobs(bins, random):

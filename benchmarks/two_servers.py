@@ -25,7 +25,7 @@ from hushcount.core.client import Server
 from hushcount.core.privacy.prio3 import Prio3
 from hushcount.core.sealing import Keys, Pool
 from hushcount.study.estimate.ratio import difference
-from hushcount.study.estimate.results import Estimate, Question
+from hushcount.study.estimate.results import Estimand, Estimate
 from hushcount.study.locking import draft
 from hushcount.study.rank.histograms import Histogram
 from hushcount.study.rank.learning import learn_cuts
@@ -46,10 +46,10 @@ STEPS = {"kind": "mean", "column": "steps"}
 RANDOM, NOISE = np.random.default_rng(0), Random(0)
 
 
-def mean_of(question, values):
-    scale = question.scale
+def mean_of(estimand, values):
+    scale = estimand.scale
     levels = np.interp(values, counting.level_values(scale), np.arange(scale.levels))
-    return Estimate(question, 0, None, counters(question.release.shared, levels, NOISE, RANDOM)).unbiased_mean
+    return Estimate(estimand, 0, None, counters(estimand.release.shared, levels, NOISE, RANDOM)).unbiased_mean
 
 
 def errors():
@@ -60,11 +60,11 @@ def errors():
     changes = (days[:, 28:56].mean(axis=1) - days[:, :28].mean(axis=1)).compressed()
     rows = []
     for name, donors, epsilon in ("One of three means", 600, 0.333333), ("One mean", 200, 1):
-        question = Question(shared_lock(STEPS | {"epsilon": epsilon}), "x")
-        found = [mean_of(question, RANDOM.choice(means, donors)) for _ in range(RUNS)]
+        estimand = Estimand(shared_lock(STEPS | {"epsilon": epsilon}), "x")
+        found = [mean_of(estimand, RANDOM.choice(means, donors)) for _ in range(RUNS)]
         rows.append(_row(name, donors, found, means.mean(), means.std() / donors**0.5))
-    question = Question(shared_lock(STEPS | {"epsilon": 1, "range": [-5000, 5000]}), "x")
-    arms = ([mean_of(question, RANDOM.choice(changes, 300) + effect) for effect in (1000, 0)] for _ in range(RUNS))
+    estimand = Estimand(shared_lock(STEPS | {"epsilon": 1, "range": [-5000, 5000]}), "x")
+    arms = ([mean_of(estimand, RANDOM.choice(changes, 300) + effect) for effect in (1000, 0)] for _ in range(RUNS))
     truth = ((changes + 1000).clip(-5000, 5000) - changes.clip(-5000, 5000)).mean()
     rows.append(
         _row("The trial's difference", 600, [difference(*pair) for pair in arms], truth, changes.std() / 150**0.5)
@@ -86,9 +86,9 @@ def learnt(file, column, donors):
     rank = {"kind": "rank", "column": column, "learn_epsilon": 1, "method": "cuts"}
     outline = {"format": 1, "name": "b", "start": "2027-01-04", "days": 7, "epsilon_total": 1, "helper": HELPER}
     study = Study.model_validate(outline | {"measure": {"x": rank}})
-    question, values = Question(draft(study), "x.learn"), people[column].to_numpy()
+    estimand, values = Estimand(draft(study), "x.learn"), people[column].to_numpy()
     bands = 5 * (people["sex"] == "M").to_numpy() + np.searchsorted([31, 41, 51, 61], people["age"], "right")
-    scale, mechanism = question.scale, question.release.shared
+    scale, mechanism = estimand.scale, estimand.release.shared
     levels = bands * scale.levels + np.interp(values, counting.level_values(scale), np.arange(scale.levels))
 
     def deciles(cuts):
@@ -99,7 +99,7 @@ def learnt(file, column, donors):
         counts = counters(mechanism, RANDOM.choice(levels, donors), NOISE, RANDOM)[2:].reshape(10, -1).tolist()
         variance = 2 * mechanism.noise_variance
         histogram = Histogram(
-            release=question.release, reports=donors, counts=counts, variance=variance, rehearsed=True
+            release=estimand.release, reports=donors, counts=counts, variance=variance, rehearsed=True
         )
         cuts = [np.array(each.cuts.scenario.cuts) / 1000 for each in learn_cuts(histogram, study.measure["x"])]
         misses.append(np.abs(deciles(cuts) - truth))

@@ -9,7 +9,8 @@ import pytest
 
 from hushcount import api
 from hushcount.study.estimate import Estimate, Estimates
-from hushcount.study.plan.forecast import Margins, MeasurePlan, Plan
+from hushcount.study.plan.forecast import Margins
+from hushcount.study.plan.planning import MeasurePlan, Plan
 
 ROOT = Path(__file__).parents[1]
 MANUAL = "".join((ROOT / "docs" / page).read_text() for page in ("python.md", "estimating.md"))
@@ -37,8 +38,8 @@ def test_an_example_uses_only_documented_names(script):
 
 
 def test_internal_names_are_noticed():
-    source = "from hushcount.base import files\napi._study(x)\napi.plan(x, secret=1)\nresult.question"
-    assert undocumented(source) == {"hushcount.base.files", "_study", "secret", "question"}
+    source = "from hushcount.base import files\napi._study(x)\napi.plan(x, secret=1)\nresult.estimand"
+    assert undocumented(source) == {"hushcount.base.files", "_study", "secret", "estimand"}
 
 
 def test_every_name_of_the_api_is_documented():

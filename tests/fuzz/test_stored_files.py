@@ -13,7 +13,7 @@ from hushcount.api import estimate
 from hushcount.base.errors import HushcountError
 from hushcount.core.statement import statement
 from hushcount.device.codegen.sources import study_sources
-from hushcount.study.estimate.export import as_json
+from hushcount.study.estimate.estimates import as_json
 from hushcount.study.schema import load_study
 from hushcount.study.simulate import simulate
 from support.hosted import two_servers, with_networks

@@ -24,7 +24,7 @@ from hushcount.core.statement import statement
 from hushcount.core.units import day_number
 from hushcount.study.anomaly.synthetic import synthetic_curves
 from hushcount.study.locking import draft, open_lock, update
-from hushcount.study.plan.page import as_html
+from hushcount.study.plan.planning import as_html
 from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.schema import Study, load_study
 from support.donating import MEAN, lock_for

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hushcount.base.errors import HushcountError
+from hushcount.base.notices import notice
 from hushcount.study.schema import Study, load_study
 from hushcount.study.tables.layout import Layout
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from hushcount.core.lock import Lock
     from hushcount.donor.exports import Imported
     from hushcount.study.estimate import Estimate, Estimates, Tally
-    from hushcount.study.plan import Plan
+    from hushcount.study.plan.planning import Plan
     from hushcount.study.rank.deciles import Ranks
     from hushcount.study.rank.training import Training
     from hushcount.study.screening.finding import Anomalies
@@ -109,41 +110,22 @@ def plan(
 
     `expected` has a mean and an SD. With `html` it also trains and audits, and writes a page for an ethics board.
     """
-    from hushcount.base import outputs
-    from hushcount.study.locking import open_study, written
-    from hushcount.study.plan import draft_of
-    from hushcount.study.plan import plan as stage
-    from hushcount.study.typical import Typical
+    from hushcount.base import files, outputs
+    from hushcount.study import locking
+    from hushcount.study.plan import forecast, planning
 
     outputs.check((Path(html) if html else None, outputs.PLAN_PAGE), inputs=[study])
-    opened = open_study(study)
-    real = (written(opened) or draft_of(opened, trained=True)) if html else None
-    result = stage(
-        opened,
-        donors,
-        with_data=with_data,
-        mean_margins=mean_margins,
-        share_margins=share_margins,
-        effects=effects,
-        power=power,
-        allocation=allocation,
-        expected={name: Typical(*guess) for name, guess in (expected or {}).items()},
-        real=real,
-    )
+    asked = expected or {}, mean_margins or {}, share_margins or {}, effects or {}
+    opened = locking.open_study(study)
+    real = (locking.written(opened) or planning.draft_of(opened, trained=True)) if html else None
+    result = planning.plan(opened, forecast.Design(donors, with_data, allocation or (), *asked, power), real)
     if html and real:
-        _write_ethics_page(result, real, written(opened) is not None, _folder(study), Path(html))
+        from hushcount.study.audit import audit
+
+        findings = audit(real, (_folder(study) or Path()) / "build" / "models")
+        files.write(Path(html), planning.as_html(result, real, findings, locking.written(opened) is not None))
+        notice(f"Wrote {html}")
     return result
-
-
-def _write_ethics_page(result: Plan, lock: Lock, is_written: bool, folder: Path | None, path: Path) -> None:
-    from hushcount.base import files
-    from hushcount.base.notices import notice
-    from hushcount.study.audit import audit
-    from hushcount.study.plan.page import as_html
-
-    findings = audit(lock, (folder or Path()) / "build" / "models")
-    files.write(path, as_html(result, lock, findings, is_written))
-    notice(f"Wrote {path}")
 
 
 def simulate(
@@ -170,9 +152,8 @@ def tally(study: StudyLike | Lock, reports: Table | Sequence[Table] | Tally) -> 
     from hushcount.study.locking import reporting_lock
 
     locked = reporting_lock(study)
-    return Tally(locked, folder=_folder(study)) + (
-        reports if isinstance(reports, Tally) else stage(locked, _reports(reports))
-    )
+    counted = reports if isinstance(reports, Tally) else stage(locked, _reports(reports))
+    return Tally(locked, folder=_folder(study)) + counted
 
 
 def estimate(
@@ -215,20 +196,14 @@ def anomalies(
     """A score, a flag and a cluster for each person's day of curves."""
     from hushcount.study.screening.finding import find_anomalies
 
-    return find_anomalies(
-        _table(table),
-        None if reference is None else _table(reference),
-        false_alarms=false_alarms,
-        layout=layout or Layout(),
-    )
+    usual = None if reference is None else _table(reference)
+    return find_anomalies(_table(table), usual, false_alarms=false_alarms, layout=layout)
 
 
 def departures(table: Table, *, false_alarms: float | None = None, layout: Layout | None = None) -> Departures:
     """A score and a flag for each person's day, against their own earlier days."""
-    from hushcount.study.screening.finding import check_numbers
     from hushcount.study.screening.own import find_departures
 
-    check_numbers(false_alarms)
     return find_departures(_table(table), layout or Layout(), false_alarms=false_alarms)
 
 

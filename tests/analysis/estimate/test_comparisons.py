@@ -6,7 +6,7 @@ import pytest
 
 from hushcount.api import estimate
 from hushcount.base.errors import HushcountError
-from hushcount.study.estimate.results import Estimate, Question
+from hushcount.study.estimate.results import Estimand, Estimate
 from hushcount.study.privacy import counting
 from support.donating import FLAG, MEAN, encoded, lock_for, reports_of
 from support.trials import comparison_coverage
@@ -46,26 +46,26 @@ def test_a_difference_is_the_groups_mean_less_the_firsts_and_weights_mix_them():
 
 @pytest.mark.parametrize("epsilon", [1.5, 2, 2.5, 3, 5, 6])
 def test_33_donors_who_all_say_yes_are_covered(epsilon):
-    question, random = Question(lock_for(FLAG | {"epsilon": epsilon}), "x"), np.random.default_rng(0)
-    runs = encoded(question.lock, np.ones(33 * 1500, int), random).reshape(1500, 33, -1)
-    means = [Estimate(question, 0, None, counting.count(question.release.mechanism, run)[0] * 1.0).mean for run in runs]
+    estimand, random = Estimand(lock_for(FLAG | {"epsilon": epsilon}), "x"), np.random.default_rng(0)
+    runs = encoded(estimand.lock, np.ones(33 * 1500, int), random).reshape(1500, 33, -1)
+    means = [Estimate(estimand, 0, None, counting.count(estimand.release.mechanism, run)[0] * 1.0).mean for run in runs]
     assert np.mean([mean.low <= 1 <= mean.high for mean in means if mean]) > 0.93
 
 
 @pytest.mark.parametrize("keys", [{}, {"mechanism": "unary", "bins": 25}, {"epsilon": 5}], ids=str)
 def test_quantiles_and_the_sd_are_covered(keys):
     measure = {"kind": "distribution", "column": "x", "range": [0, 100], "epsilon": 2} | keys
-    question, random = Question(lock_for(measure), "x"), np.random.default_rng(0)
-    scale, population = question.scale, 15 + np.random.default_rng(1).gamma(6, 5, 400_000).clip(max=85)
+    estimand, random = Estimand(lock_for(measure), "x"), np.random.default_rng(0)
+    scale, population = estimand.scale, 15 + np.random.default_rng(1).gamma(6, 5, 400_000).clip(max=85)
     hits, widths = [], []
     for _ in range(60):
         places = random.choice(population, 5000) / 100 * scale.steps
         levels = (places + random.random(5000) * (scale.rounding == "random")).astype(int).clip(max=scale.levels - 1)
         found = Estimate(
-            question,
+            estimand,
             0,
             None,
-            counting.count(question.release.mechanism, encoded(question.lock, levels, random))[0] * 1.0,
+            counting.count(estimand.release.mechanism, encoded(estimand.lock, levels, random))[0] * 1.0,
         )
         truths = [(found.quantile_intervals[q], np.quantile(population, q)) for q in (0.1, 0.5, 0.9)]
         hits.append(

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from hushcount.api import estimate
-from hushcount.study.estimate.export import as_json
-from hushcount.study.estimate.results import Estimate, Question
+from hushcount.study.estimate.estimates import as_json
+from hushcount.study.estimate.results import Estimand, Estimate
 from hushcount.study.privacy import counting
 from support.donating import BLOOM, COUNTS, DECILES, FLAG, PULSE, WORDS, encoded, lock_for, reports_of
 
@@ -14,10 +14,10 @@ RUNS = 1500  # At 95%, 93% and 97% are 3.5 standard errors away.
 
 def repeated(lock, values, random, candidates=()):
     """An estimate for each row of values."""
-    question, runs = Question(lock, "x", candidates), len(values)
+    estimand, runs = Estimand(lock, "x", candidates), len(values)
     run = np.arange(runs, dtype=np.uint32).repeat(values.shape[1])
-    counts = counting.count(question.release.mechanism, encoded(lock, values.ravel(), random), run, runs)
-    return [Estimate(question, 0, None, row.astype(float)) for row in counts]
+    counts = counting.count(estimand.release.mechanism, encoded(lock, values.ravel(), random), run, runs)
+    return [Estimate(estimand, 0, None, row.astype(float)) for row in counts]
 
 
 def coverage(intervals, truth):

@@ -12,7 +12,7 @@ import pytest
 
 from hushcount.api import estimate
 from hushcount.base.errors import HushcountError
-from hushcount.study.estimate.candidates import read_candidates
+from hushcount.cli.estimate import read_candidates
 from hushcount.study.locking import open_lock
 from hushcount.study.schema import load_study
 from hushcount.study.simulate import simulate
@@ -75,7 +75,7 @@ def test_an_output_never_replaces_the_reports(folder, hushcount):
 
 def test_candidates_that_cannot_be_decoded_are_refused(folder):
     lock = open_lock(folder / "study.toml")
-    assert read_candidates(lock, [f"word={folder / 'words.txt'}"])["word"][:2] == ["alpha", "bravo"]
+    assert read_candidates(["word"], [f"word={folder / 'words.txt'}"])["word"][:2] == ["alpha", "bravo"]
     with pytest.raises(HushcountError, match="at most 2,000"):
         estimate(lock, [], candidates={"word": list(map(str, range(3000)))})
     with pytest.raises(HushcountError, match="cannot tell all the values apart"):

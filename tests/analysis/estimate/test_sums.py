@@ -11,7 +11,7 @@ import pytest
 from hushcount import api
 from hushcount.core.consent import asks_more
 from hushcount.core.kinds.rank import LockedRank
-from hushcount.study.estimate.results import Estimate, Question
+from hushcount.study.estimate.results import Estimand, Estimate
 from hushcount.study.locking import open_lock
 from hushcount.study.privacy import counting
 from hushcount.study.typical import typical_shares
@@ -35,12 +35,12 @@ HELPER = '[helper]\nurl = "https://helper.example"\n'
 )
 def test_intervals_cover_the_truth_and_the_plan_foresees_them(measure, donors, local):
     lock, random, noise = shared_lock(measure, local=local), np.random.default_rng(0), Random(0)
-    question, (_, shares) = Question(lock, "x"), typical_shares(lock.measures["x"], None)
+    estimand, (_, shares) = Estimand(lock, "x"), typical_shares(lock.measures["x"], None)
     means = []
     for _ in range(700):
         levels = np.where(random.random(donors) < 0.9, random.choice(len(shares), donors, p=shares), -1)
-        means.append(Estimate(question, 0, None, counters(lock.shared["x"], levels, noise, random)).mean)
-    truth = shares @ counting.level_values(question.scale)
+        means.append(Estimate(estimand, 0, None, counters(lock.shared["x"], levels, noise, random)).mean)
+    truth = shares @ counting.level_values(estimand.scale)
     assert 0.925 <= np.mean([mean.low <= truth <= mean.high for mean in means]) <= 0.975
     planned = api.plan(lock, donors, with_data=0.9).measures[0].margins.mean
     assert planned == pytest.approx(1.96 * np.std([mean.value for mean in means]), rel=0.12)
@@ -50,7 +50,7 @@ def test_a_curve_through_few_levels_finds_the_quantiles():
     lock, random = shared_lock(PULSE | {"range": [40, 130], "epsilon": 1}), np.random.default_rng(0)
     values = 50 + random.gamma(6, 4, 3000)
     estimate = Estimate(
-        Question(lock, "x"), 0, None, counters(lock.shared["x"], (values.clip(max=130) - 40) / 15, Random(0), random)
+        Estimand(lock, "x"), 0, None, counters(lock.shared["x"], (values.clip(max=130) - 40) / 15, Random(0), random)
     )
     truths = np.quantile(values, list(estimate.quantiles))
     assert list(estimate.quantiles.values()) == pytest.approx(truths, abs=1.5)

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from hushcount.api import estimate
-from hushcount.study.estimate import panel, sources, tally
-from hushcount.study.estimate.export import as_json
+from hushcount.study.estimate import tally, tallying
+from hushcount.study.estimate.estimates import as_json
 from hushcount.study.privacy import counting
 from hushcount.study.reports import write_reports
 from hushcount.study.servers.store import Row, Store
@@ -32,7 +32,7 @@ def test_packed_bits_are_counted_as_unpacked_ones(top, reports):
 
 @pytest.mark.parametrize("measure", [PULSE, COUNTS, BLOOM])
 def test_tallies_of_separate_donors_merge_exactly(measure, monkeypatch):
-    monkeypatch.setattr(panel, "MAX_PANEL_REPORTS", 500)
+    monkeypatch.setattr(tallying, "MAX_PANEL_REPORTS", 500)
     lock, random = lock_for(measure, 3, groups=["a", "b"]), np.random.default_rng(1)
     one, other = study_reports(lock, 700, random), study_reports(lock, 90, random)
     whole = pl.concat([one, other]).sample(fraction=1, shuffle=True, seed=0)
@@ -43,7 +43,7 @@ def test_a_sample_of_donors_gives_the_interval_that_all_would(monkeypatch):
     lock = lock_for(COUNTS | {"range": [0, 19], "epsilon": 6}, 3)
     reports = study_reports(lock, 20_000, np.random.default_rng(2))
     everyone = estimate(lock, reports).overall["x"].mean
-    monkeypatch.setattr(panel, "MAX_PANEL_REPORTS", 5000)
+    monkeypatch.setattr(tallying, "MAX_PANEL_REPORTS", 5000)
     sampled = estimate(lock, reports).overall["x"].mean
     assert sampled.value == everyone.value
     assert sampled.margin == pytest.approx(everyone.margin, rel=0.05) and sampled.margin != everyone.margin
@@ -62,7 +62,7 @@ def test_each_group_is_estimated_from_its_own_donors():
 
 
 def test_strangers_repeats_and_damage_are_named_and_change_no_figure(monkeypatch):
-    monkeypatch.setattr(sources, "BATCH_ROWS", 256)
+    monkeypatch.setattr(tallying, "BATCH_ROWS", 256)
     lock, random = lock_for(PULSE, 3), np.random.default_rng(4)
     sound = study_reports(lock, 300, random)
     changed_minds = sound.head(6).with_columns(report=pl.lit(b"\0\0"))
@@ -102,7 +102,7 @@ def test_a_folder_is_read_whole_and_a_copy_in_it_counts_once(tmp_path):
 
 @pytest.mark.parametrize("report", [b"", b"\xff\xff", b"\0\0"])
 def test_a_file_of_one_row_over_and_over_counts_at_most_once(report, monkeypatch):
-    monkeypatch.setattr(panel, "MAX_PANEL_REPORTS", 10)
+    monkeypatch.setattr(tallying, "MAX_PANEL_REPORTS", 10)
     lock = lock_for(PULSE, 2, groups=["a"])
     rows = reports_of(lock, [70] * 50, np.random.default_rng(0), donor=0, group="a").with_columns(report=pl.lit(report))
     results = estimate(lock, rows)

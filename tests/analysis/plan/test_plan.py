@@ -5,13 +5,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hushcount.api import estimate
+from hushcount.api import estimate, plan
 from hushcount.base.errors import HushcountError
-from hushcount.study.plan.forecast import plan, shuffled_epsilon
+from hushcount.study.plan.planning import shuffled_epsilon
 from hushcount.study.schema import load_study
 from hushcount.study.simulate import simulate
 from hushcount.study.starter import write_starter
-from hushcount.study.typical import STRINGS, Typical
+from hushcount.study.typical import STRINGS
 from support.donating import COUNTS, FLAG, PULSE, lock_for, reports_of
 from support.studies import write_study
 
@@ -88,7 +88,7 @@ def test_the_margin_is_the_spread_of_repeated_runs(measure):
     rates = np.where(random.random(runs * donors) < 0.5, random.normal(140, 20, runs * donors).round().clip(0, 219), -1)
     reports = reports_of(lock, rates.astype(int), random, period=pl.Series(np.arange(runs).repeat(donors)))
     spread = np.std([period.mean.value for period in estimate(lock, reports).estimates])
-    planned = plan(lock, donors, with_data=0.5, expected={"x": Typical(140, 20)}).measures[0]
+    planned = plan(lock, donors, with_data=0.5, expected={"x": (140, 20)}).measures[0]
     assert planned.margins.mean == pytest.approx(1.96 * spread, rel=0.1)
 
 

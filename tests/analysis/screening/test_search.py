@@ -5,7 +5,7 @@ import pytest
 from scipy.sparse.csgraph import connected_components
 
 from hushcount.study.anomaly.synthetic import synthetic_curves
-from hushcount.study.screening import paper, search
+from hushcount.study.screening import search
 from hushcount.study.screening.finding import find_anomalies
 from support.workloads import table_of
 
@@ -29,16 +29,16 @@ def test_clusters_of_indexes_are_those_of_brute_force():
 
 def test_the_papers_worked_example():
     above = np.ones((1, 3, 3))
-    assert paper.health_indexes(above, np.ones((1, 1, 3))).item() == 7
+    assert search.health_indexes(above, np.ones((1, 1, 3))).item() == 7
     students = np.array([[[1, 2, 3, 4, 5]], [[1, 2, 3, 6, 7]]], np.uint32)
-    assert paper.clusters(students, threshold=3).tolist() == [1, 1]
-    assert paper.clusters(students, threshold=4).tolist() == [search.ISOLATED] * 2
+    assert search.paper_clusters(students, threshold=3).tolist() == [1, 1]
+    assert search.paper_clusters(students, threshold=4).tolist() == [search.ISOLATED] * 2
 
 
 @pytest.mark.parametrize(("q", "p", "threshold"), [(8, 1, 6), (6, 3, 6), (70, 2, 47)])
 def test_the_papers_method_follows_its_equations(q, p, threshold):
     values = np.random.default_rng(0).normal(size=(300, 6, 3)).round(3)
-    method = paper.Paper(q, p, threshold)
+    method = search.Paper(q, p, threshold)
     signs = np.einsum("nkm,pqk->npqm", values, method.vectors(6, seed=5)) > 0
     indexes = signs @ [4, 2, 1]
     similarity = (indexes[:, None] == indexes).any(axis=2).sum(axis=2)

@@ -67,7 +67,7 @@ def test_a_column_is_estimated_as_its_days_were(tmp_path, kind, turn):
         values = (
             people.filter(pl.col("len") >= (3 if "min_days" in option else 1))["heart_rate"].clip(50, 58).to_numpy()
         )
-        if (scale := estimate.question.scale).rounding == "down":
+        if (scale := estimate.estimand.scale).rounding == "down":
             values = 51 + 2 * np.minimum((values - 50) // 2, 3)
         elif scale.rounding == "nearest":
             values = np.floor(values + 0.5)
@@ -139,7 +139,7 @@ def test_rows_become_days_and_what_is_missing_is_counted(tmp_path, days, keys, m
 @pytest.mark.parametrize(("keys", "bins"), [("", 200), ("range = [0, 1000]", 1001), ("range = [3, 1500]", 100)])
 def test_only_up_to_a_thousand_whole_numbers_get_a_bin_each(tmp_path, keys, bins):
     (estimate,) = estimates(tmp_path, STEPS.replace("range = [0, 20000]", keys), steps_table([900])).values()
-    assert len(estimate.shares) == len(estimate.question.labels) == bins
+    assert len(estimate.shares) == len(estimate.estimand.labels) == bins
 
 
 def test_reports_that_release_0_1_spoilt_give_no_figures(tmp_path):

@@ -11,7 +11,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.study.anomaly.synthetic import synthetic_curves
 from hushcount.study.reports import as_binary, write_reports
 from hushcount.study.screening.finding import find_anomalies
-from hushcount.study.screening.paper import Paper
+from hushcount.study.screening.search import Paper
 from support.studies import make_lock
 
 REFERENCE = synthetic_curves(300, samples=24)[0]

@@ -1,4 +1,4 @@
-"""Results, written to standard output."""
+"""Results: one `Document` prints, shows in a notebook and makes an HTML page."""
 
 from __future__ import annotations
 
@@ -7,39 +7,76 @@ import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.figure import Figure
 
 
-class Table(NamedTuple):
-    headings: list[str]
+class Text(NamedTuple):
+    """A paragraph with a style. A plain one is a `str`."""
+
+    style: Literal["h2", "h3", "strong", "note", "warning", "item", "term", "quote"]
+    text: str
+
+
+class TextTable(NamedTuple):
+    headings: Sequence[str]
     rows: list[list[str]]
-    title: str
+    title: str = ""
 
 
-class Summary(NamedTuple):
-    paragraphs: Sequence[str]
-    tables: Sequence[Table]
+class Plot(NamedTuple):
+    figure: Figure
+    caption: str
+
+
+class Document(NamedTuple):
+    """Within another document, it is folded under its title unless `is_open`. Only HTML shows those, and plots."""
+
+    blocks: Sequence[Block]
+    title: str = ""
+    is_open: bool = False
+
+    def html(self) -> str:
+        """A self-contained page, or with no title a part of one."""
+        from hushcount.base import pages
+
+        template = Path(__file__).with_name("document.html" if self.title else "blocks.html")
+        return pages.render(template, blocks=self.blocks, title=self.title, image=pages.image)
+
+    def __str__(self) -> str:
+        return "".join(map(_printed, self.blocks)).rstrip("\n")
+
+
+Block = str | Text | TextTable | Plot | Document
+
+
+def _printed(block: Block) -> str:
+    match block:
+        case Text("warning", text):  # It may name a file, so it stays on one line.
+            return f"{text}\n"
+        case Text("quote", text):
+            return textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="  ") + "\n\n"
+        case str(text) | Text(_, text):
+            return textwrap.fill(text, 100) + "\n\n"
+        case TextTable(headings, rows, title):
+            return _drawn(headings, rows, title) + "\n"
+    return ""
 
 
 class Shown(ABC):
-    """A result that shows itself in a notebook."""
+    """A result that shows itself."""
 
     @abstractmethod
-    def summary(self) -> Summary: ...
+    def summary(self) -> Document: ...
 
     def _repr_html_(self) -> str:
-        from hushcount.base import pages
+        return self.summary().html()
 
-        return pages.render(Path(__file__).with_name("summary.html"), **self.summary()._asdict())
-
-    def __str__(self) -> str:
-        paragraphs, tables = self.summary()
-        return "\n".join([*(textwrap.fill(text, 100) for text in paragraphs), *(_drawn(*table) for table in tables)])
-
-    __repr__ = __str__
+    def __repr__(self) -> str:
+        return str(self.summary())
 
 
 class ShownTable(Shown):
@@ -53,9 +90,11 @@ class ShownTable(Shown):
     def to_frame(self) -> pl.DataFrame:
         return self.table
 
-    def summary(self) -> Summary:
+    def summary(self) -> Document:
         cells = [["" if cell is None else str(cell) for cell in row] for row in self.table.head(10).rows()]
-        return Summary(self.remarks(), [Table(self.table.columns, cells, f"{len(cells)} of {len(self.table):,} rows")])
+        return Document(
+            [*self.remarks(), TextTable(self.table.columns, cells, f"{len(cells)} of {len(self.table):,} rows")]
+        )
 
 
 def print_json(result: object) -> None:
@@ -69,14 +108,14 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title
 def _drawn(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None) -> str:
     from rich import box
     from rich.console import Console
-    from rich.table import Table as RichTable
-    from rich.text import Text
+    from rich.table import Table
+    from rich.text import Text as Plain
 
-    table = RichTable(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in headings:
-        table.add_column(Text(heading), overflow="fold")
+        table.add_column(Plain(heading), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(str(cell)) for cell in row))  # Text, so that users' brackets are not markup.
+        table.add_row(*(Plain(str(cell)) for cell in row))  # so that users' brackets are not markup
     console = Console(force_jupyter=False)
     if not console.is_terminal:
         console.width = 200

@@ -36,7 +36,7 @@ from hushcount.donor.overview import overview
 from hushcount.study.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
 from hushcount.study.builtin import can_train
 from hushcount.study.estimate.ratio import Interval, Z
-from hushcount.study.estimate.tables import figure_cells, figure_format
+from hushcount.study.estimate.text import figure_cells, figure_format
 from hushcount.study.firmware import image_for, networks_image
 from hushcount.study.locking import current
 from hushcount.study.rank.readings import wearers

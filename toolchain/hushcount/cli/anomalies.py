@@ -12,7 +12,6 @@ from hushcount.base.notices import notice
 from hushcount.cli._tables import overlay, takes_layout
 
 if TYPE_CHECKING:
-    from hushcount.core.lock import Lock
     from hushcount.study.tables.layout import Layout
 
 
@@ -48,8 +47,10 @@ def command(
 ) -> None:
     """Score each person's day of curves, flag the unusual ones, and cluster the similar."""
     from hushcount.base import files, outputs
-    from hushcount.study.screening.finding import find_anomalies
-    from hushcount.study.screening.paper import Paper
+    from hushcount.core.kinds.departure import departures
+    from hushcount.study.screening.finding import Anomalies, find_anomalies
+    from hushcount.study.screening.own import Departures, find_departures
+    from hushcount.study.screening.search import Paper
     from hushcount.study.tables.write import write_table
 
     outputs.check((output, outputs.ANOMALIES), (html, outputs.ANOMALIES_PAGE), inputs=[table, reference, study])
@@ -63,59 +64,32 @@ def command(
 
     given = {"indexes": indexes, "tables": tables, "threshold": threshold}
     parameters = {name: value for name, value in given.items() if value is not None}
+    found: Anomalies | Departures
     if own:
         if reference or radius or parameters or method != "score" or (lock and (false_alarms or sensor)):
             raise HushcountError("--own takes either --false-alarms and --sensor, or --study; leave out the rest")
-        _against_their_own(table, layout, false_alarms, sensor, lock, measure, output, html)
-        return
-    found = find_anomalies(
-        table,
-        reference,
-        lock=lock,
-        measure=measure,
-        method=method,
-        false_alarms=false_alarms,
-        radius=radius,
-        sensors=sensor or None,
-        paper=Paper(**parameters) if parameters else None,
-        seed=seed,
-        layout=layout,
-    )
-    write_table(found.table, output)
-    for remark in found.remarks():
-        notice(remark)
-    if html:
-        from hushcount.study.screening.report import render
-
-        files.write(html, render(found))
-        notice(f"Wrote {html}")
-
-
-def _against_their_own(
-    table: Path,
-    layout: Layout,
-    false_alarms: float | None,
-    columns: list[str] | None,
-    lock: Lock | None,
-    name: str | None,
-    output: Path | None,
-    html: Path | None,
-) -> None:
-    from hushcount.base import files
-    from hushcount.core.kinds.departure import departures
-    from hushcount.study.screening.finding import check_numbers
-    from hushcount.study.screening.own import find_departures
-    from hushcount.study.tables.write import write_table
-
-    check_numbers(false_alarms)
-    chosen = [each for its, each in departures(lock.measures).items() if name in (None, its)] if lock else []
-    if (lock or name) and len(chosen) != 1:
-        raise HushcountError('give a study with a measure of kind "departure", and --measure if it has several')
-    found = find_departures(table, layout, false_alarms=false_alarms, columns=columns, measure=next(iter(chosen), None))
+        chosen = [each for name, each in departures(lock.measures).items() if measure in (None, name)] if lock else []
+        if (lock or measure) and len(chosen) != 1:
+            raise HushcountError('give a study with a measure of kind "departure", and --measure if it has several')
+        found = find_departures(table, layout, false_alarms, sensor, chosen[0] if chosen else None)
+    else:
+        found = find_anomalies(
+            table,
+            reference,
+            lock=lock,
+            measure=measure,
+            method=method,
+            false_alarms=false_alarms,
+            radius=radius,
+            sensors=sensor or None,
+            paper=Paper(**parameters) if parameters else None,
+            seed=seed,
+            layout=layout,
+        )
     write_table(found.table, output)
     notice(" ".join(found.remarks()))
     if html:
-        from hushcount.study.screening.own_report import render
+        from hushcount.study.screening.report import as_html
 
-        files.write(html, render(found))
+        files.write(html, as_html(found))
         notice(f"Wrote {html}")

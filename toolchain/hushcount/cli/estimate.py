@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -5,7 +6,7 @@ import typer
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
-from hushcount.base.printing import print_json, print_paragraphs, print_table
+from hushcount.base.printing import print_json
 
 
 def command(
@@ -22,10 +23,7 @@ def command(
     """Turn noisy reports into means, shares and shapes, with 95% intervals."""
     from hushcount import api
     from hushcount.base import files, outputs
-    from hushcount.study.estimate.answers import answers
-    from hushcount.study.estimate.candidates import read_candidates
-    from hushcount.study.estimate.export import as_frame, as_json
-    from hushcount.study.estimate.tables import brief_tables
+    from hushcount.study.estimate.estimates import as_json
     from hushcount.study.locking import reporting_lock
     from hushcount.study.tables.write import write_table
 
@@ -35,22 +33,43 @@ def command(
     csv_file = None if prints_csv else csv
     outputs.check((csv_file, outputs.ESTIMATES), (html, outputs.ESTIMATES_PAGE), inputs=[study, *reports])
     lock = reporting_lock(study)
-    results = api.estimate(
-        study, reports, candidates=read_candidates(lock, candidates or ()), false_alarms=false_alarms
-    )
+    strings = read_candidates([name for name in lock.releases if lock.measures[name].reads_text], candidates or ())
+    results = api.estimate(study, reports, candidates=strings, false_alarms=false_alarms)
     if csv:
-        write_table(as_frame(results), csv_file)
+        write_table(results.to_frame(), csv_file)
     if html:
-        from hushcount.study.estimate.page import as_html
-
-        files.write(html, as_html(results))
+        files.write(html, api.html_report(results))
         notice(f"Wrote {html}")
     if json:
         print_json(as_json(results))
-    elif not prints_csv:
-        print_paragraphs(answers(results))
-        for name in results.questions:
-            for table in brief_tables(results, name):
-                print_table(*table)
-    for note in results.notes:
-        (notice if json or prints_csv else print)(note)
+    if json or prints_csv:
+        for note in results.notes:
+            notice(note)
+    else:
+        print(results)
+
+
+def read_candidates(of_strings: Sequence[str], given: Sequence[str]) -> dict[str, list[str]]:
+    """Each item is a file for every measure of strings, or MEASURE=FILE for one."""
+    if given and not of_strings:
+        raise HushcountError("no measure of this study holds strings; leave out --candidates")
+    candidates: dict[str, list[str]] = {}
+    for item in given:
+        named = [name for name in of_strings if item.startswith(f"{name}=")][:1]
+        strings = _read_list(Path(item.removeprefix(f"{named[0]}=") if named else item))
+        for name in named or of_strings:
+            candidates.setdefault(name, []).extend(strings)
+    return candidates
+
+
+def _read_list(path: Path) -> list[str]:
+    if path.stat().st_size > 1 << 20:
+        raise HushcountError(f"{path} is over 1 MB, so it is not a list of candidates; give one string a line")
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise HushcountError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    strings = [line.strip() for line in lines if line.strip()]
+    if not strings or any("\0" in string for string in strings):
+        raise HushcountError(f"{path} lists no candidates as UTF-8 text; give one string a line")
+    return strings

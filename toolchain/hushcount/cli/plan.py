@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +5,7 @@ from typing import Annotated
 import typer
 
 from hushcount.base.errors import HushcountError
-from hushcount.base.printing import print_json, print_table
+from hushcount.base.printing import print_json
 
 
 def command(
@@ -32,13 +30,11 @@ def command(
     """Show the margins, the donors needed, the ε spent and what leaves the device. No lock is written."""
     from hushcount import api
     from hushcount.study.locking import open_study
-    from hushcount.study.plan import draft_of
-    from hushcount.study.plan.text import margins_table, paragraphs
+    from hushcount.study.plan.planning import draft_of
 
-    lock = draft_of(open_study(study))
-    means, shares = _margins(margin or [], list(lock.releases))
-    expected = dict(map(_expected, expect or []))
-    effects, as_shares = _margins(effect or [], list(lock.releases), "--effect")
+    released = list(draft_of(open_study(study)).releases)
+    means, shares = _margins("--margin", margin or [], released)
+    effects, as_shares = _margins("--effect", effect or [], released)
     result = api.plan(
         study,
         donors,
@@ -48,20 +44,16 @@ def command(
         power=power,
         allocation=(allocation and _sizes(allocation)) or None,
         with_data=with_data,
-        expected=expected,
+        expected=dict(map(_expected, expect or [])),
         html=html,
     )
     if json:
         print_json(asdict(result))
-        return
-    if result.measures:
-        print_table(*margins_table(result))
-    print("\n\n".join(paragraphs(result)))
+    else:
+        print(result.in_full())
 
 
-def _margins(
-    given: list[str], measures: list[str], option: str = "--margin"
-) -> tuple[dict[str, float], dict[str, float]]:
+def _margins(option: str, given: list[str], measures: list[str]) -> tuple[dict[str, float], dict[str, float]]:
     """Of means and of shares. A margin for one measure wins over one for all."""
     means: dict[str, float] = {}
     shares: dict[str, float] = {}
@@ -70,9 +62,8 @@ def _margins(
         try:
             number = float(text.removesuffix("%"))
         except ValueError:
-            raise HushcountError(
-                f"{option} {item!r} is not a margin or an effect; write 0.5, 2% or MEASURE=0.5"
-            ) from None
+            remedy = "write 0.5, 2% or MEASURE=0.5"
+            raise HushcountError(f"{option} {item!r} is not a margin or an effect; {remedy}") from None
         margins, number = (shares, number / 100) if text.endswith("%") else (means, number)
         margins |= dict.fromkeys([name] if name else measures, number)
     return means, shares

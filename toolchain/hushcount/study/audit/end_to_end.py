@@ -17,7 +17,7 @@ from hushcount.device.codegen.rows import MISSING
 from hushcount.study.audit.finding import Finding
 from hushcount.study.audit.noise import FALSE_ALARM
 from hushcount.study.audit.resets import due, expected_payload
-from hushcount.study.estimate.results import Estimate, Question
+from hushcount.study.estimate.results import Estimand, Estimate
 from hushcount.study.privacy import counting
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, encode, new_keys, questions, text_reading
 from hushcount.study.simulate.people import study_days
@@ -34,13 +34,13 @@ class EndToEnd:
     ) -> None:
         self._lock, self._name, self._measure, self._release = lock, name, lock.measures[name], lock.releases[name]
         self._firmware, self._encoders, self._rng = firmware, encoders, rng
-        self._question = Question(lock, name, list(STRINGS) if self._measure.reads_text else ())
+        self._question = Estimand(lock, name, list(STRINGS) if self._measure.reads_text else ())
 
     def findings(self, samples: int) -> list[Finding]:
         promise = "readings are estimated as what they are"
         turn = self._find_turn()
-        if self._question.obstacle or turn is None:
-            return [Finding(self._name, promise, False, self._question.obstacle or "no donor ever reports it")]
+        if self._question.undecodable or turn is None:
+            return [Finding(self._name, promise, False, self._question.undecodable or "no donor ever reports it")]
         key, period = turn
         faults = []
         for place in _PLACES:

@@ -3,6 +3,6 @@
 from hushcount.study.estimate.estimates import Estimates
 from hushcount.study.estimate.ratio import Interval
 from hushcount.study.estimate.results import Estimate, Overall
-from hushcount.study.estimate.tally import LeftOut, Tally, tally
+from hushcount.study.estimate.tallying import LeftOut, Tally, tally
 
 __all__ = ["Estimate", "Estimates", "Interval", "LeftOut", "Overall", "Tally", "tally"]

@@ -1,134 +1,146 @@
-"""From noisy reports to figures with intervals. docs/estimating.md says what each one means."""
+"""What `estimate` returns, and its forms: printed, as JSON and as one long table."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
 
 import polars as pl
 
-from hushcount.base.errors import HushcountError
-from hushcount.base.printing import Shown, Summary
-from hushcount.study.estimate import notes
-from hushcount.study.estimate.alarms import FALSE_ALARMS, Look, is_watched, looks
-from hushcount.study.estimate.comparisons import Comparison, Comparisons
-from hushcount.study.estimate.results import Estimate, Overall, Question, by_period, overall
-from hushcount.study.estimate.tally import LeftOut, Tally
-from hushcount.study.schema import check_weights
+from hushcount.base.printing import Document, Shown, Text
+from hushcount.core.privacy.mechanisms import format_epsilon
+from hushcount.study.estimate.analysis import Analysis, Comparison
+from hushcount.study.estimate.ratio import Interval
+from hushcount.study.estimate.results import Estimand, Estimate
+from hushcount.study.estimate.text import answers, brief_tables
+
+FORMAT = 1
+# By JSON key, the `statistic` in the table.
+_COMPARISONS = {
+    "differences": "difference",
+    "changes": "change",
+    "differences_of_changes": "difference_of_changes",
+    "weighted": "weighted_mean",
+    "associations": "association",
+}
+_KEYS = {"measure": pl.String, "group": pl.String, "start": pl.Date, "reports": pl.Int64, "statistic": pl.String}
+_COLUMNS = pl.Schema(_KEYS | {"label": pl.String, "value": pl.Float64, "low": pl.Float64, "high": pl.Float64})
 
 
-class Estimates(Shown):
-    """Every released measure has an estimate for every period, even with no reports."""
-
-    def __init__(
-        self,
-        tally: Tally,
-        candidates: Mapping[str, Sequence[str]] | None = None,
-        weights: Mapping[str, float] | None = None,
-        false_alarms: float = FALSE_ALARMS,
-    ) -> None:
-        """`candidates` has the strings to look for, by measure, and `weights` each group's size in the population."""
-        if not 1e-6 <= false_alarms <= 0.5:
-            raise HushcountError("the false-alarm rate is a share from 0.000001 to 0.5; for 5%, write 0.05")
-        self.weights, self.false_alarms = weights or {}, false_alarms
-        try:
-            check_weights(self.weights, tally.lock.groups)
-        except ValueError as error:
-            raise HushcountError(str(error)) from None
-        self.lock, self.tally, candidates = tally.lock, tally, candidates or {}
-        for name in candidates:
-            if name not in self.lock.releases or not self.lock.measures[name].reads_text:
-                raise HushcountError(f"{name!r} is not a measure of strings in this study; give it no candidates")
-        strings = {name: list(dict.fromkeys(candidates.get(name, ()))) for name in self.lock.releases}
-        self.questions = {name: Question(self.lock, name, own) for name, own in strings.items()}
-        self.by_measure = {name: by_period(question, tally) for name, question in self.questions.items()}
-
-    @property
-    def estimates(self) -> list[Estimate]:
-        return [estimate for periods in self.by_measure.values() for estimate in periods]
-
-    def of_group(self, measure: str, group: str) -> list[Estimate]:
-        return self._of_groups[measure][group]
-
-    @cached_property
-    def _of_groups(self) -> dict[str, dict[str | None, list[Estimate]]]:
-        return {
-            name: {None: self.by_measure[name]} | {g: by_period(question, self.tally, g) for g in self.lock.groups}
-            for name, question in self.questions.items()
-        }
-
-    @cached_property
-    def comparisons(self) -> dict[str, Comparisons]:
-        return {name: Comparisons(estimates, self.tally) for name, estimates in self._of_groups.items()}
-
-    @property
-    def differences(self) -> list[Comparison]:
-        return [each for own in self.comparisons.values() for each in own.differences]
-
-    @property
-    def changes(self) -> list[Comparison]:
-        return [each for own in self.comparisons.values() for each in own.changes]
-
-    @property
-    def differences_of_changes(self) -> list[Comparison]:
-        return [each for own in self.comparisons.values() for each in own.differences_of_changes]
-
-    @property
-    def associations(self) -> list[Comparison]:
-        return [each for own in self.comparisons.values() for each in own.associations]
-
-    @cached_property
-    def looks(self) -> dict[str, list[list[Look]]]:
-        """By measure, group and period, for the measures with periods enough to watch."""
-        groups: Sequence[str | None] = self.lock.groups or [None]
-        return {
-            name: [looks(self._of_groups[name][group], self.false_alarms) for group in groups]
-            for name, question in self.questions.items()
-            if is_watched(question)
-        }
-
-    @property
-    def alarms(self) -> list[Look]:
-        return [look for groups in self.looks.values() for periods in groups for look in periods if look.alarm]
-
-    @property
-    def by_band(self) -> list[Estimate]:
-        return [band for estimate in self.estimates for band in estimate.bands]
-
-    @cached_property
-    def weighted(self) -> list[Comparison]:
-        return [each for own in self.comparisons.values() if self.weights for each in own.weighted(self.weights)]
+class Estimates(Analysis, Shown):
+    def summary(self) -> Document:
+        tables = [table for name in self.estimands for table in brief_tables(self, name)]
+        return Document([*answers(self), *tables, *(Text("warning", note) for note in self.notes)])
 
     def to_frame(self) -> pl.DataFrame:
-        """A row for each figure, as in the CSV."""
-        from hushcount.study.estimate.export import as_frame
+        """A row for each figure. One that has too few donors is there with no value, and notes come last."""
+        rows = [row for estimate in (*self.estimates, *self.by_group) for row in _rows(estimate)]
+        rows += [
+            (overall.measure, None, None, overall.reports, "overall_mean", None, *_ends(overall.mean))
+            for overall in self.overall.values()
+        ]
+        for key, statistic in _COMPARISONS.items():
+            for each in getattr(self, key):
+                about = (each.measure, each.group, each.start, None)
+                rows.append((*about, statistic, each.against, *_ends(each.interval)))
+                rows.append((*about, f"simultaneous_{statistic}", each.against, *_ends(each.simultaneous)))
+        rows += [(a.measure, a.group, a.start, None, "alarm", None, *_ends(a.excess)) for a in self.alarms]
+        rows += [(None, None, None, None, "note", note, *_ends(None)) for note in self.notes]
+        return pl.DataFrame(rows, _COLUMNS, orient="row")
 
-        return as_frame(self)
 
-    def summary(self) -> Summary:
-        from hushcount.study.estimate.answers import answers
-        from hushcount.study.estimate.tables import brief_tables
+def as_json(results: Analysis) -> dict[str, Any]:
+    lock, uncounted = results.lock, results.tally.uncounted.items()
+    return {
+        "format": FORMAT,
+        "study": lock.name,
+        "answers": answers(results),
+        "notes": results.notes,
+        "epsilon_spent": float(format_epsilon(lock.schedule.most_spent)),
+        "measures": [_describe(estimand) for estimand in results.estimands.values()],
+        "estimates": [_estimate(estimate) for estimate in results.estimates],
+        "by_group": [{"group": estimate.group} | _estimate(estimate) for estimate in results.by_group],
+        "by_band": [{"band": estimate.band} | _estimate(estimate) for estimate in results.by_band],
+        **{key: [_comparison(each) for each in getattr(results, key)] for key in _COMPARISONS},
+        "false_alarms": results.false_alarms,
+        "alarms": [
+            {"measure": each.measure, "group": each.group, "start": each.start.isoformat(), "usual": each.usual}
+            | (_interval(each.excess) or {})
+            for each in results.alarms
+        ],
+        "overall": [asdict(overall) for overall in results.overall.values()],
+        "left_out": [asdict(entry) for entry in results.left_out],
+        "uncounted": [{"measure": name, "reason": why, "reports": count} for (name, why), count in uncounted],
+        "unprotected": [asdict(entry) for entry in results.unprotected],
+    }
 
-        return Summary([*answers(self), *self.notes], [t for name in self.questions for t in brief_tables(self, name)])
 
-    @cached_property
-    def by_group(self) -> list[Estimate]:
-        return [e for measure in self.questions for group in self.lock.groups for e in self.of_group(measure, group)]
+def _describe(estimand: Estimand) -> dict[str, Any]:
+    return {
+        "measure": estimand.name,
+        "kind": estimand.kind,
+        "quantity": estimand.quantity,
+        "digest": estimand.lock.digests[estimand.name],
+        "mechanism": estimand.release.mechanism.name,
+        "epsilon": float(format_epsilon(estimand.release.mechanism.charge)),
+        "every_days": estimand.release.every_days,
+        "bins": estimand.labels,
+    }
 
-    @cached_property
-    def overall(self) -> dict[str, Overall]:
-        return {name: overall(periods, self.tally) for name, periods in self.by_measure.items()}
 
-    @property
-    def left_out(self) -> list[LeftOut]:
-        return [entry for entry in self.tally.left_out.values() if entry.reason != "unprotected index"]
+def _interval(interval: Interval | None) -> dict[str, float] | None:
+    return dict(vars(interval)) if interval else None
 
-    @property
-    def unprotected(self) -> list[LeftOut]:
-        """Rows that hold an anomaly index, which has no privacy guarantee."""
-        return [entry for entry in self.tally.left_out.values() if entry.reason == "unprotected index"]
 
-    @cached_property
-    def notes(self) -> list[str]:
-        about_measures = (note for periods in self.by_measure.values() for note in notes.about_measure(periods))
-        return [*notes.about_reports(self.tally), *about_measures]
+def _comparison(each: Comparison) -> dict[str, Any]:
+    names = {"measure": each.measure, "start": each.start.isoformat(), "group": each.group, "against": each.against}
+    figures = {"value": each.value, "low": each.low, "high": each.high, "simultaneous": _interval(each.simultaneous)}
+    return names | {"since": each.since and each.since.isoformat(), "settling": each.settling} | figures
+
+
+def _estimate(estimate: Estimate) -> dict[str, Any]:
+    around = estimate.quantile_intervals or {}
+    unbiased = [vars(share) | {"standard_error": share.standard_error} for share in estimate.unbiased_shares or ()]
+    return {
+        "measure": estimate.measure,
+        "period": estimate.period,
+        "start": estimate.start.isoformat(),
+        "days": estimate.days,
+        "reports": estimate.reports,
+        "too_few": estimate.with_data is None and not estimate.estimand.undecodable,
+        "with_data": _interval(estimate.with_data),
+        "mean": _interval(estimate.mean),
+        "unbiased_mean": _interval(estimate.unbiased_mean),
+        "sd": _interval(estimate.sd),
+        "smoothed": ["shares", "quantiles"],
+        "shares": None if estimate.shares is None else estimate.shares.tolist(),
+        "quantiles": {str(level): value for level, value in estimate.quantiles.items()} if estimate.quantiles else None,
+        "quantile_intervals": {str(level): _interval(each) for level, each in around.items()} or None,
+        "unbiased_shares": unbiased or None,
+        "drift": asdict(estimate.drift) if estimate.drift else None,
+    }
+
+
+def _ends(interval: Interval | None) -> tuple[float | None, ...]:
+    return tuple(interval) if interval else (None, None, None)
+
+
+def _rows(estimate: Estimate) -> Iterator[tuple[object, ...]]:
+    key = (estimate.measure, estimate.group, estimate.start, estimate.reports)
+    labels = estimate.estimand.labels
+    yield (*key, "mean", None, *_ends(estimate.mean))
+    for band in estimate.bands:
+        yield (*key, "band_mean", band.band, *_ends(band.mean))
+    yield (*key, "with_data", None, *_ends(estimate.with_data))
+    for level, value in (estimate.quantiles or {}).items():
+        around = (estimate.quantile_intervals or {}).get(level)
+        yield (*key, "smoothed_quantile", str(level), value, *_ends(around)[1:])
+    if estimate.sd:
+        yield (*key, "sd", None, *_ends(estimate.sd))
+    if estimate.unbiased_shares:
+        for label, share in zip(labels, estimate.unbiased_shares, strict=True):
+            yield (*key, "share", label, *_ends(share))
+    if estimate.shares is not None and len(labels) > 1:
+        for label, value in zip(labels, estimate.shares.tolist(), strict=True):
+            yield (*key, "smoothed_share", label, value, None, None)

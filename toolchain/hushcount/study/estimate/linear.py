@@ -7,26 +7,24 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property, singledispatch
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hushcount.base.errors import HushcountError
 from hushcount.core.privacy.mechanisms import COIN_SIDES, Bits, Mechanism, Subset, Window
 from hushcount.core.privacy.scale import Scale
-from hushcount.study.estimate.ratio import Interval, Ratios, Z
+from hushcount.study.estimate.ratio import Floats, Interval, Ratios, Z
 from hushcount.study.estimate.shapes import onto_simplex, shape_from_shares, shape_from_wave
 from hushcount.study.privacy import counting
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, bloom_bits, text_reading
 
-Floats = NDArray[np.float64]
 MIN_DONORS = 10
 MAX_CANDIDATES = 2000
 _SURE_OF_DATA = 3.0  # standard errors by which the share with data must exceed zero
 _LEAST_NOISE = 0.6  # of what is expected. Any nearer to 1, and intervals for few donors cover over 97%.
 _MAX_PLACES = 200
-_RAMP_REPORTS = 1000  # worth of signal, up to which a ramp is one SD wide
+_RAMP_REPORTS = 1000  # A ramp is one SD wide up to this many noiseless reports, and narrower beyond.
 _MAX_DESIGN_CELLS = 30_000_000
 
 
@@ -93,14 +91,14 @@ class WaveDecoder(Decoder):
         return shares @ self._channel
 
     def mean(self, counts: Floats, z: float = Z, values: Floats | None = None) -> Interval | None:
-        weights = (
-            self.mean_weights if values is None else np.stack([values @ self._level_weights, self.mean_weights[1]])
-        )
-        return only(_window_mean(self.mechanism, weights, counts), z)
+        weights = self.mean_weights
+        if values is not None:
+            weights = np.stack([values @ self._level_weights, weights[1]])
+        return _window_mean(self.mechanism, weights, counts).interval(z)
 
     def cumulative(self, counts: Floats, spread: float) -> tuple[Floats, list[Interval] | None]:
         """A sharp step would be far too noisy, so each is a ramp. More reports allow a steeper one, with less bias."""
-        levels, bottoms = self.mechanism.levels, self.mean_weights[1]
+        levels, has_data = self.mechanism.levels, self.mean_weights[1]
         signal = counts.sum() * (self.mechanism.keep / COIN_SIDES) ** 2
         size = round(2 * np.log2(np.clip(spread * min(_RAMP_REPORTS / signal, 1) ** 0.2, 1, levels)))
         if size not in self._ramps:
@@ -109,14 +107,13 @@ class WaveDecoder(Decoder):
             widths = np.minimum(2 ** (size / 2), 2 * np.minimum(places + 0.5, levels - 0.5 - places))
             ramps = ((places[:, None] - np.arange(levels)) / widths[:, None] + 0.5).clip(0, 1)
             self._ramps[size] = places, ramps @ self._level_weights
-        places, tops = self._ramps[size]
-        moments = tops**2 @ counts, tops @ (bottoms * counts), bottoms**2 @ counts
-        return places, Ratios(tops @ counts, bottoms @ counts, *moments).intervals()
+        places, numerators = self._ramps[size]
+        moments = numerators**2 @ counts, numerators @ (has_data * counts), has_data**2 @ counts
+        return places, Ratios(numerators @ counts, has_data @ counts, *moments).intervals()
 
     def shape(self, counts: Floats) -> Floats:
-        return shape_from_wave(
-            self.mechanism, counts, min(self.mean_weights[1] @ counts, counts.sum()), self._half_ends
-        )
+        with_data = min(self.mean_weights[1] @ counts, counts.sum())
+        return shape_from_wave(self.mechanism, counts, with_data, self._half_ends)
 
     def _variance_of_having_data(self, counts: Floats, share: float) -> float:
         shares = np.append(np.full(self.mechanism.levels, share / self.mechanism.levels), 1 - share)
@@ -143,22 +140,21 @@ class ShareDecoder(Decoder):
         noisy = reports * self.misfit(counts)
         # Under a share r, θ·t² is r(1 - r) of the share with data. As in Wilson's interval, 0% and 100% are no trouble.
         sampling = self._own * min(donors.sum(), reports)
-        tops = donors if sets is None else sets @ donors
+        numerators = donors if sets is None else sets @ donors
         square = noisy * self._noise_of_levels[1].sum() - sampling
         collisions = self._collisions_of_levels if sets is None else self._collisions(sets)
         constant = noisy * constant + collisions @ donors.clip(0)
         added = self.servers_noise(counts)
         in_sets = added if sets is None else added * sets.sum(axis=1)
         cross = noisy * cross - sampling / 2 + in_sets
-        return Ratios(tops, donors.sum(), constant + in_sets, cross, square + added * self.levels).intervals(z)
+        return Ratios(numerators, donors.sum(), constant + in_sets, cross, square + added * self.levels).intervals(z)
 
     def mean(self, counts: Floats, z: float = Z, values: Floats | None = None) -> Interval | None:
         if self.levels <= 2 and values is None:
             shares = self.shares(counts, z=z)
             return shares[-1] if shares else None
-        return only(
-            self._mean_ratio(counts, np.stack([self._values if values is None else values, np.ones(self.levels)])), z
-        )
+        scores = np.stack([self._values if values is None else values, np.ones(self.levels)])
+        return self._mean_ratio(counts, scores).interval(z)
 
     def cumulative(self, counts: Floats, spread: float) -> tuple[Floats, list[Interval] | None]:
         last = np.unique(np.linspace(0, self.levels - 2, _MAX_PLACES).round())
@@ -227,7 +223,7 @@ class DirectDecoder(ShareDecoder):
         keep, symbols = self.mechanism.keep / COIN_SIDES, self.levels + 1
         donors, if_other = self.mean_weights[1] @ counts, (1 - keep) / symbols
         with_data, size = min(donors / counts.sum(), 1), 1 if sets is None else sets.sum(axis=1)
-        values, *ends = np.array([list(vars(interval).values()) for interval in intervals]).T
+        values, *ends = np.array([list(interval) for interval in intervals]).T
         share = np.clip(ends, 0, 1)
         # A report is of a level in the set, of another level, or of "no data".
         chances = np.stack([keep * with_data * share + if_other * size, keep * with_data * (1 - share)])
@@ -236,9 +232,7 @@ class DirectDecoder(ShareDecoder):
         scores = (np.stack([1 - share, -share, 0 * share]) - if_other * (size - share * self.levels)) / keep
         skew = (chances * scores**3).sum(axis=0) / (chances * scores**2).sum(axis=0).clip(1e-300)
         lows, highs = ends - (z * z - 1) / 6 * skew / donors
-        return list(
-            map(Interval, values.tolist(), np.minimum(lows, values).tolist(), np.maximum(highs, values).tolist())
-        )
+        return [Interval(*row) for row in np.c_[values, np.minimum(lows, values), np.maximum(highs, values)].tolist()]
 
     def _mean_ratio(self, counts: Floats, scores: Floats) -> Ratios:
         return _window_mean(self.mechanism, scores @ self._weights, counts)
@@ -321,32 +315,17 @@ class StringDecoder(BitsDecoder):
         return float(squares / expected) if squares > expected + 5 * spread else 1.0
 
 
-@singledispatch
-def decoder_for(mechanism: object, scale: Scale | None, candidates: Sequence[str]) -> Decoder:
-    raise TypeError(f"there is no decoder for {mechanism!r}")
-
-
-@decoder_for.register
-def _(mechanism: Window, scale: Scale | None, candidates: Sequence[str]) -> Decoder:
-    at_random = scale is not None and scale.rounding == "random"
-    return DirectDecoder(mechanism) if mechanism.window == 1 else WaveDecoder(mechanism, half_ends=at_random)
-
-
-@decoder_for.register
-def _(mechanism: Bits, scale: Scale | None, candidates: Sequence[str]) -> Decoder:
+def local_decoder(mechanism: Mechanism, scale: Scale | None, candidates: Sequence[str]) -> Decoder:
+    """For a mechanism whose noise is all added on the device."""
+    if isinstance(mechanism, Window):
+        at_random = scale is not None and scale.rounding == "random"
+        return DirectDecoder(mechanism) if mechanism.window == 1 else WaveDecoder(mechanism, half_ends=at_random)
+    if isinstance(mechanism, Subset):
+        return SubsetDecoder(mechanism)
+    assert isinstance(mechanism, Bits)
     if scale is None:
         return StringDecoder(mechanism, candidates)
     return BitsDecoder(mechanism, _design(mechanism, list(range(0, scale.levels * LEVEL, LEVEL))))
-
-
-@decoder_for.register
-def _(mechanism: Subset, scale: Scale | None, candidates: Sequence[str]) -> Decoder:
-    return SubsetDecoder(mechanism)
-
-
-def only(ratios: Ratios, z: float = Z) -> Interval | None:
-    intervals = ratios.intervals(z)
-    return intervals[0] if intervals else None
 
 
 def _window_mean(mechanism: Window, mean_weights: Floats, counts: Floats) -> Ratios:

@@ -1,55 +1,54 @@
-"""The HTML report."""
+"""The page of `estimate --html`, with its plots."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, dates, ticker
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from hushcount.base import pages
+from hushcount.base.printing import Block, Document, Plot, Text, TextTable
 from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.core.statement import statement
-from hushcount.study.estimate import Estimate, Estimates, Interval
-from hushcount.study.estimate.alarms import Look
-from hushcount.study.estimate.answers import answers
-from hushcount.study.estimate.results import Question
-from hushcount.study.estimate.tables import MAX_LISTED_BINS, measure_tables
-from hushcount.study.privacy import counting
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from hushcount.study.estimate.analysis import Analysis, Look
+from hushcount.study.estimate.ratio import Interval
+from hushcount.study.estimate.results import Estimate
+from hushcount.study.estimate.text import MAX_LISTED_BINS, answers, measure_tables
 
 _INK, _PALE = "#1f5fa8", "#8b96a3"
 _ARMS = ("#55616e", _INK, "#c4571b", "#2e8b57")
 _MAX_OVERLAID, _MAX_PANELS = len(_ARMS), 24
-_MAX_CURVES = 12
-_MAX_POINTS = 1000
+_MAX_CURVES, _MAX_POINTS = 12, 1000
+_METHOD = (
+    "Means and intervals come from unbiased linear estimators, cut to what the range allows. They are over the reports "
+    "that had data: donors who sent no report for a period are in none of its figures, not even the share with data. "
+    "An interval covers both the noise and the chance of who took part; it does not cover donors being unlike the "
+    "people you want to describe. Shapes and quantiles are smoothed."
+)
 
 
-def as_html(results: Estimates) -> str:
-    measures = [
-        {
-            "question": question,
-            "epsilon": format_epsilon(question.release.mechanism.charge),
-            "last_days": results.by_measure[name][-1].days,
-            "plots": _plots(results, name),
-            "tables": measure_tables(results, name),
-        }
-        for name, question in results.questions.items()
-    ]
-    template = Path(__file__).with_name("report.html")
-    return pages.render(
-        template, results=results, answers=answers(results), measures=measures, statement=statement(results.lock)
-    )
+def as_html(results: Analysis) -> str:
+    lock = results.lock
+    noise = "Two servers each added noise to the sums" if lock.shared else "Every report was made noisy on the device"
+    blocks: list[Block] = [Text("warning", note) for note in results.notes]
+    blocks += [*(Text("item", answer) for answer in answers(results)), Text("note", f"{noise}. {_METHOD}")]
+    for name, estimand in results.estimands.items():
+        every, last = estimand.release.every_days, results.by_measure[name][-1].days
+        periods = f"Periods of {every} days" + f", and a last one of {last}" * (last < every)
+        about = f"{periods}, at ε = {format_epsilon(estimand.release.mechanism.charge)}. Digest {lock.digests[name]}."
+        blocks += [Text("h2", name), Text("note", about), *_plots(results, name)]
+        for at, (headings, rows, title) in enumerate(measure_tables(results, name)):
+            blocks.append(Document([TextTable(headings, rows)], title, is_open=at == 0 and len(rows) < 30))
+    blocks += [Text("h2", "What donors were promised"), *statement(lock)]
+    return Document(blocks, f"Results of the study “{lock.name}”").html()
 
 
-def _plots(results: Estimates, name: str) -> list[tuple[str, str]]:
-    """Each is an image and its caption."""
-    question, periods = results.questions[name], results.by_measure[name]
+def _plots(results: Analysis, name: str) -> list[Plot]:
+    estimand, periods = results.estimands[name], results.by_measure[name]
     answered = [estimate for estimate in periods if estimate.with_data]
     plots = []
     groups = {group: results.of_group(name, group) for group in results.lock.groups[:_MAX_PANELS]}
@@ -60,9 +59,9 @@ def _plots(results: Estimates, name: str) -> list[tuple[str, str]]:
             plots += [_plot_means({"everyone": periods}), _plot_groups(periods, groups)]
         else:
             plots.append(_plot_means(groups or {"everyone": periods}))
-    if answered and question.has_shape and len(question.labels) > MAX_LISTED_BINS:
+    if answered and estimand.has_shape and len(estimand.labels) > MAX_LISTED_BINS:
         plots.append(_plot_shapes(answered))
-    elif answered and question.value != "flag" and len(question.labels) > 1:
+    elif answered and not estimand.is_share and len(estimand.labels) > 1:
         plots.append(_plot_bars(answered[-1]))
     if answered and name in results.looks:
         alarmed = any(alarm.measure == name for alarm in results.alarms)
@@ -73,26 +72,26 @@ def _plots(results: Estimates, name: str) -> list[tuple[str, str]]:
 def draw_means(axes: Axes, periods: Sequence[Estimate], colour: str = _INK, band: bool = True) -> None:
     """The mean by period, with a gap where there are too few donors."""
     days = dates.date2num([estimate.start for estimate in periods])
-    values, lows, highs = np.array([list(vars(e.mean).values()) if e.mean else [np.nan] * 3 for e in periods]).T
+    values, lows, highs = np.array([list(e.mean) if e.mean else [np.nan] * 3 for e in periods]).T
     axes.plot(days, values, color=colour, marker="o" if band and len(days) < 60 else "", markersize=4)
     if band:
         axes.fill_between(days, lows, highs, color=colour, alpha=0.2, linewidth=0)
         axes.vlines(days, lows, highs, color=colour, alpha=0.3)
     axes.set_xticks(days[:: -(-len(days) // (8 if axes.get_position().width > 0.5 else 3))])
     axes.xaxis.set_major_formatter(dates.DateFormatter("%d %b" if days[-1] - days[0] < 360 else "%d %b %Y"))
-    if periods[0].question.is_change:
+    if periods[0].estimand.is_change:
         axes.axhline(0, color="black", linewidth=0.8)
-    if periods[0].question.value == "flag":
+    _tidy(axes, percent=periods[0].estimand.is_share)
+
+
+def _tidy(axes: Axes, percent: bool = False) -> None:
+    if percent:
         axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-    _tidy(axes)
-
-
-def _tidy(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)
 
 
-def _plot_alarms(looks: Sequence[Sequence[Look]]) -> tuple[str, str]:
+def _plot_alarms(looks: Sequence[Sequence[Look]]) -> Plot:
     """With very many groups, those that came nearest to an alarm."""
     nearest = sorted(range(len(looks)), key=lambda at: -max(abs(look.height or 0) for look in looks[at]))
     shown = [looks[at] for at in sorted(nearest[: 2 * _MAX_PANELS])]
@@ -108,20 +107,19 @@ def _plot_alarms(looks: Sequence[Sequence[Look]]) -> tuple[str, str]:
     figure.colorbar(cells, aspect=8).set_ticks([-1, 0, 1], labels=["far below", "usual", "far above"])
     beyond = ", beyond the settling of wearers' normals" * any(look.settling for periods in shown for look in periods)
     caption = f"How far each period is from what is usual{beyond}. A cross is an alarm, and grey has no figure."
-    return pages.image(figure), caption
+    return Plot(figure, caption)
 
 
-def _plot_means(groups: Mapping[str, Sequence[Estimate]]) -> tuple[str, str]:
-    figure = pages.figure(9, 3)
-    axes = figure.subplots()
+def _plot_means(groups: Mapping[str, Sequence[Estimate]]) -> Plot:
+    axes = (figure := pages.figure(9, 3)).subplots()
     colours = _ARMS if len(groups) > 1 else [_INK]
     for periods, colour in zip(groups.values(), colours, strict=False):
         draw_means(axes, periods, colour)
-    axes.set(ylabel=periods[0].question.quantity, xlabel="start of the period")
+    axes.set(ylabel=periods[0].estimand.quantity, xlabel="start of the period")
     if len(groups) > 1:
         lines = [Line2D([], [], color=colour, marker="o") for colour in colours[: len(groups)]]
         figure.legend(lines, [group[:28] for group in groups], loc="outside right upper", frameon=False)
-    return pages.image(figure), f"The mean of each period, with its 95% interval.{_settling(periods)}"
+    return Plot(figure, f"The mean of each period, with its 95% interval.{_settling(periods)}")
 
 
 def _settling(periods: Sequence[Estimate]) -> str:
@@ -129,29 +127,29 @@ def _settling(periods: Sequence[Estimate]) -> str:
     return why if periods[-1].settled(periods[0]) else ""
 
 
-def _plot_one_period(results: Estimates, name: str) -> tuple[str, str]:
+def _plot_one_period(results: Analysis, name: str) -> Plot:
     """The groups' means, and beside them each one's difference from the first."""
-    question, groups = results.questions[name], results.lock.groups[:_MAX_PANELS]
+    estimand, groups = results.estimands[name], results.lock.groups[:_MAX_PANELS]
     means = [results.of_group(name, group)[0].mean for group in groups]
-    differences = [None, *(each.interval for each in results.comparisons[name].differences)]
+    differences = [None, *(each.interval for each in results.differences if each.measure == name)]
     figure = pages.figure(9, 1 + 0.4 * len(groups))
     left, right = figure.subplots(1, 2, sharey=True)
-    for axes, intervals, label in (left, means, question.quantity), (right, differences, f"less {groups[0][:28]}"):
+    for axes, intervals, label in (left, means, estimand.quantity), (right, differences, f"less {groups[0][:28]}"):
         for row, interval in enumerate(intervals[: len(groups)]):
             if interval:
                 axes.plot([interval.low, interval.high], [row, row], color=_INK)
                 axes.plot(interval.value, row, "o", color=_INK)
-        if axes is right or question.is_change:
+        if axes is right or estimand.is_change:
             axes.axvline(0, color="black", linewidth=0.8)
-        if question.value == "flag":
+        if estimand.is_share:
             axes.xaxis.set_major_formatter(ticker.PercentFormatter(1))
         axes.set_xlabel(label)
         _tidy(axes)
     left.set(yticks=range(len(groups)), yticklabels=[group[:28] for group in groups], ylim=(len(groups) - 0.5, -0.5))
-    return pages.image(figure), "Each group's mean, and its difference from the first, with 95% intervals."
+    return Plot(figure, "Each group's mean, and its difference from the first, with 95% intervals.")
 
 
-def _plot_groups(whole: Sequence[Estimate], groups: dict[str, list[Estimate]]) -> tuple[str, str]:
+def _plot_groups(whole: Sequence[Estimate], groups: dict[str, list[Estimate]]) -> Plot:
     columns = min(4, len(groups))
     rows = -(-len(groups) // columns)
     figure = pages.figure(9, 0.4 + 1.9 * rows)
@@ -162,34 +160,28 @@ def _plot_groups(whole: Sequence[Estimate], groups: dict[str, list[Estimate]]) -
         axes.set_title(group[:28], fontsize=10)
     for axes in panels[len(groups) :]:
         axes.remove()
-    figure.supylabel(whole[0].question.quantity, fontsize=10)
-    which = "each group" if len(groups) == len(whole[0].question.lock.groups) else f"the first {len(groups)} groups"
-    return pages.image(figure), f"The mean of {which}, with its 95% interval. Grey is all donors.{_settling(whole)}"
+    figure.supylabel(whole[0].estimand.quantity, fontsize=10)
+    which = "each group" if len(groups) == len(whole[0].estimand.lock.groups) else f"the first {len(groups)} groups"
+    return Plot(figure, f"The mean of {which}, with its 95% interval. Grey is all donors.{_settling(whole)}")
 
 
 def _possible(shares: Sequence[Interval]) -> Any:
     """Their values, lows and highs."""
-    return np.array([list(vars(share.within(0, 1)).values()) for share in shares]).T
+    return np.array([list(share.within(0, 1)) for share in shares]).T
 
 
-def _centres(question: Question) -> Any:
-    assert question.scale is not None
-    edges = counting.bin_edges(question.scale)
-    return (edges[1:] + edges[:-1]) / 2
-
-
-def _plot_shapes(periods: Sequence[Estimate]) -> tuple[str, str]:
-    question, last = periods[0].question, periods[-1]
+def _plot_shapes(periods: Sequence[Estimate]) -> Plot:
+    estimand, last = periods[0].estimand, periods[-1]
     shown = periods[::-1][:: -(-len(periods) // _MAX_CURVES)][::-1]
-    centres = _centres(question)
+    assert last.bin_edges is not None
+    centres = (last.bin_edges[1:] + last.bin_edges[:-1]) / 2
     starts = np.arange(0, len(centres), -(-len(centres) // _MAX_POINTS))
 
     def thinned(values: Any) -> Any:
         """Means of runs of bins. Skipping bins instead would miss a spike, or draw one bin as many."""
         return np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
 
-    figure = pages.figure(9, 3.2)
-    axes = figure.subplots()
+    axes = (figure := pages.figure(9, 3.2)).subplots()
     caption = "The smoothed shape of each period shown. Smoothing is biased, so these curves have no intervals."
     if last.unbiased_shares:
         _, lows, highs = _possible(last.unbiased_shares)
@@ -198,19 +190,17 @@ def _plot_shapes(periods: Sequence[Estimate]) -> tuple[str, str]:
     for estimate, colour in zip(shown, colormaps["viridis"](np.linspace(0.85, 0.1, len(shown))), strict=True):
         assert estimate.shares is not None
         axes.plot(thinned(centres), thinned(estimate.shares), color=colour, label=str(estimate.start))
-    axes.set(xlabel=question.quantity, ylabel="share in each bin, smoothed")
-    axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    axes.set(xlabel=estimand.quantity, ylabel="share in each bin, smoothed")
     figure.legend(loc="outside right upper", frameon=False, fontsize=8)
-    _tidy(axes)
-    return pages.image(figure), caption
+    _tidy(axes, percent=True)
+    return Plot(figure, caption)
 
 
-def _plot_bars(estimate: Estimate) -> tuple[str, str]:
-    question, unbiased = estimate.question, estimate.unbiased_shares
+def _plot_bars(estimate: Estimate) -> Plot:
+    estimand, unbiased = estimate.estimand, estimate.unbiased_shares
     assert estimate.shares is not None
     bins = np.sort(np.argsort(-estimate.shares, kind="stable")[:MAX_LISTED_BINS])
-    figure = pages.figure(9, 3.2)
-    axes = figure.subplots()
+    axes = (figure := pages.figure(9, 3.2)).subplots()
     places = np.arange(len(bins))
     axes.bar(places, estimate.shares[bins], color=_INK, alpha=0.35)
     caption = f"The period from {estimate.start}. Bars are smoothed shares, which have no intervals."
@@ -218,13 +208,12 @@ def _plot_bars(estimate: Estimate) -> tuple[str, str]:
         values, lows, highs = _possible([unbiased[at] for at in bins])
         axes.errorbar(places, values, [values - lows, highs - values], fmt="o", color=_INK, markersize=4)
         caption += " Points are the shares before smoothing, with 95% intervals."
-    if question.value == "rank":
-        axes.axhline(1 / len(question.labels), color=_PALE, linestyle="--")
+    if estimand.value == "rank":
+        axes.axhline(1 / len(estimand.labels), color=_PALE, linestyle="--")
         caption += " The dashed line is the training cohort."
-    labels = [question.labels[at][:24] for at in bins]
+    labels = [estimand.labels[at][:24] for at in bins]
     slanted = sum(map(len, labels)) > 80
     axes.set_xticks(places, labels, rotation=40 if slanted else 0, ha="right" if slanted else "center")
-    axes.set(xlabel=question.quantity, ylabel="share of donors with data")
-    axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-    _tidy(axes)
-    return pages.image(figure), caption
+    axes.set(xlabel=estimand.quantity, ylabel="share of donors with data")
+    _tidy(axes, percent=True)
+    return Plot(figure, caption)

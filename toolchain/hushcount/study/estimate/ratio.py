@@ -1,18 +1,20 @@
 """Intervals for the ratio of two unbiased estimates.
 
 "No data" is hidden by the same noise as any answer, so the number of donors with data is itself an estimate, and
-every mean and share is a ratio to it. The interval is Fieller's: all r that a test of top - r × bottom = 0 accepts.
+every mean and share is a ratio to it. The interval is Fieller's: all r that a test of
+numerator - r × denominator = 0 accepts.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+Floats = NDArray[np.float64]
 Z = NormalDist().inv_cdf(0.975)
 
 
@@ -23,6 +25,9 @@ class Interval:
     value: float
     low: float
     high: float
+
+    def __iter__(self) -> Iterator[float]:
+        return iter((self.value, self.low, self.high))
 
     @property
     def margin(self) -> float:
@@ -38,11 +43,11 @@ class Interval:
         One that lies wholly outside moves in first, since a single point would claim certainty.
         """
         inwards = least - self.value if self.high <= least else most - self.value if self.low >= most else 0
-        return Interval(*(float(min(max(point + inwards, least), most)) for point in vars(self).values()))
+        return Interval(*(float(min(max(point + inwards, least), most)) for point in self))
 
     def stretched(self, low: float, high: float) -> Interval:
         """From a scale of 0 to 1."""
-        return Interval(*(low + (high - low) * point for point in (self.value, self.low, self.high)))
+        return Interval(*(low + (high - low) * point for point in self))
 
 
 def difference(one: Interval | None, other: Interval | None, correlation: float = 0) -> Interval | None:
@@ -65,17 +70,17 @@ def weighted_sum(terms: Sequence[tuple[float, Interval | None]]) -> Interval | N
 
 @dataclass(frozen=True)
 class Ratios:
-    """Tops over one bottom. If r is the truth, top - r × bottom has variance constant - 2r cross + r² square."""
+    """If r is the truth, a numerator - r × the denominator has variance constant - 2r cross + r² square."""
 
-    tops: NDArray[np.float64]
-    bottom: float
+    numerators: Floats
+    denominator: float
     constant: ArrayLike
     cross: ArrayLike
     square: float
 
     @classmethod
-    def of_scores(cls, totals: NDArray[np.float64], scores: NDArray[np.float64], weights: ArrayLike) -> Ratios:
-        """From the top and bottom (rows) that each independent donor (columns) adds to `totals`.
+    def of_scores(cls, totals: Floats, scores: Floats, weights: ArrayLike) -> Ratios:
+        """From the numerator and denominator (rows) that each independent donor (columns) adds to `totals`.
 
         Squares are taken about the r under test, which widens the interval for few donors much as Student's t does.
         """
@@ -83,12 +88,16 @@ class Ratios:
         return cls(totals[:1], totals[1], moments[0, 0], moments[0, 1], moments[1, 1])
 
     def intervals(self, z: float = Z) -> list[Interval] | None:
-        """None if the bottom might be zero, so that any ratio is possible."""
-        curvature = self.bottom**2 - z**2 * self.square
-        if self.bottom <= 0 or curvature <= 0:
+        """None if the denominator might be zero, so that any ratio is possible."""
+        curvature = self.denominator**2 - z**2 * self.square
+        if self.denominator <= 0 or curvature <= 0:
             return None
-        middles = (self.tops * self.bottom - z**2 * np.asarray(self.cross)) / curvature
-        reach = np.sqrt((middles**2 - (self.tops**2 - z**2 * np.asarray(self.constant)) / curvature).clip(0))
-        values = self.tops / self.bottom
-        rows = np.stack([values, np.minimum(middles - reach, values), np.maximum(middles + reach, values)], axis=1)
+        centres = (self.numerators * self.denominator - z**2 * np.asarray(self.cross)) / curvature
+        half = np.sqrt((centres**2 - (self.numerators**2 - z**2 * np.asarray(self.constant)) / curvature).clip(0))
+        values = self.numerators / self.denominator
+        rows = np.stack([values, np.minimum(centres - half, values), np.maximum(centres + half, values)], axis=1)
         return [Interval(*row) for row in rows.tolist()]
+
+    def interval(self, z: float = Z) -> Interval | None:
+        """Of the only numerator."""
+        return found[0] if (found := self.intervals(z)) else None

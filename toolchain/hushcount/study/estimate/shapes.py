@@ -6,21 +6,19 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hushcount.core.privacy.mechanisms import COIN_SIDES, Window
 from hushcount.study import blas
-
-Floats = NDArray[np.float64]
+from hushcount.study.estimate.ratio import Floats
 
 _MAX_SPLINES = 34
-_STIFFNESSES = (300, 100, 30, 10, 3, 1, 0.3)
+_PENALTY_WEIGHTS = (300, 100, 30, 10, 3, 1, 0.3)
 _MIN_FOR_A_CURVE = 24
 _FINE_STEPS = 120
 # The costs of bending upwards near an end and of rising towards it, and the shares of the range over which they fade.
-_BEND, _BEND_REACH = 300, 0.3
-_RISE, _RISE_REACH = 30, 0.12
-_SURE_OF_A_SPIKE, _SURE_ON_A_PEAK = 3.5, 1.5  # standard errors
+_BEND, _BEND_SPAN = 300, 0.3
+_RISE, _RISE_SPAN = 30, 0.12
+_Z_OF_A_SPIKE, _Z_ON_A_PEAK = 3.5, 1.5  # standard errors
 _MULTIPLES = 2.0 ** np.arange(-3, 5.1, 0.5)
 
 
@@ -94,7 +92,7 @@ def _towards_a_line(shares: Floats, variances: Floats) -> Floats:
 def _posterior_means(shares: Floats, curve: Floats, floor: Floats, slope: float, donors: float) -> Floats:
     """Empirical Bayes. A level is on the curve, empty, a multiple of the curve, or of any size regardless of it.
 
-    How common each kind is comes from the shares, so a smooth shape is smoothed and a spiky one keeps its spikes.
+    The mixture's weights come from the shares, so a smooth shape is smoothed and a spiky one keeps its spikes.
     """
     sizes = 2.0 ** -np.arange(0, np.log2(len(shares)) + 3, 0.5)
     loose = np.hstack([np.outer(curve, _MULTIPLES), np.tile(sizes, (len(shares), 1))])
@@ -105,25 +103,25 @@ def _posterior_means(shares: Floats, curve: Floats, floor: Floats, slope: float,
     fit = -(distances**2 / (widths + noise) + np.log(widths + noise)) / 2
     likelihoods = np.exp(fit - fit.max(axis=1, keepdims=True))
 
-    kinds = np.append([0.5, 0.1], np.full(loose.shape[1], 0.4 / loose.shape[1]))
+    prior = np.append([0.5, 0.1], np.full(loose.shape[1], 0.4 / loose.shape[1]))
     for _ in range(100):
-        kinds *= (1 / (likelihoods @ kinds)) @ likelihoods / len(shares)
-    chances = likelihoods * kinds / (likelihoods @ kinds)[:, None]
+        prior *= (1 / (likelihoods @ prior)) @ likelihoods / len(shares)
+    chances = likelihoods * prior / (likelihoods @ prior)[:, None]
     means = centres + distances * widths / (widths + noise)
     result = (chances * means).sum(axis=1)
-    # The sum is mended where there is most doubt.
-    doubts = (chances * ((means - result[:, None]) ** 2 + widths * noise / (widths + noise))).sum(axis=1) + 1e-30
-    return onto_simplex(result + (1 - result.sum()) * doubts / doubts.sum())
+    # The shares must sum to 1. Each takes a part of the correction in proportion to its posterior variance.
+    variances = (chances * ((means - result[:, None]) ** 2 + widths * noise / (widths + noise))).sum(axis=1) + 1e-30
+    return onto_simplex(result + (1 - result.sum()) * variances / variances.sum())
 
 
 @blas.one_thread()
 def _fit_curve(
     seen: Floats, variances: Floats, observe: Callable[[Floats], Floats], widths: Floats, spiked: tuple[int, ...] = ()
 ) -> Floats:
-    """Shares whose logarithm is a cubic spline, averaged over stiffnesses by each one's evidence.
+    """Shares whose logarithm is a cubic spline, averaged over penalty weights by their marginal likelihoods.
 
-    Left free, the spline turns up at an empty end to explain noise there. So that costs it dear, and clipped values
-    get a share of their own at the ends in `spiked`, once the reports leave no doubt of them.
+    Left free, the spline turns up at an empty end to explain noise there. So upturns are penalised, and clipped
+    values get a point mass at the ends in `spiked`, once a score test finds one.
     """
     basis, roughness, upturns = _splines(len(widths))
     scale = 1 / np.sqrt(variances)[:, None]
@@ -139,41 +137,41 @@ def _fit_curve(
         curve = widths * np.exp(logs - logs.max())
         curve /= curve.sum()
         shares = curve * (1 - clipped.sum()) + spikes @ clipped
-        misses = (seen - observe(shares)) * scale[:, 0]
+        residuals = (seen - observe(shares)) * scale[:, 0]
         upwards = upturns[upturns @ heights > 0]
         penalty = smoothness.copy()
         penalty[:size, :size] += upwards.T @ upwards
-        return float(misses @ misses + values @ penalty @ values), curve, shares, misses, penalty
+        return float(residuals @ residuals + values @ penalty @ values), curve, shares, residuals, penalty
 
     values = np.zeros(size + extra)
-    fits, evidence, excesses = [], [], []
-    for stiffness in _STIFFNESSES:
+    fits, evidence, z_scores = [], [], []
+    for weight in _PENALTY_WEIGHTS:
         smoothness = np.eye(size + extra)
-        smoothness[:size, :size] = stiffness * roughness + 1e-6 * np.eye(size)
-        cost, curve, shares, misses, penalty = assess(values, smoothness)
+        smoothness[:size, :size] = weight * roughness + 1e-6 * np.eye(size)
+        cost, curve, shares, residuals, penalty = assess(values, smoothness)
         for _ in range(30):  # Gauss-Newton
             of_heights = (1 - values[size:].sum()) * curve[:, None] * (basis - curve @ basis)
-            slopes = observe(np.hstack([of_heights, spikes - curve[:, None]])) * scale
-            curvature = slopes.T @ slopes + penalty
-            step = np.linalg.solve(curvature, slopes.T @ misses - penalty @ values)
+            jacobian = observe(np.hstack([of_heights, spikes - curve[:, None]])) * scale
+            curvature = jacobian.T @ jacobian + penalty
+            step = np.linalg.solve(curvature, jacobian.T @ residuals - penalty @ values)
             step /= max(1, np.abs(step).max() / 10)
             while (tried := assess(values + step, smoothness))[0] > cost and np.abs(step).max() > 1e-4:
                 step /= 2
             gain, values = cost - tried[0], values + step
-            cost, curve, shares, misses, penalty = tried
+            cost, curve, shares, residuals, penalty = tried
             if gain < 0.01 + 1e-5 * cost:
                 break
         fits.append(shares)
         evidence.append((np.linalg.slogdet(penalty)[1] - np.linalg.slogdet(curvature)[1] - cost) / 2)
-        # The score test: how far the misses look like a spike, in what the spline cannot do in its place.
+        # The score test: the residuals' z score along a spike, once the spline's own directions are projected out.
         signs = observe(ends - shares[:, None]) * scale
-        beyond = signs - slopes @ np.linalg.solve(curvature, slopes.T @ signs)
-        excesses.append(misses @ signs / np.sqrt((signs * beyond).sum(axis=0).clip(1e-12)))
+        projected = signs - jacobian @ np.linalg.solve(curvature, jacobian.T @ signs)
+        z_scores.append(residuals @ signs / np.sqrt((signs * projected).sum(axis=0).clip(1e-12)))
     weights = np.exp(np.array(evidence) - max(evidence))
     shares = (weights @ np.array(fits)).clip(0)
     shares /= shares.sum()
-    enough = [_SURE_ON_A_PEAK if _starts_on_a_peak((shares / widths)[::way]) else _SURE_OF_A_SPIKE for way in (1, -1)]
-    found = [end for end in (0, 1) if end not in spiked and np.max(excesses, axis=0)[end] > enough[end]]
+    enough = [_Z_ON_A_PEAK if _starts_on_a_peak((shares / widths)[::way]) else _Z_OF_A_SPIKE for way in (1, -1)]
+    found = [end for end in (0, 1) if end not in spiked and np.max(z_scores, axis=0)[end] > enough[end]]
     return _fit_curve(seen, variances, observe, widths, (*spiked, *found)) if found else shares
 
 
@@ -191,12 +189,12 @@ def _splines(levels: int) -> tuple[Floats, Floats, Floats]:
     basis = ((2 - distances).clip(0) ** 3 - 4 * (1 - distances).clip(0) ** 3) / 6
     first, second, third = (np.diff(np.eye(size), order, axis=0) for order in (1, 2, 3))
 
-    def outwards(rows: int, reach: float) -> Floats:
+    def outwards(rows: int, span: float) -> Floats:
         """From -1 at the low end, through 0 in all the middle, to 1 at the high end."""
-        return np.interp(np.linspace(0, 1, rows), [0, reach, 1 - reach, 1], [-1, 0, 0, 1])[:, None]
+        return np.interp(np.linspace(0, 1, rows), [0, span, 1 - span, 1], [-1, 0, 0, 1])[:, None]
 
-    bends = _BEND**0.5 * np.abs(outwards(size - 2, _BEND_REACH)) * second
-    rises = _RISE**0.5 * outwards(size - 1, _RISE_REACH) * first
+    bends = _BEND**0.5 * np.abs(outwards(size - 2, _BEND_SPAN)) * second
+    rises = _RISE**0.5 * outwards(size - 1, _RISE_SPAN) * first
     return basis, third.T @ third + 0.003 * second.T @ second, np.vstack([bends, rises])
 
 

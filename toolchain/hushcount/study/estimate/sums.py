@@ -9,8 +9,8 @@ import numpy as np
 from hushcount.core.privacy.mechanisms import COIN_SIDES
 from hushcount.core.privacy.scale import Scale
 from hushcount.core.privacy.shared import Shared
-from hushcount.study.estimate.linear import Decoder, Floats, ShareDecoder, decoder_for, only
-from hushcount.study.estimate.ratio import Interval, Ratios, Z
+from hushcount.study.estimate.linear import Decoder, ShareDecoder
+from hushcount.study.estimate.ratio import Floats, Interval, Ratios, Z
 from hushcount.study.estimate.shapes import shape_from_rounded
 
 _SERVERS = 2
@@ -80,15 +80,15 @@ class MomentsDecoder(_Sums):
     def mean(self, counts: Floats, z: float = Z, values: Floats | None = None) -> Interval | None:
         values, sums = self._values if values is None else values, self.unbiased @ counts
         donors, first, second = self._levels ** np.arange(3)[:, None] @ self._solver @ sums
-        middle = first / donors
+        mean_level = first / donors
         # Rounding at random spreads even equal values. The fourth moment is not sent, and is taken to be a normal's.
-        variance = np.clip(second / donors - middle**2, 1 / 6, (len(values) // 2) ** 2)
-        bend, slope, _ = np.polyfit(self._levels - middle, values, 2)
+        variance = np.clip(second / donors - mean_level**2, 1 / 6, (len(values) // 2) ** 2)
+        quadratic, slope, _ = np.polyfit(self._levels - mean_level, values, 2)
         # The last term widens the interval for few donors, as Student's t does.
-        sampling = (slope**2 * variance + 2 * (bend * variance) ** 2) * (min(donors, counts[0]) + 3) / self._keep
+        sampling = (slope**2 * variance + 2 * (quadratic * variance) ** 2) * (min(donors, counts[0]) + 3) / self._keep
         weights = np.stack([values @ self._solver, self._donors])
         noise = weights @ self._covariance(counts) @ weights.T
-        return only(Ratios(weights[:1] @ sums, donors, sampling + noise[0, 0], noise[0, 1], noise[1, 1]), z)
+        return Ratios(weights[:1] @ sums, donors, sampling + noise[0, 0], noise[0, 1], noise[1, 1]).interval(z)
 
     def cumulative(self, counts: Floats, spread: float) -> tuple[Floats, list[Interval] | None]:
         return np.empty(0), None
@@ -104,12 +104,7 @@ class MomentsDecoder(_Sums):
         return counts[0] * self._noise + self.servers_noise(counts) * np.eye(len(self._noise))
 
 
-def decoder_of_bands(mechanism: Shared, scale: Scale | None, bands: Sequence[int]) -> Decoder:
+def shared_decoder(mechanism: Shared, scale: Scale | None, bands: Sequence[int]) -> Decoder:
     if mechanism.statistic == "moments":
         return MomentsDecoder(mechanism, bands)
     return HistogramDecoder(mechanism, bands, scale is not None and scale.rounding == "random")
-
-
-@decoder_for.register
-def _(mechanism: Shared, scale: Scale | None, candidates: Sequence[str]) -> Decoder:
-    return decoder_of_bands(mechanism, scale, range(mechanism.bands))

@@ -1,241 +1,233 @@
-"""What a study will be able to say, before anyone enrols."""
+"""One measure's forecast. A margin is half of the interval that `estimate` would give for the expected counters."""
 
 from __future__ import annotations
 
+import bisect
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import NormalDist
-from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
+import numpy as np
 
 from hushcount.base.errors import HushcountError
-from hushcount.base.printing import Shown, Summary
 from hushcount.core.lock import Lock
-from hushcount.core.privacy.mechanisms import MICRO, format_epsilon
-from hushcount.core.privacy.options import HelperOptions
-from hushcount.core.statement import statement
-from hushcount.study.estimate.ratio import Z
-from hushcount.study.locking import draft, written
-from hushcount.study.plan.advice import objection
-from hushcount.study.plan.margins import MAX_DONORS, Design, Forecast, Margins
+from hushcount.core.privacy.mechanisms import MICRO
+from hushcount.study.estimate import analysis
+from hushcount.study.estimate.ratio import Floats, Z, difference
+from hushcount.study.estimate.results import Estimand, Estimate
+from hushcount.study.estimate.text import TOO_FEW, decimals
+from hushcount.study.locking import draft
+from hushcount.study.privacy import counting
 from hushcount.study.schema import Study
-from hushcount.study.servers.store import reported_to
-from hushcount.study.typical import Typical
+from hushcount.study.typical import STRINGS, Typical, typical_shares
 
-if TYPE_CHECKING:
-    import polars as pl
-
-USUAL_DONORS = 10_000
-SHUFFLE_DELTA = 1e-6
-_ANY_HELPER = HelperOptions(url="https://helper.example")
+MAX_DONORS = 10**10
+# In SDs between people. With a wider margin even a large effect, in Cohen's terms, would be missed more often than not.
+_USELESS_MARGIN = 0.8
+_USEFUL_MARGIN = 0.35  # A medium effect, of 0.5, is then found four times in five.
+_MIN_POWER = 0.5
+_ROUNDS = 5
+_FALL = 1.5  # how fast unsteady wearers' share falls, where steady ones' rises by 1
 
 
 @dataclass(frozen=True)
-class MeasurePlan:
-    measure: str
-    quantity: str
-    mechanism: str
-    epsilon: float  # of one report
-    shuffled_epsilon: float | None  # of one report, were there a shuffler
-    periods: int
-    most_reports: int  # by one donor
-    has_mean: bool
-    has_shares: bool
-    assumed: Typical | None
-    margins: Margins
-    group_margins: Margins | None  # of the smallest group
-    difference_margin: float | None  # between the smallest of the others and the first
-    effect: float | None  # that was asked for: a difference between groups, or with none of the mean from a known value
-    power: float | None
-    donors_needed: int | None  # for the margin, or the effect and power, asked for
-    out_of_reach: bool  # no number of donors on earth would give that margin
-    objection: str | None  # why it cannot answer, and what would
-    band_margin: float | None  # of the mean in one hidden band
-    band_donors: int | None  # for that to be the margin asked for, or else a quarter of the SD between people
-    alarm_size: float | None  # the shift in one group and period that would most likely raise an alarm
-    alarm_from: str | None  # the date from which that holds, if the measure is watched at all
-    is_share: bool  # Its mean is the share of donors with a flag.
-    other_way: float | None  # the margin of the answer with a helper if it has none, and without if it has
+class Design:
+    """What a plan assumes, and what it is asked for. The mappings are by measure."""
 
-
-@dataclass(frozen=True, repr=False)
-class Plan(Shown):
     donors: int
-    with_data: float
-    epsilon_spent: float  # the most, by one donor over the whole study
-    epsilon_total: float
-    measures: list[MeasurePlan]
-    statement: list[str]
-    epsilon_spent_before: float  # the most, under earlier locks of a study that is under way
-    allocation: tuple[float, ...]
-    wanted_power: float
+    with_data: float  # the share of donors who have readings in a period
+    allocation: Sequence[float]  # the groups' relative sizes
+    expected: Mapping[str, tuple[float, float]]  # the mean and SD of donors' values
+    mean_margins: Mapping[str, float]
+    share_margins: Mapping[str, float]
+    effects: Mapping[str, float]
+    power: float
+
+    def checked(self, lock: Lock) -> Design:
+        """With each group's share of donors as its `allocation`."""
+        if not 1 <= self.donors <= MAX_DONORS:
+            raise HushcountError(f"a plan is for 1 to {MAX_DONORS:,} donors; ask for that many")
+        if not 0 < self.with_data <= 1:
+            raise HushcountError("the share of donors with data is above 0 and at most 1; write half as 0.5")
+        if not all(0 < margin < math.inf for margin in (*self.mean_margins.values(), *self.share_margins.values())):
+            raise HushcountError("a margin is a number above 0; give one")
+        if not all(math.isfinite(mean) and 0 <= spread < math.inf for mean, spread in self.expected.values()):
+            raise HushcountError("what is expected is a mean and a spread of 0 or more; write them like 72,10")
+        for name in (*self.mean_margins, *self.share_margins, *self.expected, *self.effects):
+            if name not in lock.releases:
+                raise HushcountError(f"the study releases no measure {name!r}; choose from {', '.join(lock.releases)}")
+        if not all(effect and math.isfinite(effect) for effect in self.effects.values()) or not 0.5 <= self.power < 1:
+            raise HushcountError("an effect is a number other than 0, and power from 0.5 to under 1, such as 0.8")
+        sizes = self.allocation or [1] * len(lock.groups)
+        if len(sizes) != len(lock.groups) or not all(0 < size < math.inf for size in sizes):
+            raise HushcountError(f"the allocation needs a size above 0 for each of the {len(lock.groups)} groups")
+        return replace(self, allocation=tuple(size / sum(sizes) for size in sizes))
+
+
+@dataclass(frozen=True)
+class Margins:
+    """Half the width of one period's 95% interval. None where there is no such figure, or too few donors."""
+
+    reports: int
+    mean: float | None  # in the column's unit
+    share: float | None  # of the bin with the widest interval
+
+
+class Forecast:
+    def __init__(self, lock: Lock, name: str, design: Design) -> None:
+        measure, expected = lock.measures[name], design.expected.get(name)
+        self.estimand = estimand = Estimand(lock, name, list(STRINGS) if measure.reads_text else ())
+        if estimand.decoder is None:
+            raise HushcountError(f"{name!r} could not be estimated: {estimand.undecodable}")
+        self.design, self.compares_groups = design, len(design.allocation) > 1
+        self.assumed, shares = typical_shares(measure, Typical(*expected) if expected else None)
+        self._decoder, self._shares = estimand.decoder, np.append(shares * design.with_data, 1 - design.with_data)
+        values = counting.level_values(estimand.scale) if estimand.scale else 0 * shares
+        self.low, self._values = float(values[0]), values
+        self.spread = self.assumed.spread if self.assumed else float(shares @ (values - shares @ values) ** 2) ** 0.5
+
+    def margins(self, donors: float) -> Margins:
+        return self._margins_of(self._everyone(donors))
+
+    def group_margins(self, donors: float) -> Margins:
+        """Of the smallest group."""
+        return self._margins_of(self._estimate(donors * min(self.design.allocation)))
+
+    def band_margin(self, donors: float) -> float | None:
+        """Of the mean in one of the bands that a report hides, if those are of one size."""
+        return self._margins_of(self._everyone(donors).bands[0]).mean
 
     @property
-    def objections(self) -> list[str]:
-        return [measure.objection for measure in self.measures if measure.objection]
+    def alarm_period(self) -> int | None:
+        """The one that `alarm_size` is for. Later ones have more to be set against and less settling, so need less."""
+        periods = self.estimand.lock.periods_of[self.estimand.name]
+        whole = [period for period in periods.reported if periods.length(period) == periods.every_days]
+        earlier = 0 if self.estimand.is_change else (analysis.MIN_PERIODS - 1) * analysis.stride(self.estimand)
+        return whole[: earlier + 1][-1] if analysis.is_watched(self.estimand) else None
 
-    def to_frame(self) -> pl.DataFrame:
-        """A row for each measure."""
-        import polars as pl
+    def alarm_size(self, donors: float) -> float | None:
+        """The shift in the smallest group's mean that raises an alarm four times in five, if any does.
 
-        nested = ("assumed", "margins", "group_margins")
-        rows = [
-            {k: v for k, v in vars(m).items() if k not in nested}
-            | {"reports": m.margins.reports, "mean_margin": m.margins.mean, "share_margin": m.margins.share}
-            for m in self.measures
-        ]
-        return pl.DataFrame(rows, infer_schema_length=None)
+        It must outweigh the noise, the settling that an alarm allows for, and any fall that settling brings instead.
+        """
+        if (period := self.alarm_period) is None:
+            return None
+        donors *= min(self.design.allocation or [1])
+        well, earlier = replace(self._estimate(donors), period=period), analysis.Usual()
+        first, stride = self.estimand.lock.periods(self.estimand.name).start, analysis.stride(self.estimand)
+        for each in range(first + (period - first) % stride, period, stride):
+            earlier.add(replace(well, period=each))
+        if not well.unbiased_mean:
+            return None
+        z, ill, is_flag = analysis.threshold(well, analysis.FALSE_ALARMS), well, self.estimand.value == "flag"
+        for _ in range(_ROUNDS if is_flag else 1):  # A share's noise changes with it.
+            look = analysis.look_at(ill, earlier, analysis.FALSE_ALARMS)
+            if look.excess is None:
+                return None
+            size = look.noise * (1 + NormalDist().inv_cdf(0.8) / z) + (1 + _FALL) * look.settling
+            if is_flag:
+                if (moved := size * self.design.with_data) > self._shares[0]:
+                    return None
+                ill = replace(self._estimate(donors, shares=self._shares + np.array([-moved, moved, 0])), period=period)
+        return size
 
-    def summary(self) -> Summary:
-        from hushcount.study.plan.text import forecast_paragraphs, margins_table
+    def _everyone(self, donors: float) -> Estimate:
+        return self._estimate(donors, len(self.design.allocation) or 1)
 
-        return Summary(forecast_paragraphs(self), [margins_table(self)])
+    def _margins_of(self, estimate: Estimate) -> Margins:
+        shares = (estimate.unbiased_shares or [])[: len(STRINGS) if self.estimand.scale is None else None]
+        mean = estimate.unbiased_mean.margin if estimate.unbiased_mean else None
+        return Margins(estimate.reports, mean, max((share.margin for share in shares), default=None))
+
+    def answer_margin(self, donors: float) -> float | None:
+        """Of the smallest group's difference from the first, or with no groups to compare, of the mean."""
+        if not self.compares_groups:
+            return self.margins(donors).mean
+        first, *others = self.design.allocation
+        smallest, reference = (self._estimate(donors * share).unbiased_mean for share in (min(others), first))
+        found = difference(smallest, reference)
+        return found.margin if found else None
+
+    def power(self, donors: float, effect: float) -> float:
+        """The chance that the 95% interval leaves out zero, on the effect's side."""
+        margin = self.answer_margin(donors)
+        return 0 if margin is None else NormalDist().cdf(self.after_clipping(effect) * Z / max(margin, 1e-300) - Z)
+
+    def after_clipping(self, effect: float) -> float:
+        """How far the mean moves if everyone's value moves by `effect`, since the range holds some of them back."""
+        if self.assumed is None:
+            return abs(effect)
+        measure = self.estimand.lock.measures[self.estimand.name]
+        moved = Typical(self.assumed.mean + effect, self.assumed.spread)
+        return abs(float((typical_shares(measure, moved)[1] - typical_shares(measure, self.assumed)[1]) @ self._values))
+
+    def _estimate(self, donors: float, pools: int = 1, shares: Floats | None = None) -> Estimate:
+        reports = round(donors * self.estimand.lock.turns[self.estimand.name].share)
+        counts = self._decoder.expected_counts(self._shares if shares is None else shares, reports, pools)
+        return Estimate(self.estimand, 0, None, counts)
 
 
-def plan(
-    study: Study | Lock,
-    donors: int = USUAL_DONORS,
-    *,
-    mean_margins: Mapping[str, float] | None = None,
-    share_margins: Mapping[str, float] | None = None,
-    with_data: float = 1.0,
-    expected: Mapping[str, Typical] | None = None,
-    effects: Mapping[str, float] | None = None,
-    power: float = 0.8,
-    allocation: Sequence[float] | None = None,
-    real: Lock | None = None,
-) -> Plan:
-    """The margins for so many donors, and the donors needed for the margins given by measure. No table is read.
+def donors_for(margin: Callable[[int], float | None], wanted: float) -> int:
+    """The fewest that give that margin, or over MAX_DONORS if no number does."""
+    return bisect.bisect_left(range(MAX_DONORS + 1), True, key=lambda n: (m := margin(n)) is not None and m <= wanted)
 
-    `with_data` is the share of donors who have readings in a period, and `expected` what their values look like.
-    `allocation` has the groups' relative sizes. `real` is the lock that will ship, if that is made but not written.
-    """
-    real = real or written(study)
-    lock = real or draft_of(study)
-    mean_margins, share_margins, expected, effects = (
-        mean_margins or {},
-        share_margins or {},
-        expected or {},
-        effects or {},
-    )
-    if not 1 <= donors <= MAX_DONORS:
-        raise HushcountError(f"a plan is for 1 to {MAX_DONORS:,} donors; ask for that many")
-    if not 0 < with_data <= 1:
-        raise HushcountError("the share of donors with data is above 0 and at most 1; write half as 0.5")
-    if not all(0 < margin < math.inf for margin in (*mean_margins.values(), *share_margins.values())):
-        raise HushcountError("a margin is a number above 0; give one")
-    if not all(math.isfinite(guess.mean) and 0 <= guess.spread < math.inf for guess in expected.values()):
-        raise HushcountError("what is expected is a mean and a spread of 0 or more; write them like 72,10")
-    for name in (*mean_margins, *share_margins, *expected, *effects):
-        if name not in lock.releases:
-            raise HushcountError(f"the study releases no measure {name!r}; choose from {', '.join(lock.releases)}")
-    if not all(effect and math.isfinite(effect) for effect in effects.values()) or not 0.5 <= power < 1:
-        raise HushcountError("an effect is a number other than 0, and power a share from 0.5 to under 1, such as 0.8")
-    sizes = allocation or [1] * len(lock.groups)
-    if len(sizes) != len(lock.groups) or not all(0 < size < math.inf for size in sizes):
-        raise HushcountError(f"the allocation needs a size above 0 for each of the study's {len(lock.groups)} groups")
-    design = Design(with_data, tuple(size / sum(sizes) for size in sizes))
-    measures = [
-        _plan_measure(
-            Forecast(lock, name, design, expected.get(name)),
-            _other_way(study, lock, name, design, expected.get(name)),
-            donors,
-            mean_margins.get(name),
-            share_margins.get(name),
-            effects.get(name),
-            power,
+
+def objection(forecast: Forecast, effect: float | None) -> str | None:
+    """Why the design cannot answer anything, if so, and what would."""
+    estimand, typical, donors = forecast.estimand, forecast.assumed, forecast.design.donors
+    if not estimand.has_mean:
+        return None if forecast.margins(donors).share else f"With {donors:,} donors {estimand.name!r} gives no figures."
+    margin, spread = forecast.answer_margin(donors), forecast.spread
+    what = "a difference between groups" if forecast.compares_groups else "its mean"
+    if effect and forecast.power(donors, effect) < _MIN_POWER:
+        text = f"With {donors:,} donors {estimand.name!r} would miss an effect of {effect:,g} more often than not."
+        wanted = forecast.after_clipping(effect) / 2.8
+    elif not effect and spread and (margin is None or margin > _USELESS_MARGIN * spread):
+        known = f"is known to {margin_text(margin)}" if margin else "cannot be estimated"
+        text = (
+            f"With {donors:,} donors {estimand.name!r} cannot answer anything: {what} {known}, and people differ by "
+            f"an SD of {spread:,.{decimals(spread)}f}."
         )
-        for name in lock.releases
-    ]
-    before = lock.spent.epsilon_millionths if lock.spent else 0
-    in_all = lock.spent_by(lock.end) if lock.end else 0
-    spent, total = _stated(in_all), _stated(lock.epsilon_total_millionths)
-    told = statement(lock, is_draft=not real and any(measure.traits.trained for measure in lock.measures.values()))
-    return Plan(donors, with_data, spent, total, measures, told, _stated(before), design.allocation, power)
-
-
-def _other_way(study: Study | Lock, lock: Lock, name: str, design: Design, expected: Typical | None) -> Forecast | None:
-    """The measure with a helper if it has none, and without if it has, where that can be."""
-    if not isinstance(study, Study):
-        return None
-    options = study.measures[name].with_helper(None if study.helper else _ANY_HELPER)
-    try:
-        measures = lock.measures | {name: options.lock(name, study.context(), draft=True)}
-        other = lock.changed(helper=_ANY_HELPER.url, measures=measures)
-        return Forecast(other, name, design, expected) if (name in other.shared) != (name in lock.shared) else None
-    except (HushcountError, ValidationError):
+        wanted = _USEFUL_MARGIN * spread / 1.96
+    else:
         return None
 
-
-def draft_of(study: Study | Lock, trained: bool = False) -> Lock:
-    return draft(study, reported_to(study.store), trained) if isinstance(study, Study) else study
-
-
-def shuffled_epsilon(epsilon: float, reports: int) -> float | None:
-    """A conservative form of the bound of Feldman, McMillan and Talwar (2021), where it holds and gains anything."""
-    odds, log_term = math.exp(epsilon), math.log(4 / SHUFFLE_DELTA)
-    if odds > reports / (16 * log_term):
-        return None
-    bound = math.log1p((1 - 1 / odds) * 8 * (math.sqrt(odds * log_term / reports) + odds / reports))
-    return _stated(math.ceil(bound * MICRO)) if bound < epsilon else None
+    remedies = []
+    if typical and estimand.value == "reading":
+        remedies += _other_designs(forecast, donors, typical, margin or math.inf)
+    needed = donors_for(forecast.answer_margin, 1.96 * wanted)
+    if needed <= MAX_DONORS:
+        remedies.append(f"As it stands, {needed:,} donors would give {margin_text(1.96 * wanted)}.")
+    return " ".join([text, *remedies])
 
 
-def _stated(micro: int) -> float:
-    return float(format_epsilon(micro))
+def _other_designs(forecast: Forecast, donors: int, typical: Typical, margin: float) -> list[str]:
+    """One report that spends all of this measure's budget, of the value or of its change."""
+    lock, name = forecast.estimand.lock, forecast.estimand.name
+    epsilon = min(max(lock.epsilon_total_millionths / len(lock.releases) // 10_000 * 10_000 / MICRO, 0.01), 100)
+    options: list[tuple[str, Typical, dict[str, int]]] = [('kind = "mean"', typical, {})]
+    if forecast.compares_groups and not forecast.estimand.is_change:
+        change = Typical.of_change(lock.measures[name].columns[0], typical)
+        options.append(("its change with `baseline_days`", change, {"baseline_days": 1}))
+    found = []
+    for words, expected, keys in options:
+        digits = 1 - math.floor(math.log10(max(3 * expected.spread, 1)))
+        low, high = (round(expected.mean + side * max(3 * expected.spread, 1), min(digits, 0)) for side in (-1, 1))
+        low = low if keys or forecast.estimand.is_change else max(low, min(forecast.low, 0))
+        low, high = max(low, -2e6), min(high, 2e6)
+        measure = {"kind": "mean", "column": "x", "range": [low, high], "every_days": 1, "epsilon": epsilon} | keys
+        outline = {"format": 1, "name": "x", "start": lock.start, "days": 1 + len(keys), "epsilon_total": epsilon}
+        outline["helper"] = lock.helper and {"url": lock.helper}
+        other = draft(Study.model_validate(outline | {"groups": lock.groups, "measure": {"x": measure}}))
+        design = replace(forecast.design, expected={"x": (expected.mean, expected.spread)})
+        better = Forecast(other, "x", design).answer_margin(donors)
+        if better and better < 0.8 * margin:
+            settings = f"range = [{low:.0f}, {high:.0f}] and epsilon = {epsilon:g}"
+            found.append(f"One report of {words}, with {settings}, would give {margin_text(better)}.")
+            margin = better
+    return found
 
 
-def _plan_measure(
-    forecast: Forecast,
-    other: Forecast | None,
-    donors: int,
-    mean_margin: float | None,
-    share_margin: float | None,
-    effect: float | None,
-    power: float,
-) -> MeasurePlan:
-    question, allocation = forecast.question, forecast.design.allocation
-    mechanism, turns = question.release.mechanism, question.lock.turns[question.name]
-    effect = effect if question.has_mean else None
-    needed = []
-    if mean_margin and question.has_mean:
-        needed.append(forecast.donors_for(lambda count: forecast.margins(count).mean, mean_margin))
-    if share_margin and question.counts_bins:
-        needed.append(forecast.donors_for(lambda count: forecast.margins(count).share, share_margin))
-    if effect:
-        wanted = forecast.after_clipping(effect) * Z / (Z + NormalDist().inv_cdf(power))
-        needed.append(forecast.donors_for(forecast.answer_margin, wanted))
-    out_of_reach = any(count > MAX_DONORS for count in needed)
-    margins, epsilon = forecast.margins(donors), _stated(mechanism.charge)
-    # A group is sent in the clear and a memoised response is reused, so the crowd would not hide those.
-    in_one_crowd = not (allocation or question.release.memoised or question.release.shared)
-    watched = forecast.alarm_period
-    return MeasurePlan(
-        measure=question.name,
-        quantity=question.quantity,
-        mechanism=mechanism.name,
-        epsilon=epsilon,
-        shuffled_epsilon=shuffled_epsilon(epsilon, margins.reports) if in_one_crowd else None,
-        periods=len(turns.periods),
-        most_reports=turns.most_reports,
-        has_mean=question.has_mean,
-        has_shares=question.counts_bins,
-        assumed=forecast.assumed,
-        margins=margins,
-        group_margins=forecast.group_margins(donors) if allocation else None,
-        difference_margin=forecast.answer_margin(donors) if forecast.compares_groups else None,
-        effect=effect,
-        power=forecast.power(donors, effect) if effect else None,
-        donors_needed=None if out_of_reach else max(needed, default=None),
-        out_of_reach=out_of_reach,
-        objection=objection(forecast, donors, effect),
-        band_margin=forecast.band_margin(donors) if question.bands else None,
-        band_donors=forecast.donors_for(forecast.band_margin, mean_margin or forecast.spread / 4)
-        if question.bands
-        else None,
-        alarm_size=forecast.alarm_size(donors),
-        alarm_from=None if watched is None else question.lock.calendar.start(question.name, watched).isoformat(),
-        is_share=question.value == "flag",
-        other_way=other.answer_margin(donors) if other and question.has_mean else None,
-    )
+def margin_text(margin: float | None) -> str:
+    return TOO_FEW if margin is None else f"±{margin:,.{decimals(margin)}f}"

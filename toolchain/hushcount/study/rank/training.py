@@ -16,7 +16,7 @@ from hushcount.base import files, resources
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import read_stored
 from hushcount.base.notices import notice
-from hushcount.base.printing import Shown, Summary, Table
+from hushcount.base.printing import Document, Shown, TextTable
 from hushcount.core.kinds.ranking import AGE_UNKNOWN, SEX_CODES, Ranking
 from hushcount.core.units import MILLI
 from hushcount.study.context import Context
@@ -59,7 +59,7 @@ class Training(Shown):
     def to_frame(self) -> pl.DataFrame:
         return pl.DataFrame(self.to_json()["scenarios"]).drop("methods")
 
-    def summary(self) -> Summary:
+    def summary(self) -> Document:
         weeks = "held-out weeks" if all(each.counts for each in self.measures.values()) else "unseen weeks"
         headings = ["measure", "scenario", "people", "ships", weeks, "accuracy", "cut points alone", "exact"]
         rows = [
@@ -77,7 +77,7 @@ class Training(Shown):
             for scenario, found in trained.scenarios
         ]
         title = "Accuracy of the compiled code. Exact: right for every possible week."
-        return Summary([], [Table(headings, rows, title)])
+        return Document([TextTable(headings, rows, title)])
 
     def held_out(self, name: str, per_scenario: int = 20) -> pl.DataFrame:
         """One week each of people who had no part in the cut points or networks, read afresh from the cohort.

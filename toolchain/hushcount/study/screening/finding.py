@@ -5,34 +5,36 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
+from hushcount.base.parquet_footer import footer_of
 from hushcount.base.printing import ShownTable
 from hushcount.core.kinds.anomaly import detectors
 from hushcount.core.kinds.detector import INDEX_BYTES, Detector
+from hushcount.core.lock import INDEX_SUFFIX, Lock
 from hushcount.core.units import MILLI
 from hushcount.study import blas
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import MISSING, Curves, CurveTable, Table
 from hushcount.study.anomaly.fitting import fit, index_for
 from hushcount.study.anomaly.options import FALSE_ALARMS, MAX_FALSE_ALARMS, MIN_FALSE_ALARMS
-from hushcount.study.screening import collected, search
-from hushcount.study.screening import paper as published
-from hushcount.study.screening.paper import Paper
+from hushcount.study.estimate.tallying import SEVERAL_PSEUDONYMS, Flags, open_sources
+from hushcount.study.privacy import counting
+from hushcount.study.screening import search
+from hushcount.study.screening.search import Paper
+from hushcount.study.servers import store
 from hushcount.study.tables.layout import Layout
-
-if TYPE_CHECKING:
-    from hushcount.core.lock import Lock
 
 Method = Literal["score", "index", "paper"]
 NO_GUARANTEE = "An index has no privacy guarantee, and can give away much of a day's curve: treat it as health data."
 _DAYS_AT_ONCE = 4096
+_REPORT_COLUMNS = {"donor", "digest", "report"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,8 +61,8 @@ class Anomalies(ShownTable):
 
 @blas.one_thread()
 def find_anomalies(
-    table: Table | str,
-    reference: Table | str | None = None,
+    table: Table,
+    reference: Table | None = None,
     *,
     lock: Lock | None = None,
     measure: str | None = None,
@@ -77,8 +79,7 @@ def find_anomalies(
     What is usual comes from `reference`, a table of normal people; or from the anomaly `measure` of a study's `lock`;
     or else from the table itself. With a lock, `table` may hold reports with collected indexes.
     """
-    table, layout = Path(table) if isinstance(table, str) else table, layout or Layout()
-    reference = Path(reference) if isinstance(reference, str) else reference
+    layout = layout or Layout()
     check_numbers(false_alarms, radius, seed)
     if method == "paper":
         given = {"a reference": reference, "a study": lock, "a false-alarm rate": false_alarms, "a radius": radius}
@@ -86,12 +87,11 @@ def find_anomalies(
     else:
         _refuse(f"the method {method!r}", {"the paper's indexes, tables and threshold": paper})
     if lock:
-        _refuse(
-            "a study's detector", {"a reference": reference, "a false-alarm rate": false_alarms, "sensors": sensors}
-        )
+        fixed = {"a reference": reference, "a false-alarm rate": false_alarms, "sensors": sensors}
+        _refuse("a study's detector", fixed)
         return _under_lock(table, lock, _anomaly_measure(lock, measure), method, radius, layout)
     _refuse("a table without its study", {"a measure": measure})
-    if collected.holds_reports(table):
+    if _holds_reports(table):
         raise HushcountError("this is not a table of curves; if it holds collected indexes, add --study")
 
     readings = CurveTable(table, layout, sensors)
@@ -101,9 +101,8 @@ def find_anomalies(
         curves = usual = readings.curves(readings.grid())
     else:
         usual, curves = _side_by_side(CurveTable(reference, layout, sensors), readings)
-    rate, clean = false_alarms or FALSE_ALARMS, reference is not None
-    detector = fit(usual, clean=clean, false_alarms=rate, seed=seed)
-    found = _of_curves(curves, detector, method, radius)
+    rate = false_alarms or FALSE_ALARMS
+    found = _of_curves(curves, fit(usual, clean=reference is not None, false_alarms=rate, seed=seed), method, radius)
     return replace(found, basis="table" if reference is None else "reference", false_alarms=rate)
 
 
@@ -149,13 +148,13 @@ def _side_by_side(reference: CurveTable, readings: CurveTable) -> tuple[Curves, 
 
 def _under_lock(table: Table, lock: Lock, name: str, method: Method, radius: int | None, layout: Layout) -> Anomalies:
     measure, detector = lock.measures[name], detectors(lock.measures)[name]
-    if not collected.holds_reports(table):
+    if not _holds_reports(table):
         if method == "index" and not detector.index:
             raise HushcountError(f"the measure {name!r} has no index; use the method 'score'")
         readings = CurveTable(table, layout, measure.columns, calendar=True)
         return _of_curves(readings.device_curves(detector), detector, method, radius)
 
-    keys, indexes, origin = collected.read_indexes(table, lock, name)
+    keys, indexes, origin = _read_indexes(table, lock, name)
     assert detector.index
     notice(NO_GUARANTEE)
     scores = np.where(indexes.any(axis=1), host.index_scores(detector, indexes), host.NO_SCORE)
@@ -165,17 +164,13 @@ def _under_lock(table: Table, lock: Lock, name: str, method: Method, radius: int
 
 def _of_curves(curves: Curves, detector: Detector, method: Method, radius: int | None) -> Anomalies:
     scores, points = host.scores(detector, host.features(detector, curves.readings))
-    indexed = (
-        detector
-        if detector.index
-        else detector.model_copy(update={"index": index_for(points[scores != host.NO_SCORE], seed=0)})
-    )
-    assert indexed.index
+    index = detector.index or index_for(points[scores != host.NO_SCORE], seed=0)
+    indexed = detector.model_copy(update={"index": index})
     indexes, threshold = host.indexes(indexed, points), detector.threshold
     indexes[scores == host.NO_SCORE] = 0
     if method == "index":
         scores = np.where(scores == host.NO_SCORE, scores, host.index_scores(indexed, indexes))
-        threshold = indexed.index.threshold
+        threshold = index.threshold
     return replace(_flagged(curves.days, scores, threshold, indexes, radius), method=method, curves=curves)
 
 
@@ -202,23 +197,63 @@ def _as_published(curves: Curves, paper: Paper, seed: int) -> Anomalies:
         readings = curves.readings[first : first + _DAYS_AT_ONCE]
         present = readings != MISSING
         means = (readings * present).sum(axis=1, keepdims=True) / present.sum(axis=1, keepdims=True).clip(1)
-        batches.append(published.health_indexes(np.where(present, readings, means), vectors))
+        batches.append(search.health_indexes(np.where(present, readings, means), vectors))
     scored = (curves.readings != MISSING).any(axis=(1, 2))
     clusters = np.zeros(len(scored), np.int32)
-    clusters[scored] = published.clusters(np.concatenate(batches)[scored], paper.least_similarity)
+    clusters[scored] = search.paper_clusters(np.concatenate(batches)[scored], paper.least_similarity)
     isolated = clusters == search.ISOLATED
     scores = np.where(isolated, 1, 1 / np.bincount(clusters)[clusters])
     return Anomalies(_table(curves.days, scores, isolated, clusters, scored), "paper", "table", 0.5, curves=curves)
 
 
-def _table(
-    keys: pl.DataFrame,
-    scores: NDArray[np.float64],
-    flags: NDArray[np.bool_],
-    clusters: NDArray[np.int32],
-    scored: NDArray[np.bool_],
-) -> pl.DataFrame:
+def _table(keys: pl.DataFrame, scores: ArrayLike, flags: Flags, clusters: ArrayLike, scored: Flags) -> pl.DataFrame:
     results = pl.DataFrame({"score": scores, "anomaly": flags.astype(np.int8), "cluster": clusters})
     results = results.select(pl.when(pl.Series(scored)).then(pl.all()))
     when = keys.drop("person").get_columns() if keys["person"].n_unique() < len(keys) else []
     return pl.DataFrame([keys["person"], *results, *when])
+
+
+def _holds_reports(source: Path | pl.DataFrame) -> bool:
+    if isinstance(source, pl.DataFrame):
+        return set(source.columns) >= _REPORT_COLUMNS
+    if not source.is_file():
+        return source.is_dir()
+    footer = footer_of(source)
+    return set(footer.names) >= _REPORT_COLUMNS if footer else store.is_store(source)
+
+
+def _read_indexes(source: Path | pl.DataFrame, lock: Lock, measure: str) -> tuple[pl.DataFrame, NDArray[np.uint8], str]:
+    """`person` and `period` for each index, the indexes, and where the reports came from."""
+    name = "the table" if isinstance(source, pl.DataFrame) else source
+    sources = open_sources(source)
+    for each in sources:
+        if each.impersonates:
+            notice(f"Left out {each.name}: {SEVERAL_PSEUDONYMS}")
+    sources = [each for each in sources if not each.impersonates]
+    wanted = pl.col("measure") == measure + INDEX_SUFFIX
+    batches = [batch.filter(wanted) for each in sources for batch in each.batches()]
+    if not sum(map(len, batches)):
+        remedy = "check the file" if measure in lock.indexes else "a study collects them only if `release_index = true`"
+        raise HushcountError(f"{name} holds no index of the measure {measure!r}; {remedy}")
+    rows = pl.concat(batches)
+    if foreign := rows.filter(pl.col("digest").ne_missing(lock.digests[measure]))["digest"].to_list():
+        raise HushcountError(
+            f"{len(foreign):,} of the {len(rows):,} indexes in {name} were made under other parameters (digest "
+            f"{foreign[0]!r:.20}, where the lock has {lock.digests[measure]!r}), and cannot be compared. Keep the rows "
+            "of one digest, and give the lock that made them; earlier locks are in build/locks"
+        )
+    if measure not in lock.indexes:
+        raise HushcountError(f"under this lock no device sends an index of {measure!r}, so {name} is not genuine")
+
+    rows = rows.unique(["donor", "period", "report"]).sort("period", "donor")
+    periods = lock.periods(measure).stop
+    sound = pl.col("donor").is_not_null() & (pl.col("period") < periods) & (pl.col("report").bin.size() == INDEX_BYTES)
+    kept = rows.filter(sound).filter(~pl.struct("donor", "period").is_duplicated())
+    as_bytes = kept["report"].bin.reinterpret(dtype=pl.Array(pl.UInt8, INDEX_BYTES))
+    indexes = as_bytes.to_numpy().reshape(-1, INDEX_BYTES)
+    possible = counting.is_valid(lock.indexes[measure], indexes)
+    if damaged := len(rows) - np.count_nonzero(possible):
+        notice(f"{name}: left out {damaged:,} indexes that no device could have sent, or that contradict each other")
+    keys = kept.select(pl.col("donor").cast(pl.String).alias("person"), "period").filter(possible)
+    origin = next((each.origin for each in sources if each.origin in ("simulated", "synthetic")), "devices")
+    return keys, indexes[possible], origin

@@ -18,6 +18,7 @@ from hushcount.core.lock import Lock
 from hushcount.core.units import MILLI
 from hushcount.device.codegen.rows import MISSING, device_rows, read_readings
 from hushcount.study.anomaly.options import FALSE_ALARMS
+from hushcount.study.screening.finding import check_numbers
 from hushcount.study.tables.layout import Layout
 
 _DEPARTED = np.dtype([(name, np.int32) for name in ("level", "normal", "recent", "spread", "part")])
@@ -48,12 +49,12 @@ class Departures(ShownTable):
 def find_departures(
     source: Path | pl.DataFrame,
     layout: Layout,
-    *,
     false_alarms: float | None = None,
     columns: Sequence[str] | None = None,
     measure: LockedDeparture | None = None,
 ) -> Departures:
     """By a study's `measure`, or else by those of the built-in `columns` that the table has."""
+    check_numbers(false_alarms)
     if unknown := [name for name in columns or () if name not in SIGNS]:
         raise HushcountError(f"--own knows {', '.join(SIGNS)}; for {unknown[0]!r}, give a study with a `departure`")
     wanted = measure or _built_in(list(dict.fromkeys(columns or SIGNS)), false_alarms)
@@ -77,9 +78,8 @@ def find_departures(
 
 
 def _built_in(columns: list[str], false_alarms: float | None) -> LockedDeparture:
-    return DepartureMeasure(
-        kind="departure", columns=tuple(columns), false_alarms=false_alarms or FALSE_ALARMS
-    ).locked()
+    rate = false_alarms or FALSE_ALARMS
+    return DepartureMeasure(kind="departure", columns=tuple(columns), false_alarms=rate).locked()
 
 
 def _alone(measure: LockedDeparture) -> Lock:

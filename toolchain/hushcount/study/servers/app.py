@@ -149,7 +149,7 @@ def make_app(
     def get_estimates() -> Response:
         """What `hushcount estimate --json` prints."""
         from hushcount.study.estimate import Estimates, tally
-        from hushcount.study.estimate.export import as_json
+        from hushcount.study.estimate.estimates import as_json
 
         return JSONResponse(jsonable_encoder(as_json(Estimates(tally(lock, store.path)))))
 
