@@ -9,14 +9,17 @@ import pytest
 
 from hushcount import api
 from hushcount.study.estimate import Estimate, Estimates
+from hushcount.study.estimate.analysis import Analysis
 from hushcount.study.plan.forecast import Margins
-from hushcount.study.plan.planning import MeasurePlan, Plan
+from hushcount.study.plan.planning import Plan
+from support.donating import MEAN, lock_for
 
 ROOT = Path(__file__).parents[1]
 MANUAL = "".join((ROOT / "docs" / page).read_text() for page in ("python.md", "estimating.md"))
 DOCUMENTED = set(re.findall(r"\w+", " ".join(re.findall(r"(?<!`)`([^`\n]+)`", MANUAL))))
-RESULTS = (api.Study, Estimate, Estimates, Plan, MeasurePlan, Margins)
+RESULTS = (api.Study, Estimate, Estimates, Plan, Margins, Analysis)
 MEMBERS = {name for result in RESULTS for name in (*vars(result), *inspect.get_annotations(result))}
+MEMBERS |= set(vars(api.plan(lock_for(MEAN)).measures[0]))
 
 
 def undocumented(source):

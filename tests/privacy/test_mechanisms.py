@@ -15,7 +15,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.core.privacy.mechanisms import COIN_SIDES, MICRO, Subset, charge_for, format_epsilon
 from hushcount.core.privacy.options import RapporOptions
 from hushcount.core.privacy.scale import Scale
-from hushcount.study.estimate.linear import local_decoder
+from hushcount.study.estimate.linear import decoder_for
 from hushcount.study.privacy import choose, counting
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, encode, new_keys, questions
 from support import ffi
@@ -156,7 +156,7 @@ def test_counting_takes_the_mechanism_of_least_variance(levels, epsilon, name):
 def test_near_the_crossing_the_default_has_the_smaller_error_of_shares(levels, epsilon):
     def error(mechanism):
         reports = encoded_by(mechanism, np.arange(100_000) % levels)
-        weights = local_decoder(mechanism, Scale.of_bins((1, levels), None), ())._weights
+        weights = decoder_for(mechanism, Scale.of_bins((1, levels), None), ())._weights
         return counting.scores(mechanism, reports, weights - weights.mean(axis=0)).var(axis=1).sum()
 
     def encoded_by(mechanism, values):

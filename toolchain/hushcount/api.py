@@ -10,8 +10,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hushcount.base import files, outputs
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
+from hushcount.study import locking
 from hushcount.study.schema import Study, load_study
 from hushcount.study.tables.layout import Layout
 
@@ -25,8 +27,7 @@ if TYPE_CHECKING:
     from hushcount.study.plan.planning import Plan
     from hushcount.study.rank.deciles import Ranks
     from hushcount.study.rank.training import Training
-    from hushcount.study.screening.finding import Anomalies
-    from hushcount.study.screening.own import Departures
+    from hushcount.study.screening.finding import Anomalies, Departures
     from hushcount.study.simulate import Simulated
 
     StudyLike = Study | Path | str
@@ -59,38 +60,35 @@ def train(study: StudyLike, reports: Table | Sequence[Table] | None = None) -> T
 
     Ranks with `learn_epsilon` take their cut points from `reports`.
     """
-    from hushcount.study import locking as locks
     from hushcount.study.rank.training import train_study
     from hushcount.study.servers.store import reported_to
 
     study = _study(study)
     if reports is not None:
-        from hushcount.study.estimate.learning import keep_histograms
+        from hushcount.study.estimate.estimates import keep_histograms
 
         keep_histograms(study.context(), tally(study, reports))
     training = (context := study.context()).once(train_study)
-    locks.update(study, context, reported_to(study.store))
+    locking.update(study, context, reported_to(study.store))
     return training
 
 
 def rank(study: StudyLike, table: Table, *, layout: Layout | None = None) -> Ranks:
     """The decile that each person's device would show, for every week of the table."""
     from hushcount.core.kinds.rank import rankings
-    from hushcount.study import locking as locks
     from hushcount.study.rank.deciles import rank_measures, rank_table
 
     study, source = _study(study), _table(table)
     rank_measures(study.context())  # This and the table are checked first, as a missing lock sets off training.
-    return rank_table(study.context(), rankings(locks.current(study).measures), source, layout)
+    return rank_table(study.context(), rankings(locking.current(study).measures), source, layout)
 
 
 def lock(study: StudyLike) -> Lock:
     """Make the lock afresh after the study file or its data has changed. The earlier lock is kept."""
-    from hushcount.study.locking import update
     from hushcount.study.servers.store import reported_to
 
     study = _study(study)
-    return update(study, reported_to=reported_to(study.store))
+    return locking.update(study, reported_to=reported_to(study.store))
 
 
 def plan(
@@ -110,8 +108,6 @@ def plan(
 
     `expected` has a mean and an SD. With `html` it also trains and audits, and writes a page for an ethics board.
     """
-    from hushcount.base import files, outputs
-    from hushcount.study import locking
     from hushcount.study.plan import forecast, planning
 
     outputs.check((Path(html) if html else None, outputs.PLAN_PAGE), inputs=[study])
@@ -147,13 +143,13 @@ def simulate(
 
 def tally(study: StudyLike | Lock, reports: Table | Sequence[Table] | Tally) -> Tally:
     """Counts from which `estimate` can work. Those of separate donors add up exactly, with `+`."""
-    from hushcount.study.estimate import Tally
-    from hushcount.study.estimate import tally as stage
-    from hushcount.study.locking import reporting_lock
+    from hushcount.study.estimate import tallying
 
-    locked = reporting_lock(study)
-    counted = reports if isinstance(reports, Tally) else stage(locked, _reports(reports))
-    return Tally(locked, folder=_folder(study)) + counted
+    locked = locking.reporting_lock(study)
+    if not isinstance(reports, tallying.Tally):
+        several = reports if isinstance(reports, Sequence) and not isinstance(reports, str) else [reports]
+        reports = tallying.tally(locked, [each if isinstance(each, Path | str) else _table(each) for each in several])
+    return tallying.Tally(locked, folder=_folder(study)) + reports
 
 
 def estimate(
@@ -169,9 +165,8 @@ def estimate(
     `candidates` has the strings to look for, by measure, and `weights` takes the place of the study file's.
     """
     from hushcount.study.estimate import Estimates
-    from hushcount.study.locking import open_study
 
-    opened = open_study(study)
+    opened = locking.open_study(study)
     weights = weights or (opened.weights if isinstance(opened, Study) else None)
     return Estimates(tally(study, reports), candidates, weights, false_alarms)
 
@@ -202,7 +197,7 @@ def anomalies(
 
 def departures(table: Table, *, false_alarms: float | None = None, layout: Layout | None = None) -> Departures:
     """A score and a flag for each person's day, against their own earlier days."""
-    from hushcount.study.screening.own import find_departures
+    from hushcount.study.screening.finding import find_departures
 
     return find_departures(_table(table), layout or Layout(), false_alarms=false_alarms)
 
@@ -242,11 +237,6 @@ def _study(study: StudyLike) -> Study:
 
 def _folder(study: StudyLike | Lock) -> Path | None:
     return study.folder if isinstance(study, Study) else Path(study).parent if isinstance(study, Path | str) else None
-
-
-def _reports(reports: Table | Sequence[Table]) -> list[pl.DataFrame | Path | str]:
-    several = reports if isinstance(reports, Sequence) and not isinstance(reports, str) else [reports]
-    return [each if isinstance(each, Path | str) else _table(each) for each in several]
 
 
 def _table(table: Table) -> pl.DataFrame | Path:

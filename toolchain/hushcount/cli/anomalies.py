@@ -48,8 +48,7 @@ def command(
     """Score each person's day of curves, flag the unusual ones, and cluster the similar."""
     from hushcount.base import files, outputs
     from hushcount.core.kinds.departure import departures
-    from hushcount.study.screening.finding import Anomalies, find_anomalies
-    from hushcount.study.screening.own import Departures, find_departures
+    from hushcount.study.screening.finding import Anomalies, Departures, find_anomalies, find_departures
     from hushcount.study.screening.search import Paper
     from hushcount.study.tables.write import write_table
 

@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -48,7 +47,7 @@ def command(
         html=html,
     )
     if json:
-        print_json(asdict(result))
+        print_json(result.to_json())
     else:
         print(result.in_full())
 

@@ -1,4 +1,4 @@
-"""What `estimate` returns, and its forms: printed, as JSON and as one long table."""
+"""What `estimate` returns, and its forms: printed, as JSON, as one long table, and as histograms for ranks."""
 
 from __future__ import annotations
 
@@ -6,14 +6,21 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from hushcount.base.errors import HushcountError
 from hushcount.base.printing import Document, Shown, Text
 from hushcount.core.privacy.mechanisms import format_epsilon
+from hushcount.study.context import Context
 from hushcount.study.estimate.analysis import Analysis, Comparison
+from hushcount.study.estimate.linear import HistogramDecoder
 from hushcount.study.estimate.ratio import Interval
-from hushcount.study.estimate.results import Estimand, Estimate
+from hushcount.study.estimate.results import Estimand, Estimate, by_period
+from hushcount.study.estimate.tallying import Tally
 from hushcount.study.estimate.text import answers, brief_tables
+from hushcount.study.rank import histograms
+from hushcount.study.rank.deciles import rank_measures
 
 FORMAT = 1
 # By JSON key, the `statistic` in the table.
@@ -144,3 +151,27 @@ def _rows(estimate: Estimate) -> Iterator[tuple[object, ...]]:
     if estimate.shares is not None and len(labels) > 1:
         for label, value in zip(labels, estimate.shares.tolist(), strict=True):
             yield (*key, "smoothed_share", label, value, None, None)
+
+
+def keep_histograms(context: Context, tally: Tally) -> None:
+    """Take from a study's reports the histograms that its ranks are learnt from."""
+    found = {}
+    for name in (name for name, options in rank_measures(context).items() if options.learn_epsilon):
+        estimand = Estimand(tally.lock, name + histograms.SUFFIX)
+        (whole,) = by_period(estimand, tally)
+        if not whole.reports:
+            raise HushcountError(
+                f"the reports hold no sums of {estimand.name!r}; give those of this study, once `hushcount close` "
+                "has summed its first week"
+            )
+        decoders = [each.decoder for each in estimand.bands or [estimand] if isinstance(each.decoder, HistogramDecoder)]
+        found[name] = histograms.Histogram(
+            release=estimand.release,
+            reports=whole.reports,
+            counts=[(decoder.unbiased @ whole.counts).tolist() for decoder in decoders],
+            variance=float(np.mean(decoders[0].noise_in_counts(whole.counts))),
+            rehearsed=bool(tally.origins["synthetic"] + tally.origins["simulated"]),
+        )
+    if not found:
+        raise HushcountError("no rank of this study has `learn_epsilon`, so it learns nothing from reports")
+    histograms.keep(context, found)

@@ -7,19 +7,21 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, singledispatch
 
 import numpy as np
 
 from hushcount.base.errors import HushcountError
 from hushcount.core.privacy.mechanisms import COIN_SIDES, Bits, Mechanism, Subset, Window
 from hushcount.core.privacy.scale import Scale
+from hushcount.core.privacy.shared import Shared
 from hushcount.study.estimate.ratio import Floats, Interval, Ratios, Z
-from hushcount.study.estimate.shapes import onto_simplex, shape_from_shares, shape_from_wave
+from hushcount.study.estimate.shapes import onto_simplex, shape_from_rounded, shape_from_shares, shape_from_wave
 from hushcount.study.privacy import counting
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, bloom_bits, text_reading
 
 MIN_DONORS = 10
+_SERVERS = 2
 MAX_CANDIDATES = 2000
 _SURE_OF_DATA = 3.0  # standard errors by which the share with data must exceed zero
 _LEAST_NOISE = 0.6  # of what is expected. Any nearer to 1, and intervals for few donors cover over 97%.
@@ -48,13 +50,13 @@ class Decoder(ABC):
     def mean(self, counts: Floats, z: float = Z, values: Floats | None = None) -> Interval | None:
         """Of the levels, or of the `values` that are given for them."""
 
-    @abstractmethod
     def cumulative(self, counts: Floats, spread: float) -> tuple[Floats, list[Interval] | None]:
         """Places among the levels, and the share of donors below each. `spread` is their SD, roughly, in levels."""
+        return np.empty(0), None
 
-    @abstractmethod
     def shape(self, counts: Floats) -> Floats | None:
         """Smoothed shares, which are not negative and sum to 1: of the levels, or of finer steps between them."""
+        return None
 
     @abstractmethod
     def _variance_of_having_data(self, counts: Floats, share: float) -> float:
@@ -77,9 +79,8 @@ class WaveDecoder(Decoder):
     mechanism: Window
 
     def __init__(self, mechanism: Window, half_ends: bool = False) -> None:
-        self.mechanism, self._half_ends = mechanism, half_ends
+        self.mechanism, self._half_ends, levels = mechanism, half_ends, mechanism.levels
         self._channel = counting.channel(mechanism)
-        levels = mechanism.levels
         self.mean_weights = counting.unbiased_weights(mechanism, np.stack([np.linspace(0, 1, levels), np.ones(levels)]))
         self._ramps: dict[int, tuple[Floats, Floats]] = {}
 
@@ -129,14 +130,16 @@ class ShareDecoder(Decoder):
     def __init__(self, mechanism: Mechanism, weights: Floats, own: float, noise: Floats) -> None:
         self.mechanism = mechanism
         self._weights, self._own, self._all_noise, self._noise = weights[:-1], own, noise, noise[:-1, :-1]
-        self.levels = len(self._weights)
-        self._values = np.linspace(0, 1, self.levels)
+        self.levels, self._values = len(self._weights), np.linspace(0, 1, len(self._weights))
+        self._noise_of_levels = self._noise.diagonal(), self._noise.sum(axis=1)
         self.mean_weights = np.stack([self._values @ self._weights, self._weights.sum(axis=0)])
 
     def shares(self, counts: Floats, sets: Floats | None = None, z: float = Z) -> list[Interval] | None:
         """Of each level, or of each set of levels (rows of 0 and 1), among donors with data."""
         reports, donors = counting.reports_in(self.mechanism, counts), self._weights @ counts
-        constant, cross = self._noise_of_levels if sets is None else self._noise_of(sets)
+        constant, cross = self._noise_of_levels
+        if sets is not None:
+            constant, cross = ((mixed := sets @ self._noise) * sets).sum(axis=1), mixed.sum(axis=1)
         noisy = reports * self.misfit(counts)
         # Under a share r, θ·t² is r(1 - r) of the share with data. As in Wilson's interval, 0% and 100% are no trouble.
         sampling = self._own * min(donors.sum(), reports)
@@ -180,20 +183,12 @@ class ShareDecoder(Decoder):
         return 1.0
 
     @cached_property
-    def _noise_of_levels(self) -> tuple[Floats, Floats]:
-        return self._noise.diagonal(), self._noise.sum(axis=1)
-
-    @cached_property
     def _collisions_of_levels(self) -> Floats:
         return self._collisions(np.eye(self.levels))
 
     def _collisions(self, targets: Floats) -> Floats:
         """The variance that the draw of a cohort adds to each target (rows), for a donor at each level."""
         return np.zeros_like(targets)
-
-    def _noise_of(self, sets: Floats) -> tuple[Floats, Floats]:
-        mixed = sets @ self._noise
-        return (mixed * sets).sum(axis=1), mixed.sum(axis=1)
 
     def _variance_of_having_data(self, counts: Floats, share: float) -> float:
         test = np.append(np.ones(self.levels), 0) - share
@@ -315,17 +310,117 @@ class StringDecoder(BitsDecoder):
         return float(squares / expected) if squares > expected + 5 * spread else 1.0
 
 
-def local_decoder(mechanism: Mechanism, scale: Scale | None, candidates: Sequence[str]) -> Decoder:
-    """For a mechanism whose noise is all added on the device."""
-    if isinstance(mechanism, Window):
-        at_random = scale is not None and scale.rounding == "random"
-        return DirectDecoder(mechanism) if mechanism.window == 1 else WaveDecoder(mechanism, half_ends=at_random)
-    if isinstance(mechanism, Subset):
-        return SubsetDecoder(mechanism)
-    assert isinstance(mechanism, Bits)
+class _Sums(Decoder):
+    """For the noisy sums of two servers. It reads some of a report's bands, as if the rest had no data."""
+
+    mechanism: Shared
+
+    def __init__(self, mechanism: Shared, bands: Sequence[int]) -> None:
+        self.mechanism, self._keep = mechanism, mechanism.keep / COIN_SIDES
+        self._matrix, rows = np.array(mechanism.matrix, np.float64), len(mechanism.block)
+        chosen = np.kron(np.isin(range(mechanism.bands), bands), np.eye(rows))
+        self._by_symbol = chosen @ self._matrix
+        at_random = (1 - self._keep) * self._by_symbol.mean(axis=1, keepdims=True)
+        self.unbiased = np.hstack([-at_random, 0 * at_random, chosen]) / self._keep  # weights on the counters
+        self._for_a_pool = _SERVERS * mechanism.noise_variance * len(bands) / self._keep**2
+
+    def servers_noise(self, counts: Floats) -> float:
+        return self._for_a_pool * counts[1]
+
+    def expected(self, shares: Floats) -> Floats:
+        """The bands are taken to be alike, and of one size."""
+        symbols = np.append(np.tile(shares[:-1] / self.mechanism.bands, self.mechanism.bands), shares[-1])
+        return np.append([1, 0], self._matrix @ (self._keep * symbols + (1 - self._keep) / len(symbols)))
+
+    def expected_counts(self, shares: Floats, reports: int, pools: int) -> Floats:
+        return self.expected(shares) * reports + pools * (np.arange(self.mechanism.counters) == 1)
+
+    def _devices_noise(self, by_symbol: Floats) -> Floats:
+        """The covariance that one report's randomised response adds to these rows."""
+        chance = (1 - self._keep) / self.mechanism.symbols
+        totals = chance * by_symbol.sum(axis=1)
+        return (chance * by_symbol @ by_symbol.T - np.outer(totals, totals)) / self._keep**2
+
+
+class HistogramDecoder(_Sums, ShareDecoder):
+    def __init__(self, mechanism: Shared, bands: Sequence[int], rounded_at_random: bool) -> None:
+        _Sums.__init__(self, mechanism, bands)
+        self._rounded_at_random = rounded_at_random
+        noise = self._devices_noise(np.vstack([self._by_symbol, 1 - self._by_symbol.sum(axis=0)]))
+        ShareDecoder.__init__(self, mechanism, np.pad(self.unbiased, [(0, 1), (0, 0)]), 1 / self._keep, noise)
+
+    def noise_in_counts(self, counts: Floats) -> Floats:
+        """The variance of each level's count, from the servers and the devices."""
+        return self.servers_noise(counts) + counts[0] * self._noise.diagonal()
+
+    def shape(self, counts: Floats) -> Floats:
+        if not self._rounded_at_random:
+            return super().shape(counts)
+        donors = self.unbiased @ counts
+        variances = self.noise_in_counts(counts) + donors.clip(1) / self._keep
+        total = min(donors.sum(), counts[0])
+        return shape_from_rounded(donors / total, variances / total**2)
+
+
+class MomentsDecoder(_Sums):
+    """The sums give the total of any quadratic in the level, and nothing else."""
+
+    def __init__(self, mechanism: Shared, bands: Sequence[int]) -> None:
+        _Sums.__init__(self, mechanism, bands)
+        self._solver, self._levels = np.linalg.pinv(np.array(mechanism.block, np.float64)), np.arange(mechanism.levels)
+        self._noise = self._devices_noise(self._by_symbol)
+        self._values = np.linspace(0, 1, mechanism.levels)
+        self._donors = np.ones(mechanism.levels) @ self._solver
+        self.mean_weights = np.stack([self._values @ self._solver, self._donors]) @ self.unbiased
+
+    def mean(self, counts: Floats, z: float = Z, values: Floats | None = None) -> Interval | None:
+        values, sums = self._values if values is None else values, self.unbiased @ counts
+        donors, first, second = self._levels ** np.arange(3)[:, None] @ self._solver @ sums
+        mean_level = first / donors
+        # Rounding at random spreads even equal values. The fourth moment is not sent, and is taken to be a normal's.
+        variance = np.clip(second / donors - mean_level**2, 1 / 6, (len(values) // 2) ** 2)
+        quadratic, slope, _ = np.polyfit(self._levels - mean_level, values, 2)
+        # The last term widens the interval for few donors, as Student's t does.
+        sampling = (slope**2 * variance + 2 * (quadratic * variance) ** 2) * (min(donors, counts[0]) + 3) / self._keep
+        weights = np.stack([values @ self._solver, self._donors])
+        noise = weights @ self._covariance(counts) @ weights.T
+        return Ratios(weights[:1] @ sums, donors, sampling + noise[0, 0], noise[0, 1], noise[1, 1]).interval(z)
+
+    def _variance_of_having_data(self, counts: Floats, share: float) -> float:
+        noise = self._donors @ self._covariance(counts) @ self._donors
+        return share / self._keep - share**2 + noise / counts[0]
+
+    def _covariance(self, counts: Floats) -> Floats:
+        return counts[0] * self._noise + self.servers_noise(counts) * np.eye(len(self._noise))
+
+
+@singledispatch
+def decoder_for(mechanism: object, scale: Scale | None, candidates: Sequence[str]) -> Decoder:
+    raise TypeError(f"there is no decoder for {mechanism!r}")
+
+
+@decoder_for.register
+def _(mechanism: Subset, scale: Scale | None, candidates: Sequence[str]) -> Decoder:
+    return SubsetDecoder(mechanism)
+
+
+@decoder_for.register
+def _(mechanism: Window, scale: Scale | None, candidates: Sequence[str]) -> Decoder:
+    at_random = scale is not None and scale.rounding == "random"
+    return DirectDecoder(mechanism) if mechanism.window == 1 else WaveDecoder(mechanism, half_ends=at_random)
+
+
+@decoder_for.register
+def _(mechanism: Bits, scale: Scale | None, candidates: Sequence[str]) -> Decoder:
     if scale is None:
         return StringDecoder(mechanism, candidates)
     return BitsDecoder(mechanism, _design(mechanism, list(range(0, scale.levels * LEVEL, LEVEL))))
+
+
+def shared_decoder(mechanism: Shared, scale: Scale | None, bands: Sequence[int]) -> Decoder:
+    if mechanism.statistic == "moments":
+        return MomentsDecoder(mechanism, bands)
+    return HistogramDecoder(mechanism, bands, scale is not None and scale.rounding == "random")
 
 
 def _window_mean(mechanism: Window, mean_weights: Floats, counts: Floats) -> Ratios:
@@ -353,7 +448,6 @@ def _inverse(gram: Floats) -> Floats:
         return np.diag(1 / gram.diagonal())
     scales, axes = np.linalg.eigh(gram)
     if scales[0] < 1e-9 * scales[-1]:
-        raise HushcountError(
-            "its Bloom filter cannot tell all the values apart; use fewer, or raise `rappor.cohorts` or `rappor.k`"
-        )
+        remedy = "use fewer, or raise `rappor.cohorts` or `rappor.k`"
+        raise HushcountError(f"its Bloom filter cannot tell all the values apart; {remedy}")
     return (axes / scales) @ axes.T

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, dates, ticker
@@ -15,7 +14,7 @@ from hushcount.base.printing import Block, Document, Plot, Text, TextTable
 from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.core.statement import statement
 from hushcount.study.estimate.analysis import Analysis, Look
-from hushcount.study.estimate.ratio import Interval
+from hushcount.study.estimate.ratio import Floats
 from hushcount.study.estimate.results import Estimate
 from hushcount.study.estimate.text import MAX_LISTED_BINS, answers, measure_tables
 
@@ -33,7 +32,7 @@ _METHOD = (
 
 def as_html(results: Analysis) -> str:
     lock = results.lock
-    noise = "Two servers each added noise to the sums" if lock.shared else "Every report was made noisy on the device"
+    noise = "Two servers each added noise to the sums" if lock.shared else "Each donor's device made its reports noisy"
     blocks: list[Block] = [Text("warning", note) for note in results.notes]
     blocks += [*(Text("item", answer) for answer in answers(results)), Text("note", f"{noise}. {_METHOD}")]
     for name, estimand in results.estimands.items():
@@ -165,11 +164,6 @@ def _plot_groups(whole: Sequence[Estimate], groups: dict[str, list[Estimate]]) -
     return Plot(figure, f"The mean of {which}, with its 95% interval. Grey is all donors.{_settling(whole)}")
 
 
-def _possible(shares: Sequence[Interval]) -> Any:
-    """Their values, lows and highs."""
-    return np.array([list(share.within(0, 1)) for share in shares]).T
-
-
 def _plot_shapes(periods: Sequence[Estimate]) -> Plot:
     estimand, last = periods[0].estimand, periods[-1]
     shown = periods[::-1][:: -(-len(periods) // _MAX_CURVES)][::-1]
@@ -177,14 +171,14 @@ def _plot_shapes(periods: Sequence[Estimate]) -> Plot:
     centres = (last.bin_edges[1:] + last.bin_edges[:-1]) / 2
     starts = np.arange(0, len(centres), -(-len(centres) // _MAX_POINTS))
 
-    def thinned(values: Any) -> Any:
+    def thinned(values: Floats) -> Floats:
         """Means of runs of bins. Skipping bins instead would miss a spike, or draw one bin as many."""
         return np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
 
     axes = (figure := pages.figure(9, 3.2)).subplots()
     caption = "The smoothed shape of each period shown. Smoothing is biased, so these curves have no intervals."
     if last.unbiased_shares:
-        _, lows, highs = _possible(last.unbiased_shares)
+        _, lows, highs = np.array([list(share.within(0, 1)) for share in last.unbiased_shares]).T
         axes.fill_between(centres, lows, highs, step="mid", color=_PALE, alpha=0.3, linewidth=0)
         caption += f" Grey is the 95% interval of each bin's own share in the period from {last.start}."
     for estimate, colour in zip(shown, colormaps["viridis"](np.linspace(0.85, 0.1, len(shown))), strict=True):
@@ -205,7 +199,7 @@ def _plot_bars(estimate: Estimate) -> Plot:
     axes.bar(places, estimate.shares[bins], color=_INK, alpha=0.35)
     caption = f"The period from {estimate.start}. Bars are smoothed shares, which have no intervals."
     if unbiased:
-        values, lows, highs = _possible([unbiased[at] for at in bins])
+        values, lows, highs = np.array([list(unbiased[at].within(0, 1)) for at in bins]).T
         axes.errorbar(places, values, [values - lows, highs - values], fmt="o", color=_INK, markersize=4)
         caption += " Points are the shares before smoothing, with 95% intervals."
     if estimand.value == "rank":

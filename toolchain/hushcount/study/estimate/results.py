@@ -14,9 +14,8 @@ import numpy as np
 from hushcount.base.errors import HushcountError
 from hushcount.core.lock import Lock
 from hushcount.core.units import MILLI
-from hushcount.study.estimate.linear import MIN_DONORS, Decoder, ShareDecoder, local_decoder
+from hushcount.study.estimate.linear import MIN_DONORS, Decoder, ShareDecoder, decoder_for, shared_decoder
 from hushcount.study.estimate.ratio import Floats, Interval, Ratios, Z
-from hushcount.study.estimate.sums import shared_decoder
 from hushcount.study.estimate.tallying import Tally
 from hushcount.study.privacy import counting
 
@@ -44,7 +43,7 @@ class Estimand:
             self.decoder = shared_decoder(shared, self.scale, range(shared.bands))
         else:
             try:
-                self.decoder = local_decoder(self.release.mechanism, self.scale, candidates)
+                self.decoder = decoder_for(self.release.mechanism, self.scale, candidates)
             except HushcountError as error:
                 if self.scale is None:
                     raise HushcountError(f"the candidates for {name!r}: {error}") from None

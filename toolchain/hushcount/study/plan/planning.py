@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import json
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import NormalDist
 from typing import TYPE_CHECKING
 
@@ -25,7 +27,6 @@ from hushcount.study.locking import draft, written
 from hushcount.study.plan.forecast import MAX_DONORS, Design, Forecast, Margins, donors_for, margin_text, objection
 from hushcount.study.schema import Study
 from hushcount.study.servers.store import reported_to
-from hushcount.study.typical import Typical
 
 if TYPE_CHECKING:
     from hushcount.study.audit import Finding
@@ -34,32 +35,46 @@ SHUFFLE_DELTA = 1e-6
 _ANY_HELPER = HelperOptions(url="https://helper.example")
 
 
-@dataclass(frozen=True)
 class MeasurePlan:
-    measure: str
-    quantity: str
-    mechanism: str
-    epsilon: float  # of one report
-    shuffled_epsilon: float | None  # of one report, were there a shuffler
-    periods: int
-    most_reports: int  # by one donor
-    has_mean: bool
-    has_shares: bool
-    assumed: Typical | None
-    margins: Margins
-    group_margins: Margins | None  # of the smallest group
-    difference_margin: float | None  # between the smallest of the others and the first
-    effect: float | None  # that was asked for: a difference between groups, or with none of the mean from a known value
-    power: float | None
-    donors_needed: int | None  # for the margin, or the effect and power, asked for
-    out_of_reach: bool  # no number of donors on earth would give that margin
-    objection: str | None  # why it cannot answer, and what would
-    band_margin: float | None  # of the mean in one hidden band
-    band_donors: int | None  # for that to be the margin asked for, or else a quarter of the SD between people
-    alarm_size: float | None  # the shift in one group and period that would most likely raise an alarm
-    alarm_from: str | None  # the date from which that holds, if the measure is watched at all
-    is_share: bool  # Its mean is the share of donors with a flag.
-    other_way: float | None  # the margin of the answer with a helper if it has none, and without if it has
+    """Its attributes, in this order, are the keys of the JSON."""
+
+    def __init__(self, study: Study | Lock, lock: Lock, name: str, design: Design) -> None:
+        forecast, other = Forecast(lock, name, design), _other_way(study, lock, name, design)
+        estimand, release, donors = forecast.estimand, lock.releases[name], design.donors
+        margins, mean_margin = forecast.margins(donors), design.mean_margins.get(name)
+        self.measure, self.quantity, self.mechanism = name, estimand.quantity, release.mechanism.name
+        self.epsilon = _stated(release.mechanism.charge)  # of one report
+        # A group is sent in the clear and a memoised response is reused, so a shuffler's crowd would not hide those.
+        in_one_crowd = not (design.allocation or release.memoised or release.shared)
+        self.shuffled_epsilon = shuffled_epsilon(self.epsilon, margins.reports) if in_one_crowd else None
+        self.periods, self.most_reports = len(lock.turns[name].periods), lock.turns[name].most_reports  # by one donor
+        self.has_mean, self.has_shares = estimand.has_mean, estimand.counts_bins
+        self.assumed, self.margins = forecast.assumed, margins
+        self.group_margins = forecast.group_margins(donors) if design.allocation else None
+        self.difference_margin = forecast.answer_margin(donors) if forecast.compares_groups else None
+        # A difference between groups, or with none, of the mean from a known value.
+        self.effect = design.effects.get(name) if self.has_mean else None
+        self.power = forecast.power(donors, self.effect) if self.effect else None
+        needed = [0]
+        if mean_margin and self.has_mean:
+            needed.append(donors_for(lambda count: forecast.margins(count).mean, mean_margin))
+        if name in design.share_margins and self.has_shares:
+            needed.append(donors_for(lambda count: forecast.margins(count).share, design.share_margins[name]))
+        if self.effect:
+            wanted = forecast.after_clipping(self.effect) * Z / (Z + NormalDist().inv_cdf(design.power))
+            needed.append(donors_for(forecast.answer_margin, wanted))
+        self.donors_needed = max(needed) if 0 < max(needed) <= MAX_DONORS else None
+        self.out_of_reach, self.objection = max(needed) > MAX_DONORS, objection(forecast, self.effect)
+        self.band_margin = forecast.band_margin(donors) if estimand.bands else None
+        band_aim = mean_margin or forecast.spread / 4
+        self.band_donors = donors_for(forecast.band_margin, band_aim) if estimand.bands else None
+        self.alarm_size, watched = forecast.alarm_size(donors), forecast.alarm_period
+        self.alarm_from = None if watched is None else lock.calendar.start(name, watched).isoformat()
+        self.is_share = estimand.is_share
+        self.other_way = other.answer_margin(donors) if other and self.has_mean else None
+
+    def __repr__(self) -> str:
+        return f"MeasurePlan({vars(self)})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,6 +92,9 @@ class Plan(Shown):
     @property
     def objections(self) -> list[str]:
         return [measure.objection for measure in self.measures if measure.objection]
+
+    def to_json(self) -> dict[str, object]:
+        return json.loads(json.dumps(self, default=vars))
 
     def to_frame(self) -> pl.DataFrame:
         """A row for each measure."""
@@ -101,7 +119,7 @@ def plan(study: Study | Lock, design: Design, real: Lock | None = None) -> Plan:
     real = real or written(study)
     lock = real or draft_of(study)
     design = design.checked(lock)
-    measures = [_plan_measure(study, Forecast(lock, name, design)) for name in lock.releases]
+    measures = [MeasurePlan(study, lock, name, design) for name in lock.releases]
     spent, total = _stated(lock.spent_by(lock.end) if lock.end else 0), _stated(lock.epsilon_total_millionths)
     before = _stated(lock.spent.epsilon_millionths if lock.spent else 0)
     told = statement(lock, is_draft=not real and any(measure.traits.trained for measure in lock.measures.values()))
@@ -138,53 +156,6 @@ def _stated(micro: int) -> float:
     return float(format_epsilon(micro))
 
 
-def _plan_measure(study: Study | Lock, forecast: Forecast) -> MeasurePlan:
-    estimand, design = forecast.estimand, forecast.design
-    lock, name, donors, allocation = estimand.lock, estimand.name, design.donors, design.allocation
-    mechanism, turns, other = estimand.release.mechanism, lock.turns[name], _other_way(study, lock, name, design)
-    mean_margin, share_margin = design.mean_margins.get(name), design.share_margins.get(name)
-    effect = design.effects.get(name) if estimand.has_mean else None
-    needed = []
-    if mean_margin and estimand.has_mean:
-        needed.append(donors_for(lambda count: forecast.margins(count).mean, mean_margin))
-    if share_margin and estimand.counts_bins:
-        needed.append(donors_for(lambda count: forecast.margins(count).share, share_margin))
-    if effect:
-        wanted = forecast.after_clipping(effect) * Z / (Z + NormalDist().inv_cdf(design.power))
-        needed.append(donors_for(forecast.answer_margin, wanted))
-    out_of_reach = any(count > MAX_DONORS for count in needed)
-    margins, epsilon = forecast.margins(donors), _stated(mechanism.charge)
-    # A group is sent in the clear and a memoised response is reused, so the crowd would not hide those.
-    in_one_crowd = not (allocation or estimand.release.memoised or estimand.release.shared)
-    watched = forecast.alarm_period
-    return MeasurePlan(
-        measure=name,
-        quantity=estimand.quantity,
-        mechanism=mechanism.name,
-        epsilon=epsilon,
-        shuffled_epsilon=shuffled_epsilon(epsilon, margins.reports) if in_one_crowd else None,
-        periods=len(turns.periods),
-        most_reports=turns.most_reports,
-        has_mean=estimand.has_mean,
-        has_shares=estimand.counts_bins,
-        assumed=forecast.assumed,
-        margins=margins,
-        group_margins=forecast.group_margins(donors) if allocation else None,
-        difference_margin=forecast.answer_margin(donors) if forecast.compares_groups else None,
-        effect=effect,
-        power=forecast.power(donors, effect) if effect else None,
-        donors_needed=None if out_of_reach else max(needed, default=None),
-        out_of_reach=out_of_reach,
-        objection=objection(forecast, effect),
-        band_margin=forecast.band_margin(donors) if estimand.bands else None,
-        band_donors=donors_for(forecast.band_margin, mean_margin or forecast.spread / 4) if estimand.bands else None,
-        alarm_size=forecast.alarm_size(donors),
-        alarm_from=None if watched is None else lock.calendar.start(name, watched).isoformat(),
-        is_share=estimand.is_share,
-        other_way=other.answer_margin(donors) if other and estimand.has_mean else None,
-    )
-
-
 def _margins_table(plan: Plan) -> TextTable:
     headings = ["Measure", "ε of a report", "Periods", "Reports a period", "Margin of the mean", "Margin of a share"]
     rows = []
@@ -212,80 +183,60 @@ def _cells(measure: MeasurePlan, margins: Margins) -> list[str]:
     return [f"{margins.reports:,}", mean if measure.has_mean else "", share if measure.has_shares else ""]
 
 
-def _paragraphs(plan: Plan) -> list[str]:
-    return [*plan.objections, *_effects(plan), *_outbreaks(plan), *_servers(plan), _assumptions(plan), _spending(plan)]
-
-
-def _effects(plan: Plan) -> list[str]:
-    what = "a difference between two groups" if len(plan.allocation) > 1 else "the mean's distance from a known value"
-    sizes = [f"{measure.effect:,g} in {measure.measure}" for measure in plan.measures if measure.effect]
-    text = (
-        f"The power is the chance of finding {' or '.join(sizes)}, as {what} in one period, at the 5% level. The "
-        f"donors needed are for a power of {plan.wanted_power:.0%}."
-    )
-    return [text] if sizes else []
-
-
-def _outbreaks(plan: Plan) -> list[str]:
-    sizes = [
-        f"{100 * size:.3g} more donors in 100 with a flag in {m.measure}, from {m.alarm_from} on"
-        if m.is_share
-        else f"a shift of {size:,.{decimals(size)}f} in {m.measure}, from {m.alarm_from} on"
-        for m in plan.measures
-        if (size := m.alarm_size)
-    ]
-    where = "one group and period" if plan.allocation else "one period"
-    seen = f"An outbreak in {where} raises an alarm four times in five if it brings {', or '.join(sizes)}."
-    blind = [m.measure for m in plan.measures if m.is_share and m.alarm_from and not m.alarm_size]
-    unseen = f"With so few donors no outbreak can be counted on to raise an alarm in {' or '.join(blind)}."
-    return [seen] * bool(sizes) + [unseen] * bool(blind)
-
-
-def _servers(plan: Plan) -> list[str]:
-    sentences = []
-    for shared, way in (False, "With a helper, a second server that shares the noise"), (True, "Without the helper"):
-        own = [m for m in plan.measures if m.other_way and (m.mechanism == "two_servers") == shared]
-        if margins := ", ".join(f"{margin_text(measure.other_way)} for {measure.measure}" for measure in own):
-            between = " between groups" * (len(plan.allocation) > 1)
-            sentences.append(f"{way}, the margin{between} at the same ε would be {margins}.")
-    if any(measure.band_donors for measure in plan.measures):
-        sentences.append(
-            "The donors needed for a band are for --margin, or else for a quarter of the SD between people."
+def _paragraphs(plan: Plan) -> Iterator[str]:
+    measures, compares = plan.measures, len(plan.allocation) > 1
+    yield from plan.objections
+    if effects := " or ".join(f"{m.effect:,g} in {m.measure}" for m in measures if m.effect):
+        what = "a difference between two groups" if compares else "the mean's distance from a known value"
+        yield (
+            f"The power is the chance of finding {effects}, as {what} in one period, at the 5% level. The donors "
+            f"needed are for a power of {plan.wanted_power:.0%}."
         )
-    return [" ".join(sentences)] if sentences else []
 
+    if sizes := ", or ".join(_outbreak(m, m.alarm_size) for m in measures if m.alarm_size):
+        where = "one group and period" if plan.allocation else "one period"
+        yield f"An outbreak in {where} raises an alarm four times in five if it brings {sizes}."
+    if blind := " or ".join(m.measure for m in measures if m.is_share and m.alarm_from and not m.alarm_size):
+        yield f"With so few donors no outbreak can be counted on to raise an alarm in {blind}."
 
-def _assumptions(plan: Plan) -> str:
-    parts = [f"{plan.with_data:.0%} of donors have readings in a period (--with-data)"]
-    parts += [
-        f"{measure.measure} has mean {measure.assumed.mean:,.6g} and SD {measure.assumed.spread:,.4g} (--expect)"
-        for measure in plan.measures
-        if measure.assumed
-    ]
+    asides = []
+    for shared, way in (False, "With a helper, a second server that shares the noise"), (True, "Without the helper"):
+        own = [m for m in measures if m.other_way and (m.mechanism == "two_servers") == shared]
+        if margins := ", ".join(f"{margin_text(m.other_way)} for {m.measure}" for m in own):
+            asides.append(f"{way}, the margin{' between groups' * compares} at the same ε would be {margins}.")
+    if any(m.band_donors for m in measures):
+        asides.append("The donors needed for a band are for --margin, or else for a quarter of the SD between people.")
+    if asides:
+        yield " ".join(asides)
+
+    assumed = [f"{plan.with_data:.0%} of donors have readings in a period (--with-data)"]
+    for m in measures:
+        if m.assumed:
+            assumed.append(f"{m.measure} has mean {m.assumed.mean:,.6g} and SD {m.assumed.spread:,.4g} (--expect)")
     if len(set(plan.allocation)) > 1:
-        parts.append(f"the groups hold {', '.join(f'{share:.0%}' for share in plan.allocation)} of donors")
+        assumed.append(f"the groups hold {', '.join(f'{share:.0%}' for share in plan.allocation)} of donors")
     elif plan.allocation:
-        parts.append("the groups are of equal size (--allocation)")
-    return f"These margins are modelled. They assume that {'; '.join(parts)}."
+        assumed.append("the groups are of equal size (--allocation)")
+    yield f"These margins are modelled. They assume that {'; '.join(assumed)}."
 
-
-def _spending(plan: Plan) -> str:
     text = f"Each donor spends at most ε = {plan.epsilon_spent:g} of {plan.epsilon_total:g} over the whole study."
     if plan.epsilon_spent_before:
         text += f" The study is under way, and up to {plan.epsilon_spent_before:g} of that is spent already."
-    if any(measure.margins.reports < plan.donors for measure in plan.measures):
+    if any(m.margins.reports < plan.donors for m in measures):
         text += " The budget cannot pay for every period, so each donor reports in only some of them."
-        if any(measure.mechanism == "two_servers" for measure in plan.measures):
+        if any(m.mechanism == "two_servers" for m in measures):
             text += " With a helper that saves no noise: lower each epsilon instead, until everyone reports."
-    return text
+    yield text
+
+
+def _outbreak(measure: MeasurePlan, size: float) -> str:
+    shift, more = f"a shift of {size:,.{decimals(size)}f}", f"{100 * size:.3g} more donors in 100 with a flag"
+    return f"{more if measure.is_share else shift} in {measure.measure}, from {measure.alarm_from} on"
 
 
 def _shuffling(plan: Plan) -> list[str]:
-    bounds = ", ".join(
-        f"ε = {measure.shuffled_epsilon:g} for {measure.measure} (local ε = {measure.epsilon:g})"
-        for measure in plan.measures
-        if measure.shuffled_epsilon
-    )
+    shuffled = (m for m in plan.measures if m.shuffled_epsilon)
+    bounds = ", ".join(f"ε = {m.shuffled_epsilon:g} for {m.measure} (local ε = {m.epsilon:g})" for m in shuffled)
     text = (
         "If an independent relay removed the pseudonyms and shuffled each period's reports, which hushcount does not "
         f"do, one report would also have {bounds}, with δ = {SHUFFLE_DELTA:g}."
@@ -311,16 +262,15 @@ def as_html(plan: Plan, lock: Lock, findings: Sequence[Finding], is_written: boo
     for heading, paragraphs in sections(lock).items():
         blocks += [Text("h3", heading), *(Text("quote", paragraph) for paragraph in paragraphs)]
     if lock.releases:
-        blocks += [*_precision(replace(plan, measures=list(map(_quoted, plan.measures)))), *_audit(lock, findings)]
+        blocks += [*_precision(plan), *_audit(lock, findings)]
     return Document(blocks, f"Privacy and precision of the study {quoted(lock.name)}").html()
 
 
-def _quoted(plan: MeasurePlan) -> MeasurePlan:
-    name = quoted(plan.measure)
-    return replace(plan, measure=name, objection=plan.objection and plan.objection.replace(repr(plan.measure), name))
-
-
 def _precision(plan: Plan) -> Iterator[Block]:
+    plan = copy.deepcopy(plan)
+    for each in plan.measures:  # The study's own words go in quotation marks, as in the statement.
+        each.objection = each.objection and each.objection.replace(repr(each.measure), quoted(each.measure))
+        each.measure = quoted(each.measure)
     yield Text("h2", "The precision expected")
     yield "An estimate lies within its margin of the truth 19 times in 20. A mean's margin is in its measure's unit."
     yield _margins_table(plan)

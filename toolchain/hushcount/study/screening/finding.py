@@ -1,4 +1,4 @@
-"""Scores, flags and clusters for a table of curves or of collected indexes."""
+"""Scores and flags: of curves or collected indexes against other people's, or of days against one's own."""
 
 from __future__ import annotations
 
@@ -11,14 +11,17 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
+from hushcount.base import native
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.parquet_footer import footer_of
 from hushcount.base.printing import ShownTable
 from hushcount.core.kinds.anomaly import detectors
+from hushcount.core.kinds.departure import SIGNS, DepartureMeasure, LockedDeparture
 from hushcount.core.kinds.detector import INDEX_BYTES, Detector
 from hushcount.core.lock import INDEX_SUFFIX, Lock
 from hushcount.core.units import MILLI
+from hushcount.device.codegen.rows import device_rows, read_readings
 from hushcount.study import blas
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import MISSING, Curves, CurveTable, Table
@@ -34,6 +37,7 @@ from hushcount.study.tables.layout import Layout
 Method = Literal["score", "index", "paper"]
 NO_GUARANTEE = "An index has no privacy guarantee, and can give away much of a day's curve: treat it as health data."
 _DAYS_AT_ONCE = 4096
+_DEPARTED = np.dtype([(name, np.int32) for name in ("level", "normal", "recent", "spread", "part")])
 _REPORT_COLUMNS = {"donor", "digest", "report"}
 
 
@@ -80,7 +84,7 @@ def find_anomalies(
     or else from the table itself. With a lock, `table` may hold reports with collected indexes.
     """
     layout = layout or Layout()
-    check_numbers(false_alarms, radius, seed)
+    _check_numbers(false_alarms, radius, seed)
     if method == "paper":
         given = {"a reference": reference, "a study": lock, "a false-alarm rate": false_alarms, "a radius": radius}
         _refuse("the paper's method", given)
@@ -106,7 +110,7 @@ def find_anomalies(
     return replace(found, basis="table" if reference is None else "reference", false_alarms=rate)
 
 
-def check_numbers(false_alarms: float | None, radius: int | None = None, seed: int = 0) -> None:
+def _check_numbers(false_alarms: float | None, radius: int | None = None, seed: int = 0) -> None:
     if false_alarms is not None and not MIN_FALSE_ALARMS <= false_alarms <= MAX_FALSE_ALARMS:
         raise HushcountError(
             f"the false-alarm rate is a share from {MIN_FALSE_ALARMS} to {MAX_FALSE_ALARMS}; for 1%, write 0.01"
@@ -257,3 +261,79 @@ def _read_indexes(source: Path | pl.DataFrame, lock: Lock, measure: str) -> tupl
     keys = kept.select(pl.col("donor").cast(pl.String).alias("person"), "period").filter(possible)
     origin = next((each.origin for each in sources if each.origin in ("simulated", "synthetic")), "devices")
     return keys, indexes[possible], origin
+
+
+@dataclass(frozen=True, repr=False)
+class Departures(ShownTable):
+    """`table` has `person`, `date`, `score` and `anomaly` (0 or 1). The last two are null until there is a normal."""
+
+    table: pl.DataFrame
+    measure: LockedDeparture
+    parts: NDArray[np.void]  # an `hc_departed` for each row and column
+
+    @property
+    def threshold(self) -> float:
+        return self.measure.threshold / MILLI
+
+    def remarks(self) -> list[str]:
+        flagged, scored = self.table["anomaly"].sum(), self.table["score"].count()
+        if not scored:
+            return ["No day has a score: that takes 7 earlier days of the same person."]
+        return [
+            f"Flagged {flagged:,} of {scored:,} days, which score above {self.threshold:g} by "
+            f"{', '.join(self.measure.columns)}. An alert is not a diagnosis."
+        ]
+
+
+def find_departures(
+    source: Path | pl.DataFrame,
+    layout: Layout,
+    false_alarms: float | None = None,
+    columns: Sequence[str] | None = None,
+    measure: LockedDeparture | None = None,
+) -> Departures:
+    """By the device's C, with a study's `measure`, or else those of the built-in `columns` that the table has."""
+    _check_numbers(false_alarms)
+    if unknown := [name for name in columns or () if name not in SIGNS]:
+        raise HushcountError(f"--own knows {', '.join(SIGNS)}; for {unknown[0]!r}, give a study with a `departure`")
+    wanted = measure or _built_in(list(dict.fromkeys(columns or SIGNS)), false_alarms)
+    table = read_readings(_alone(wanted), source, layout, optional=() if measure or columns else wanted.columns)
+    if measure is None:
+        present = [name for name in wanted.columns if name in table.columns and table[name].count()]
+        if not present:
+            raise HushcountError(f"the table has no readings of {', '.join(wanted.columns)}; add one of those columns")
+        # The mean of a day's heart rate mostly follows activity.
+        spare = "heart_rate" if "resting_hr" in present and not columns else None
+        measure = _built_in([name for name in present if name != spare], false_alarms)
+
+    number = pl.col("row").min().over("person").alias("number")  # People keep their order of first appearance.
+    table = table.with_row_index("row").with_columns(number)
+    table = table.sort("number", "time" if "time" in table.columns else "date", maintain_order=True)
+    days = table.filter(pl.struct("number", "date").is_first_distinct()).select("person", "date")
+    scores, parts = _departure_scores(measure, table, len(days))
+    score = pl.Series("score", scores).replace(MISSING, None)
+    anomaly = (score > measure.threshold).cast(pl.Int64).alias("anomaly")
+    return Departures(days.with_columns((score / MILLI).round(3), anomaly), measure, parts)
+
+
+def _built_in(columns: list[str], false_alarms: float | None) -> LockedDeparture:
+    rate = false_alarms or FALSE_ALARMS
+    return DepartureMeasure(kind="departure", columns=tuple(columns), false_alarms=rate).locked()
+
+
+def _alone(measure: LockedDeparture) -> Lock:
+    """Tables become a device's rows by way of a lock."""
+    return Lock(format=2, name="own", settings="0" * 64, measures={"own": measure.model_copy(update={"release": None})})
+
+
+def _departure_scores(
+    measure: LockedDeparture, table: pl.DataFrame, days: int
+) -> tuple[NDArray[np.int32], NDArray[np.void]]:
+    c, rows = native.library(), device_rows(_alone(measure), table)
+    described = measure.wiring("own").settings
+    assert described is not None
+    settings = c.table(described)
+    scores, parts = np.empty(days, np.int32), np.zeros((days, len(measure.watched)), _DEPARTED)
+    people, dates = table["number"].to_numpy().astype(np.uint32), rows.days.astype(np.uint16)
+    c.score_days(settings, len(table), people, dates, rows.values, scores, parts)
+    return scores, parts

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from hushcount.base import pages
 from hushcount.base.printing import Block, Document, Plot, Text, TextTable
 from hushcount.study.anomaly.curves import MINUTE, MISSING, Curves
-from hushcount.study.screening.finding import NO_GUARANTEE, Anomalies
-from hushcount.study.screening.own import Departures
+from hushcount.study.screening.finding import NO_GUARANTEE, Anomalies, Departures
 from hushcount.study.screening.search import ISOLATED
 from hushcount.study.typical import in_units
 
