@@ -27,7 +27,7 @@ class TextTable(NamedTuple):
     title: str = ""
 
 
-class Plot(NamedTuple):
+class Chart(NamedTuple):
     figure: Figure
     caption: str
 
@@ -50,7 +50,7 @@ class Document(NamedTuple):
         return "".join(map(_printed, self.blocks)).rstrip("\n")
 
 
-Block = str | Text | TextTable | Plot | Document
+Block = str | Text | TextTable | Chart | Document
 
 
 def _printed(block: Block) -> str:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from hushcount.base import pages
-from hushcount.base.printing import Block, Document, Plot, Text, TextTable
+from hushcount.base.printing import Block, Chart, Document, Text, TextTable
 from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.core.statement import statement
 from hushcount.study.estimate.analysis import Analysis, Look
@@ -46,7 +46,7 @@ def as_html(results: Analysis) -> str:
     return Document(blocks, f"Results of the study “{lock.name}”").html()
 
 
-def _plots(results: Analysis, name: str) -> list[Plot]:
+def _plots(results: Analysis, name: str) -> list[Chart]:
     estimand, periods = results.estimands[name], results.by_measure[name]
     answered = [estimate for estimate in periods if estimate.with_data]
     plots = []
@@ -90,7 +90,7 @@ def _tidy(axes: Axes, percent: bool = False) -> None:
     axes.grid(axis="y", alpha=0.25)
 
 
-def _plot_alarms(looks: Sequence[Sequence[Look]]) -> Plot:
+def _plot_alarms(looks: Sequence[Sequence[Look]]) -> Chart:
     """With very many groups, those that came nearest to an alarm."""
     nearest = sorted(range(len(looks)), key=lambda at: -max(abs(look.height or 0) for look in looks[at]))
     shown = [looks[at] for at in sorted(nearest[: 2 * _MAX_PANELS])]
@@ -106,10 +106,10 @@ def _plot_alarms(looks: Sequence[Sequence[Look]]) -> Plot:
     figure.colorbar(cells, aspect=8).set_ticks([-1, 0, 1], labels=["far below", "usual", "far above"])
     beyond = ", beyond the settling of wearers' normals" * any(look.settling for periods in shown for look in periods)
     caption = f"How far each period is from what is usual{beyond}. A cross is an alarm, and grey has no figure."
-    return Plot(figure, caption)
+    return Chart(figure, caption)
 
 
-def _plot_means(groups: Mapping[str, Sequence[Estimate]]) -> Plot:
+def _plot_means(groups: Mapping[str, Sequence[Estimate]]) -> Chart:
     axes = (figure := pages.figure(9, 3)).subplots()
     colours = _ARMS if len(groups) > 1 else [_INK]
     for periods, colour in zip(groups.values(), colours, strict=False):
@@ -118,7 +118,7 @@ def _plot_means(groups: Mapping[str, Sequence[Estimate]]) -> Plot:
     if len(groups) > 1:
         lines = [Line2D([], [], color=colour, marker="o") for colour in colours[: len(groups)]]
         figure.legend(lines, [group[:28] for group in groups], loc="outside right upper", frameon=False)
-    return Plot(figure, f"The mean of each period, with its 95% interval.{_settling(periods)}")
+    return Chart(figure, f"The mean of each period, with its 95% interval.{_settling(periods)}")
 
 
 def _settling(periods: Sequence[Estimate]) -> str:
@@ -126,7 +126,7 @@ def _settling(periods: Sequence[Estimate]) -> str:
     return why if periods[-1].settled(periods[0]) else ""
 
 
-def _plot_one_period(results: Analysis, name: str) -> Plot:
+def _plot_one_period(results: Analysis, name: str) -> Chart:
     """The groups' means, and beside them each one's difference from the first."""
     estimand, groups = results.estimands[name], results.lock.groups[:_MAX_PANELS]
     means = [results.of_group(name, group)[0].mean for group in groups]
@@ -145,10 +145,10 @@ def _plot_one_period(results: Analysis, name: str) -> Plot:
         axes.set_xlabel(label)
         _tidy(axes)
     left.set(yticks=range(len(groups)), yticklabels=[group[:28] for group in groups], ylim=(len(groups) - 0.5, -0.5))
-    return Plot(figure, "Each group's mean, and its difference from the first, with 95% intervals.")
+    return Chart(figure, "Each group's mean, and its difference from the first, with 95% intervals.")
 
 
-def _plot_groups(whole: Sequence[Estimate], groups: dict[str, list[Estimate]]) -> Plot:
+def _plot_groups(whole: Sequence[Estimate], groups: dict[str, list[Estimate]]) -> Chart:
     columns = min(4, len(groups))
     rows = -(-len(groups) // columns)
     figure = pages.figure(9, 0.4 + 1.9 * rows)
@@ -161,10 +161,10 @@ def _plot_groups(whole: Sequence[Estimate], groups: dict[str, list[Estimate]]) -
         axes.remove()
     figure.supylabel(whole[0].estimand.quantity, fontsize=10)
     which = "each group" if len(groups) == len(whole[0].estimand.lock.groups) else f"the first {len(groups)} groups"
-    return Plot(figure, f"The mean of {which}, with its 95% interval. Grey is all donors.{_settling(whole)}")
+    return Chart(figure, f"The mean of {which}, with its 95% interval. Grey is all donors.{_settling(whole)}")
 
 
-def _plot_shapes(periods: Sequence[Estimate]) -> Plot:
+def _plot_shapes(periods: Sequence[Estimate]) -> Chart:
     estimand, last = periods[0].estimand, periods[-1]
     shown = periods[::-1][:: -(-len(periods) // _MAX_CURVES)][::-1]
     assert last.bin_edges is not None
@@ -187,10 +187,10 @@ def _plot_shapes(periods: Sequence[Estimate]) -> Plot:
     axes.set(xlabel=estimand.quantity, ylabel="share in each bin, smoothed")
     figure.legend(loc="outside right upper", frameon=False, fontsize=8)
     _tidy(axes, percent=True)
-    return Plot(figure, caption)
+    return Chart(figure, caption)
 
 
-def _plot_bars(estimate: Estimate) -> Plot:
+def _plot_bars(estimate: Estimate) -> Chart:
     estimand, unbiased = estimate.estimand, estimate.unbiased_shares
     assert estimate.shares is not None
     bins = np.sort(np.argsort(-estimate.shares, kind="stable")[:MAX_LISTED_BINS])
@@ -210,4 +210,4 @@ def _plot_bars(estimate: Estimate) -> Plot:
     axes.set_xticks(places, labels, rotation=40 if slanted else 0, ha="right" if slanted else "center")
     axes.set(xlabel=estimand.quantity, ylabel="share of donors with data")
     _tidy(axes, percent=True)
-    return Plot(figure, caption)
+    return Chart(figure, caption)

@@ -48,7 +48,7 @@ SEVERAL_PSEUDONYMS = (
 
 
 @dataclass(frozen=True)
-class Source:
+class ReportSource:
     name: str
     origin: str
     batches: Callable[[], Iterator[pl.DataFrame]]  # It may be called again.
@@ -64,15 +64,15 @@ class Source:
         return store.uncounted(self.path) if self.is_store else uncounted_in(self.path)
 
 
-def open_sources(given: Given | Sequence[Given]) -> list[Source]:
+def open_sources(given: Given | Sequence[Given]) -> list[ReportSource]:
     """Every file is opened here, so that a wrong name is refused before the work starts."""
     items = [given] if isinstance(given, Path | str | pl.DataFrame) else given
-    sources: list[Source] = []
+    sources: list[ReportSource] = []
     together: defaultdict[object, list[int]] = defaultdict(list)  # a folder's files, or those that `*.parquet` names
     for position, item in enumerate(items, 1):
         if isinstance(item, pl.DataFrame):
             frame = conform(item.lazy(), name := f"frame {position}").collect()
-            sources.append(Source(name, "devices", partial(frame.iter_slices, BATCH_ROWS)))
+            sources.append(ReportSource(name, "devices", partial(frame.iter_slices, BATCH_ROWS)))
             continue
         named = Path(item)
         for path in _paths(named):
@@ -84,7 +84,7 @@ def open_sources(given: Given | Sequence[Given]) -> list[Source]:
     return sources
 
 
-def _impersonating(files: list[Source]) -> list[bool]:
+def _impersonating(files: list[ReportSource]) -> list[bool]:
     """A donor can write anything in their own file, but not in the files beside it. So those say what it is."""
     if len(files) <= _MIN_DONORS_FILES:
         return [file.origin == "donor" and _pseudonyms(file) > 1 for file in files]
@@ -94,7 +94,7 @@ def _impersonating(files: list[Source]) -> list[bool]:
     return [many and (from_donors or file.origin == "donor") for file, many in zip(files, several, strict=True)]
 
 
-def _pseudonyms(source: Source) -> int:
+def _pseudonyms(source: ReportSource) -> int:
     """0, 1, or 2 for several."""
     seen = set()
     for batch in source.batches():
@@ -116,10 +116,10 @@ def _paths(path: Path) -> list[Path]:
     return sorted(found)
 
 
-def _file(path: Path) -> Source:
+def _file(path: Path) -> ReportSource:
     if store.is_store(path):
-        return Source(str(path), "devices", lambda: store.batches(path), path, is_store=True)
-    source = Source(str(path), origin_of(path), lambda: read_reports(path), path)
+        return ReportSource(str(path), "devices", lambda: store.batches(path), path, is_store=True)
+    source = ReportSource(str(path), origin_of(path), lambda: read_reports(path), path)
     if path.stat().st_size <= _SMALL_BYTES:
         first = next(source.batches(), None)
         if first is not None and len(first) <= _SMALL_ROWS and first.estimated_size() <= _SMALL_BYTES:
@@ -267,7 +267,7 @@ def _repeats(donors: Donors, repeated: Donors, counted: Flags) -> Flags:
     return repeats
 
 
-def _bundles(sources: list[Source]) -> Iterator[list[Source]]:
+def _bundles(sources: list[ReportSource]) -> Iterator[list[ReportSource]]:
     """Small files are read together, since each table has a cost of its own, however few its rows."""
     by_sort = groupby(sources, lambda each: (each.origin, each.whole is not None and not each.impersonates))
     for (_, are_small), alike in by_sort:
@@ -282,11 +282,11 @@ class _Pass:
         self._lock, self._find_repeats = lock, find_repeats
         self._tally = Tally(lock)
         # The sources that are being read as one table. Its rows count from 1.
-        self._bundle: list[Source] = []
+        self._bundle: list[ReportSource] = []
         self._first_rows = np.ones(1, np.int64)
         self._counted: dict[Slot, NDArray[np.int64]] = {}  # for each of them
 
-    def read(self, sources: list[Source]) -> Tally:
+    def read(self, sources: list[ReportSource]) -> Tally:
         for bundle in _bundles(sources):
             wholes, first, row = [source.whole for source in bundle if source.whole is not None], bundle[0], 1
             self._bundle, self._counted = bundle, {}

@@ -87,16 +87,16 @@ class Forecast:
         self.low, self._values = float(values[0]), values
         self.spread = self.assumed.spread if self.assumed else float(shares @ (values - shares @ values) ** 2) ** 0.5
 
-    def margins(self, donors: float) -> Margins:
-        return self._margins_of(self._everyone(donors))
-
-    def group_margins(self, donors: float) -> Margins:
-        """Of the smallest group."""
-        return self._margins_of(self._estimate(donors * min(self.design.allocation)))
+    def margins(self, donors: float, in_one_group: bool = False) -> Margins:
+        """For everyone, or for the smallest group."""
+        estimate = self._estimate(donors * min(self.design.allocation)) if in_one_group else self._everyone(donors)
+        shares = (estimate.unbiased_shares or [])[: len(STRINGS) if self.estimand.scale is None else None]
+        mean = estimate.unbiased_mean.margin if estimate.unbiased_mean else None
+        return Margins(estimate.reports, mean, max((share.margin for share in shares), default=None))
 
     def band_margin(self, donors: float) -> float | None:
         """Of the mean in one of the bands that a report hides, if those are of one size."""
-        return self._margins_of(self._everyone(donors).bands[0]).mean
+        return mean.margin if (mean := self._everyone(donors).bands[0].unbiased_mean) else None
 
     @property
     def alarm_period(self) -> int | None:
@@ -134,11 +134,6 @@ class Forecast:
 
     def _everyone(self, donors: float) -> Estimate:
         return self._estimate(donors, len(self.design.allocation) or 1)
-
-    def _margins_of(self, estimate: Estimate) -> Margins:
-        shares = (estimate.unbiased_shares or [])[: len(STRINGS) if self.estimand.scale is None else None]
-        mean = estimate.unbiased_mean.margin if estimate.unbiased_mean else None
-        return Margins(estimate.reports, mean, max((share.margin for share in shares), default=None))
 
     def answer_margin(self, donors: float) -> float | None:
         """Of the smallest group's difference from the first, or with no groups to compare, of the mean."""

@@ -50,7 +50,7 @@ class MeasurePlan:
         self.periods, self.most_reports = len(lock.turns[name].periods), lock.turns[name].most_reports  # by one donor
         self.has_mean, self.has_shares = estimand.has_mean, estimand.counts_bins
         self.assumed, self.margins = forecast.assumed, margins
-        self.group_margins = forecast.group_margins(donors) if design.allocation else None
+        self.group_margins = forecast.margins(donors, in_one_group=True) if design.allocation else None
         self.difference_margin = forecast.answer_margin(donors) if forecast.compares_groups else None
         # A difference between groups, or with none, of the mean from a known value.
         self.effect = design.effects.get(name) if self.has_mean else None

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from hushcount.base import pages
-from hushcount.base.printing import Block, Document, Plot, Text, TextTable
+from hushcount.base.printing import Block, Chart, Document, Text, TextTable
 from hushcount.study.anomaly.curves import MINUTE, MISSING, Curves
 from hushcount.study.screening.finding import NO_GUARANTEE, Anomalies, Departures
 from hushcount.study.screening.search import ISOLATED
@@ -83,7 +83,7 @@ def _some(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.sample(min(len(rows), _MAX_POINTS), seed=0)
 
 
-def _overview(found: Anomalies, scored: pl.DataFrame) -> Plot:
+def _overview(found: Anomalies, scored: pl.DataFrame) -> Chart:
     plot = pages.figure(10, 4.2)
     histogram, *others = plot.subplots(1, 1 if found.indexes is None else 2, squeeze=False)[0]
     scores, flags = scored["score"].to_numpy().clip(1e-3), scored["anomaly"].to_numpy() == 1
@@ -97,7 +97,7 @@ def _overview(found: Anomalies, scored: pl.DataFrame) -> Plot:
     histogram.legend(frameon=False)
     if found.indexes is not None:
         _map(others[0], found.indexes, _some(scored))
-    return Plot(plot, "An index is a short summary of a day. On the map each dot is a day, and like days lie close.")
+    return Chart(plot, "An index is a short summary of a day. On the map each dot is a day, and like days lie close.")
 
 
 def _map(axes: Axes, indexes: NDArray[np.uint8], rows: pl.DataFrame) -> None:
@@ -115,7 +115,7 @@ def _map(axes: Axes, indexes: NDArray[np.uint8], rows: pl.DataFrame) -> None:
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _curves(curves: Curves, scored: pl.DataFrame, strangest: pl.DataFrame) -> Plot:
+def _curves(curves: Curves, scored: pl.DataFrame, strangest: pl.DataFrame) -> Chart:
     def values(rows: pl.DataFrame) -> NDArray[np.float64]:
         readings = curves.readings[rows["row"].to_numpy()]
         return np.where(readings == MISSING, np.nan, readings / np.array(curves.per_unit))
@@ -139,7 +139,7 @@ def _curves(curves: Curves, scored: pl.DataFrame, strangest: pl.DataFrame) -> Pl
             handles += axes.plot(times[present], day[present], color=colour, linewidth=1)
     names = [f" {person[:30]}" for person in strangest["person"]]
     plot.legend(handles, names, loc="outside upper center", ncols=_DRAWN, frameon=False)
-    return Plot(plot, "Grey shows the median, and the middle 90%, of the days that are not flagged.")
+    return Chart(plot, "Grey shows the median, and the middle 90%, of the days that are not flagged.")
 
 
 def _own_days(found: Departures) -> Iterator[Block]:
@@ -169,7 +169,7 @@ def _moved(found: Departures, row: int) -> str:
     )
 
 
-def _plot(found: Departures, days: pl.DataFrame) -> Plot:
+def _plot(found: Departures, days: pl.DataFrame) -> Chart:
     measure, parts = found.measure, found.parts[days["row"].to_numpy()]
     when, alert = days["date"].to_numpy(), days["anomaly"].fill_null(0).to_numpy() == 1
     figure = pages.figure(10, 0.5 + 1.5 * len(measure.columns))
@@ -184,4 +184,4 @@ def _plot(found: Departures, days: pl.DataFrame) -> Plot:
         axes.set_ylabel(name[:24])
         axes.spines[["top", "right"]].set_visible(False)
     axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
-    return Plot(figure, f"The days of {days['person'][0]} against their normal.")
+    return Chart(figure, f"The days of {days['person'][0]} against their normal.")
