@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.synthetic import synthetic_cohort
 from support.collector import Collector
 from support.donors import READINGS, answers, join, seen, sync
 from support.studies import PULSE, START, make_lock

@@ -17,7 +17,7 @@ from hushcount.core.member.record import Wearer
 from hushcount.device.link import BoardReset, NoAnswer
 from hushcount.donor.folder import joined_folder
 from hushcount.donor.https import HttpsServer
-from hushcount.study.anomaly.synthetic import synthetic_curves
+from hushcount.study.synthetic import synthetic_curves
 from support.collector import Collector, relay
 from support.donors import READINGS, answers, join, leave, opened, sync
 from support.studies import PULSE, START, make_lock

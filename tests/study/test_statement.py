@@ -23,7 +23,7 @@ from hushcount.core.statement import statement
 from hushcount.core.units import day_number
 from hushcount.study.kinds import KINDS
 from hushcount.study.locking import draft, open_lock, update
-from hushcount.study.plan.page import as_html
+from hushcount.study.plan.planning import as_html
 from hushcount.study.schema import Study, load_study
 from hushcount.study.synthetic import synthetic_cohort, synthetic_curves
 from support.donating import MEAN, lock_for

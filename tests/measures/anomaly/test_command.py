@@ -10,7 +10,7 @@ import pytest
 from hushcount.base.errors import HushcountError
 from hushcount.study.reports import as_binary, write_reports
 from hushcount.study.screening.finding import find_anomalies
-from hushcount.study.screening.paper import Paper
+from hushcount.study.screening.search import Paper
 from hushcount.study.synthetic import synthetic_curves
 from support.studies import make_lock
 

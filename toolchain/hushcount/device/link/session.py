@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.core.device import BoardReset, Refused
-from hushcount.device.link.frames import Reply
 
 if TYPE_CHECKING:
     import serial

@@ -25,7 +25,7 @@ from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.core.privacy.release import Release, Scale
 from hushcount.core.units import MILLI, day_number
 from hushcount.study.audit.noise import FALSE_ALARM, Finding, NoiseAudit
-from hushcount.study.estimate.results import Estimate, Question
+from hushcount.study.estimate.results import Estimand, Estimate
 from hushcount.study.privacy import counting
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, encode, new_keys, questions
 from hushcount.study.simulate import study_days
@@ -192,13 +192,13 @@ class EndToEnd:
         self._lock, self._name, self._measure, self._release = lock, name, lock.measures[name], lock.releases[name]
         self._firmware, self._encoders, self._rng = firmware, encoders, rng
         self._wearers = invented(self._measure)
-        self._question = Question(lock, name, list(STRINGS) if self._measure.reads_text else ())
+        self._estimand = Estimand(lock, name, list(STRINGS) if self._measure.reads_text else ())
 
     def findings(self, samples: int) -> list[Finding]:
         promise = "readings are estimated as what they are"
         turn = self._find_turn()
-        if self._question.obstacle or turn is None:
-            return [Finding(self._name, promise, False, self._question.obstacle or "no donor ever reports it")]
+        if self._estimand.undecodable or turn is None:
+            return [Finding(self._name, promise, False, self._estimand.undecodable or "no donor ever reports it")]
         key, period = turn
         faults = []
         for place in _PLACES:
@@ -279,7 +279,7 @@ class EndToEnd:
         if shared := self._release.shared:
             sums = shared.sums_of(np.bincount(reports.view("<u2").ravel(), minlength=shared.symbols).tolist())
             reports = np.frombuffer(shared.stored(samples, sums), np.uint8)[None]
-        estimate = Estimate(self._question, 0, None, counting.count(mechanism, reports)[0].astype(np.float64))
+        estimate = Estimate(self._estimand, 0, None, counting.count(mechanism, reports)[0].astype(np.float64))
         if scale is None:
             shares = estimate.unbiased_shares
             found, truth, rounding = shares[list(map(text_reading, STRINGS)).index(value)] if shares else None, 1.0, 0.0
