@@ -14,13 +14,13 @@ from sklearn.metrics import roc_auc_score
 
 from hushcount import boards
 from hushcount.core.units import to_milli
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import CurveTable
 from hushcount.study.anomaly.fitting import fit
 from hushcount.study.anomaly.synthetic import ANOMALIES, synthetic_curves, synthetic_values
 from hushcount.study.screening import search
 from hushcount.study.screening.finding import find_anomalies
-from hushcount.study.tables.layout import Layout
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import workloads

@@ -16,10 +16,11 @@ from multi_freq_ldpy.pure_frequency_oracles import GRR, SS, UE
 from pure_ldp.frequency_oracles.direct_encoding import DEClient, DEServer
 from pure_ldp.frequency_oracles.unary_encoding import UEClient, UEServer
 
+from hushcount.donor.report_file import write_reports
 from hushcount.study.estimate import tally
 from hushcount.study.locking import update
 from hushcount.study.privacy import encoding
-from hushcount.study.reports import as_binary, write_reports
+from hushcount.study.reports import as_binary
 from hushcount.study.schema import load_study
 from hushcount.study.starter import write_starter
 

@@ -9,7 +9,7 @@ import pytest
 from hushcount import api
 from hushcount.base import outputs
 from hushcount.base.errors import HushcountError
-from hushcount.study.reports import SCHEMA, write_reports
+from hushcount.donor.report_file import SCHEMA, write_reports
 from hushcount.study.tables.write import write_table
 from support.studies import make_lock
 

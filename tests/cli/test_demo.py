@@ -12,10 +12,10 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.cli.demo import donors, findings, terminal
 from hushcount.cli.demo.study import plausible_days, read_own, set_up
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.estimate.ratio import Interval
 from hushcount.study.locking import draft
 from hushcount.study.rank.synthetic import synthetic_cohort
-from hushcount.study.tables.layout import Layout
 
 # As on a very slow computer, every step prints all the progress that it may.
 SLOWLY = (

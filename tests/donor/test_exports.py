@@ -15,7 +15,7 @@ from hushcount.donor.folder import DonorFolder
 from hushcount.donor.overview import overview
 from hushcount.donor.own_files import Reading, read_own
 from hushcount.donor.source import Collector as Client
-from hushcount.study.tables.layout import Layout
+from hushcount.donor.tables.layout import Layout
 from support.browsing import apple_export
 from support.collector import Collector
 from support.donating import lock_for

@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.study.reports import as_binary, read_reports, write_reports
+from hushcount.donor.report_file import read_reports, write_reports
+from hushcount.study.reports import as_binary
 from support.forged_parquet import (
     DICTIONARY,
     FIXED,

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 
 import polars as pl
 
-from hushcount.study.reports import SCHEMA
+from hushcount.donor.report_file import SCHEMA
 from hushcount.study.servers.background import BackgroundCollector
 from hushcount.study.servers.store import Store, batches
 

@@ -3,9 +3,10 @@
 import numpy as np
 import polars as pl
 
+from hushcount.donor.report_file import SCHEMA
 from hushcount.study.locking import draft
 from hushcount.study.privacy import encoding
-from hushcount.study.reports import SCHEMA, as_binary
+from hushcount.study.reports import as_binary
 from hushcount.study.schema import Study
 
 PULSE = {"kind": "distribution", "column": "heart_rate", "range": [0, 219], "epsilon": 2}

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from scipy.stats import rankdata
 
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import CurveTable
 from hushcount.study.anomaly.fitting import fit
@@ -17,7 +18,6 @@ from hushcount.study.anomaly.publishing import published
 from hushcount.study.rank import cuts
 from hushcount.study.rank.cells import divide
 from hushcount.study.rank.cohort import read_cohort
-from hushcount.study.tables.layout import Layout
 from support.ranks import rank_study
 from support.workloads import table_of
 

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.study.tables.grid import NoRows
+from hushcount.donor.tables.grid import NoRows
 from hushcount.study.tables.read import read_table
 
 

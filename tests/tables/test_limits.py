@@ -12,14 +12,14 @@ import pytest
 import xlsxwriter
 
 from hushcount.base.errors import HushcountError
-from hushcount.donor.exports import import_exports
+from hushcount.study.tables.importing import import_exports
 from hushcount.study.tables.read import read_table
 
 ROW = pl.DataFrame({"person": "a", "date": dt.date(2024, 1, 1), "steps": 5})
 READ = """
 import pathlib, re, sys
 from hushcount.base.errors import HushcountError
-from hushcount.tables.read import read_table
+from hushcount.study.tables.read import read_table
 try:
     read_table(pathlib.Path(sys.argv[1]), ["steps"])
 except HushcountError as error:

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hushcount.base.errors import HushcountError
-from hushcount.study.tables.layout import Layout
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.tables.read import read_table, read_undated
 
 CLEAN = (

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from hushcount.base.errors import HushcountError
 from hushcount.cli._tables import with_options
-from hushcount.study.tables.layout import Layout
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.tables.read import read_undated
 from hushcount.study.tables.write import write_table
 
@@ -59,5 +59,5 @@ def test_a_bad_option_is_refused_by_name(option):
 
 
 def test_a_study_file_can_be_read_without_loading_polars():
-    check = "import sys, hushcount.study.tables.layout, hushcount.cli._tables; sys.exit('polars' in sys.modules)"
+    check = "import sys, hushcount.donor.tables.layout, hushcount.cli._tables; sys.exit('polars' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

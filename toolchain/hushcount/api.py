@@ -11,15 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hushcount.base.errors import HushcountError
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.schema import Study, load_study
-from hushcount.study.tables.layout import Layout
 
 if TYPE_CHECKING:
     import polars as pl
     from matplotlib.axes import Axes
 
     from hushcount.core.lock import Lock
-    from hushcount.donor.exports import Imported
     from hushcount.study.estimate import Estimate, Estimates, Tally
     from hushcount.study.plan import Plan
     from hushcount.study.rank.deciles import Ranks
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from hushcount.study.screening.finding import Anomalies
     from hushcount.study.screening.own import Departures
     from hushcount.study.simulate import Simulated
+    from hushcount.study.tables.importing import Imported
 
     StudyLike = Study | Path | str
     Table = pl.DataFrame | Path | str
@@ -242,7 +242,7 @@ def import_exports(
     per: str | None = None,
 ) -> Imported:
     """Wearers' downloads from their devices' makers, as one table of days."""
-    from hushcount.donor.exports import import_exports as stage
+    from hushcount.study.tables.importing import import_exports as stage
 
     return stage(list(map(Path, exports)), layout, weight_unit=weight_unit, sex=sex, age=age, per=per)
 

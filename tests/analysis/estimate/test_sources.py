@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from hushcount.api import estimate
+from hushcount.donor.report_file import write_reports
 from hushcount.study.estimate.earlier import differences
-from hushcount.study.reports import write_reports
 from hushcount.study.servers.store import Row, Store
 from support.donating import BLOOM, PULSE, lock_for, reports_of
 

@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 
 from hushcount.api import estimate
+from hushcount.donor.report_file import write_reports
 from hushcount.study.estimate import panel, sources, tally
 from hushcount.study.estimate.export import as_json
-from hushcount.study.reports import write_reports
 from hushcount.study.servers.store import Row, Store
 from support.donating import BLOOM, COUNTS, PULSE, encoded, lock_for, reports_of
 

@@ -8,8 +8,9 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
+from hushcount.donor.report_file import write_reports
 from hushcount.study.anomaly.synthetic import synthetic_curves
-from hushcount.study.reports import as_binary, write_reports
+from hushcount.study.reports import as_binary
 from hushcount.study.screening.finding import find_anomalies
 from hushcount.study.screening.paper import Paper
 from support.studies import make_lock

@@ -9,12 +9,12 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from hushcount.base.errors import HushcountError
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import CurveTable
 from hushcount.study.anomaly.fitting import fit
 from hushcount.study.anomaly.publishing import CROWD, published
 from hushcount.study.anomaly.synthetic import as_table, synthetic_values
-from hushcount.study.tables.layout import Layout
 from support import workloads
 from support.membership import device_curves, reference_game
 from support.studies import make_lock

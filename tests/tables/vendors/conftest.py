@@ -2,8 +2,8 @@ import zipfile
 
 import pytest
 
-from hushcount.donor.exports import import_exports
-from hushcount.study.tables.layout import Layout
+from hushcount.donor.tables.layout import Layout
+from hushcount.study.tables.importing import import_exports
 
 
 @pytest.fixture(params=["folder", "zip"])

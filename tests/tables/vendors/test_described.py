@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.donor.exports import import_exports
-from hushcount.study.tables.layout import Layout
+from hushcount.donor.tables.layout import Layout
+from hushcount.study.tables.importing import import_exports
 
 GARMIN_DAYS = [
     {"calendarDate": "2024-03-04", "totalSteps": 5571, "restingHeartRate": 56, "currentDayRestingHeartRate": 71},

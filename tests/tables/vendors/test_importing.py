@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.donor.exports import import_exports
-from hushcount.study.tables.layout import Layout
+from hushcount.donor.tables.layout import Layout
+from hushcount.study.tables.importing import import_exports
 from hushcount.study.tables.read import read_table
 
 PULSE = "Id,Time,Value\n07,5/1/2016 12:00:05 AM,60\n07,5/1/2016 12:00:35 AM,63\n07,5/1/2016 12:01:05 PM,90\n"

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.donor.exports import import_exports
+from hushcount.study.tables.importing import import_exports
 from hushcount.study.tables.read import read_table
 
 

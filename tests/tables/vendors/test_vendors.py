@@ -5,7 +5,7 @@ import random
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.donor.exports import apple_xml, steps
+from hushcount.donor.exports import apple as apple_reader
 
 JSON_TREE = "Takeout/Fitbit/Global Export Data/"
 CSV_TREE = "Takeout/Fitbit/Physical Activity_GoogleData/"
@@ -123,7 +123,7 @@ def record(kind, start, end, value, source="Ann's Watch", unit="count"):
 
 
 def asleep(start, end, stage="AsleepCore"):
-    return record(apple_xml.SLEEP, start, end, f"HKCategoryValueSleepAnalysis{stage}")
+    return record(apple_reader.SLEEP, start, end, f"HKCategoryValueSleepAnalysis{stage}")
 
 
 def apple(*records, dtd=""):
@@ -131,23 +131,23 @@ def apple(*records, dtd=""):
     return {"apple_health_export/Export.xml": text, "apple_health_export/export_cda.xml": "<ClinicalDocument/>"}
 
 
-WALK = record(apple_xml.STEPS, "05 23:50", "06 00:10", 500)
+WALK = record(apple_reader.STEPS, "05 23:50", "06 00:10", 500)
 
 
 @pytest.mark.parametrize("piece", [97, 1 << 20])
 def test_apple_counts_each_walk_and_night_once(days, monkeypatch, piece):
-    monkeypatch.setattr(apple_xml, "_PIECE", piece)
+    monkeypatch.setattr(apple_reader, "_PIECE", piece)
     files = apple(
         WALK,
         f"<Correlation>{WALK}</Correlation>",
         f"<!-- {WALK.replace('500', '9000')} -->",
         WALK.replace("Watch", "Phone\v").replace("500", "480"),
         WALK.replace("23:50", "08:00")
-        .replace(f'type="{apple_xml.STEPS}"', "")
-        .replace("/>", f" type='{apple_xml.STEPS}'/>"),
+        .replace(f'type="{apple_reader.STEPS}"', "")
+        .replace("/>", f" type='{apple_reader.STEPS}'/>"),
         '<Workout><WorkoutStatistics startDate="1" startDate="2"/></Workout>',
         record("HKQuantityTypeIdentifierBodyMassIndex", "05 07:00", "05 07:00", 24),
-        record(apple_xml.WEIGHT, "05 07:00", "05 07:00", 11, unit="st").replace("/>", "><MetadataEntry/></Record>"),
+        record(apple_reader.WEIGHT, "05 07:00", "05 07:00", 11, unit="st").replace("/>", "><MetadataEntry/></Record>"),
         asleep("05 22:00", "05 23:30"),
         asleep("05 23:30", "05 23:50", "Awake"),
         asleep("05 23:50", "06 06:00", "Asleep"),
@@ -179,10 +179,8 @@ def test_a_broken_apple_export_is_refused(days, old, new, message):
         days({name: text.replace(old, new) for name, text in apple(WALK).items()})
 
 
-@pytest.mark.parametrize("at_once", [7, 100_000])
 @pytest.mark.parametrize("seed", range(3))
-def test_steps_of_several_devices_equal_a_plain_count(days, monkeypatch, seed, at_once):
-    monkeypatch.setattr(steps, "_RECORDS_AT_ONCE", at_once)
+def test_steps_of_several_devices_equal_a_plain_count(days, seed):
     draw, walks = random.Random(seed), []
     for source in "ABC":
         edges = sorted(draw.sample(range(0, 9 * 1440, 20), 120))
@@ -200,7 +198,7 @@ def test_steps_of_several_devices_equal_a_plain_count(days, monkeypatch, seed, a
             w for w in walks if turn(w) == now and not any(w[1] < other[2] and other[1] < w[2] for other in counted)
         ]
     expected = {f"02-{day:02}": (sum(w[3] for w in counted if w[1].day == day), None, None) for day in range(1, 10)}
-    records = (record(apple_xml.STEPS, f"{a:%d %H:%M}", f"{b:%d %H:%M}", count, name) for name, a, b, count in walks)
+    records = (record(apple_reader.STEPS, f"{a:%d %H:%M}", f"{b:%d %H:%M}", count, name) for name, a, b, count in walks)
     assert days(apple(*records)) == expected
 
 
@@ -224,11 +222,11 @@ def in_summer(text, zone=None):
 def test_a_zone_and_not_the_exports_offset_places_apples_days(
     days, monkeypatch, piece, given, named, walk_day, weigh_day
 ):
-    monkeypatch.setattr(apple_xml, "_PIECE", piece)
+    monkeypatch.setattr(apple_reader, "_PIECE", piece)
     files = apple(
-        in_summer(record(apple_xml.STEPS, "06 00:20", "06 00:30", 700)),
+        in_summer(record(apple_reader.STEPS, "06 00:20", "06 00:30", 700)),
         in_summer(asleep("05 23:50", "06 00:30")),
-        in_summer(record(apple_xml.WEIGHT, "06 00:20", "06 00:20", 70, unit="kg"), named),
+        in_summer(record(apple_reader.WEIGHT, "06 00:20", "06 00:20", 70, unit="kg"), named),
     )
     found = days(files, zone=given)
     assert (found[walk_day][:2], found[weigh_day][2]) == ((700, 40), 70)
@@ -236,7 +234,7 @@ def test_a_zone_and_not_the_exports_offset_places_apples_days(
 
 def test_the_earliest_apple_exports_are_read(days):
     old = (
-        f'<Record type="{apple_xml.STEPS}" source="{{}}" startDate="20150308231500-0700" endDate="20150308232000-0700" '
+        f'<Record type="{apple_reader.STEPS}" source="{{}}" startDate="20150308231500-0700" endDate="20150308232000-0700" '
     )
     assert days(apple(old.format("A") + 'value="30"/>', old.format("B") + 'value="20"/>')) == {
         "03-08": (30, None, None)

@@ -11,7 +11,7 @@ import pytest
 
 from hushcount.base.errors import HushcountError
 from hushcount.donor.exports import import_own, is_export
-from hushcount.study.tables.layout import Layout
+from hushcount.donor.tables.layout import Layout
 
 DAY, HOUR = dt.timedelta(days=1), dt.timedelta(hours=1)
 WITHINGS = "date,value\n2024-03-10,9000\n2024-03-11,800\n"

@@ -22,7 +22,7 @@ import typer
 from hushcount.base.errors import HushcountError
 
 if TYPE_CHECKING:
-    from hushcount.study.tables.layout import Layout
+    from hushcount.donor.tables.layout import Layout
 
 
 def _option(name: str, metavar: str, help: str) -> Any:
@@ -56,7 +56,7 @@ def with_options(
     """Lay the options that were given over a study's layout. `settings` are the other keys of `Layout`."""
     from pydantic import ValidationError
 
-    from hushcount.study.tables.layout import Layout
+    from hushcount.donor.tables.layout import Layout
 
     given = {key: setting for key, setting in settings.items() if setting}
     columns = {}

@@ -13,7 +13,7 @@ from hushcount.cli._tables import overlay, takes_layout
 
 if TYPE_CHECKING:
     from hushcount.core.lock import Lock
-    from hushcount.study.tables.layout import Layout
+    from hushcount.donor.tables.layout import Layout
 
 
 def _of_the_paper(text: str) -> Any:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from hushcount.donor.due import Due
     from hushcount.donor.folder import DonorFolder, Settings
     from hushcount.donor.offer import Offer
-    from hushcount.study.tables.layout import Layout
+    from hushcount.donor.tables.layout import Layout
 
 command = typer.Typer(help="The donor's side: join a study, feed the device and pass reports on.", no_args_is_help=True)
 

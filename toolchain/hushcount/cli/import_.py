@@ -9,7 +9,7 @@ from hushcount.base.notices import notice
 from hushcount.cli._tables import takes_layout
 
 if TYPE_CHECKING:
-    from hushcount.study.tables.layout import Layout
+    from hushcount.donor.tables.layout import Layout
 
 
 @takes_layout
@@ -34,7 +34,7 @@ def command(
 ) -> None:
     """Turn exports from Apple Health, Fitbit, Garmin and others into one table."""
     from hushcount.base import outputs
-    from hushcount.donor.exports import import_exports
+    from hushcount.study.tables.importing import import_exports
     from hushcount.study.tables.write import write_table
 
     outputs.check((output, outputs.IMPORTED), inputs=[*exports, people])

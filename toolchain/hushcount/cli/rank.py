@@ -11,7 +11,7 @@ from hushcount.base.notices import notice
 from hushcount.cli._tables import overlay, takes_layout
 
 if TYPE_CHECKING:
-    from hushcount.study.tables.layout import Layout
+    from hushcount.donor.tables.layout import Layout
 
 
 @takes_layout

@@ -12,8 +12,8 @@ from hushcount.base.notices import notice
 from hushcount.core import wire
 from hushcount.core.client import NotTaken, Rejected, TooLate
 from hushcount.donor.folder import DonorFolder, Entry, State
+from hushcount.donor.report_file import SCHEMA, read_reports, write_reports
 from hushcount.donor.source import Collector
-from hushcount.study.reports import SCHEMA, read_reports, write_reports
 
 _FATES: dict[State, str] = {
     "late": "did not count, because the study had closed its period",

@@ -6,20 +6,20 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
-
-import polars as pl
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core.lock import Lock
-from hushcount.device.codegen.rows import read_readings
+from hushcount.core.readings import Readings
 from hushcount.donor.exports import import_own, is_export
-from hushcount.donor.readings import NOTHING, fixed_columns, merged
-from hushcount.study.tables.grid import NoRows
-from hushcount.study.tables.layout import Layout
-
-Source = Path | Sequence[Path] | pl.DataFrame  # tables and vendors' exports, in any mix
+from hushcount.donor.exports.job import OUTSIDE_WINDOW, days_at
+from hushcount.donor.exports.reading import Rows
+from hushcount.donor.tables.grid import NoRows
+from hushcount.donor.tables.layout import Layout, locate
+from hushcount.donor.tables.read import KEYS, ONE_PERSON, read_leniently
+from hushcount.donor.tables.stamps import DAY
 
 
 @dataclass(frozen=True)
@@ -33,53 +33,84 @@ class Reading:
     regardless: bool = False
 
 
-def read_own(lock: Lock, source: Source, how: Reading, parts: Sequence[Path] = ()) -> pl.DataFrame:
-    """One set of readings. A value or a row that cannot be read is only missing.
+def read_own(
+    lock: Lock, paths: Sequence[Path], how: Reading, window: range, parts: Sequence[Path] = ()
+) -> tuple[Readings, bool]:
+    """The readings on the days of `window`, from tables and exports in any mix, and whether they have any day at all.
 
-    `parts` are exports that were added earlier, which are read again with any that are in `source`.
+    A value or a row that cannot be read is only missing. `parts` are exports that were added earlier, which are read
+    again with any that are in `paths`.
     """
-    given: list[Path | pl.DataFrame] = [source] if isinstance(source, Path | pl.DataFrame) else list(source)
-    paths = [each for each in given if isinstance(each, Path)]
     is_mapped = bool(how.layout.columns) and len(paths) == 1
     exports = [] if is_mapped else [path for path in paths if is_export(path)]
-    readers = [partial(_read_table, lock, each, how, how.layout) for each in given if not _is_among(each, exports)]
-    table = NOTHING
-    for position, read in enumerate([partial(_read_exports, lock, [*parts, *paths], how)] * bool(exports) + readers):
+    readers = [partial(_read_exports, lock, [*parts, *paths], how, window)] * bool(exports)
+    readers += [partial(_read_table, lock, path, how) for path in paths if path not in exports]
+    readings: Readings = {}
+    headed: set[str] = set()
+    for position, read in enumerate(readers):
         try:
-            table = merged(table, read())
+            rows = read()
         except Exception as error:
             # Beside an export there may be any file that came with it.
             if not (how.regardless or isinstance(error, NoRows) or (exports and position)):
                 raise
             notice(f"Going on without a file: {error}")
-    if not table.is_empty() and (unread := set(lock.columns) - set(table.columns) - fixed_columns(lock)):
+        else:
+            readings |= _within(rows, window)
+            headed |= {"time", *rows}
+    fixed = {lock.measures[name].columns[0] for name, release in lock.releases.items() if release.memoised}
+    if headed and (unread := set(lock.columns) - headed - fixed):
         notice(f"Your files have no {' and no '.join(sorted(unread))}; check their headings.")
-    return table
+    return readings, bool(headed)
 
 
-def _is_among(source: Path | pl.DataFrame, paths: list[Path]) -> bool:
-    return isinstance(source, Path) and source in paths
+def _within(rows: Rows, window: range) -> Readings:
+    readings: Readings = {}
+    times = [time % DAY for time in rows["time"]] if "time" in rows else [0] * len(rows["date"])
+    for name in rows.keys() - KEYS:
+        for day, time, value in zip(rows["date"], times, rows[name], strict=True):
+            if value is not None and day in window:
+                readings.setdefault((name, day), []).append((time, value))
+    return {key: sorted(own, key=itemgetter(0)) for key, own in readings.items()}
 
 
-def _read_exports(lock: Lock, paths: list[Path], how: Reading) -> pl.DataFrame:
-    imported = import_own(paths, how.layout, how.weight_unit, needs_weights="weight_kg" in lock.columns)
-    for remark in imported.remarks():
-        notice(remark)
-    return _read_table(lock, imported.table, how, Layout())
+def _texts(lock: Lock) -> list[str]:
+    return [measure.columns[0] for measure in lock.measures.values() if measure.reads_text]
 
 
-def _read_table(lock: Lock, table: Path | pl.DataFrame, how: Reading, layout: Layout) -> pl.DataFrame:
-    try:
-        rows = read_readings(lock, table, layout, optional=["sex", "age", *lock.columns], lenient=True)
-    except NoRows:  # Only the right heading and nothing else is a table of no readings. A strict read tells.
-        rows = read_readings(lock, table, layout, optional=lock.columns[1:])
-    if isinstance(table, Path) and set(lock.columns).isdisjoint(rows.columns):
-        raise HushcountError(f"{table} has no {' and no '.join(lock.columns)}; check its headings")
-    if how.person is not None and (isinstance(table, Path) or rows["person"].n_unique() > 1):
-        rows = rows.filter(pl.col("person") == unicodedata.normalize("NFC", how.person))
-        if rows.is_empty():
-            raise HushcountError(f"the table has no rows of {how.person!r}; check --person")
-    elif (people := rows["person"].n_unique()) > 1:
-        raise HushcountError(f"the table holds {people:,} people; say who wears this device with --person")
-    time = pl.col("time" if "time" in rows.columns else "date").cast(NOTHING.schema["time"])
-    return rows.drop("person").with_columns(time=time)
+def _read_exports(lock: Lock, paths: list[Path], how: Reading, window: range) -> Rows:
+    found, account = import_own(paths, how.layout, how.weight_unit, "weight_kg" in lock.columns, window)
+    notice(str(account))
+    if not found["person"] and not account.dropped[OUTSIDE_WINDOW]:
+        raise NoRows(f"{account.source} has no readings; export again with more data")
+    rows = {"date": days_at(found.get("time", ()))} | {key: found[key] for key in KEYS if key in found}
+    for name in set(lock.columns) - set(KEYS):
+        if (at := locate(account.source, list(found), name, Layout())) is not None:
+            as_read = (lambda value: str(value).removesuffix(".0")) if name in _texts(lock) else float
+            rows[name] = [None if value is None else as_read(value) for value in list(found.values())[at]]
+    return _own_rows(lock, rows, how.person if len(set(rows["person"])) > 1 else None)
+
+
+def _read_table(lock: Lock, path: Path, how: Reading) -> Rows:
+    read = read_leniently(path, [*lock.columns, "sex", "age"], how.layout, _texts(lock))
+    rows = {"person": [ONE_PERSON] * len(read["date"])} | {name: list(cells) for name, cells in read.items()}
+    if set(lock.columns).isdisjoint(rows):
+        raise HushcountError(f"{path} has no {' and no '.join(lock.columns)}; check its headings")
+    return _own_rows(lock, rows, how.person)
+
+
+def _own_rows(lock: Lock, rows: Rows, person: str | None) -> Rows:
+    for name, measure in lock.measures.items():
+        if measure.traits.joined and measure.columns[0] in rows and "time" not in rows:
+            raise HushcountError(
+                f"measure {name!r} joins {' with '.join(measure.columns)} minute by minute, and the table has only "
+                'days; give a table with a `time` column, or use column = "resting_hr"'
+            )
+    if person is None:
+        if (people := len(set(rows["person"]))) > 1:
+            raise HushcountError(f"the table holds {people:,} people; say who wears this device with --person")
+        return rows
+    wearer = unicodedata.normalize("NFC", person)
+    if not (own := [row for row, name in enumerate(rows["person"]) if name == wearer]):
+        raise HushcountError(f"the table has no rows of {person!r}; check --person")
+    return {name: [values[row] for row in own] for name, values in rows.items()}

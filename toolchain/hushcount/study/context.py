@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from hushcount.core.kinds.column import ColumnOptions
 from hushcount.core.section import Section
-from hushcount.study.tables.layout import Layout
+from hushcount.donor.tables.layout import Layout
 
 Result = TypeVar("Result")
 

@@ -1,49 +1,22 @@
-"""The table of reports: its columns, what makes a report well formed, and its Parquet file."""
+"""What makes a report well formed, and what a file of reports says about itself."""
 
 from __future__ import annotations
 
-import itertools
-import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
-from polars.io.plugins import register_io_source
-from pydantic import PositiveInt, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from hushcount.base import files, outputs
-from hushcount.base.errors import HushcountError
-from hushcount.base.parquet_footer import Footer, footer_of
+from hushcount.base.outputs import ORIGIN_KEY
 from hushcount.core.lock import INDEX_SUFFIX
-from hushcount.core.section import Label
-from hushcount.study.tables import limits, parquet
+from hushcount.donor.report_file import UNCOUNTED_KEY, Uncounted, checked_footer
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from hushcount.core.lock import Lock
-
-FORMAT = 1
-SCHEMA = pl.Schema(
-    {
-        "donor": pl.UInt64(),  # a random pseudonym
-        "measure": pl.String(),
-        "digest": pl.String(),
-        "period": pl.UInt16(),
-        "group": pl.String(),  # null in a study without groups
-        "report": pl.Binary(),
-    }
-)
-BATCH_ROWS = 1 << 19
-_CELLS_PER_BYTE = 100  # Half a bit a report. They pack tighter than readings, and are not all held at once.
-_FORMAT_KEY, _UNCOUNTED_KEY, _ORIGIN_KEY = "hushcount.reports", "hushcount.uncounted", outputs.ORIGIN_KEY
-
-# From devices, from one donor's device, simulated from a table of readings, or simulated from invented people.
-Origin = Literal["devices", "donor", "simulated", "synthetic"]
-Uncounted = tuple[Label, Literal["late", "repeated", "dropped"], PositiveInt]  # a measure, why, and how many reports
 
 
 def period_end(lock: Lock, measure: str, period: int, report: bytes) -> int | None:
@@ -66,100 +39,14 @@ def as_binary(reports: NDArray[np.uint8]) -> pl.Series:
     return pl.Series("report", reports).cast(pl.List(pl.UInt8)).cast(pl.Binary)
 
 
-def write_reports(
-    frames: Iterable[pl.DataFrame], path: Path, origin: Origin = "devices", uncounted: Sequence[Uncounted] = ()
-) -> int:
-    """Write the frames as they come, and return the number of rows. On any failure `path` is left as it was."""
-    rows = 0
-    failures: list[Exception] = []
-
-    def source(*_: object) -> Iterator[pl.DataFrame]:
-        nonlocal rows
-        try:
-            for frame in frames:
-                rows += len(frame)
-                yield frame.select(SCHEMA.names()).cast(SCHEMA)
-        except Exception as error:  # Polars would turn it into an error of its own.
-            failures.append(error)
-
-    with files.replacing(path) as draft, draft.open("wb") as stream:
-        register_io_source(source, schema=SCHEMA).sink_parquet(
-            stream,
-            row_group_size=BATCH_ROWS // 4,
-            statistics=False,
-            metadata={_FORMAT_KEY: str(FORMAT), _ORIGIN_KEY: origin, _UNCOUNTED_KEY: json.dumps(uncounted)},
-        )
-        if failures:
-            raise failures[0]
-    return rows
-
-
 def origin_of(path: Path) -> str:
     """Where a file's reports came from. Other tools drop that, and the format's version, when they copy it."""
-    return _footer(path).metadata.get(_ORIGIN_KEY, "devices")
+    return checked_footer(path).metadata.get(ORIGIN_KEY, "devices")
 
 
 def uncounted_in(path: Path) -> list[Uncounted]:
     """What the store that a file was exported from had not counted."""
     try:
-        return TypeAdapter(list[Uncounted]).validate_json(_footer(path).metadata.get(_UNCOUNTED_KEY, "[]"))
+        return TypeAdapter(list[Uncounted]).validate_json(checked_footer(path).metadata.get(UNCOUNTED_KEY, "[]"))
     except ValidationError:
         return []
-
-
-def _footer(path: Path) -> Footer:
-    if not (footer := footer_of(path)):
-        raise HushcountError(
-            f"{path} is not a Parquet file of reports, or is cut short; `hushcount simulate` writes one from readings"
-        )
-    version = footer.metadata.get(_FORMAT_KEY, str(FORMAT))
-    if version != str(FORMAT):
-        raise HushcountError(f"{path} has format {version!r:.20}, and this release reads {FORMAT}; upgrade hushcount")
-    return footer
-
-
-def read_reports(path: Path) -> Iterator[pl.DataFrame]:
-    """A Parquet file's rows, a batch at a time."""
-    footer, size, long_bytes = _footer(path), path.stat().st_size, 0
-    try:
-        with _in_proportion(path), path.open("rb") as stream:
-            _, unpacked = parquet.check_sizes(str(path), stream, footer, size, _CELLS_PER_BYTE)
-        table = conform(pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False), path)
-        for first in itertools.count(0, BATCH_ROWS):
-            if rows := len(batch := table.slice(first, BATCH_ROWS).collect()):
-                if rows * unpacked > limits.MB:  # Which spares each donor's few reports the count.
-                    long_bytes += parquet.long_value_bytes(batch)
-                with _in_proportion(path):
-                    limits.check_expansion(str(path), size, long_bytes)
-                yield batch
-            if rows < BATCH_ROWS:
-                return
-    except parquet.DAMAGE as error:
-        reason = str(error).partition("\n")[0]
-        raise HushcountError(f"{path} is damaged ({reason}); copy or export it again") from None
-
-
-@contextmanager
-def _in_proportion(path: Path) -> Iterator[None]:
-    """A donor may have written the file, so the remedies for a table of one's own do not apply."""
-    try:
-        yield
-    except HushcountError as error:
-        cause = str(error).rpartition("; ")[0]
-        raise HushcountError(f"{cause}; hushcount writes no such file of reports, so leave it out") from None
-
-
-def conform(table: pl.LazyFrame, name: object) -> pl.LazyFrame:
-    """Give a table the types of `SCHEMA`. A number that does not fit becomes null, which marks its row as damaged."""
-    found = table.collect_schema()
-    for column, wanted in SCHEMA.items():
-        if column not in found:
-            raise HushcountError(
-                f"{name} has no `{column}` column, so it is not a table of reports; "
-                "`hushcount simulate` writes one from readings"
-            )
-        kind = found[column]
-        alike = kind.is_integer() if wanted.is_integer() else kind.base_type() in (pl.Categorical, pl.Enum)
-        if kind not in (wanted, pl.Null) and not alike:
-            raise HushcountError(f"{name} has {kind} in its `{column}` column; write it as {wanted}")
-    return table.select(SCHEMA.names()).cast(SCHEMA, strict=False)

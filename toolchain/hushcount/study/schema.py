@@ -19,8 +19,8 @@ from hushcount.core.kinds.kinds import Measure, with_columns
 from hushcount.core.mistakes import explain
 from hushcount.core.privacy.options import Days, HelperOptions
 from hushcount.core.section import Label, Section, Text
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.context import Context
-from hushcount.study.tables.layout import Layout
 
 MAX_MEASURES = 16
 MAX_GROUPS = 1000

@@ -8,7 +8,7 @@ import typer
 from hushcount.cli._tables import takes_layout
 
 if TYPE_CHECKING:
-    from hushcount.study.tables.layout import Layout
+    from hushcount.donor.tables.layout import Layout
 
 
 @takes_layout

@@ -28,6 +28,7 @@ from hushcount.donor import joining, steps
 from hushcount.donor.folder import DonorFolder, Settings
 from hushcount.donor.home import folder_for
 from hushcount.donor.overview import Overview, overview
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.schema import Study
 from hushcount.study.servers import leader
 from hushcount.study.servers.background import BackgroundCollector
@@ -36,7 +37,6 @@ from hushcount.study.servers.keyring import Keyring
 from hushcount.study.servers.store import Store
 from hushcount.study.simulate.fleet import Fleet
 from hushcount.study.simulate.people import from_table
-from hushcount.study.tables.layout import Layout
 
 _A_BOARD = 500  # simulated donors take about as long
 

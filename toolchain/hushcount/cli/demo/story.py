@@ -18,10 +18,10 @@ from hushcount.cli.demo.rehearsal import rehearse
 from hushcount.cli.demo.study import RANK, plausible_days, read_own, set_up, synthetic_table
 from hushcount.cli.demo.terminal import WIDTH, heading, held, say, shortened, table
 from hushcount.device.link import renode
+from hushcount.donor.tables.layout import Layout
 from hushcount.study import locking as locks
 from hushcount.study.estimate.ratio import Interval
 from hushcount.study.servers.background import BackgroundCollector
-from hushcount.study.tables.layout import Layout
 
 _MARKER = ".hushcount-demo"
 _TESTED_EACH_SCENARIO, _WEEKS_SHOWN, _NOTES_SHOWN = 50, 3, 2

@@ -11,6 +11,7 @@ from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core.units import MILLI
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.anomaly.synthetic import synthetic_curves
 from hushcount.study.builtin import can_train
 from hushcount.study.rank.cells import divide
@@ -21,7 +22,6 @@ from hushcount.study.rank.options import RankOptions
 from hushcount.study.rank.readings import DeviceRows, compact
 from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.schema import Study, load_study
-from hushcount.study.tables.layout import Layout
 from hushcount.study.tables.read import read_table
 from hushcount.study.tables.write import write_table
 

@@ -8,7 +8,7 @@ import unicodedata
 from dataclasses import dataclass
 
 from hushcount.base.errors import HushcountError
-from hushcount.study.tables.delimited import SEPARATORS
+from hushcount.base.spellings import SEPARATORS
 
 _PREFIXES = {"": 1.0, "m": 1e-3, "u": 1e-6, "μ": 1e-6, "n": 1e-9}
 # A Joulescope puts its own name first, as in JS220-000001.current.

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
+from hushcount.base.spellings import MISSING
 from hushcount.device.energy.columns import Columns, find_columns
-from hushcount.study.tables.numbers import MISSING
 
 BLOCK_BYTES = 4 << 20
 _HEAD_BYTES, _HEAD_LINES = 1 << 16, 100

@@ -1,38 +1,73 @@
-"""Apple Health: export.xml, whose name follows the phone's language."""
+"""Apple Health: export.xml, whose name follows the phone's language.
+
+Most of an export is heart rate and energy, and its DTD and workouts are at times not valid XML. So a scan of the
+bytes picks the tags that may matter, and only those go to the XML parser. The scan is exact because XML allows
+`<` nowhere inside a tag. The parser never sees the DTD, so it has no entities to expand or fetch.
+"""
 
 from __future__ import annotations
 
 import datetime as dt
+import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from operator import mul
+from typing import Any
+from xml.parsers import expat
 from zoneinfo import ZoneInfo
-
-import polars as pl
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice, progress
+from hushcount.core.units import date_of
 from hushcount.donor.exports import daily
-from hushcount.donor.exports.apple_xml import RESTING, SLEEP, STEPS, WEIGHT, batches
-from hushcount.donor.exports.job import KILOGRAMS, Account, ImportJob
+from hushcount.donor.exports.job import (
+    OUTSIDE_WINDOW,
+    ImportJob,
+    Records,
+    records_of,
+)
 from hushcount.donor.exports.members import Member
 from hushcount.donor.exports.steps import StepTally
-from hushcount.study.tables.grid import shown
-from hushcount.study.tables.stamps import to_zone
+from hushcount.donor.tables import limits
+from hushcount.donor.tables.grid import shown
+from hushcount.donor.tables.stamps import DAY, DAYS, HOUR, MINUTE, SECOND, to_zone
+from hushcount.donor.tables.units import KILOGRAMS
 
 NAME = "Apple Health"
-_FIELDS = dict.fromkeys(("type", "sourceName", "unit", "value", "startDate", "endDate", "HKTimeZone"), pl.String)
+STEPS = "HKQuantityTypeIdentifierStepCount"
+WEIGHT = "HKQuantityTypeIdentifierBodyMass"
+RESTING = "HKQuantityTypeIdentifierRestingHeartRate"
+SLEEP = "HKCategoryTypeIdentifierSleepAnalysis"
+
+# Every Record but those that plainly begin with another type, with the metadata inside it.
+_CANDIDATE = re.compile(
+    rf'<Record\s(?!type="(?!(?:{STEPS}|{WEIGHT}|{SLEEP}|{RESTING})"))[^<]*(?:<MetadataEntry\s[^<]*)*'.encode()
+)
+_METADATA = b"<MetadataEntry"
+_ZONE = re.compile(rb"""<MetadataEntry(?=[^<]*\skey=["']HKTimeZone["'])[^<]*\svalue=["']([\w/+-]{1,64})["']""")
+_UNUSED = re.compile(rb'device="&lt;[^"]*"')  # Half of a record's length, and slow to parse for its escapes.
+_COMMENT_OR_CDATA = re.compile(rb"<!--.*?(-->|\Z)|<!\[CDATA\[.*?(\]\]>|\Z)", re.DOTALL)
+_ROOT = re.compile(rb"<HealthData[\s>]")
+_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
+_CONTROL_REFERENCE = re.compile(rb"&#(x0*1?[0-9a-fA-F]|0*([12]?\d|3[01]));")
+_MAX_TAG = 16 * limits.MB
+_PIECE = 4 * limits.MB
 _EXPORT_DATE = re.compile(rb"<ExportDate\s+value=.(\d{4})-?(\d\d)-?(\d\d)[ T]?(\d\d):?(\d\d)")
+_EPOCH = dt.datetime(1970, 1, 1)
+
+Tag = dict[str, str]
 
 
 def recognises(member: Member) -> bool:
     return member.name.endswith(".xml") and bool(re.search(rb"<(!DOCTYPE\s+)?HealthData\b", member.head))
 
 
-def read(members: list[Member], job: ImportJob) -> list[pl.DataFrame]:
-    *days, rates = daily.newest_of_each([(_dated(member), _read_one(member, job)) for member in members], job)
-    return [*days, daily.one_source(rates, job.account)]
+def read(members: list[Member], job: ImportJob) -> Records:
+    return daily.newest_of_each([(_dated(member), _read_one(member, job)) for member in members], job)
 
 
 def _dated(member: Member) -> Member:
@@ -41,29 +76,50 @@ def _dated(member: Member) -> Member:
     return replace(member, modified=tuple(map(int, stated.groups())) if stated else ())
 
 
-def _read_one(member: Member, job: ImportJob) -> list[pl.DataFrame]:
+def _read_one(member: Member, job: ImportJob) -> list[Records]:
     account, calendar = job.account, _Calendar()
-    steps, others = StepTally(account, corrects=False), []
-    with progress(f"Reading {member.label}", member.size) as advance:
-        for batch in batches(member):
-            records = _frame(batch.records)
-            walks = records.filter(type=STEPS)
-            steps.add(_times(member, walks, calendar).with_columns(steps=_value(member, walks)))
-            others.append(records.filter(pl.col("type").is_in([SLEEP, WEIGHT, RESTING])))
-            advance(batch.bytes_read)
-    stages, weights, rates = (pl.concat(others).filter(type=kind) for kind in (SLEEP, WEIGHT, RESTING))
-    slept = _times(member, _asleep(stages, account), calendar)
-    weighed = _times(member, weights, calendar).with_columns(weight_kg=_kilograms(member, weights, account))
-    account.read["resting heart rates"] += rates.height
-    # A resting rate spans most of a day, and may start before its midnight or end after the next.
-    middle = pl.col("start") + (pl.col("end") - pl.col("start")) / 2
-    rested = _times(member, rates, calendar).with_columns(start=middle, resting_hr=_value_or_zero(member, rates))
+    steps = StepTally(account, corrects=False)
+    others: dict[str, list[Tag]] = defaultdict(list)
+    for tags in _batches(member, job):
+        walks = defaultdict(list)
+        for tag in tags:
+            if (kind := tag.get("type", "")) == STEPS:
+                walks[_source(tag), tag.get("HKTimeZone"), tag.get("startDate", "")[-6:]].append(tag)
+            elif kind in (SLEEP, WEIGHT, RESTING):
+                others[kind].append(tag)
+        for (source, *_), own in walks.items():
+            starts, ends = _times(member, own)
+            # An instant takes a second, so that it can overlap.
+            ends = [
+                b if a < b <= a + DAY else a + (DAY if a < b else SECOND) for a, b in zip(starts, ends, strict=True)
+            ]
+            steps.add(source, calendar.note(own[0], len(own)), starts, ends, _field(member, own, "value", _number))
+
+    account.read["sleep records"] += len(others[SLEEP])
+    asleep = [tag for tag in others[SLEEP] if tag.get("value", "").startswith("HKCategoryValueSleepAnalysisAsleep")]
+    account.dropped["records of time in bed or awake"] += len(others[SLEEP]) - len(asleep)
+    weighed, rested = others[WEIGHT], others[RESTING]
+    account.read.update({"weights": len(weighed), "resting heart rates": len(rested)})
+    for tag in (*asleep, *weighed, *rested):
+        _times(member, [tag])
+        calendar.note(tag, 1)
     calendar.settle(job)
+
+    def records(tags: list[Tag], share: float, **fields: Iterable[Any]) -> Records:
+        """Each falls on the day of the moment that is this share of the way through it."""
+        starts, ends = _times(member, tags)
+        times = [start + share * (end - start) for start, end in zip(starts, ends, strict=True)]
+        days = map(calendar.day, (_zone(tag, "endDate" if share == 1 else "startDate") for tag in tags), times)
+        return records_of(days, time=times, start=starts, end=ends, **fields)
+
+    weights, rates = (_field(member, tags, "value", lambda text: _number(text or "0")) for tags in (weighed, rested))
+    kilograms = map(mul, weights, _field(member, weighed, "unit", lambda unit: KILOGRAMS[unit.lower()]))
     return [
-        steps.days(calendar.dates),
-        daily.sleep_from_stages(slept.with_columns(date=calendar.dates(slept, "end")), account),
-        daily.mean_weights(weighed.select("start", "weight_kg", date=calendar.dates(weighed)), account),
-        daily.mean_resting_rates(rested.select("source", "start", "resting_hr", date=calendar.dates(rested)), account),
+        steps.days(calendar.day),
+        daily.sleep_from_stages(records(asleep, 1, source=map(_source, asleep)), account),
+        daily.day_means(records(weighed, 0, weight_kg=kilograms), "weight_kg", account),
+        # A resting rate spans most of a day, and may start before its midnight or end after the next.
+        daily.day_means(records(rested, 0.5, source=map(_source, rested), resting_hr=rates), "resting_hr", account),
     ]
 
 
@@ -74,6 +130,14 @@ class _Calendar:
         self.named: Counter[str] = Counter()
         self.offsets: set[dt.timedelta] = set()
         self._usual: str | None = None
+
+    def note(self, tag: Tag, count: int) -> str | int:
+        """Count so many records like this one, and return their zone."""
+        if isinstance(zone := _zone(tag), str):
+            self.named[zone] += count
+        else:
+            self.offsets.add(dt.timedelta(microseconds=zone))
+        return zone
 
     def settle(self, job: ImportJob) -> None:
         """Choose the zone of the records that name none."""
@@ -94,92 +158,152 @@ class _Calendar:
         seasons = (dt.datetime(year, month, 1) for year in range(2014, dt.date.today().year + 1) for month in (1, 7))
         return any(ZoneInfo(zone).utcoffset(moment) in self.offsets for moment in seasons)
 
-    def dates(self, records: pl.DataFrame, moment: str = "start") -> pl.Series:
-        utc = records[moment]
-        local = to_zone(utc, self._usual) if self._usual else utc + records[f"{moment}_offset"]
-        for zone in records["zone"].drop_nulls().unique():
-            local = to_zone(utc, zone).zip_with(records["zone"].eq_missing(zone), local)
-        return local.dt.date()
+    def day(self, own: str | int, utc: float) -> int:
+        zone = self._usual if self._usual and isinstance(own, int) else own
+        return (to_zone(int(utc), zone) if isinstance(zone, str) else int(utc) + zone) // DAY
+
+
+def _zone(tag: Tag, stamp: str = "startDate") -> str | int:
+    """The zone that a record names, or else the offset that it was written with."""
+    named = tag.get("HKTimeZone")
+    return named if named and _is_zone(named) else _offset(tag.get(stamp, tag["startDate"])[-6:])
 
 
 @cache
 def _is_zone(name: str) -> bool:
-    try:
-        ZoneInfo(name)
-        to_zone(pl.Series(dtype=pl.Datetime), name)
-    except (KeyError, ValueError, OSError, pl.exceptions.PolarsError):
-        return False
-    return True
+    with suppress(KeyError, ValueError, OSError):
+        return bool(ZoneInfo(name))
+    return False
 
 
-def _frame(tags: list[dict[str, str]]) -> pl.DataFrame:
-    records = pl.DataFrame({name: [tag.get(name) for tag in tags] for name in _FIELDS}, _FIELDS)
-    if records["sourceName"].has_nulls():  # The earliest exports call it `source`.
-        older = pl.Series([tag.get("source") for tag in tags], dtype=pl.String)
-        records = records.with_columns(pl.col("sourceName").fill_null(older))
-    return records
+def _source(tag: Tag) -> str:
+    """Never `device`, which holds a memory address that keeps changing. The earliest exports say `source`."""
+    return tag["sourceName"] if "sourceName" in tag else tag.get("source", "")
 
 
-def _times(member: Member, records: pl.DataFrame, calendar: _Calendar) -> pl.DataFrame:
-    """`start` and `end` in UTC, the offset that each was written with, the record's own `zone` if any, and `source`."""
-    times = {}
-    records = records.with_columns(pl.col("endDate").fill_null(pl.col("startDate")))
-    for name in ("start", "end"):
-        written, offset = _stamps(records[f"{name}Date"])
-        times[name], times[f"{name}_offset"] = _checked(member, records, f"{name}Date", written - offset), offset
-    named = records["HKTimeZone"]
-    zones = named.set(~named.is_in([*filter(_is_zone, named.drop_nulls().unique())]).fill_null(False), None)
-    calendar.named.update(zones.drop_nulls())
-    calendar.offsets.update(times["start_offset"].filter(zones.is_null()).unique())
-    # Never by `device`, which holds a memory address that keeps changing.
-    return pl.DataFrame({**times, "zone": zones, "source": records["sourceName"].fill_null("")})
+def _times(member: Member, tags: list[Tag]) -> tuple[list[float], list[float]]:
+    starts = _field(member, tags, "startDate", _utc)
+    for tag in tags:
+        tag.setdefault("endDate", tag["startDate"])
+    return starts, _field(member, tags, "endDate", _utc)
 
 
-def _stamps(text: pl.Series) -> tuple[pl.Series, pl.Series]:
+def _utc(stamp: str) -> float:
     """From `2024-02-05 08:00:00 -0800`, or `20240205080000-0800` as in the earliest exports."""
-    written = text.str.head(19).str.to_datetime("%Y-%m-%d %H:%M:%S", strict=False, time_unit="us", cache=False)
-    if written.has_nulls():
-        digits = text.str.replace_all(r"[-:T ]", "").str.head(14)
-        written = digits.str.to_datetime("%Y%m%d%H%M%S", strict=False, time_unit="us")
-    ends = text.str.tail(6)
-    offsets = {end: _offset(end) for end in ends.drop_nulls().unique()}
-    return written, ends.replace_strict(offsets, default=None, return_dtype=pl.Duration("us")).cast(pl.Duration("us"))
+    if stamp[16] == ":":
+        written = dt.datetime.fromisoformat(stamp[:19])
+    else:
+        written = dt.datetime.strptime(re.sub(r"[-:T ]", "", stamp)[:14], "%Y%m%d%H%M%S")
+    return (written - _EPOCH).total_seconds() * SECOND - _offset(stamp[-6:])
 
 
-def _offset(ending: str) -> dt.timedelta | None:
-    found = re.search(r"([+-])([01]\d):?([0-5]\d)$", ending)
-    return int(f"{found[1]}1") * dt.timedelta(hours=int(found[2]), minutes=int(found[3])) if found else None
+@cache
+def _offset(ending: str) -> int:
+    [(sign, hours, minutes)] = re.findall(r"([+-])([01]\d):?([0-5]\d)$", ending)
+    return int(sign + hours) * HOUR + int(sign + minutes) * MINUTE
 
 
-def _asleep(records: pl.DataFrame, account: Account) -> pl.DataFrame:
-    account.read["sleep records"] += records.height
-    asleep = pl.col("value").str.starts_with("HKCategoryValueSleepAnalysisAsleep")
-    return account.keep(records, asleep, "records of time in bed or awake")
+def _number(text: str) -> float:
+    if not 0 <= (number := float(text)) <= 1e9:
+        raise ValueError(text)
+    return number
 
 
-def _kilograms(member: Member, records: pl.DataFrame, account: Account) -> pl.Series:
-    account.read["weights"] += records.height
-    unit = records["unit"].str.to_lowercase().replace_strict(KILOGRAMS, default=None, return_dtype=pl.Float64)
-    return _value_or_zero(member, records) * _checked(member, records, "unit", unit)
+def _field(member: Member, tags: list[Tag], name: str, parse: Callable[[str], float]) -> list[float]:
+    values = []
+    for tag in tags:
+        try:
+            values.append(parse(tag.get(name, "")))
+        except (ValueError, LookupError, TypeError):
+            if not member.lenient or name.endswith("Date"):
+                raise HushcountError(
+                    f"{member.label}: the {tag['type']} record that starts at {shown(tag.get('startDate'))} has "
+                    f"{name}={shown(tag.get(name, ''))}, which cannot be read; delete it in the Health app and export again"
+                ) from None
+            values.append(math.nan)
+    if not math.isnan(sum(values)):
+        return values
+    notice(f"{member.label}: records whose {name} cannot be read count as missing")
+    return [0 if math.isnan(value) else value for value in values]
 
 
-def _value_or_zero(member: Member, records: pl.DataFrame) -> pl.Series:
-    return _value(member, records.with_columns(pl.col("value").replace("", None).fill_null("0")))
+def _batches(member: Member, job: ImportJob) -> Iterator[list[Tag]]:
+    pending, started, ended = b"", False, False
+    with progress(f"Reading {member.label}", member.size) as advance:
+        for piece in member.pieces(_PIECE):
+            whole, pending = _split(pending + piece)
+            if len(pending) > _MAX_TAG:
+                raise HushcountError(f"{member.label} has a tag of over 16 MB, which no export does; export it again")
+            if not started:
+                root = _ROOT.search(whole)
+                started, whole = root is not None, whole[root.start() :] if root else b""
+            ended = ended or b"</HealthData" in whole[-4096:]
+            yield _parse(member, _within(_CANDIDATE.findall(whole), job))
+            advance(len(piece))
+    if not ended and b"</HealthData" not in pending:
+        raise HushcountError(f"{member.label} is cut short, so days are missing; export it again")
 
 
-def _value(member: Member, records: pl.DataFrame) -> pl.Series:
-    numbers = records["value"].cast(pl.Float64, strict=False)
-    return _checked(member, records, "value", numbers.set(~numbers.is_between(0, 1e9).fill_null(False), None))
+def _within(records: list[bytes], job: ImportJob) -> list[bytes]:
+    """Less the steps that are plainly days away from the window. One that names a zone helps to place the others."""
+    if job.window is None:
+        return records
+    edges = (min(max(day, DAYS[0]), DAYS[-1]) for day in (job.window.start - 4, job.window.stop + 4))
+    first, last = (str(date_of(day)).encode() for day in edges)
+
+    def is_outside(record: bytes) -> bool:
+        date = record.partition(b' startDate="')[2][:10]
+        return date[4:5] == b"-" and not first <= date <= last and b"HKTimeZone" not in record
+
+    steps = f'<Record type="{STEPS}"'.encode()
+    kept = [record for record in records if not (record.startswith(steps) and is_outside(record))]
+    job.account.dropped[OUTSIDE_WINDOW] += len(records) - len(kept)
+    return kept
 
 
-def _checked(member: Member, records: pl.DataFrame, name: str, read: pl.Series) -> pl.Series:
-    if read.has_nulls() and member.lenient and read.dtype.is_numeric():
-        notice(f"{member.label}: records whose {name} cannot be read count as missing")
-        return read.fill_null(0)
-    if read.has_nulls():
-        record = records.filter(read.is_null()).row(0, named=True)
-        raise HushcountError(
-            f"{member.label}: the {record['type']} record that starts at {shown(record['startDate'])} has "
-            f"{name}={shown(record[name] or '')}, which cannot be read; delete it in the Health app and export again"
-        )
-    return read
+def _split(text: bytes) -> tuple[bytes, bytes]:
+    """The whole tags, less comments, and the rest, which the next piece completes."""
+    if b"!" in text:
+        kept, position = [], 0
+        for skipped in _COMMENT_OR_CDATA.finditer(text):
+            kept.append(text[position : skipped.start()])
+            if not (skipped[1] or skipped[2]):
+                return b"".join(kept), skipped[0]
+            position = skipped.end()
+        text = b"".join([*kept, text[position:]])
+    last = max(text.rfind(b"<"), 0)
+    while last and text.startswith(_METADATA[: len(text) - last], last):  # A record stays with its metadata.
+        last = max(text.rfind(b"<", 0, last), 0)
+    return text[:last], text[last:]
+
+
+def _with_zone(record: bytes) -> bytes:
+    """The record's own tag, with the time zone from its metadata as a further attribute."""
+    tag, zone = record.partition(_METADATA)[0], _ZONE.search(record)
+    return b'<Record HKTimeZone="%b"%b' % (zone[1], tag.removeprefix(b"<Record")) if zone else tag
+
+
+def _parse(member: Member, records: list[bytes]) -> list[Tag]:
+    tags = [_with_zone(record) if _METADATA in record else record for record in records]
+    text = _UNUSED.sub(b"", b"".join([b"<Batch>", *tags, b"<End/>"]))
+    try:
+        return _attributes(text, len(tags))
+    except expat.ExpatError:
+        # Names and notes may hold control characters, which XML forbids.
+        text = _CONTROL_REFERENCE.sub(b"", text.translate(None, _CONTROLS))
+    try:
+        return _attributes(text, len(tags))
+    except expat.ExpatError as error:
+        cause = re.sub(r": line.*", "", str(error))
+        raise HushcountError(f"{member.label} has a record that is not valid XML ({cause}); export it again") from None
+
+
+def _attributes(text: bytes, count: int) -> list[Tag]:
+    """The tags are never closed: the parser reports each as it opens."""
+    found: list[Tag] = []
+    parser = expat.ParserCreate("utf-8")
+    parser.StartElementHandler = lambda _, attributes: found.append(attributes)
+    parser.Parse(text)
+    if len(found) < count + 2:
+        parser.Parse(b"", True)
+    return found[1:-1]

@@ -1,72 +1,96 @@
-"""The rules that turn any vendor's records into one value a day.
-
-Records are frames with a `date`, and with a `person` where an export holds several people.
-"""
+"""The rules that turn any vendor's records into one value a day."""
 
 from __future__ import annotations
 
-import datetime as dt
+import math
 from bisect import bisect
-from collections.abc import Iterable, Sequence
-from functools import reduce
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from operator import attrgetter
+from typing import Any
 from zoneinfo import ZoneInfo
 
-import polars as pl
-
 from hushcount.core.columns import column
-from hushcount.donor.exports.job import Account, ImportJob
+from hushcount.core.units import date_of
+from hushcount.donor.exports.job import Account, ImportJob, Measurement, Records
 from hushcount.donor.exports.members import Member
+from hushcount.donor.tables.stamps import HOUR, MINUTE
 
 MEASURES = ("steps", "sleep_min", "weight_kg", "resting_hr")
 REPEATS = "repeated records"
-_SAME_SLEEP = dt.timedelta(hours=1)
+_SAME_SLEEP = HOUR
 _DAYS_OF_A_NEW_DEVICE = 14  # Fewer may be those of a spare, worn while the usual one was left off.
 _FAR_WEST = "Pacific/Honolulu"  # For a wearer whose zone is not known: a day that is over there is over for them.
+_PLURALS = {"weight_kg": "weights", "resting_hr": "resting heart rates"}
+_whose_day = attrgetter("day", "person")
+_values = attrgetter(*MEASURES, "heart_rate")
 
 
-def keys(frame: pl.DataFrame) -> list[str]:
-    return ["person", "date"] if "person" in frame.columns else ["date"]
+def grouped(records: Iterable[Measurement], *fields: str) -> dict[Any, Records]:
+    groups, key = defaultdict(list), attrgetter(*fields)
+    for record in records:
+        groups[key(record)].append(record)
+    return groups
 
 
-def no_days(measure: str) -> pl.DataFrame:
-    return pl.DataFrame(schema={"date": pl.Date, measure: pl.Float64})
+def combined(records: Records, measure: str, combine: Callable[[list[float]], float], *by: str) -> Records:
+    """One record for each day and person, and for each value of the fields in `by`."""
+    found, fields = [], ("day", "person", *by)
+    for key, own in grouped(records, *fields).items():
+        values = [value for record in own if (value := getattr(record, measure)) is not None]
+        found.append(
+            Measurement(**dict(zip(fields, key, strict=True)) | {measure: combine(values) if values else None})
+        )
+    return found
 
 
-def side_by_side(measures: list[pl.DataFrame]) -> pl.DataFrame:
-    """One row a day, with every measure."""
-    days = reduce(lambda left, right: left.join(right, on=keys(left), how="full", coalesce=True), measures)
-    absent = [pl.lit(None, pl.Float64).alias(name) for name in MEASURES if name not in days.columns]
-    return days.with_columns(absent).select(*keys(days), *MEASURES)
+def mean(values: list[float]) -> float:
+    return math.fsum(values) / len(values)
 
 
-def newest(editions: Iterable[tuple[Member, pl.DataFrame]], job: ImportJob, per: Sequence[str] = ()) -> pl.DataFrame:
+def side_by_side(records: Records, *by: str) -> Records:
+    """One record with every measure, from records that each have some."""
+    return [
+        Measurement._make(
+            next((field for field in fields if field is not None), None) for fields in zip(*own, strict=True)
+        )
+        for own in grouped(records, "day", "person", *by).values()
+    ]
+
+
+def newest(
+    editions: Iterable[tuple[Member, Records]], job: ImportJob, per: Callable[[Measurement], Hashable] = _whose_day
+) -> Records:
     """Pool the whole days of several downloads of one table. Where they share a day (or `per`), the newer has it."""
     editions = list(editions)
     signs = [
-        (member.made and member.made.timestamp(), member.date_in_name, records["date"].max() or dt.date.min)
+        (member.made and member.made.timestamp(), member.date_in_name, max((r.day for r in records), default=-math.inf))
         for member, records in editions
     ]
     # A download that was renamed has no date in its name, and is not the older for that.
     told = [sign for sign in zip(*signs, strict=True) if all(sign)]
     copies = [(member.copy_number, member.modified) for member, _ in editions]
     order = sorted(zip(*told, copies, range(len(editions)), strict=True))
-    ordered = [_whole_days(editions[at][0], editions[at][1], job) for *_, at in order]
+    ordered = [_whole_days(*editions[at], job) for *_, at in order]
     if len(ordered) == 1:
         return ordered[0]
-    pooled = pl.concat(records.with_columns(edition=at) for at, records in enumerate(ordered))
-    is_newest = pl.col("edition") == pl.col("edition").max().over(per or keys(pooled))
-    return job.account.keep(pooled, is_newest, "records that a newer download also has").drop("edition")
+    latest = {per(record): at for at, records in enumerate(ordered) for record in records}
+    kept = [record for at, records in enumerate(ordered) for record in records if latest[per(record)] == at]
+    job.account.dropped["records that a newer download also has"] += sum(map(len, ordered)) - len(kept)
+    return kept
 
 
-def newest_of_each(downloads: list[tuple[Member, list[pl.DataFrame]]], job: ImportJob) -> list[pl.DataFrame]:
-    """For downloads that each give the same measures, in the same order."""
+def newest_of_each(downloads: list[tuple[Member, list[Records]]], job: ImportJob) -> Records:
+    """For downloads that each give the same measures in the same order, with resting heart rates last."""
     members, days = zip(*downloads, strict=True)
-    return [newest(zip(members, measure, strict=True), job) for measure in zip(*days, strict=True)]
+    *others, rates = (newest(zip(members, measure, strict=True), job) for measure in zip(*days, strict=True))
+    return [record for records in (*others, one_source(rates, job.account)) for record in records]
 
 
-def _whole_days(member: Member, records: pl.DataFrame, job: ImportJob) -> pl.DataFrame:
+def _whole_days(member: Member, records: Records, job: ImportJob) -> Records:
     """Less the last day with a reading, if the export was made or the file was written before that day was over."""
-    last = records.select(pl.col("date").filter(pl.any_horizontal(pl.selectors.float() > 0)).max()).item()
+    latest_first = sorted(records, key=attrgetter("day"), reverse=True)
+    last = next((record.day for record in latest_first if any((value or 0) > 0 for value in _values(record))), None)
     if last is None:
         return records
     made = member.made
@@ -74,110 +98,126 @@ def _whole_days(member: Member, records: pl.DataFrame, job: ImportJob) -> pl.Dat
         made = made.astimezone(ZoneInfo(job.layout.time_zone or job.home_zone or _FAR_WEST))
     written = {member.modified[:3], made and made.timetuple()[:3]}
     # The clock may be of a zone a day behind the wearer's. One that is further behind the readings tells nothing.
-    if written.isdisjoint(day.timetuple()[:3] for day in (last, last - dt.timedelta(days=1))):
+    if written.isdisjoint(date_of(day).timetuple()[:3] for day in (last, last - 1)):
         return records
-    job.account.notes.append(f"{last} is left out, since the export was made before that day was over")
-    return records.filter(pl.col("date") < last)
+    job.account.notes.append(f"{date_of(last)} is left out, since the export was made before that day was over")
+    return [record for record in records if record.day < last]
 
 
-def one_source(rates: pl.DataFrame, account: Account) -> pl.DataFrame:
+def one_source(rates: Records, account: Account) -> Records:
     """From days with a `source`. Devices differ by several beats, so taking turns would look like a fever.
 
     The source with the most days counts. Another counts only before or after those, where it has taken its place.
     """
-    kept = rates.clear()
-    for own in sorted(rates.sort("source").partition_by("source"), key=len, reverse=True):
-        if kept.is_empty():
-            kept = own
-        else:
-            sides = own.filter(pl.col("date") < kept["date"].min()), own.filter(pl.col("date") > kept["date"].max())
-            kept = pl.concat([kept, *(side for side in sides if side.height >= _DAYS_OF_A_NEW_DEVICE)])
-    account.dropped["resting heart rates of a second device"] += rates.height - kept.height
-    return kept.drop("source")
+    sources = grouped(rates, "source")
+    kept, *others = sorted((sources[name] for name in sorted(sources)), key=len, reverse=True) or [[]]
+    for own in others:
+        first, last = min(rate.day for rate in kept), max(rate.day for rate in kept)
+        for side in [rate for rate in own if rate.day < first], [rate for rate in own if rate.day > last]:
+            kept += side if len(side) >= _DAYS_OF_A_NEW_DEVICE else []
+    account.dropped["resting heart rates of a second device"] += len(rates) - len(kept)
+    return kept
 
 
-def fill_in(preferred: pl.DataFrame, other: pl.DataFrame, account: Account) -> pl.DataFrame:
+def fill_in(preferred: Records, other: Records, account: Account) -> Records:
     """Days from `other` only where `preferred` has none: both describe the same readings."""
-    extra = other.join(preferred, on=keys(other), how="anti")
-    account.dropped["days that another file of the export repeats"] += other.height - extra.height
-    return pl.concat([preferred, extra])
+    known = {record.day for record in preferred}
+    return preferred + account.keep(other, lambda r: r.day not in known, "days that another file of the export repeats")
 
 
-def day_totals(records: pl.DataFrame, measure: str, account: Account) -> pl.DataFrame:
+def day_totals(records: Records, measure: str, account: Account) -> Records:
     """From totals for a day. Of several (two devices, or a download at noon) the largest counts."""
-    days = records.group_by(keys(records)).agg(pl.col(measure).max())
-    account.dropped["further totals for one day (the largest counts)"] += records.height - days.height
+    days = combined(records, measure, max)
+    account.dropped["further totals for one day (the largest counts)"] += len(records) - len(days)
     return worn(days, measure, account)
 
 
-def worn(days: pl.DataFrame, measure: str, account: Account) -> pl.DataFrame:
+def worn(days: Records, measure: str, account: Account) -> Records:
     what = "steps" if measure == "steps" else "sleep"
     least, _ = column(measure).plausible or (0, 0)
-    return account.keep(days, pl.col(measure) >= least, f"days with no {what} (device not worn)")
-
-
-def mean_weights(records: pl.DataFrame, account: Account) -> pl.DataFrame:
-    """From `time` and `weight_kg`."""
-    return _means(records, "weight_kg", "weights", account)
-
-
-def mean_resting_rates(records: pl.DataFrame, account: Account) -> pl.DataFrame:
-    return _means(records, "resting_hr", "resting heart rates", account)
-
-
-def _means(records: pl.DataFrame, measure: str, what: str, account: Account) -> pl.DataFrame:
-    records = account.keep(records, pl.col(measure) > 0, f"{what} that are 0 or blank")
-    records = account.keep(records, pl.struct(pl.all()).is_first_distinct(), REPEATS)
-    return records.group_by(*keys(records), pl.col("^source$")).agg(pl.col(measure).mean())
-
-
-def sleep_from_summaries(records: pl.DataFrame, account: Account) -> pl.DataFrame:
-    """From one record a sleep: `start`, `end`, `sleep_min` and the `date` on which it ended."""
-    records = account.keep(records, pl.col("sleep_min") > 0, "sleeps with no minutes asleep")
-    records = _forwards(records, account).sort("sleep_min", "start", "end", descending=True)
-    return _without_overlaps(records, account)
-
-
-def _without_overlaps(records: pl.DataFrame, account: Account) -> pl.DataFrame:
-    """Each day's total of the sleeps that overlap none in an earlier row."""
-    taken: list[tuple[dt.datetime, dt.datetime]] = []
-    kept = []
-    for start, end in records.select("start", "end").iter_rows():
-        at = bisect(taken, (start, end))
-        clashes = any((a < end and start < b) or a == start for a, b in taken[max(at - 1, 0) : at + 1])
-        kept.append(not clashes)
-        if not clashes:
-            taken.insert(at, (start, end))
-    records = account.keep(
-        records, pl.lit(pl.Series(kept, dtype=pl.Boolean)), "sleeps logged twice (the longer counts)"
+    return account.keep(
+        days, lambda day: (getattr(day, measure) or 0) >= least, f"days with no {what} (device not worn)"
     )
-    return records.group_by("date").agg(pl.col("sleep_min").sum())
 
 
-def sleep_from_stages(records: pl.DataFrame, account: Account) -> pl.DataFrame:
-    """From stretches of sleep that may overlap: `source`, `start`, `end` and the `date` of `end`.
+def once(records: Records, account: Account, *fields: str) -> Records:
+    """Of records that are alike in these fields, the first."""
+    kept = [own[0] for own in grouped(records, *fields).values()] if fields else list(dict.fromkeys(records))
+    account.dropped[REPEATS] += len(records) - len(kept)
+    return kept
+
+
+def day_means(records: Records, measure: str, account: Account) -> Records:
+    """Of weights or resting heart rates, for each source."""
+    records = account.keep(records, attrgetter(measure), f"{_PLURALS[measure]} that are 0 or blank")
+    return combined(once(records, account, "day", "person", "time", "source", measure), measure, mean, "source")
+
+
+def with_sleep(records: Records, account: Account) -> Records:
+    return account.keep(records, lambda sleep: (sleep.sleep_min or 0) > 0, "sleeps with no minutes asleep")
+
+
+def sleep_from_summaries(records: Records, account: Account) -> Records:
+    """From one record a sleep: `start`, `end`, `sleep_min` and the `day` on which it ended."""
+    records = _forwards(with_sleep(records, account), account)
+    return _without_overlaps(sorted(records, key=attrgetter("sleep_min", "start", "end"), reverse=True), account)
+
+
+def _without_overlaps(records: Records, account: Account) -> Records:
+    """Each day's total of the sleeps that overlap no earlier one in the list."""
+    taken: list[tuple[int, int]] = []
+
+    def take(sleep: Measurement) -> bool:
+        at = bisect(taken, (sleep.start, sleep.end))
+        if any((a < sleep.end and sleep.start < b) or a == sleep.start for a, b in taken[max(at - 1, 0) : at + 1]):
+            return False
+        taken.insert(at, (sleep.start, sleep.end))
+        return True
+
+    return combined(account.keep(records, take, "sleeps logged twice (the longer counts)"), "sleep_min", math.fsum)
+
+
+def sleep_from_stages(records: Records, account: Account) -> Records:
+    """From stretches of sleep that may overlap: `source`, `start`, `end` and the `day` of `end`.
 
     Sources wake at different times, so joining their stretches would erase the waking. The one with the most sleep has
     the night, and another adds only sleeps that overlap none of those.
     """
-    covered_until = pl.col("end").cum_max().shift()
-    fresh = pl.col("end") - pl.max_horizontal("start", covered_until)
-    number = (pl.col("start") - covered_until >= _SAME_SLEEP).fill_null(True).cum_sum()
-    minutes = (fresh.dt.total_seconds() / 60).clip(lower_bound=0)
-    stages = (
-        _forwards(records, account)
-        .sort("start", "end")
-        .with_columns(night=number, sleep=number.over("source"), sleep_min=minutes.over("source"))
-        .with_columns(pl.col("date").get(pl.col("end").arg_max()).over("night"))
-    )
-    stages = account.keep(stages, pl.col("sleep_min") > 0, "sleep records that others cover")
-    sleeps = stages.group_by("date", "night", "source", "sleep").agg(
-        pl.min("start"), pl.max("end"), pl.sum("sleep_min")
-    )
-    in_turn = sleeps.sort(pl.sum("sleep_min").over("night", "source"), "source", descending=True)
-    return worn(_without_overlaps(in_turn, account), "sleep_min", account)
+    in_turn = []
+    for night in _unbroken(sorted(_forwards(records, account), key=attrgetter("start", "end"))):
+        day = max(night, key=attrgetter("end")).day
+        for source, own in grouped(night, "source").items():
+            sleeps = [sleep for stages in _unbroken(own) if (sleep := _joined(day, stages, account))]
+            in_turn.append((sum(sleep.sleep_min for sleep in sleeps), source, sleeps))
+    in_turn.sort(key=lambda turn: turn[:2], reverse=True)
+    return worn(_without_overlaps([sleep for *_, own in in_turn for sleep in own], account), "sleep_min", account)
 
 
-def _forwards(records: pl.DataFrame, account: Account) -> pl.DataFrame:
+def _unbroken(stages: Records) -> list[Records]:
+    """Stages in order of their start, parted at each long waking."""
+    runs: list[Records] = []
+    until = -math.inf
+    for stage in stages:
+        if stage.start - until >= _SAME_SLEEP:
+            runs.append([])
+        runs[-1].append(stage)
+        until = max(until, stage.end)
+    return runs
+
+
+def _joined(day: int, stages: Records, account: Account) -> Measurement | None:
+    """One sleep, in which time that two stages cover counts once."""
+    asleep, until, adding = 0, stages[0].start, []
+    for stage in stages:
+        if (fresh := stage.end - max(stage.start, until)) > 0:
+            asleep, until = asleep + fresh, stage.end
+            adding.append(stage)
+    account.dropped["sleep records that others cover"] += len(stages) - len(adding)
+    return Measurement(day, sleep_min=asleep / MINUTE, start=adding[0].start, end=until) if adding else None
+
+
+def _forwards(records: Records, account: Account) -> Records:
     # A short sleep on the night that clocks go back may seem to end up to an hour before it began.
-    return account.keep(records, pl.col("end") > pl.col("start") - _SAME_SLEEP, "sleeps that end before they start")
+    return account.keep(
+        records, lambda sleep: sleep.end > sleep.start - _SAME_SLEEP, "sleeps that end before they start"
+    )

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import re
-
-import polars as pl
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from hushcount.base.errors import HushcountError
 from hushcount.donor.exports import daily
-from hushcount.donor.exports.job import ImportJob, amounts, clock_times
+from hushcount.donor.exports.job import (
+    ImportJob,
+    Records,
+    amounts,
+    clock_times,
+    days_at,
+    records_of,
+)
 from hushcount.donor.exports.members import Member
-from hushcount.study.tables.grid import Column, Grid
-from hushcount.study.tables.headings import Wanted, simplify
-from hushcount.study.tables.labels import read_person
+from hushcount.donor.tables.grid import GridColumn
+from hushcount.donor.tables.layout import Wanted, simplify
+from hushcount.donor.tables.read import read_person
+from hushcount.donor.tables.stamps import MINUTE
 
 NAME = "Fitabase"
 # Each kind of file, by the headings of its stamp and its value.
@@ -48,7 +57,27 @@ def recognises(member: Member) -> bool:
     return kind_of(member) is not None
 
 
-def read_days(members: list[Member], job: ImportJob) -> pl.DataFrame | None:
+def read(members: list[Member], job: ImportJob, per: str) -> tuple[Records, Sequence[str]]:
+    """A record for each day, minute or reading, and the measures that the files give at that pace."""
+    kinds, account = set(map(kind_of, members)), job.account
+    if per == "day":
+        return _days(members, job)
+    records, measures = [], []
+    if "heart rates" in kinds:
+        rates = _records(members, "heart rates", "heart_rate", job)
+        # Stamps are local, so two different readings may share one on the night that clocks go back.
+        records = daily.once(account.keep(rates, attrgetter("heart_rate"), "heart rates that are 0 or blank"), account)
+        measures.append("heart_rate")
+    if per == "reading":
+        return records, measures
+    records = _by_minute(records, "heart_rate", daily.mean)
+    if kind := next((kind for kind in _STEPS_BY_MINUTE if kind in kinds), None):
+        records += _by_minute(daily.once(_records(members, kind, "steps", job), account), "steps", max)
+        measures.append("steps")
+    return daily.side_by_side(records, "time"), measures
+
+
+def _days(members: list[Member], job: ImportJob) -> tuple[Records, Sequence[str]]:
     account, days = job.account, []
     kinds = set(map(kind_of, members))
     step_kinds = [kind for kind in _KINDS if kind in kinds and kind.endswith(("activity", "steps"))]
@@ -56,18 +85,17 @@ def read_days(members: list[Member], job: ImportJob) -> pl.DataFrame | None:
         # Daily files hold Fitbit's own totals. Finer files repeat those steps, and miss some.
         records = _records(members, step_kinds[0], "steps", job)
         if not step_kinds[0].startswith("daily"):
-            records = _once(records, job).group_by("person", "date").agg(pl.col("steps").sum())
+            records = daily.combined(daily.once(records, account), "steps", sum)
         days.append(daily.day_totals(records, "steps", account))
         account.dropped["files that repeat the daily steps"] += sum(kind_of(m) in step_kinds[1:] for m in members)
     if "daily sleep" in kinds:
         days.append(daily.day_totals(_records(members, "daily sleep", "sleep_min", job), "sleep_min", account))
-    if "weights" in kinds:
-        days.append(daily.mean_weights(_records(members, "weights", "weight_kg", job), account))
-    if any("resting heart rates" in _kinds_in(member) for member in members):
-        days.append(daily.mean_resting_rates(_records(members, "resting heart rates", "resting_hr", job), account))
+    for kind, measure in ("weights", "weight_kg"), ("resting heart rates", "resting_hr"):
+        if any(kind in _kinds_in(member) for member in members):
+            days.append(daily.day_means(_records(members, kind, measure, job), measure, account))
     if "heart rates" in kinds:
         account.notes.append("heart rate is not in a table of days; for that, add --per minute or --per reading")
-    return daily.side_by_side(days) if days else None
+    return daily.side_by_side([day for records in days for day in records]), daily.MEASURES if days else ()
 
 
 def natural_rows(members: list[Member]) -> str:
@@ -78,51 +106,33 @@ def natural_rows(members: list[Member]) -> str:
     return "minute" if "heart rates" in kinds and kinds <= {"heart rates", *_STEPS_BY_MINUTE} else "day"
 
 
-def read_heart_rates(members: list[Member], job: ImportJob) -> pl.DataFrame | None:
-    """`person`, `time` and `heart_rate` for each reading."""
-    if not any(kind_of(member) == "heart rates" for member in members):
-        return None
-    records = _records(members, "heart rates", "heart_rate", job)
-    records = job.account.keep(records, pl.col("heart_rate") > 0, "heart rates that are 0 or blank")
-    return _once(records, job).drop("date")
+def _by_minute(records: Records, measure: str, combine: Callable[[list[float]], float]) -> Records:
+    minutes = defaultdict(list)
+    for record in records:
+        minutes[record.day, record.person, record.time // MINUTE * MINUTE].append(getattr(record, measure))
+    values = ([value for value in own if value is not None] for own in minutes.values())
+    days, people, times = ([key[at] for key in minutes] for at in range(3))
+    return records_of(days, person=people, time=times, **{measure: (combine(own) if own else None for own in values)})
 
 
-def read_minutes(members: list[Member], job: ImportJob) -> pl.DataFrame | None:
-    """`person`, `time`, and each minute's mean `heart_rate` and `steps`, as far as the files have them."""
-    minute = pl.col("time").dt.truncate("1m")
-    minutes = read_heart_rates(members, job)
-    if minutes is not None:
-        minutes = minutes.group_by("person", minute).agg(pl.col("heart_rate").mean().round(2))
-    kinds = set(map(kind_of, members))
-    kind = next((kind for kind in _STEPS_BY_MINUTE if kind in kinds), None)
-    if kind is None:
-        return minutes
-    steps = _once(_records(members, kind, "steps", job), job).group_by("person", minute).agg(pl.max("steps"))
-    return steps if minutes is None else minutes.join(steps, on=["person", "time"], how="full", coalesce=True)
-
-
-def _once(records: pl.DataFrame, job: ImportJob) -> pl.DataFrame:
-    # Stamps are local, so two different readings may share one on the night that clocks go back.
-    return job.account.keep(records, pl.struct(pl.exclude("date")).is_first_distinct(), daily.REPEATS)
-
-
-def _records(members: list[Member], kind: str, measure: str, job: ImportJob) -> pl.DataFrame:
+def _records(members: list[Member], kind: str, measure: str, job: ImportJob) -> Records:
     stamp, value = _KINDS[kind]
+    headings = [f"Steps{minute:02}" for minute in range(60)] if kind == "wide minute steps" else [value]
     editions = []
     for member in (member for member in members if kind in _kinds_in(member)):
-        grid = member.grid(Wanted(("Id", stamp, value), job.layout, numbers=[value]))
-        records = pl.DataFrame({"person": read_person(grid.need("Id")), "time": _times(grid.need(stamp))})
-        if kind == "wide minute steps":
-            records = _lengthen(records, grid)
-        else:
-            whole = measure not in ("weight_kg", "resting_hr")
-            records = records.with_columns(amounts(grid.need(value), whole).alias(measure))
-        job.account.read[kind.removeprefix("wide ")] += records.height
-        editions.append((member, records.with_columns(date=pl.col("time").dt.date())))
+        grid = member.grid(Wanted(("Id", stamp, value), job.layout, job.cells))
+        people, times = list(read_person(grid.need("Id"))), _times(grid.need(stamp))
+        records: Records = []
+        for minute, heading in enumerate(headings):
+            values = amounts(grid.need(heading), whole=measure not in ("weight_kg", "resting_hr"))
+            moments = [time + minute * MINUTE for time in times]
+            records += records_of(days_at(moments), person=people, time=moments, **{measure: values})
+        job.account.read[kind.removeprefix("wide ")] += len(records)
+        editions.append((member, records))
     return daily.newest(editions, job)
 
 
-def _times(column: Column) -> pl.Series:
+def _times(column: GridColumn) -> list[int]:
     """Fitabase writes the month first. A file that a spreadsheet saved again may show another order."""
     try:
         return clock_times(column)
@@ -130,12 +140,3 @@ def _times(column: Column) -> pl.Series:
         if column.grid.layout.date_order:
             raise
     return clock_times(column, "mdy")
-
-
-def _lengthen(hours: pl.DataFrame, grid: Grid) -> pl.DataFrame:
-    return pl.concat(
-        hours.with_columns(
-            pl.col("time") + pl.duration(minutes=minute), steps=amounts(grid.need(f"Steps{minute:02}"), whole=True)
-        )
-        for minute in range(60)
-    )

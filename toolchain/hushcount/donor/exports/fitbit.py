@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-
-import polars as pl
+from operator import attrgetter
 
 from hushcount.base.errors import HushcountError
 from hushcount.donor.exports import daily
-from hushcount.donor.exports.job import Account, ImportJob, amounts, clock_times
+from hushcount.donor.exports.job import (
+    Account,
+    ImportJob,
+    Records,
+    amounts,
+    clock_times,
+    days_at,
+    records_of,
+)
 from hushcount.donor.exports.members import Member
-from hushcount.study.tables.delimited import decode, read_delimited
-from hushcount.study.tables.grid import Column
-from hushcount.study.tables.headings import Wanted
-from hushcount.study.tables.layout import Layout
-from hushcount.study.tables.non_data import without_non_data
+from hushcount.donor.tables.delimited import decode, read_delimited
+from hushcount.donor.tables.grid import GridColumn
+from hushcount.donor.tables.layout import Layout, Wanted
+from hushcount.donor.tables.sources import without_non_data
 
 NAME = "Fitbit account export"
 _TITLES = {
@@ -38,7 +45,7 @@ _TITLE_LINE = re.compile(
     rf'^[\ufeff",;\t ]*([^\W\d][^,;\t"\n]{{0,80}})(?:{_REMARK})?[",;\t ]*$(?![\s",;]{{0,200}}\d)', re.MULTILINE
 )
 
-Section = tuple[str, list[Column]]
+Section = tuple[str, list[GridColumn]]
 
 
 def recognises(member: Member) -> bool:
@@ -48,28 +55,27 @@ def recognises(member: Member) -> bool:
     return member.name.startswith("fitbit_export") or any(title.strip().lower() in _TITLES for title in titles)
 
 
-def read(members: list[Member], job: ImportJob) -> list[pl.DataFrame]:
-    found: dict[str, list[tuple[Member, pl.DataFrame]]] = {kind: [] for kind in _COLUMNS}
+def read(members: list[Member], job: ImportJob) -> Records:
+    found: dict[str, list[tuple[Member, Records]]] = {kind: [] for kind in _COLUMNS}
     account, days = job.account, []
     for member in members:
         for kind, records in _read_sections(list(_sections(member, job)), job).items():
             account.read[_RECORDS[kind]] += len(records)
             found[kind].append((member, records))
     if found["activities"]:
-        days.append(daily.day_totals(daily.newest(found["activities"], job), "steps", account))
+        days += daily.day_totals(daily.newest(found["activities"], job), "steps", account)
     if found["sleep"]:
-        days.append(daily.sleep_from_summaries(daily.newest(found["sleep"], job, ["start", "end"]), account))
+        days += daily.sleep_from_summaries(daily.newest(found["sleep"], job, attrgetter("start", "end")), account)
     if found["body"]:
-        days.append(daily.mean_weights(_weighings(daily.newest(found["body"], job), account), account))
+        days += daily.day_means(_weighings(daily.newest(found["body"], job), account), "weight_kg", account)
     return days
 
 
-def _weighings(body: pl.DataFrame, account: Account) -> pl.DataFrame:
+def _weighings(body: Records, account: Account) -> Records:
     """Body has a row for every day, weighed or not, and carries the last weight forward."""
-    day_after = body.with_columns(pl.col("date") + pl.duration(days=1)).filter(pl.col("weight_kg") > 0)
-    weighed = body.join(day_after, on=["date", "weight_kg"], how="anti")
-    account.dropped["weights that repeat the day before's (Fitbit carries them forward)"] += len(body) - len(weighed)
-    return weighed
+    carried = {(row.day + 1, row.weight_kg) for row in body if row.weight_kg}
+    otherwise = "weights that repeat the day before's (Fitbit carries them forward)"
+    return account.keep(body, lambda row: (row.day, row.weight_kg) not in carried, otherwise)
 
 
 def _sections(member: Member, job: ImportJob) -> Iterator[Section]:
@@ -104,7 +110,7 @@ def _section(member: Member, titles: list[str], body: str, layout: Layout, lines
     return kind, [grid.need(name) if english else grid.at(at, name) for name, at in _COLUMNS[kind].items()]
 
 
-def _read_sections(sections: list[Section], job: ImportJob) -> dict[str, pl.DataFrame]:
+def _read_sections(sections: list[Section], job: ImportJob) -> dict[str, Records]:
     """Read every section under one order of day and month, since a short one may not show it by itself."""
     if job.layout.date_order:
         return _records(sections, job.layout.date_order, job)
@@ -117,23 +123,22 @@ def _read_sections(sections: list[Section], job: ImportJob) -> dict[str, pl.Data
     return possible[0] if len(possible) == 1 else _records(sections, None, job)
 
 
-def _is_one_run_of_days(records: dict[str, pl.DataFrame]) -> bool:
+def _is_one_run_of_days(records: dict[str, Records]) -> bool:
     """Activities has a row for every day of a download, and the other sections lie within those days."""
-    if "activities" not in records or records["activities"]["date"].n_unique() < 3:
+    days = {record.day for record in records.get("activities", ())}
+    if len(days) < 3 or max(days) - min(days) + 1 != len(days):
         return False
-    days = records["activities"]["date"].to_physical().unique().sort()
-    first, last = days[0], days[-1]
-    within = (frame["date"].to_physical().is_between(first - 1, last + 1).all() for frame in records.values())
-    return last - first + 1 == len(days) and all(within)
+    within = range(min(days) - 1, max(days) + 2)
+    return all(record.day in within for section in records.values() for record in section)
 
 
-def _records(sections: list[Section], order: str | None, job: ImportJob) -> dict[str, pl.DataFrame]:
-    found: dict[str, list[pl.DataFrame]] = {}
+def _records(sections: list[Section], order: str | None, job: ImportJob) -> dict[str, Records]:
+    found: dict[str, Records] = defaultdict(list)
     for kind, (*when, value) in sections:
-        end = clock_times(when[-1], order)
+        ends = clock_times(when[-1], order)
         if kind == "sleep":
-            records = {"start": clock_times(when[0], order), "end": end, "sleep_min": amounts(value)}
+            fields = {"start": clock_times(when[0], order), "end": ends, "sleep_min": amounts(value)}
         else:
-            records = {"steps": amounts(value)} if kind == "activities" else {"weight_kg": job.kilograms(value)}
-        found.setdefault(kind, []).append(pl.DataFrame({"date": end.dt.date(), **records}))
-    return {kind: pl.concat(frames) for kind, frames in found.items()}
+            fields = {"steps": amounts(value)} if kind == "activities" else {"weight_kg": job.kilograms(value)}
+        found[kind] += records_of(days_at(ends), **fields)
+    return found

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import datetime as dt
+import json
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 from hushcount.base.errors import HushcountError
-from hushcount.study.tables import limits
-from hushcount.study.tables.grid import Grid
-from hushcount.study.tables.headings import Wanted
-from hushcount.study.tables.sources import GZIP, ZIP, parse_grid
+from hushcount.donor.tables import limits
+from hushcount.donor.tables.cells import Cells
+from hushcount.donor.tables.grid import Grid
+from hushcount.donor.tables.layout import Layout, Wanted
+from hushcount.donor.tables.sources import GZIP, ZIP, parse_grid
 
 MAX_FILES = 200_000
 MAX_STREAM = 32_768 * limits.MB
+_MAX_JSON = 256 * limits.MB  # A month of minutes is 3 MB.
+_MONTH_FIRST = Layout(date_order="mdy")
 # A calendar date, or the Unix time with which Withings ends a download's name.
 _DATE_IN_NAME = r"(?<!\d)20\d\d-?(?:0[1-9]|1[0-2])-?[0-3]\d(?!\d)|(?<=data_[A-Z]{3}_)\d{10}"
 # How vendors write the time of an export into its name. Takeout's and Withings' are in UTC.
@@ -101,6 +105,32 @@ class Member:
 
     def grid(self, wanted: Wanted) -> Grid:
         return replace(parse_grid(self.label, self.read(), wanted, self.packed), lenient=self.lenient)
+
+    def json_grid(self, fields: Sequence[str], layout: Layout = _MONTH_FIRST) -> Grid:
+        """Of a list of entries. A field such as `weight.grams` lies inside another."""
+        content = self.read(_MAX_JSON)
+        # As a Python object, a value takes the memory of several cells.
+        limits.check_density(self.label, 4 * content.count(b","), limits.MAX_CELLS_PER_BYTE * self.packed)
+        try:
+            entries = json.loads(content, parse_int=str, parse_float=str, parse_constant=str)
+        except (ValueError, RecursionError) as error:
+            raise HushcountError(f"{self.label} is not valid JSON ({error}); download the export again") from None
+        with suppress(AttributeError, TypeError):
+            columns = [Cells(_values(entries, name)) for name in fields]
+            if all(set(map(type, cells)) <= {str, type(None)} for cells in columns):
+                return Grid(
+                    self.label, list(fields), columns, layout, lambda row: f"entry {row + 1}", lenient=self.lenient
+                )
+        raise HushcountError(
+            f"{self.label} is not a list of entries with {', '.join(fields)}; download the export again"
+        )
+
+
+def _values(entries: list[Any], field: str) -> list[Any]:
+    outer, _, name = field.rpartition(".")
+    if outer:
+        entries = [inner or {} for inner in _values(entries, outer)]
+    return [entry.get(name) for entry in entries]
 
 
 def list_members(export: Path, still_open: ExitStack) -> list[Member]:

@@ -3,22 +3,34 @@
 from __future__ import annotations
 
 import datetime as dt
+import math
 import re
 from collections import defaultdict
 from contextlib import suppress
+from itertools import repeat
 from operator import attrgetter
+from statistics import median
 from zoneinfo import ZoneInfo
 
-import polars as pl
-
 from hushcount.base.errors import HushcountError
+from hushcount.core.units import date_of, day_number
 from hushcount.donor.exports import daily
-from hushcount.donor.exports.job import KILOGRAMS, ImportJob, amounts, clock_times
-from hushcount.donor.exports.json_lists import json_grid
+from hushcount.donor.exports.job import (
+    OUTSIDE_WINDOW,
+    ImportJob,
+    Records,
+    amounts,
+    clock_times,
+    dates,
+    days_at,
+    records_of,
+)
 from hushcount.donor.exports.members import Member
 from hushcount.donor.exports.steps import StepTally
-from hushcount.study.tables.headings import Wanted
-from hushcount.study.tables.stamps import read_stamps, to_zone
+from hushcount.donor.tables.cells import Cells
+from hushcount.donor.tables.layout import Wanted
+from hushcount.donor.tables.stamps import DAY, MINUTE, SECOND, read_stamps, to_zone
+from hushcount.donor.tables.units import KILOGRAMS
 
 NAME = "Fitbit (Google Takeout)"
 _JSON = re.compile(r"(steps|sleep|weight|resting_heart_rate)-\d{4}-\d\d-\d\d ?(\(\d+\))?\.json")
@@ -28,7 +40,6 @@ _OWN_FOLDER = re.compile(
     r"|steps|(user)?sleeps?|weight|(daily.)?resting.heart.rate"
 )
 _DAY = dt.timedelta(days=1)
-_NO_RATES = pl.DataFrame(schema={"date": pl.Date, "source": pl.String, "resting_hr": pl.Float64})
 _HEIGHTS = (1.37, 2.3)  # Metres. Kilograms taken for pounds make a wearer of 2 m seem 1.35 m tall.
 
 
@@ -44,7 +55,7 @@ def wearer(member: Member) -> str:
     return "/".join(part for part in above.split("/")[:-1] if not _OWN_FOLDER.fullmatch(part))
 
 
-def read(members: list[Member], job: ImportJob) -> list[pl.DataFrame]:
+def read(members: list[Member], job: ImportJob) -> Records:
     """The parts of one download are read as one, since a day may lie in two of them."""
     downloads = defaultdict(list)
     for member in members:
@@ -52,11 +63,10 @@ def read(members: list[Member], job: ImportJob) -> list[pl.DataFrame]:
     editions = [
         (max(own, key=attrgetter("date_in_name", "modified")), _read_one(own, job)) for own in downloads.values()
     ]
-    *days, rates = daily.newest_of_each(editions, job)
-    return [*days, daily.one_source(rates, job.account)]
+    return daily.newest_of_each(editions, job)
 
 
-def _read_one(members: list[Member], job: ImportJob) -> list[pl.DataFrame]:
+def _read_one(members: list[Member], job: ImportJob) -> list[Records]:
     def files(kind: str, suffix: str) -> list[Member]:
         found = [member for member in members if member.name.startswith(kind) and member.name.endswith(suffix)]
         return sorted(found, key=lambda member: (member.date_in_name, member.copy_number, member.modified))
@@ -71,7 +81,7 @@ def _read_one(members: list[Member], job: ImportJob) -> list[pl.DataFrame]:
     return [weights, *(daily.fill_in(*trees, job.account) for trees in (steps, sleeps, resting))]
 
 
-def _without_cut_days(days: pl.DataFrame, members: list[Member], zone: str, job: ImportJob) -> pl.DataFrame:
+def _without_cut_days(days: Records, members: list[Member], zone: str, job: ImportJob) -> Records:
     """Leave out each day that may go on in a file that is not here, as when one part of a download is given alone.
 
     A file is named for its first day, and holds 30 days as JSON or the month as CSV. It is cut at midnight, which may
@@ -81,8 +91,8 @@ def _without_cut_days(days: pl.DataFrame, members: list[Member], zone: str, job:
 
     def has_neighbour(start: dt.datetime, side: int) -> bool:
         """A file before (-1) or after (1) that one, or else its days, where someone has joined files."""
-        middle = (start + (15 + 30 * side) * _DAY).date()
-        has_days = days["date"].is_between(middle - 12 * _DAY, middle + 12 * _DAY).any()
+        middle = day_number(start.date()) + 15 + 30 * side
+        has_days = any(abs(record.day - middle) <= 12 for record in days)
         return has_days or any(0 < (other - start).days * side <= 31 for other in starts)
 
     for start in starts:
@@ -92,10 +102,10 @@ def _without_cut_days(days: pl.DataFrame, members: list[Member], zone: str, job:
             cut.add(start - dt.timedelta(seconds=1))
         if not has_neighbour(start, 1):
             cut.add(end)
-    dates = {moment.astimezone(ZoneInfo(name)).date() for moment in cut for name in ("UTC", zone)}
-    for day in sorted(dates.intersection(days["date"])):
+    cut_days = {day_number(moment.astimezone(ZoneInfo(name)).date()) for moment in cut for name in ("UTC", zone)}
+    for day in map(date_of, sorted(cut_days.intersection(record.day for record in days))):
         job.account.notes.append(f"{day} is left out: its rest may be in another part, so give all parts together")
-    return days.filter(~pl.col("date").is_in(list(dates)))
+    return [record for record in days if record.day not in cut_days]
 
 
 def _start(member: Member) -> dt.datetime | None:
@@ -104,79 +114,90 @@ def _start(member: Member) -> dt.datetime | None:
     return None
 
 
-def _steps(members: list[Member], job: ImportJob) -> pl.DataFrame:
+def _within(members: list[Member], window: range | None) -> list[Member]:
+    """A file is not needed if it starts well after the window, or a later one starts well before it."""
+    if window is None:
+        return members
+    starts = {member: day_number(start.date()) for member in members if (start := _start(member))}
+    first = max((day for day in starts.values() if day < window.start - 31), default=-math.inf)
+    return [member for member in members if first <= starts.get(member, first) <= window.stop + 31]
+
+
+def _steps(members: list[Member], job: ImportJob) -> Records:
     """From records of a minute each."""
-    tally, zone = StepTally(job.account, corrects=True), "UTC"
-    for member in members:
+    tally, zone, needed = StepTally(job.account, corrects=True), "UTC", _within(members, job.window)
+    job.account.dropped[OUTSIDE_WINDOW] += len(members) - len(needed)
+    for member in needed:
         if member.name.endswith(".json"):
-            grid = json_grid(member, ("dateTime", "value"))
-            time, steps, source = grid.at(0, "time"), grid.at(1, "steps"), None
+            grid = member.json_grid(("dateTime", "value"))
+            time, value, source = grid.at(0, "time"), grid.at(1, "steps"), None
         else:
             grid = member.grid(Wanted(("time", "steps", "data source"), job.layout))
-            time, steps, source = grid.need("time"), grid.need("steps"), grid.find("data source")
-        if grid.cells.height:
-            zone = job.zone(member.label)
-            records = pl.DataFrame({"start": read_stamps(time).instants(), "steps": amounts(steps)})
-            end = pl.col("start") + pl.duration(minutes=1)
-            tally.add(records.with_columns(end=end, source=source.cells.cast(pl.String) if source else pl.lit("")))
-    days = tally.days(lambda records: to_zone(records["start"], zone).dt.date())
-    return _without_cut_days(days, members, zone, job)
+            time, value, source = grid.need("time"), grid.need("steps"), grid.find("data source")
+        if grid.height:
+            zone, starts, steps = job.zone(member.label), list(read_stamps(time).instants()), amounts(value)
+            for name in source.raw.distinct() if source else [None]:
+                rows = source.raw.rows([name]) if source else range(grid.height)
+                own = [starts[row] for row in rows]
+                tally.add(name or "", zone, own, [start + MINUTE for start in own], [steps[row] or 0 for row in rows])
+    return _without_cut_days(tally.days(lambda zone, utc: to_zone(int(utc), zone) // DAY), members, zone, job)
 
 
-def _json_sleeps(members: list[Member], job: ImportJob) -> pl.DataFrame:
+def _json_sleeps(members: list[Member], job: ImportJob) -> Records:
     logs = []
     for member in members:
-        grid = json_grid(member, ("logId", "startTime", "endTime", "minutesAsleep"), job.layout)
-        start, end = clock_times(grid.need("startTime")), clock_times(grid.need("endTime"))
-        log, minutes = grid.need("logId").cells.fill_null(start.cast(pl.String)), amounts(grid.need("sleep_min"))
-        logs.append(pl.DataFrame({"log": log, "date": end.dt.date(), "start": start, "end": end, "sleep_min": minutes}))
-        job.account.read["sleeps"] += grid.cells.height
-    if not logs:
-        return daily.no_days("sleep_min")
-    records = job.account.keep(pl.concat(logs), pl.col("log").is_last_distinct(), daily.REPEATS)
-    # These stamps are local already.
-    return _without_cut_days(daily.sleep_from_summaries(records, job.account), members, "UTC", job)
+        grid = member.json_grid(("logId", "startTime", "endTime", "minutesAsleep"), job.layout)
+        # These stamps are local already.
+        starts, ends = clock_times(grid.need("startTime")), clock_times(grid.need("endTime"))
+        ids = (log or start for log, start in zip(grid.need("logId").cells, starts, strict=True))
+        logs += records_of(days_at(ends), sleep=ids, start=starts, end=ends, sleep_min=amounts(grid.need("sleep_min")))
+        job.account.read["sleeps"] += grid.height
+    if not members:
+        return []
+    latest = daily.once(logs[::-1], job.account, "sleep")
+    return _without_cut_days(daily.sleep_from_summaries(latest, job.account), members, "UTC", job)
 
 
-def _csv_sleeps(members: list[Member], job: ImportJob) -> pl.DataFrame:
+def _csv_sleeps(members: list[Member], job: ImportJob) -> Records:
     sleeps = []
     for member in members:
         grid = job.grid(member, "sleeps", "sleep_start", "sleep_end", "sleep_min")
-        start, end = (read_stamps(grid.need(name)).instants() for name in ("sleep_start", "sleep_end"))
-        date, minutes = to_zone(end, job.zone(member.label)).dt.date(), amounts(grid.need("sleep_min"))
-        sleeps.append(pl.DataFrame({"date": date, "start": start, "end": end, "sleep_min": minutes}))
-    return daily.sleep_from_summaries(pl.concat(sleeps), job.account) if sleeps else daily.no_days("sleep_min")
+        starts, ends = (read_stamps(grid.need(name)).instants() for name in ("sleep_start", "sleep_end"))
+        days = days_at(map(to_zone, ends, repeat(job.zone(member.label))))
+        sleeps += records_of(days, start=starts, end=ends, sleep_min=amounts(grid.need("sleep_min")))
+    return daily.sleep_from_summaries(sleeps, job.account) if members else []
 
 
-def _json_weights(members: list[Member], in_grams: pl.DataFrame, job: ImportJob) -> pl.DataFrame:
+def _json_weights(members: list[Member], in_grams: Records, job: ImportJob) -> Records:
     """`in_grams` has the days of the CSV tree."""
-    logs = []
+    logs, bmis = [], []
     for member in members:
-        grid = json_grid(member, ("date", "time", "weight", "bmi"))
-        date, bmi = clock_times(grid.need("date")).dt.date(), grid.cells["bmi"].cast(pl.Float64, strict=False)
-        logs.append(
-            pl.DataFrame({"date": date, "time": grid.cells["time"], "weight": amounts(grid.need("weight")), "bmi": bmi})
-        )
-        job.account.read["weights"] += grid.cells.height
-    if not logs or not job.needs_weights:
-        return daily.no_days("weight_kg")
-    records, unit = pl.concat(logs), "lb"
-    if records.join(in_grams, on="date", how="anti")["weight"].sum():
-        unit = _json_unit(members[0].label, records.filter(pl.col("weight") > 0), in_grams, job)
-    return daily.mean_weights(records.select("date", "time", weight_kg=pl.col("weight") * KILOGRAMS[unit]), job.account)
+        grid = member.json_grid(("date", "time", "weight", "bmi"))
+        logs += records_of(dates(grid.need("date")), time=grid.columns[1], weight_kg=amounts(grid.need("weight")))
+        bmis += [float(bmi) if re.fullmatch(r"[0-9]+\.?[0-9]*", bmi or "") else 0 for bmi in grid.columns[3]]
+        job.account.read["weights"] += grid.height
+    if not members or not job.needs_weights:
+        return []
+    known = {record.day: record.weight_kg for record in in_grams}
+    is_needed = any(log.weight_kg for log in logs if log.day not in known)
+    size = KILOGRAMS[_json_unit(members[0].label, logs, bmis, known, job) if is_needed else "lb"]
+    converted = [log._replace(weight_kg=log.weight_kg and log.weight_kg * size) for log in logs]
+    return daily.day_means(converted, "weight_kg", job.account)
 
 
-def _json_unit(source: str, records: pl.DataFrame, in_grams: pl.DataFrame, job: ImportJob) -> str:
-    """Pounds, whatever the wearer uses, unless the BMI or the CSV tree says otherwise."""
-    records = records.sort("date").join_asof(in_grams.sort("date"), on="date", strategy="nearest", tolerance="30d")
+def _json_unit(source: str, logs: Records, bmis: list[float], known: dict[int, float], job: ImportJob) -> str:
+    """Pounds, whatever the wearer uses, unless the BMI or the CSV tree's `known` kilograms say otherwise."""
+    ratios = []
+    for log in logs:
+        nearby = (log.day + side * gap for gap in range(31) for side in (1, -1))
+        if log.weight_kg and (kilograms := next(filter(None, map(known.get, nearby)), None)):
+            ratios.append(log.weight_kg / kilograms)
+    per_bmi = [log.weight_kg / bmi for log, bmi in zip(logs, bmis, strict=True) if log.weight_kg and bmi]
 
     def fits(unit: str) -> bool:
-        kilograms = pl.col("weight") * KILOGRAMS[unit]
-        height = (kilograms / pl.col("bmi")).filter(pl.col("bmi") > 0).median().sqrt()
-        ratio = (kilograms / pl.col("weight_kg")).median()
-        return (
-            records.select(pl.coalesce(ratio.is_between(0.8, 1.25), height.is_between(*_HEIGHTS), True)).item() is True
-        )
+        if ratios:
+            return bool(0.8 <= median(ratios) * KILOGRAMS[unit] <= 1.25)
+        return not per_bmi or _HEIGHTS[0] <= math.sqrt(median(per_bmi) * KILOGRAMS[unit]) <= _HEIGHTS[1]
 
     if fits("lb"):
         job.account.notes.append("Takeout's JSON weights are in pounds, whatever the app shows, and were converted")
@@ -189,43 +210,39 @@ def _json_unit(source: str, records: pl.DataFrame, in_grams: pl.DataFrame, job: 
     )
 
 
-def _csv_weights(members: list[Member], job: ImportJob) -> pl.DataFrame:
+def _csv_weights(members: list[Member], job: ImportJob) -> Records:
     weights = []
     for member in members:
         grid = job.grid(member, "weights", "time", "weight grams")
-        if not grid.cells.height:
-            continue
-        utc = read_stamps(grid.need("time")).instants()
-        # A weight typed in for a day is stamped with that day's last second, in no zone.
-        time = utc.zip_with(utc.dt.strftime("%T") == "23:59:59", to_zone(utc, job.zone(member.label)))
-        kilograms = amounts(grid.need("weight grams"), whole=True) * KILOGRAMS["g"]
-        weights.append(pl.DataFrame({"date": time.dt.date(), "time": time, "weight_kg": kilograms}))
-    return daily.mean_weights(pl.concat(weights), job.account) if weights else daily.no_days("weight_kg")
+        if grid.height:
+            stamps, zone = read_stamps(grid.need("time")).instants(), job.zone(member.label)
+            # A weight typed in for a day is stamped with that day's last second, in no zone.
+            times = [utc if utc % DAY >= DAY - SECOND else to_zone(utc, zone) for utc in stamps]
+            kilograms = Cells(amounts(grid.need("weight grams"), whole=True)).scaled(KILOGRAMS["g"])
+            weights += records_of(days_at(times), time=times, weight_kg=kilograms)
+    return daily.day_means(weights, "weight_kg", job.account) if weights else []
 
 
-def _json_resting(members: list[Member], job: ImportJob) -> pl.DataFrame:
+def _json_resting(members: list[Member], job: ImportJob) -> Records:
     """Unlike those of steps, these stamps label the wearer's own days."""
     editions = []
     for member in members:
-        grid = json_grid(member, ("dateTime", "value.value"))
-        job.account.read["resting heart rates"] += grid.cells.height
-        date, rate = clock_times(grid.at(0, "date")).dt.date(), amounts(grid.at(1, "resting_hr"))
+        grid = member.json_grid(("dateTime", "value.value"))
+        job.account.read["resting heart rates"] += grid.height
+        rates = records_of(dates(grid.at(0, "date")), source=repeat(NAME), resting_hr=amounts(grid.at(1, "resting_hr")))
         # A file is filled out to a year with zeros, which must not displace another file's days.
-        rates = daily.mean_resting_rates(pl.DataFrame({"date": date, "source": NAME, "resting_hr": rate}), job.account)
-        editions.append((member, rates))
-    return daily.newest(editions, job) if editions else _NO_RATES
+        editions.append((member, daily.day_means(rates, "resting_hr", job.account)))
+    return daily.newest(editions, job) if editions else []
 
 
-def _csv_resting(members: list[Member], job: ImportJob) -> pl.DataFrame:
+def _csv_resting(members: list[Member], job: ImportJob) -> Records:
     """Fitbit labels its own days with midnight UTC. Other apps' rates have a true time."""
     editions = []
     for member in members:
         grid = job.grid(member, "resting heart rates", "time", "beats per minute")
-        time = read_stamps(grid.need("time")).instants()
-        is_label = time == time.dt.truncate("1d")
-        if not is_label.all():
-            time = time.zip_with(is_label, to_zone(time, job.zone(member.label)))
-        rates = pl.DataFrame({"date": time.dt.date(), "resting_hr": amounts(grid.need("beats per minute"))})
-        source = pl.when(is_label).then(pl.lit(NAME)).otherwise(pl.lit("other apps"))
-        editions.append((member, daily.mean_resting_rates(rates.with_columns(source=source), job.account)))
-    return daily.newest(editions, job) if editions else _NO_RATES
+        stamps = read_stamps(grid.need("time")).instants()
+        days = days_at(to_zone(utc, job.zone(member.label)) if utc % DAY else utc for utc in stamps)
+        sources = ("other apps" if utc % DAY else NAME for utc in stamps)
+        rates = records_of(days, source=sources, resting_hr=amounts(grid.need("beats per minute")))
+        editions.append((member, daily.day_means(rates, "resting_hr", job.account)))
+    return daily.newest(editions, job) if editions else []

@@ -5,13 +5,20 @@ from __future__ import annotations
 import re
 import unicodedata
 
-import polars as pl
-
 from hushcount.donor.exports import daily
-from hushcount.donor.exports.job import ImportJob, amounts, clock_times
+from hushcount.donor.exports.job import (
+    ImportJob,
+    Records,
+    amounts,
+    clock_times,
+    dates,
+    days_at,
+    minutes_in,
+    records_of,
+)
 from hushcount.donor.exports.members import Member
-from hushcount.study.tables.grid import Column, Grid
-from hushcount.study.tables.stamps import read_stamps
+from hushcount.donor.tables.grid import Grid, GridColumn
+from hushcount.donor.tables.stamps import read_stamps
 
 NAME = "Withings"
 _FILE = re.compile(r"(aggregates_steps|weight|sleep)([ _-]*(\(\d+\)|[\d-]+|copy))*\.(csv|xlsx)")
@@ -35,52 +42,46 @@ def recognises(member: Member) -> bool:
     return any(re.search(_SIGNS[named[1]], line, re.IGNORECASE) for line in lines)
 
 
-def read(members: list[Member], job: ImportJob) -> list[pl.DataFrame]:
+def read(members: list[Member], job: ImportJob) -> Records:
     def files(kind: str) -> list[Member]:
         return [member for member in members if member.name.startswith(kind)]
 
     account, days = job.account, []
     if steps := [(member, _steps(member, job)) for member in files("aggregates_steps")]:
-        days.append(daily.day_totals(daily.newest(steps, job), "steps", account))
+        days += daily.day_totals(daily.newest(steps, job), "steps", account)
     if sleeps := [(member, _sleeps(member, job)) for member in files("sleep")]:
-        days.append(daily.sleep_from_summaries(daily.newest(sleeps, job), account))
+        days += daily.sleep_from_summaries(daily.newest(sleeps, job), account)
     if weights := [(member, _weights(member, job)) for member in files("weight")]:
-        days.append(daily.mean_weights(daily.newest(weights, job), account))
+        days += daily.day_means(daily.newest(weights, job), "weight_kg", account)
     return days
 
 
-def _columns(grid: Grid, english: tuple[str, ...]) -> list[Column]:
+def _columns(grid: Grid, english: tuple[str, ...]) -> list[GridColumn]:
     named = [grid.find(name) for name in english]
     if sum(column is not None for column in named) > len(english) // 2:
         return [grid.need(name) for name in english]
     return [grid.at(position, name) for position, name in enumerate(english)]
 
 
-def _steps(member: Member, job: ImportJob) -> pl.DataFrame:
+def _steps(member: Member, job: ImportJob) -> Records:
     date, value = _columns(job.grid(member, "daily step totals", "date", "value"), ("date", "value"))
-    return pl.DataFrame({"date": clock_times(date).dt.date(), "steps": amounts(value, whole=True)})
+    return records_of(dates(date), steps=amounts(value, whole=True))
 
 
-def _sleeps(member: Member, job: ImportJob) -> pl.DataFrame:
+def _sleeps(member: Member, job: ImportJob) -> Records:
     start, end, *stages = _columns(job.grid(member, "sleeps", *_SLEEP_HEADINGS), _SLEEP_HEADINGS)
-    seconds = pl.DataFrame([amounts(stage, whole=True) for stage in stages]).sum_horizontal()
-    woke = read_stamps(end)
-    return pl.DataFrame(
-        {
-            "date": woke.written.cast(pl.Date),
-            "start": read_stamps(start).instants(),
-            "end": woke.instants(),
-            "sleep_min": seconds / 60,
-        }
+    minutes, woke = minutes_in(stages, whole=True), read_stamps(end)
+    return records_of(
+        days_at(woke.written), start=read_stamps(start).instants(), end=woke.instants(), sleep_min=minutes
     )
 
 
-def _weights(member: Member, job: ImportJob) -> pl.DataFrame:
+def _weights(member: Member, job: ImportJob) -> Records:
     grid = job.grid(member, "weights", "date", "weight", "weight (kg)", "weight (lb)")
     headings = [heading.lower() for heading in grid.headings]
     position = next((at for at, heading in enumerate(headings) if heading.startswith("weight")), 1)
     weight = grid.at(position, "weight")
     if headings[position].startswith("fat"):
         grid.refuse_missing("weight")
-    time, kilograms = clock_times(grid.find("date") or grid.at(0, "date")), job.kilograms(weight)
-    return pl.DataFrame({"date": time.dt.date(), "time": time, "weight_kg": kilograms})
+    times = clock_times(grid.find("date") or grid.at(0, "date"))
+    return records_of(days_at(times), time=times, weight_kg=job.kilograms(weight))

@@ -17,7 +17,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import progress
 from hushcount.donor.exports.members import MAX_FILES, MAX_STREAM
-from hushcount.study.tables.limits import MB
+from hushcount.donor.tables.limits import MB
 
 _MAX_LIST_BYTES = 64 * MB
 # What Windows refuses in a name or takes for a device, and a name of dots alone, which would leave the folder.

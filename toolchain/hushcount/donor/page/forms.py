@@ -11,7 +11,7 @@ from hushcount.donor.folder import Wearer
 from hushcount.donor.offer import Offer
 from hushcount.donor.own_files import Reading
 from hushcount.donor.readings import fixed_columns
-from hushcount.study.tables.layout import Layout
+from hushcount.donor.tables.layout import Layout
 
 
 def fixed_fields(offer: Offer) -> dict[str, str]:

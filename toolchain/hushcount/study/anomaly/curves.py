@@ -18,12 +18,11 @@ from hushcount.core.columns import column
 from hushcount.core.kinds.column import ColumnOptions
 from hushcount.core.kinds.detector import MAX_READING, MINUTES_A_DAY, Summary
 from hushcount.core.units import MILLI, to_milli
+from hushcount.donor.tables.layout import Layout, simplify
+from hushcount.donor.tables.read import KEYS
+from hushcount.donor.tables.stamps import DAY, SECOND
 from hushcount.study.anomaly.options import MAX_SENSORS
-from hushcount.study.tables.days import SECOND
-from hushcount.study.tables.headings import simplify
-from hushcount.study.tables.layout import Layout
-from hushcount.study.tables.read import KEYS, read_table
-from hushcount.study.tables.stamps import DAY
+from hushcount.study.tables.read import read_table
 
 MISSING: int = C.HC_MISSING
 MINUTE = 60 * SECOND

@@ -10,7 +10,8 @@ from pathlib import Path
 import polars as pl
 
 from hushcount.base.errors import HushcountError
-from hushcount.study.reports import BATCH_ROWS, Uncounted, conform, origin_of, read_reports, uncounted_in
+from hushcount.donor.report_file import BATCH_ROWS, Uncounted, conform, read_reports
+from hushcount.study.reports import origin_of, uncounted_in
 from hushcount.study.servers import store
 
 Reports = Path | str | pl.DataFrame

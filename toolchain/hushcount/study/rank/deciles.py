@@ -13,11 +13,11 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.base.printing import ShownTable
 from hushcount.core.kinds.ranking import Ranking
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.context import Context
 from hushcount.study.rank.host import HostRanker
 from hushcount.study.rank.options import RankOptions
 from hushcount.study.rank.readings import DeviceRows, combined_rows, compact
-from hushcount.study.tables.layout import Layout
 from hushcount.study.tables.read import read_table
 
 REASONS: dict[int, str] = {

@@ -17,6 +17,7 @@ from hushcount.base.printing import ShownTable
 from hushcount.core.kinds.anomaly import detectors
 from hushcount.core.kinds.detector import INDEX_BYTES, Detector
 from hushcount.core.units import MILLI
+from hushcount.donor.tables.layout import Layout
 from hushcount.study import blas
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import MISSING, Curves, CurveTable, Table
@@ -25,7 +26,6 @@ from hushcount.study.anomaly.options import FALSE_ALARMS, MAX_FALSE_ALARMS, MIN_
 from hushcount.study.screening import collected, panels, search
 from hushcount.study.screening import paper as published
 from hushcount.study.screening.paper import Paper
-from hushcount.study.tables.layout import Layout
 
 if TYPE_CHECKING:
     from hushcount.core.lock import Lock

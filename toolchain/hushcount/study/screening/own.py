@@ -17,8 +17,8 @@ from hushcount.core.kinds.departure import SIGNS, DepartureMeasure, LockedDepart
 from hushcount.core.lock import Lock
 from hushcount.core.units import MILLI
 from hushcount.device.codegen.rows import MISSING, device_rows, read_readings
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.anomaly.options import FALSE_ALARMS
-from hushcount.study.tables.layout import Layout
 
 _DEPARTED = np.dtype([(name, np.int32) for name in ("level", "normal", "recent", "spread", "part")])
 

@@ -25,7 +25,7 @@ from hushcount.study.servers.pools import Pools, Sealed, Status
 if TYPE_CHECKING:
     import polars as pl
 
-    from hushcount.study.reports import Uncounted
+    from hushcount.donor.report_file import Uncounted
 
 _KIND = database.Kind(
     "a store of reports",
@@ -208,7 +208,7 @@ def uncounted(path: Path) -> list[Uncounted]:
 
 
 def export(path: Path, to: Path) -> None:
-    from hushcount.study.reports import write_reports
+    from hushcount.donor.report_file import write_reports
 
     write_reports(batches(path), to, uncounted=uncounted(path))
 
@@ -235,7 +235,7 @@ def batches(path: Path) -> Iterator[pl.DataFrame]:
     """Every report stored before reading began, once, and perhaps later ones. A donor's are all read together."""
     import polars as pl
 
-    from hushcount.study.reports import SCHEMA
+    from hushcount.donor.report_file import SCHEMA
 
     columns = ", ".join(f'"{name}"' for name in SCHEMA)
     last_donor = f"SELECT donor FROM reports WHERE donor > :after ORDER BY donor LIMIT 1 OFFSET {_READ_ROWS}"

@@ -15,8 +15,8 @@ from hushcount.core.lock import Lock
 from hushcount.core.units import date_of, day_number
 from hushcount.device.codegen.days import Days, days_of
 from hushcount.device.codegen.rows import Rows, device_rows, read_readings
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.rank.readings import wearers
-from hushcount.study.tables.layout import Layout
 
 
 @dataclass(frozen=True)

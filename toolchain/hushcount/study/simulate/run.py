@@ -15,14 +15,14 @@ from hushcount.base import outputs
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice, progress
 from hushcount.core.lock import Lock
+from hushcount.donor.report_file import write_reports
+from hushcount.donor.tables.layout import Layout
 from hushcount.study import locking as locks
-from hushcount.study.reports import write_reports
 from hushcount.study.schema import Study
 from hushcount.study.simulate.fleet import Fleet
 from hushcount.study.simulate.people import Population, from_table
 from hushcount.study.simulate.servers import Servers
 from hushcount.study.simulate.synthetic import invented
-from hushcount.study.tables.layout import Layout
 
 USUAL_DONORS = 10_000
 MAX_DONORS = 100_000_000

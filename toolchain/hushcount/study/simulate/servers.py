@@ -9,7 +9,7 @@ from random import Random, SystemRandom
 import polars as pl
 
 from hushcount.core.lock import Lock
-from hushcount.study.reports import SCHEMA
+from hushcount.donor.report_file import SCHEMA
 
 
 class Servers:

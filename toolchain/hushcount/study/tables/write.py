@@ -10,7 +10,7 @@ import polars as pl
 import polars.selectors as cs
 
 from hushcount.base import files
-from hushcount.study.tables import formulas
+from hushcount.donor.tables.grid import FORMULA
 
 _MOMENT = "%Y-%m-%dT%H:%M:%S%.f"
 
@@ -35,10 +35,15 @@ def write_table(frame: pl.DataFrame, path: Path | None) -> None:
             )
 
 
+def _defuse(text: pl.Series) -> pl.Series:
+    """Keep text from becoming a formula when a spreadsheet opens the file."""
+    return text.str.replace(f"^{FORMULA}", "'${1}")
+
+
 def _for_csv(frame: pl.DataFrame) -> pl.DataFrame:
     zoned = cs.datetime(time_zone="*").dt.to_string(_MOMENT + "%:z")
     frame = frame.with_columns(zoned)
     text = frame.select((cs.string() | cs.categorical() | cs.enum()).cast(pl.String))
-    safe = frame.with_columns(formulas.defuse(column) for column in text)
-    safe.columns = formulas.defuse(pl.Series(frame.columns, dtype=pl.String)).to_list()
+    safe = frame.with_columns(_defuse(column) for column in text)
+    safe.columns = _defuse(pl.Series(frame.columns, dtype=pl.String)).to_list()
     return safe

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import NoReturn
-
-import polars as pl
+from functools import cached_property
+from typing import Any, NoReturn
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core.columns import BUILT_IN
-from hushcount.study.tables import formulas
-from hushcount.study.tables.headings import how_to_map, locate, simplify
-from hushcount.study.tables.layout import Layout
-from hushcount.study.tables.stated_units import UnreadableUnit, spellings_of, stated_size
+from hushcount.donor.tables.cells import Cells
+from hushcount.donor.tables.layout import Layout, how_to_map, locate, simplify
+from hushcount.donor.tables.units import UnreadableUnit, spellings_of, stated_size
 
+# What a spreadsheet would run. Our CSV puts an apostrophe before it, and one more before any that it has already.
+FORMULA = r"('*(?:\s*[=+\-@＝＋－＠]|[\t\r]))"
 # Columns of whole numbers, and the most that they reach. Below that, 9.412 has thousands and not decimals.
 COUNTS = {name: 2 * int(c.plausible[1]) for name, c in BUILT_IN.items() if c.plausible and c.combine == "sum"}
 
@@ -28,10 +29,10 @@ class NoRows(HushcountError):
 class BadCells(HushcountError):
     """Cells of one column that cannot be read, all for one reason."""
 
-    def __init__(self, column: Column, marked: pl.Series, problem: str) -> None:
-        self.position, self.marked, self.rows = column.position, marked.fill_null(False), marked.arg_true()
-        value = column.cells[self.rows[0]]
-        cell = "an empty cell" if value is None or not str(value).strip() else shown(value)
+    def __init__(self, column: GridColumn, rows: list[int], problem: str) -> None:
+        self.position, self.rows = column.position, rows
+        [value] = column.cells.texts(rows[:1])
+        cell = shown(value) if value and value.strip() else "an empty cell"
         self.place = column.grid.place(self.rows[0])
         self.detail = f"column {shown(column.heading)}: {cell} {problem}"
         others = f" ({len(self.rows):,} rows are like this)" if len(self.rows) > 1 else ""
@@ -41,8 +42,8 @@ class BadCells(HushcountError):
         return HushcountError, (str(self),)  # Only the message crosses to another process.
 
 
-def has_text_form(dtype: pl.DataType) -> bool:
-    return not dtype.is_nested() and dtype not in (pl.Binary, pl.Object, pl.Duration)
+def without_apostrophe(text: str) -> str:
+    return text[1:] if text.startswith("'") and re.match(FORMULA, text[1:]) else text
 
 
 def shown(value: object) -> str:
@@ -55,14 +56,18 @@ def shown(value: object) -> str:
 class Grid:
     source: str
     headings: list[str]
-    cells: pl.DataFrame
+    columns: list[Cells]
     layout: Layout
-    place: Callable[[int], str]  # From a row of `cells` to "line 12".
+    place: Callable[[int], str]  # From a row to "line 12".
     point_is_decimal: bool = True  # Whether 1.234 can be trusted not to mean 1234.
     is_csv: bool = False
     units: tuple[str | None, ...] = ()  # The row of units under the headings, if there was one.
     lenient: bool = False  # In a donor's own export, an amount that cannot be read is missing.
     said: set[str] = field(default_factory=set)
+
+    @property
+    def height(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
 
     def say(self, remark: str) -> None:
         """Give a notice once, however often the table is read."""
@@ -70,7 +75,7 @@ class Grid:
             self.said.add(remark)
             notice(f"{self.source}{remark}")
 
-    def find(self, name: str) -> Column | None:
+    def find(self, name: str) -> GridColumn | None:
         position = locate(self.source, self.headings, name, self.layout)
         if position is None:
             return None
@@ -82,18 +87,23 @@ class Grid:
             self.say(f" has no {shown(mapped)} column, so {shown(heading)} is read as `{name}`")
         return self.at(position, name)
 
-    def need(self, name: str) -> Column:
+    def need(self, name: str) -> GridColumn:
         return self.find(name) or self.refuse_missing(name)
 
-    def at(self, position: int, name: str) -> Column:
-        if position >= self.cells.width:
+    def at(self, position: int, name: str) -> GridColumn:
+        if position >= len(self.columns):
             self.refuse_missing(name)
-        return Column(self, position, name, self.cells.to_series(position).alias(name), COUNTS.get(name, 0))
+        return GridColumn(self, position, name, self.columns[position], COUNTS.get(name, 0))
 
-    def without(self, rows: pl.Series) -> Grid:
-        """The same table less the rows at these positions."""
-        kept = pl.repeat(True, self.cells.height, eager=True).scatter(rows, False)
-        return replace(self, cells=self.cells.filter(kept), place=lambda row: self.place(kept.arg_true()[row]))
+    def without(self, rows: Sequence[int]) -> Grid:
+        """The same table less the rows at these positions, which are in order."""
+
+        def place(row: int) -> str:
+            for dropped in rows:
+                row += dropped <= row
+            return self.place(row)
+
+        return replace(self, columns=[cells.without(rows) for cells in self.columns], place=place) if rows else self
 
     def refuse_missing(self, name: str) -> NoReturn:
         wanted = shown(self.layout.columns[name]) if name in self.layout.columns else f"`{name}`"
@@ -105,11 +115,11 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Column:
+class GridColumn:
     grid: Grid
     position: int
     name: str
-    cells: pl.Series
+    cells: Cells
     counts_up_to: int = 0
 
     @property
@@ -135,62 +145,39 @@ class Column:
         missing = () if self.name == "person" else layout.missing
         return dict.fromkeys(missing, "") | layout.values.get(self.name, {})
 
-    def distinct(self) -> Distinct:
-        """Each different cell once, as trimmed text. Most columns have few, so slow parsing of them is cheap."""
-        if not has_text_form(self.cells.dtype):
+    @cached_property
+    def raw(self) -> Cells:
+        if not self.cells.has_text_form:
             raise HushcountError(
-                f"{self.grid.source}: column {shown(self.heading)} holds {self.cells.dtype}; store numbers or text"
+                f"{self.grid.source}: column {shown(self.heading)} holds {self.cells.kind}; store numbers or text"
             )
-        cells = self.cells
-        if len(cells) > 100_000 and len(cells.head(1000).rle()) < 100:  # Long runs, as of one person's rows.
-            cells = cells.rle().struct.field("value")
-        raw = cells.unique(maintain_order=True).drop_nulls()
-        text = raw.cast(pl.String)
-        if raw.dtype.is_float():
-            text = text.str.strip_suffix(".0").replace("NaN", "")
-        if self.grid.is_csv:
-            text = formulas.restore(text)
-        text = text.str.strip_chars()
-        if self.codes:
-            text = text.replace(self.codes)
-        return Distinct(self, raw, text.replace("", None))
+        return self.cells.as_text()
 
-    def refuse(self, bad: pl.Series, problem: str) -> None:
-        """Stop at the cells marked `bad`, if there are any. Mark all that have the fault."""
-        if bad.any():
-            raise BadCells(self, bad, problem)
+    @cached_property
+    def texts(self) -> dict[Any, str]:
+        """Each different cell once, and its trimmed text. Most columns have few, so slow parsing of them is cheap."""
+        codes, restore = self.codes, without_apostrophe if self.grid.is_csv else str
+        texts = {cell: restore(cell).strip() if cell else "" for cell in self.raw.distinct()}
+        return {cell: codes.get(text, text) for cell, text in texts.items()} if codes else texts
 
-    def ask(self, doubtful: pl.Series, question: str) -> None:
-        """Stop at cells which show that the file as a whole is in doubt. Leaving them out would not settle it."""
-        if doubtful.any():
-            raise HushcountError(str(BadCells(self, doubtful, question)))
+    def refuse(self, bad: Collection[Any], problem: str) -> None:
+        """Stop at the cells with these values, if there are any. Give all that have the fault."""
+        self.refuse_rows(self.raw.rows(bad) if bad else [], problem)
 
+    def refuse_rows(self, rows: list[int], problem: str) -> None:
+        if rows:
+            raise BadCells(self, rows, problem)
 
-@dataclass(frozen=True)
-class Distinct:
-    column: Column
-    raw: pl.Series
-    text: pl.Series
+    def ask(self, doubtful: Collection[Any], question: str) -> None:
+        """Stop at values which show that the file as a whole is in doubt. Leaving them out would not settle it."""
+        if doubtful:
+            self.ask_rows(self.raw.rows(doubtful), question)
 
-    def rows(self, marked: pl.Series) -> pl.Series:
-        """Mark the column's rows that hold one of the marked values."""
-        return self.column.cells.is_in(self.raw.filter(marked).implode())
+    def ask_rows(self, rows: list[int], question: str) -> NoReturn:
+        raise HushcountError(str(BadCells(self, rows, question)))
 
-    def refuse(self, bad: pl.Series, problem: str) -> None:
-        if bad.any():
-            self.column.refuse(self.rows(bad), problem)
-
-    def ask(self, doubtful: pl.Series, question: str) -> None:
-        if doubtful.any():
-            self.column.ask(self.rows(doubtful), question)
-
-    def spread(self, meanings: pl.Series) -> pl.Series:
-        """The whole column, with each value replaced by its meaning."""
-        cells = self.column.cells
-        if meanings.dtype == cells.dtype and meanings.equals(self.raw):
-            return cells
-        if self.raw.is_empty():
-            return pl.Series(cells.name, dtype=meanings.dtype).extend_constant(None, len(cells))
-        if cells.dtype == pl.String and len(self.raw) < 1 << 17:  # Twice as fast, while the table of values is small.
-            return meanings.gather(cells.cast(pl.Enum(self.raw)).to_physical()).alias(cells.name)
-        return cells.replace_strict(self.raw, meanings, default=None, return_dtype=meanings.dtype)
+    def blanked(self, rows: list[int]) -> Cells:
+        values = list(self.raw)
+        for row in rows:
+            values[row] = None
+        return Cells(values, self.cells.kind)

@@ -24,6 +24,7 @@ _OTHERS = {
 SIZES = {
     ours: {word: size for size, words in sizes.items() for word in words.split()} for ours, sizes in _OTHERS.items()
 }
+KILOGRAMS = SIZES["kg"]
 
 
 class UnreadableUnit(ValueError):

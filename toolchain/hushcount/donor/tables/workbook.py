@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Excel workbooks. This loads Polars, so import it late."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ import zipfile
 import polars as pl
 
 from hushcount.base.errors import HushcountError
-from hushcount.study.tables import limits
-from hushcount.study.tables.grid import Grid, shown
-from hushcount.study.tables.headings import ROWS_SEARCHED, Wanted
-from hushcount.study.tables.layout import how_to_set
-from hushcount.study.tables.sheets import load_sheets
+from hushcount.donor.tables import limits
+from hushcount.donor.tables.grid import Grid, shown
+from hushcount.donor.tables.layout import ROWS_SEARCHED, Wanted, how_to_set
+from hushcount.donor.tables.sheets import load_sheets
 
 _MAX_CELLS = 50_000_000
 # Reading a full sheet takes about 20 times the size of its file.
@@ -49,7 +48,8 @@ def read_workbook(source: str, data: bytes, wanted: Wanted, packed: int) -> Grid
     headings = [(heading or "").strip() for heading in cells.row(at)]
     # A cell that holds only a time of day is a moment on the spreadsheet's day zero.
     body = cells.slice(at + 1).select(pl.all().str.strip_prefix("1899-12-31 "))
-    return Grid(source, headings, body, wanted.layout, lambda row: f"row {at + row + 2}")
+    columns = list(map(wanted.cells.of_series, body))
+    return Grid(source, headings, columns, wanted.layout, lambda row: f"row {at + row + 2}")
 
 
 def _choose(names: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Parquet files, in which a few bytes can stand for any number of rows."""
+"""Parquet files, in which a few bytes can stand for any number of rows. This loads Polars, so import it late."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from flatbuffers.table import Table
 from hushcount.base import parquet_footer
 from hushcount.base.errors import HushcountError
 from hushcount.base.parquet_footer import Footer, Struct, read_footer, read_struct
-from hushcount.study.tables import limits
-from hushcount.study.tables.grid import has_text_form
+from hushcount.donor.tables import limits
+from hushcount.donor.tables.cells import NUMBERS, TEXT, TYPED
+from hushcount.donor.tables.stamps import DAYS
 
 DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, struct.error, *parquet_footer.DAMAGE)
 # Fields of these structs in parquet.thrift: SchemaElement, RowGroup, ColumnChunk, ColumnMetaData and PageHeader.
@@ -31,6 +32,29 @@ _DELTA_ENCODINGS = (5, 6, 7)
 _MAX_NESTED = 500
 _MAX_SCHEMA_BYTES = 32 * limits.MB
 _FIELD_BYTES = 1000  # More than Polars keeps for a field, and still room for the most columns.
+
+
+def has_text_form(dtype: pl.DataType) -> bool:
+    return not dtype.is_nested() and dtype not in (pl.Binary, pl.Object, pl.Duration)
+
+
+def kind_of(dtype: pl.DataType) -> str:
+    if not has_text_form(dtype):
+        return str(dtype)
+    return TEXT if dtype == pl.String else NUMBERS if dtype.is_numeric() else TYPED
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    """Typed cells, as a CSV would have them."""
+    if not has_text_form(cells.dtype):
+        return pl.Series(dtype=pl.String).clear(len(cells))
+    if cells.dtype.is_float():
+        return cells.cast(pl.String).str.strip_suffix(".0").replace("NaN", "")
+    if cells.dtype in (pl.Date, pl.Datetime):  # One that is far from our times has no spelling but its number.
+        is_usual = cells.cast(pl.Date).to_physical().is_between(DAYS[0], DAYS[-1])
+        usual = pl.select(pl.when(is_usual).then(cells)).to_series()
+        return usual.cast(pl.String).fill_null(cells.to_physical().cast(pl.String))
+    return cells.cast(pl.String)
 
 
 def read_parquet(source: str, content: Path | bytes, packed: int) -> pl.DataFrame:

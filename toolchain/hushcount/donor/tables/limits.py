@@ -9,9 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from isal import igzip, isal_zlib
-
 from hushcount.base.errors import HushcountError
+
+try:  # Several times as fast, where it is installed.
+    from isal.igzip import open as open_gzip
+    from isal.isal_zlib import error as inflate_error
+except ImportError:
+    open_gzip, inflate_error = gzip.open, zlib.error  # type: ignore[assignment, misc]
 
 MB = 1 << 20
 MAX_TABLE = 4096 * MB  # Tables are held in memory.
@@ -23,15 +27,7 @@ _ALWAYS_ALLOWED = 32 * MB
 # Real tables take a byte or more a cell, even compressed. Empty or repeated cells can take none.
 MAX_CELLS_PER_BYTE = 25
 _CELLS_ALWAYS_ALLOWED = 8_000_000
-_DAMAGE = (
-    zipfile.BadZipFile,
-    gzip.BadGzipFile,
-    zlib.error,
-    isal_zlib.IsalError,
-    EOFError,
-    NotImplementedError,
-    ValueError,
-)
+_DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, inflate_error, EOFError, NotImplementedError, ValueError)
 
 
 def check_expansion(name: str, packed: int, unpacked: int) -> None:
@@ -79,7 +75,7 @@ def unpacking(name: str) -> Iterator[None]:
 def gunzip(name: str, content: IO[bytes], packed: int) -> Iterator[bytes]:
     """The content of a gzip file in pieces, stopping as soon as it expands too fast."""
     size = 0
-    with unpacking(name), igzip.open(content) as stream:
+    with unpacking(name), open_gzip(content) as stream:
         while piece := stream.read(MB):
             size += len(piece)
             check_expansion(name, min(content.tell(), packed), size)

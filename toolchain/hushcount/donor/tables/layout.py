@@ -1,4 +1,4 @@
-"""Finding the row of headings, and the column that a name stands for."""
+"""What a table cannot tell about itself (a study file's `[table]`), and the column that a name stands for."""
 
 from __future__ import annotations
 
@@ -8,10 +8,47 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from hushcount.base.errors import HushcountError
 from hushcount.core.columns import BUILT_IN, column
-from hushcount.study.tables.layout import Layout, how_to_set
+from hushcount.donor.tables.cells import Cells
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
+DecimalMark = Literal[".", ","]
+
+
+def _check_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone; give a name such as Europe/Berlin or UTC") from None
+    return name
+
+
+class Layout(BaseModel):
+    """Every key is optional. The reader asks for one only when a file can be read in two ways."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True)
+
+    columns: dict[str, str] = {}  # Our name for a column: its heading in the file.
+    date_order: DateOrder | None = None
+    decimal: DecimalMark | None = None
+    sheet: str | None = None
+    time_zone: Annotated[str, AfterValidator(_check_zone)] | None = None  # Makes UTC stamps local.
+    encoding: str | None = None  # For text that is not UTF-8.
+    missing: tuple[str, ...] = ()  # Further spellings of "no value", such as "-999".
+    values: dict[str, dict[str, str]] = {}  # What a column's codes stand for, such as sex = {1 = "M", 2 = "F"}.
+
+
+def how_to_set(key: str, value: str) -> str:
+    """The two ways to give a setting, for the remedy in a message."""
+    option = {"columns": "column", "values": "value"}.get(key, key.replace("_", "-"))
+    return f"give --{option} {value} (in a study file, `{key}` under [table])"
+
 
 ROWS_SEARCHED = 100
 
@@ -65,8 +102,7 @@ class Wanted:
 
     names: Collection[str]
     layout: Layout
-    numbers: Collection[str] = ()  # Those of `names` that a fast parser may read as numbers straight away.
-    others_are_numbers: bool = False
+    cells: type[Cells] = Cells  # How to keep them.
     lenient: bool = False
 
     def heading_row(self, rows: Sequence[Sequence[str]]) -> tuple[int, tuple[int, int]]:
