@@ -14,8 +14,8 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.core.lock import Lock
 from hushcount.core.units import to_milli
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.privacy.encoding import text_reading
-from hushcount.study.tables.layout import Layout
 from hushcount.study.tables.read import read_table
 
 MISSING: int = C.HC_MISSING
@@ -34,7 +34,6 @@ def read_readings(
     layout: Layout,
     optional: Sequence[str] = (),
     text: Sequence[str] = (),
-    lenient: bool = False,
 ) -> pl.DataFrame:
     """The lock's columns of a table, and the further ones in `text`, which hold strings, and `optional`.
 
@@ -42,7 +41,7 @@ def read_readings(
     """
     strings = [measure.columns[0] for measure in lock.measures.values() if measure.reads_text]
     numbers = [column for column in lock.columns if column not in strings]
-    table = read_table(source, numbers, layout, text=[*strings, *text], optional=optional, lenient=lenient)
+    table = read_table(source, numbers, layout, text=[*strings, *text], optional=optional)
     for name, measure in lock.measures.items():
         if measure.traits.joined and measure.columns[0] in table.columns and "time" not in table.columns:
             raise HushcountError(
