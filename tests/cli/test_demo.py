@@ -11,9 +11,9 @@ from rich.cells import cell_len
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import held, notice
 from hushcount.cli import _demo as demo
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.estimate.ratio import Interval
 from hushcount.study.synthetic import synthetic_cohort
-from hushcount.study.tables.layout import Layout
 from support.donating import MEAN, lock_for
 
 # As on a very slow computer, every step prints all the progress that it may.

@@ -15,7 +15,7 @@ from hushcount.donor import computer as own_computer
 from hushcount.donor import sitting
 from hushcount.donor.https import HttpsServer
 from hushcount.donor.own_files import Reading, read_own
-from hushcount.study.tables.layout import Layout
+from hushcount.donor.tables.layout import Layout
 from support.browsing import apple_export
 from support.collector import Collector
 from support.donating import lock_for

@@ -13,22 +13,22 @@ from typing import TYPE_CHECKING
 from hushcount.base import files, outputs
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
+from hushcount.donor.tables.layout import Layout
 from hushcount.study import locking
 from hushcount.study.schema import Study, load_study
-from hushcount.study.tables.layout import Layout
 
 if TYPE_CHECKING:
     import polars as pl
     from matplotlib.axes import Axes
 
     from hushcount.core.lock import Lock
-    from hushcount.donor.exports import Imported
     from hushcount.study.estimate import Estimate, Estimates, Tally
     from hushcount.study.plan.planning import Plan
     from hushcount.study.rank.host import Ranks
     from hushcount.study.rank.training import Training
     from hushcount.study.screening.finding import Anomalies, Departures
     from hushcount.study.simulate import Simulated
+    from hushcount.study.tables.importing import Imported
 
     StudyLike = Study | Path | str
     Table = pl.DataFrame | Path | str
@@ -212,7 +212,7 @@ def import_exports(
     per: str | None = None,
 ) -> Imported:
     """Wearers' downloads from their devices' makers, as one table of days."""
-    from hushcount.donor.exports import import_exports as stage
+    from hushcount.study.tables.importing import import_exports as stage
 
     return stage(list(map(Path, exports)), layout, weight_unit=weight_unit, sex=sex, age=age, per=per)
 

@@ -5,10 +5,10 @@ import polars as pl
 import pytest
 
 from hushcount.api import estimate
+from hushcount.donor.report_file import write_reports
 from hushcount.study.estimate import tally, tallying
 from hushcount.study.estimate.estimates import as_json
 from hushcount.study.privacy import counting
-from hushcount.study.reports import write_reports
 from hushcount.study.servers.store import Row, Store
 from support.donating import BLOOM, COUNTS, PULSE, encoded, lock_for, reports_of
 

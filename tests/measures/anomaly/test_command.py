@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.study.reports import as_binary, write_reports
+from hushcount.donor.report_file import write_reports
+from hushcount.study.reports import as_binary
 from hushcount.study.screening.finding import find_anomalies
 from hushcount.study.screening.search import Paper
 from hushcount.study.synthetic import synthetic_curves

@@ -12,7 +12,7 @@ from hushcount.base.notices import notice
 from hushcount.cli._tables import overlay, takes_layout
 
 if TYPE_CHECKING:
-    from hushcount.study.tables.layout import Layout
+    from hushcount.donor.tables.layout import Layout
 
 
 def _of_the_paper(text: str) -> Any:

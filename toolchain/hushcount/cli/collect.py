@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from hushcount.core.member.joining import Offer
     from hushcount.core.member.record import Record, Settings
     from hushcount.donor.computer import OwnComputer
-    from hushcount.study.tables.layout import Layout
+    from hushcount.donor.tables.layout import Layout
 
 command = typer.Typer(help="The donor's side: join a study, feed the device and pass reports on.", no_args_is_help=True)
 

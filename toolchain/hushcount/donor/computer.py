@@ -118,7 +118,7 @@ class OwnComputer:
         import polars as pl
 
         from hushcount.base import outputs
-        from hushcount.study.reports import SCHEMA, read_reports, write_reports
+        from hushcount.donor.report_file import SCHEMA, read_reports, write_reports
 
         outputs.check((path, outputs.REPORTS))
         if path.exists() and path.stat().st_size and any((x["donor"] != pseudonym).any() for x in read_reports(path)):

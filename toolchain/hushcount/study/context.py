@@ -12,8 +12,8 @@ from hushcount.core.columns import Combine, column
 from hushcount.core.kinds.kind import Daily, Locked, OfAKind
 from hushcount.core.privacy.release import Release
 from hushcount.core.section import Range, Section
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.privacy.choose import ReleaseOptions
-from hushcount.study.tables.layout import Layout
 
 Result = TypeVar("Result")
 

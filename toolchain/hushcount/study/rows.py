@@ -18,8 +18,8 @@ from hushcount.base.errors import HushcountError
 from hushcount.core.device import MISSING, text_reading
 from hushcount.core.kinds.kind import Daily
 from hushcount.core.lock import Lock
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.privacy.encoding import to_milli
-from hushcount.study.tables.layout import Layout
 from hushcount.study.tables.read import read_table
 
 _CHUNK = 1 << 20
@@ -38,7 +38,6 @@ def read_readings(
     layout: Layout,
     optional: Sequence[str] = (),
     text: Sequence[str] = (),
-    lenient: bool = False,
 ) -> pl.DataFrame:
     """The lock's columns of a table, and the further ones in `text`, which hold strings, and `optional`.
 
@@ -46,7 +45,7 @@ def read_readings(
     """
     strings = [measure.columns[0] for measure in lock.measures.values() if measure.reads_text]
     numbers = [column for column in lock.columns if column not in strings]
-    table = read_table(source, numbers, layout, text=[*strings, *text], optional=optional, lenient=lenient)
+    table = read_table(source, numbers, layout, text=[*strings, *text], optional=optional)
     for name, measure in lock.measures.items():
         if measure.traits.joined and measure.columns[0] in table.columns and "time" not in table.columns:
             raise HushcountError(

@@ -19,10 +19,10 @@ from hushcount.base.errors import HushcountError
 from hushcount.core.kinds.kind import by_kind
 from hushcount.core.lock import MAX_EPSILON, MAX_MEASURES, Groups, Start
 from hushcount.core.section import Days, Label, Section, Text, explain
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.context import ColumnOptions, Context, Options
 from hushcount.study.kinds import KINDS
 from hushcount.study.privacy.choose import HelperOptions
-from hushcount.study.tables.layout import Layout
 
 _CHOICES = ("kind", "mechanism", "activity", "aggregate", "combine", "method", "recipe")
 _MAX_BYTES = 1 << 20

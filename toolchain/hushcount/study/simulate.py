@@ -25,14 +25,15 @@ from hushcount.core.kinds.anomaly import MINUTES_A_DAY
 from hushcount.core.kinds.ranking import SEX_CODES
 from hushcount.core.lock import Lock
 from hushcount.core.units import date_of, day_number
+from hushcount.donor.report_file import SCHEMA, write_reports
+from hushcount.donor.tables.layout import Layout
 from hushcount.study import locking as locks
 from hushcount.study.privacy import laplace
 from hushcount.study.privacy.encoding import new_keys
 from hushcount.study.rank.host import wearers
-from hushcount.study.reports import SCHEMA, as_binary, write_reports
+from hushcount.study.reports import as_binary
 from hushcount.study.rows import Rows, ValidDays, days_of, device_rows, in_parts, positions, read_readings
 from hushcount.study.schema import Study
-from hushcount.study.tables.layout import Layout
 from hushcount.study.typical import Invented, invented
 
 _ROWS_AT_ONCE = 1 << 21

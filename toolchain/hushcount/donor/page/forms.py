@@ -21,8 +21,8 @@ from hushcount.core.member.record import Wearer
 from hushcount.core.readings import fixed_columns
 from hushcount.donor.exports.members import MAX_FILES, MAX_STREAM
 from hushcount.donor.own_files import Reading
-from hushcount.study.tables.layout import Layout
-from hushcount.study.tables.limits import MB
+from hushcount.donor.tables.layout import Layout
+from hushcount.donor.tables.limits import MB
 
 
 def fixed_fields(offer: Offer) -> dict[str, str]:

@@ -17,13 +17,12 @@ from hushcount.base.notices import notice
 from hushcount.core.columns import column
 from hushcount.core.kinds.anomaly import MAX_READING, MAX_SENSORS, MINUTES_A_DAY, DaySummary
 from hushcount.core.units import MILLI
+from hushcount.donor.tables.layout import Layout, simplify
+from hushcount.donor.tables.read import KEYS
+from hushcount.donor.tables.stamps import DAY, SECOND
 from hushcount.study.context import ColumnOptions
 from hushcount.study.privacy.encoding import to_milli
-from hushcount.study.tables.days import SECOND
-from hushcount.study.tables.headings import simplify
-from hushcount.study.tables.layout import Layout
-from hushcount.study.tables.read import KEYS, read_table
-from hushcount.study.tables.stamps import DAY
+from hushcount.study.tables.read import read_table
 
 MISSING: int = C.HC_MISSING
 MINUTE = 60 * SECOND

@@ -16,9 +16,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from hushcount.base.errors import HushcountError
 from hushcount.core.lock import INDEX_SUFFIX, Lock
+from hushcount.donor.report_file import BATCH_ROWS, Uncounted, conform, read_reports
 from hushcount.study.privacy import counting
 from hushcount.study.privacy.counting import Counts, Reports, partition, pick
-from hushcount.study.reports import BATCH_ROWS, Uncounted, conform, origin_of, read_reports, uncounted_in
+from hushcount.study.reports import origin_of, uncounted_in
 from hushcount.study.servers import store
 
 Given = Path | str | pl.DataFrame

@@ -16,10 +16,10 @@ from hushcount.base.models import stored_in
 from hushcount.base.native import C
 from hushcount.base.printing import ShownTable
 from hushcount.core.kinds.ranking import AGE_UNKNOWN, REASONS, SEX_CODES, Ranking, host_ranker
+from hushcount.donor.tables.layout import Layout
 from hushcount.study.context import Context
 from hushcount.study.rank.options import RankOptions
 from hushcount.study.rows import in_milli, in_parts, positions
-from hushcount.study.tables.layout import Layout
 from hushcount.study.tables.read import read_table
 from hushcount.study.typical import Weeks
 

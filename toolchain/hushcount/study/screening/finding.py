@@ -20,6 +20,7 @@ from hushcount.core.kinds.anomaly import INDEX_BYTES, Detector, detectors
 from hushcount.core.kinds.departure import LockedDeparture
 from hushcount.core.lock import INDEX_SUFFIX, Lock
 from hushcount.core.units import MILLI
+from hushcount.donor.tables.layout import Layout
 from hushcount.study import blas
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import MISSING, Curves, CurveTable, Table
@@ -31,7 +32,6 @@ from hushcount.study.rows import device_rows, read_readings
 from hushcount.study.screening import search
 from hushcount.study.screening.search import Paper
 from hushcount.study.servers import store
-from hushcount.study.tables.layout import Layout
 
 Method = Literal["score", "index", "paper"]
 NO_GUARANTEE = "An index has no privacy guarantee, and can give away much of a day's curve: treat it as health data."
