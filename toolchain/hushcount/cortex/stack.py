@@ -21,6 +21,8 @@ _MORE_THAN_ANY_RAM = 1 << 17
 _ALWAYS = (arm.ARM_CC_AL, arm.ARM_CC_INVALID)
 _DIRECT = (arm.ARM_INS_B, arm.ARM_INS_BL, arm.ARM_INS_CBZ, arm.ARM_INS_CBNZ)
 _TABLE_JUMPS = (arm.ARM_INS_TBB, arm.ARM_INS_TBH)
+# Capstone is slow to give operands, so other instructions are passed by their text. A plain `[sp, #8]` moves nothing.
+_MAY_JUMP_OR_MOVE_SP = re.compile(r"^(b|cb|tb|push|pop|v|svc|msr)|pc|sp(?!(, #\w+)?\]$)")
 _RESET, _NMI, _HARD_FAULT = 4, 8, 12
 
 
@@ -100,12 +102,16 @@ def _frame_of(function: Function, elf: Elf) -> Frame:
                 continue
             depths[address] = depth
             instruction = function.instructions[address]
+            following, text = address + instruction.size, f"{instruction.mnemonic} {instruction.op_str}"
+            if following in function.instructions and not _MAY_JUMP_OR_MOVE_SP.search(text):
+                pending.append((following, depth))
+                continue
             after = depth + _growth(instruction, function, elf)
             if after > _MORE_THAN_ANY_RAM:
                 raise _unprovable(function, instruction, "grows the stack in a loop or past any RAM")
             frame.deepest = max(frame.deepest, after)
             if instruction.cc not in _ALWAYS:
-                pending.append((address + instruction.size, depth))
+                pending.append((following, depth))
             pending += [(successor, after) for successor in _successors(instruction, after, function, elf, frame)]
 
     follow(function.start, 0)
@@ -150,8 +156,6 @@ def _successors(instruction: Any, depth: int, function: Function, elf: Elf, fram
 
 def _growth(instruction: Any, function: Function, elf: Elf) -> int:
     """How many bytes the instruction takes from the stack; negative if it gives them back."""
-    if not re.search(r"^(push|pop|v|svc|msr)|sp", f"{instruction.mnemonic} {instruction.op_str}"):
-        return 0  # Reading operands is slow.
     operands = instruction.operands
     if instruction.id == arm.ARM_INS_PUSH:
         return 4 * len(operands)
