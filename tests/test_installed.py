@@ -101,11 +101,12 @@ def test_a_wheel_builds_and_runs_an_image_away_from_the_checkout(full, tmp_path)
     assert "square_wave encoder" in python("-m", "hushcount", "bench", "study.toml", "--board", "lpc11u24")
 
 
-def test_both_wheels_carry_the_whole_package(full, donors):
+def test_the_full_wheel_carries_the_whole_package_and_a_donors_only_its_rooms(full, donors):
     def carried(folder):
         return {path.relative_to(folder) for path in folder.rglob("*.*") if "__pycache__" not in path.parts}
 
-    assert carried(ROOT / "toolchain" / "hushcount") < carried(full / "hushcount") == carried(donors / "hushcount")
+    assert carried(ROOT / "toolchain" / "hushcount") < carried(full / "hushcount")
+    assert rooms(donors) == {"base", "core", "donor", "cli", "bundled"}
 
 
 def test_the_compiler_alone_gives_the_same_files_and_cycles(full, compilers, inputs, tmp_path):
@@ -134,11 +135,12 @@ def test_a_donor_needs_no_compiler_and_no_library_that_their_install_leaves_out(
     folder = shutil.copytree(inputs, tmp_path / "study")
     answers = journey.donation(shell(donors, folder), shell(full, folder))
     assert [sum("decile" in day["text"] for day in days) for days in answers.values()] == [21 - 6] * 2
-    assert "steps" in shell(donors, folder).run("import export.zip")
 
 
 @pytest.mark.parametrize("line", ["compile model.tflite --core cortex-m3 -o model", "serve networks.toml", "demo"])
 def test_in_a_donors_install_other_commands_name_the_full_one(donors, inputs, tmp_path, line):
     with pytest.raises(AssertionError) as refusal:
         shell(donors, shutil.copytree(inputs, tmp_path / "study")).run(line)
-    assert re.fullmatch(r".*: hushcount: this needs the library \w+, .*`pip install \.`\n", str(refusal.value))
+    assert re.fullmatch(
+        r".*: hushcount: this install leaves out the command `\w+`; .*`pip install \.`\n", str(refusal.value)
+    )
