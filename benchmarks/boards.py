@@ -15,8 +15,7 @@ from hushcount.device.image import build_image
 from hushcount.device.image.project import compiler_version
 from hushcount.device.link import Link, bench, bench_report, connect, opcode
 from hushcount.study import locking as lock
-from hushcount.study.benchmarks import study_program
-from hushcount.study.firmware import benchmark_study
+from hushcount.study.firmware import benchmark_study, study_program
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.overhead import app_overhead

@@ -9,7 +9,7 @@ from hushcount import boards
 from hushcount.cortex import Machine
 from hushcount.device.image import build_image
 from hushcount.study import locking as lock
-from hushcount.study.benchmarks import study_program
+from hushcount.study.firmware import study_program
 from hushcount.study.schema import load_study
 
 WIDE = "range = [0, 219]\nepsilon = 3\n"

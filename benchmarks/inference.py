@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from hushcount import boards, compiler, cortex
 from hushcount.base import native
-from hushcount.core.kinds.network import dense_layers, network_table
+from hushcount.core.kinds.ranking import dense_layers, network_table
 from hushcount.cortex.flash import LineBuffer
 from hushcount.study.rank.layers import silenced, tensorflow
 from hushcount.study.synthetic import synthetic_cohort

@@ -11,7 +11,7 @@ from figures import SHARED, table, write_figures
 from hushcount import boards
 from hushcount.base import resources
 from hushcount.cortex import Machine, link
-from hushcount.device.codegen.rankers import emit
+from hushcount.device.codegen.program import emit
 from hushcount.study.context import Context
 from hushcount.study.rank.host import HostRanker, rank_table
 from hushcount.study.rank.preparing import Findings
@@ -58,7 +58,7 @@ def accuracy(trainings: dict[str, Training]) -> str:
 
 
 def cost(training: Training) -> str:
-    one_full = training.full_rankings["steps"]
+    one_full = training.measures["steps"].full_ranking
     cases = {
         "30 pruned networks": training.rankings,
         "1 full network": {"steps": one_full.model_copy(update={"scenarios": one_full.scenarios[:1]})},

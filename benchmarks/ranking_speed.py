@@ -128,7 +128,7 @@ def litert(model: Path, inputs: np.ndarray, argmax: bool) -> Callable[[], None]:
 
 def inferring(trained: Training) -> str:
     context, columns = trained.context, []
-    for ranking in (trained.rankings["steps"], trained.full_rankings["steps"]):
+    for ranking in (trained.rankings["steps"], trained.measures["steps"].full_ranking):
         ranker, scenario = HostRanker(ranking, context.models), ranking.scenarios[0]
         weeks = generated_weeks(ranking, scenario, WEEKS, np.random.default_rng(0))
         inputs, model = ranker.inputs(0, weeks), context.models / f"{scenario.model}.tflite"

@@ -1,4 +1,4 @@
-/* A chain of dense layers, run from tables that core/kinds/network.py makes. */
+/* A chain of dense layers, run from tables that core/kinds/ranking.py makes. */
 #ifndef NETWORK_H
 #define NETWORK_H
 

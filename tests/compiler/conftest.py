@@ -3,7 +3,7 @@ import pytest
 
 from hushcount import boards, compiler, cortex
 from hushcount.base import native
-from hushcount.core.kinds.network import dense_layers, network_table
+from hushcount.core.kinds.ranking import dense_layers, network_table
 from support import ffi
 from support.tflite_micro_oracle import tflite_micro_outputs
 

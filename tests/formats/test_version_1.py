@@ -13,7 +13,7 @@ from hushcount.device.image import build_image
 from hushcount.device.link import Emulator
 from hushcount.donor.folder import DonorFolder
 from hushcount.study import locking as lock
-from hushcount.study.benchmarks import study_program
+from hushcount.study.firmware import study_program
 from hushcount.study.servers.store import Store, batches
 from support.studies import DAY0, drain
 

@@ -8,17 +8,16 @@ from functools import cache
 import pytest
 
 from hushcount import boards
-from hushcount.core.privacy import prio3
 from hushcount.core.privacy.prio3 import PRIME, Prio3, elements
 from support import ffi
-from support.shares import sharding_machine
+from support.shares import SOURCES, sharding_machine
 
 VECTORS = ["0", "1", "2", "bad_helper_jr_blind", "bad_leader_jr_blind", "bad_public_share", "bad_verifier_message"]
 
 
 @cache
 def compiled(narrow):
-    sources = prio3.sources()
+    sources = SOURCES
     sources["hc_field128.h"] = "#define HC_NARROW_LIMBS\n" * narrow + sources["hc_field128.h"]
     return ffi.load(sources, "hc_prio3.h", "hc_turboshake.h")
 
@@ -128,7 +127,7 @@ def test_a_core_gives_the_same_shares_in_the_same_time(board):
 
 
 def test_it_compiles_strictly(tmp_path):
-    for name, text in prio3.sources().items():
+    for name, text in SOURCES.items():
         (tmp_path / name).write_text(text)
     flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Werror", "-fsyntax-only"]
     for limbs in [], ["-DHC_NARROW_LIMBS"]:

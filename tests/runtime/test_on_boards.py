@@ -11,7 +11,7 @@ from hushcount.cortex import Machine
 from hushcount.device.image import build_image
 from hushcount.device.link import Refused
 from hushcount.study.audit import boards as board_audit
-from hushcount.study.benchmarks import study_program
+from hushcount.study.firmware import study_program
 from support import emulated
 from support.studies import DAY0, PULSE, booted, drain, enrol, feed, make_lock
 

@@ -8,6 +8,7 @@ import polars as pl
 from hushcount import boards, cortex
 from hushcount.base import csource, resources
 from hushcount.study.kinds import DepartureMeasure
+from hushcount.study.typical import invented
 
 DAY = (pl.col("date") - dt.date(2021, 1, 1)).dt.total_days()  # from onset
 WELL, ILL = (DAY < -10) | (DAY > 30), DAY.is_between(-1, 7)
@@ -55,7 +56,9 @@ def cost_on_the_m0():
         cortex.link(sources | {"day.c": _A_DAY % csource.definition(wiring.settings)}, board, ["day"], flags), board
     )
     days = np.cumsum([1] * 20 + [7, 1])
-    readings = np.concatenate(measure.readings((days[None] >= 18).astype(int), np.random.default_rng(0)), axis=2)[0]
+    readings = np.concatenate(
+        invented(measure).readings((days[None] >= 18).astype(int), np.random.default_rng(0)), axis=2
+    )[0]
     rows = np.column_stack([days, readings]).astype("<i4")
     common = cortex.link(sources, board, ["hc_day_add", "hc_day_value", "hc_mean_set", "hc_mean_replace"], flags)
     flash = machine.flash_bytes - cortex.Machine(common, board).flash_bytes

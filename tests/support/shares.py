@@ -3,11 +3,13 @@
 import numpy as np
 
 from hushcount import cortex
+from hushcount.base import resources
 from hushcount.core.privacy import prio3
 from hushcount.study.privacy import laplace
 from support.donating import lock_for
 
 HELPER = {"url": "https://helper.example"}
+SOURCES = resources.sources(resources.RUNTIME / "shares", "*.[ch]")
 _SHARD = """
 #include "hc_prio3.h"
 void shard(const uint8_t *in, uint8_t *out)
@@ -21,7 +23,7 @@ void shard(const uint8_t *in, uint8_t *out)
 
 def sharding_machine(board):
     """`shard` splits one of a mean's 18 symbols."""
-    sources = prio3.sources() | {"shard.c": _SHARD % prio3.chunk_length(18)}
+    sources = SOURCES | {"shard.c": _SHARD % prio3.chunk_length(18)}
     flags = ["-Os", "-std=c99", "-Wall", "-Wextra", "-Wconversion", "-Werror"]
     return cortex.Machine(cortex.link(sources, board, ["shard"], flags), board, waits=False)
 

@@ -12,7 +12,7 @@ from sklearn.ensemble import IsolationForest
 from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 
 from hushcount.cortex import Machine, link
-from hushcount.study.benchmarks import study_program
+from hushcount.study.firmware import study_program
 from hushcount.study.synthetic import ANOMALIES, as_table, synthetic_values
 from support.studies import make_lock
 

@@ -9,12 +9,11 @@ import pytest
 from hushcount import api, boards
 from hushcount.core.device import Donor, TooBig
 from hushcount.core.kinds.ranking import rankings as rankings_of
-from hushcount.device.codegen.program import Room
-from hushcount.device.codegen.rankers import emit
+from hushcount.device.codegen.program import Room, emit
 from hushcount.device.image import build_image
 from hushcount.device.link import bench
 from hushcount.study import locking as lock
-from hushcount.study.benchmarks import study_program
+from hushcount.study.firmware import study_program
 from hushcount.study.rows import device_rows
 from hushcount.study.synthetic import as_table, synthetic_values
 from support import emulated

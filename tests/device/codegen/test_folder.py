@@ -13,7 +13,7 @@ from hushcount import boards, cortex
 from hushcount.base.errors import HushcountError
 from hushcount.device.codegen.vendored import write_folder
 from hushcount.device.image.project import Project
-from hushcount.study.benchmarks import study_program
+from hushcount.study.firmware import study_program
 from support import ffi
 from support.studies import DAY0, PULSE, make_lock
 

@@ -20,7 +20,7 @@ from hushcount.core.device import Budget, Donor
 from hushcount.device.image import Binary, build_image
 from hushcount.device.link import jlink
 from hushcount.device.link.flash import flash
-from hushcount.study.benchmarks import study_program
+from hushcount.study.firmware import study_program
 from support.emulated import booted
 from support.probe import probe_image
 from support.studies import DAY0, drain, make_lock

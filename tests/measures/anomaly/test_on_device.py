@@ -19,7 +19,7 @@ from hushcount.device.codegen.program import Room
 from hushcount.device.image import build_image
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import MISSING
-from hushcount.study.benchmarks import study_program
+from hushcount.study.firmware import study_program
 from hushcount.study.locking import draft
 from hushcount.study.schema import load_study
 from hushcount.study.screening.finding import find_anomalies
@@ -222,6 +222,6 @@ def test_a_study_can_be_planned_before_it_has_a_reference(tmp_path):
 
 
 def test_reading_a_lock_loads_no_tables(folder, private):
-    script = "import sys; from hushcount.study.lock import parse_lock; parse_lock(sys.stdin.buffer.read(), ''); "
-    script += "assert 'polars' not in sys.modules"
+    script = "import sys; from hushcount.core.lock import parse_lock; parse_lock(sys.stdin.buffer.read(), ''); "
+    script += "assert not {'polars', 'numpy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], input=private.to_json().encode(), check=True)

@@ -11,10 +11,10 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.resources import RUNTIME, sources
 from hushcount.core.units import date_of, day_number
 from hushcount.cortex import Machine, link
-from hushcount.device.codegen.rankers import emit
+from hushcount.device.codegen.program import emit
 from hushcount.device.image.image import build_image
 from hushcount.study import locking as lock
-from hushcount.study.benchmarks import study_program
+from hushcount.study.firmware import study_program
 from hushcount.study.rank.host import HostRanker, rank_table
 from hushcount.study.rank.training import train_study
 from hushcount.study.schema import load_study
@@ -83,11 +83,11 @@ def test_train_prints_thirty_accurate_scenarios_and_no_chatter(run):
 
 def test_pruned_and_full_networks_give_the_true_decile_of_hard_weeks(thirty):
     assert_ranks_truly(thirty, thirty.rankings, thirty.rankings)
-    assert_ranks_truly(thirty, thirty.full_rankings, ["steps"])
+    assert_ranks_truly(thirty, {name: each.full_ranking for name, each in thirty.measures.items()}, ["steps"])
 
 
 def test_tflite_micro_gives_the_deciles_that_rank_gives(thirty):
-    for ranking in (thirty.rankings["steps"], thirty.full_rankings["steps"]):
+    for ranking in (thirty.rankings["steps"], thirty.measures["steps"].full_ranking):
         ranker, scenario = HostRanker(ranking, thirty.context.models), ranking.scenarios[3]
         weeks = hard_weeks(scenario.cuts, ranking.low, ranking.high, np.random.default_rng(2)).astype(np.int32)
         scores = tflite_micro_outputs(
@@ -123,7 +123,7 @@ def test_a_device_that_is_reset_every_night_agrees_with_rank(thirty):
 
 @pytest.mark.parametrize("full", [False, True])
 def test_the_m0_ranks_held_out_people_truly_with_as_many_networks_as_fit(thirty, full, capsys):
-    ranking = (thirty.full_rankings if full else thirty.rankings)["steps"]
+    ranking = thirty.measures["steps"].full_ranking if full else thirty.rankings["steps"]
     emitted = emit({"steps": ranking}, thirty.context.models, M0, 25_000)
     assert len(emitted.networks) == (1 if full else 10)
     assert ("Only 1 of 10 networks fit" in capsys.readouterr().err) == full
@@ -160,7 +160,7 @@ def test_other_recipes_and_awkward_cohorts_train_too(tmp_path):
     assert rows["sleep_min"]["accuracy"] > 0.9 and rows["sleep_min"]["methods"]["pruned"]["real"]["most_off"] == 1
 
     # An inexact network never gives way to cut points, since `rank` would then differ from the device.
-    rankings = {"paper": training.rankings["steps"], "uneven": training.full_rankings["sleep_min"]}
+    rankings = {"paper": training.rankings["steps"], "uneven": training.measures["sleep_min"].full_ranking}
     with pytest.raises(HushcountError, match="do not hold 2"):
         emit(rankings, training.context.models, M0, 25_000)
 
@@ -171,7 +171,9 @@ def test_a_scenario_trained_again_from_its_seed_gives_the_same_model(tmp_path):
     (digest,) = first.rankings["steps"].model_hashes
     (study.models / f"{digest}.tflite").write_bytes(b"damaged")
     second = train_study(study.context())
-    assert second.retrained == ("steps",) and second.rankings == first.rankings == first.full_rankings
+    assert second.retrained == ("steps",) and second.rankings == first.rankings == {
+        name: each.full_ranking for name, each in first.measures.items()
+    }
 
 
 def test_every_real_week_gets_its_true_decile(tmp_path, shared):

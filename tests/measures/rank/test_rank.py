@@ -10,7 +10,7 @@ from hushcount import boards
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import store_model
 from hushcount.core.kinds.ranking import Ranking
-from hushcount.device.codegen.rankers import emit
+from hushcount.device.codegen.program import emit
 from hushcount.study.rank.host import rank_table
 from hushcount.study.rank.training import train_study
 from hushcount.study.synthetic import synthetic_cohort

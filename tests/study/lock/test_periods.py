@@ -24,8 +24,8 @@ def spans(lock, name):
 
 def as_release_0_2_locked_it(folder, measures, **options):
     study = api.load_study(write_study(folder, measures, **options))
-    old = locks.make._assemble(study.model_copy(update={"days": 84}), study.context(), draft=False)
-    old = old.changed(format=2, days=study.days, settings=locks.make._settings(study))
+    old = locks._assemble(study.model_copy(update={"days": 84}), study.context(), draft=False)
+    old = old.changed(format=2, days=study.days, settings=locks._settings(study))
     study.lock_path.write_text(old.to_json())
     return study, old
 

@@ -26,7 +26,7 @@ def command(
     from hushcount.device.codegen import vendored
     from hushcount.device.codegen.vendored import footprint
     from hushcount.study import locking as lock
-    from hushcount.study.benchmarks import study_program
+    from hushcount.study.firmware import study_program
     from hushcount.study.schema import load_study
 
     chip = boards.chip(core, board if board or core else boards.DEFAULT)

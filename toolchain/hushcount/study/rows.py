@@ -1,4 +1,4 @@
-"""A table of readings as the rows that a device takes, and which of their days count by its own rules."""
+"""A table of readings as the rows that a device takes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from hushcount.base import native
 from hushcount.base.csource import Table
 from hushcount.base.errors import HushcountError
 from hushcount.core.device import MISSING, text_reading
-from hushcount.core.kinds.kind import Daily
 from hushcount.core.lock import Lock
 from hushcount.study.privacy.encoding import to_milli
 from hushcount.study.tables.layout import Layout
@@ -92,45 +91,17 @@ def device_rows(lock: Lock, table: pl.DataFrame) -> Rows:
     return Rows(table["date"].cast(pl.Int32).to_numpy(), minutes, values)
 
 
-@dataclass(frozen=True)
-class ValidDays:
-    valid: NDArray[np.int32]  # the day numbers, person after person
-    values: NDArray[np.int32]  # of those days, in thousandths
-    implausible_readings: int
-    missing: int  # days that had readings, and no plausible value
-
-    @property
-    def remark(self) -> str | None:
-        counts = (("implausible reading", self.implausible_readings), ("day", self.missing))
-        parts = [f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts if count]
-        unworn = " with no plausible value" if self.missing else ""
-        return f"counted as missing {' and '.join(parts)}{unworn}" if parts else None
-
-
-def days_of(lock: Lock, name: str, rows: Rows, people: NDArray[np.integer] | None = None) -> ValidDays:
-    """Of a measure's first column."""
-    measure = lock.measures[name]
-    return column_days(rows, lock.columns.index(measure.columns[0]), measure.traits.daily, people)
-
-
-def column_days(rows: Rows, position: int, rule: Daily, people: NDArray[np.integer] | None = None) -> ValidDays:
-    """The rows are in order of person, if there are several, and time."""
-    c = native.library()
-    readings = np.ascontiguousarray(rows.values[:, position])
-    given = readings != MISSING
-    days = rows.days
-    if not given.all():
-        readings, days, people = readings[given], days[given], None if people is None else people[given]
+def count_missing(lock: Lock, name: str, rows: Rows, people: NDArray[np.integer]) -> tuple[int, int]:
+    """By the device's rules, a measure's implausible readings, and its days with readings and no plausible value."""
+    c, measure = native.library(), lock.measures[name]
+    readings, days = np.ascontiguousarray(rows.values[:, lock.columns.index(measure.columns[0])]), rows.days
+    if not (given := readings != MISSING).all():
+        readings, days, people = readings[given], days[given], people[given]
     ends_day = np.ones(len(days), bool)
-    ends_day[:-1] = days[1:] != days[:-1]
-    if people is not None:
-        ends_day[:-1] |= people[1:] != people[:-1]
-
+    ends_day[:-1] = (days[1:] != days[:-1]) | (people[1:] != people[:-1])
     values = np.empty(np.count_nonzero(ends_day), np.int32)
-    column = c.table(Table("hc_column", "rule", rule.c_fields))
-    implausible = c.combine_days(column, readings, ends_day, len(days), values)
-    valid = days[ends_day][values != MISSING]
-    return ValidDays(valid, values[values != MISSING], implausible, len(values) - len(valid))
+    column = c.table(Table("hc_column", "rule", measure.traits.daily.c_fields))
+    return c.combine_days(column, readings, ends_day, len(days), values), int(np.count_nonzero(values == MISSING))
 
 
 def in_milli(values: pl.Series) -> pl.Series:

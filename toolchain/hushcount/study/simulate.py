@@ -30,7 +30,7 @@ from hushcount.study.privacy import laplace
 from hushcount.study.privacy.encoding import new_keys
 from hushcount.study.rank.host import wearers
 from hushcount.study.reports import SCHEMA, as_binary, write_reports
-from hushcount.study.rows import Rows, ValidDays, days_of, device_rows, in_parts, positions, read_readings
+from hushcount.study.rows import Rows, count_missing, device_rows, in_parts, positions, read_readings
 from hushcount.study.schema import Study
 from hushcount.study.tables.layout import Layout
 from hushcount.study.typical import Invented, invented
@@ -59,7 +59,7 @@ class Population:
     most_at_once: int
     names: str = ""  # all of them, in order
     rows_outside: int = 0
-    days: Mapping[str, ValidDays] = field(default_factory=dict)  # by released measure
+    missing: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # readings and days, by released measure
 
 
 def study_days(lock: Lock) -> range:
@@ -101,7 +101,7 @@ def from_table(lock: Lock, source: Path | pl.DataFrame, layout: Layout) -> Popul
     def take(chosen: NDArray[np.int64]) -> Batch:
         return Batch(rows, codes, first_rows[chosen], end_rows[chosen], groups[chosen])
 
-    counted = {each: days_of(lock, each, rows, inside["person"].to_numpy()) for each in lock.releases}
+    counted = {each: count_missing(lock, each, rows, inside["person"].to_numpy()) for each in lock.releases}
     return Population(len(names), take, len(names), names.str.join("\n").item(), len(table) - len(inside), counted)
 
 
@@ -215,18 +215,15 @@ class Servers:
             symbols = pl.col("report").bin.reinterpret(dtype=pl.UInt16)
             for period, group, symbol, count in frame.group_by("period", "group", symbols).len().iter_rows():
                 pools[name, period, group][symbol] += count
-        if pools:
-            yield pl.DataFrame([self._row(*key, pools[key]) for key in sorted(pools)], SCHEMA, orient="row")
-
-    def _row(self, name: str, period: int, group: str | None, counts: dict[int, int]) -> tuple[object, ...]:
-        mechanism = self._lock.releases[name].shared
-        assert mechanism is not None
-        histogram = [counts.get(symbol, 0) for symbol in range(mechanism.symbols)]
-        sums = laplace.with_noise(
-            mechanism, laplace.with_noise(mechanism, mechanism.sums_of(histogram), self._random), self._random
-        )
-        stored = mechanism.stored(sum(histogram), sums)
-        return self._random.getrandbits(63), name, self._lock.digests[name], period, group, stored
+        rows = []
+        for (name, period, group), counts in sorted(pools.items()):
+            mechanism, random = self._lock.shared[name], self._random
+            histogram = [counts[symbol] for symbol in range(mechanism.symbols)]
+            leaders = laplace.with_noise(mechanism, mechanism.sums_of(histogram), random)
+            stored = mechanism.stored(sum(histogram), laplace.with_noise(mechanism, leaders, random))
+            rows.append((random.getrandbits(63), name, self._lock.digests[name], period, group, stored))
+        if rows:
+            yield pl.DataFrame(rows, SCHEMA, orient="row")
 
 
 @dataclass(frozen=True)
@@ -275,11 +272,12 @@ def simulate(
     synthetic = synthetic or table is None
     servers = Servers(lock, None if seed is None else entropy ^ names)
     write_reports(servers.held(frames), output, "synthetic" if synthetic else "simulated")
-    for name, days in population.days.items():
-        if days.remark:
-            notice(f"{name}: {days.remark}")
-    readings = {name: days.implausible_readings for name, days in population.days.items()}
-    missing = {name: days.missing for name, days in population.days.items()}
+    readings, missing = {}, {}
+    for name, counts in population.missing.items():
+        readings[name], missing[name] = counts
+        nouns = zip(counts, ("implausible reading", "day"), strict=True)
+        if parts := [f"{count:,} {noun}{'s' * (count > 1)}" for count, noun in nouns if count]:
+            notice(f"{name}: counted as missing {' and '.join(parts)}{' with no plausible value' * bool(counts[1])}")
     return Simulated(population.size, servers.reports, population.rows_outside, synthetic, readings, missing)
 
 

@@ -15,8 +15,7 @@ from hushcount.cli.demo.study import RANK
 from hushcount.cli.demo.terminal import held
 from hushcount.device.image import Image
 from hushcount.device.link import Emulator, Link, bench
-from hushcount.study.benchmarks import week_input
-from hushcount.study.firmware import image_for, networks_image
+from hushcount.study.firmware import image_for, networks_image, week_input
 from hushcount.study.privacy.encoding import to_milli
 from hushcount.study.rank.host import wearers
 from hushcount.study.schema import Study

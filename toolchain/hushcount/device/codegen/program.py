@@ -10,14 +10,19 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from hushcount import compiler
-from hushcount.base import csource, native, resources
+from hushcount.base import native, resources
+from hushcount.base.csource import definition
+from hushcount.base.errors import HushcountError
+from hushcount.base.models import read_stored, stored_in
+from hushcount.base.notices import notice
 from hushcount.boards import Board, Chip
+from hushcount.compiler import Folder, Network, OverBudget, generate, read_model
+from hushcount.compiler.fixedpoint import Integers
+from hushcount.compiler.steps.dense import Dense, forward
 from hushcount.core import tables
 from hushcount.core.device import TooBig
-from hushcount.core.kinds.ranking import rankings
+from hushcount.core.kinds.ranking import TOP_LEVEL, WEEK, Ranking, Scenario, rank_layers, ranker_table, rankings
 from hushcount.core.lock import Lock
-from hushcount.device.codegen.rankers import NoRoom, emit
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -28,6 +33,7 @@ _TEMPLATES = jinja2.Environment(
 _LEDGER = 4080  # with the schedule, the days and ChaCha20
 _EACH_MEASURE, _EACH_RELEASE = 48, 100
 _MODEL_SAMPLES = 32
+_SCENARIO_BYTES, _RANKER_BYTES, _CUT_BYTES = 20, 20, 4  # on a 32-bit chip
 
 
 def render(name: str, **values: object) -> dict[str, str]:
@@ -114,7 +120,7 @@ def study_tables(lock: Lock) -> dict[str, str]:
     header = render(
         "hc_this_study.h", lock=lock, columns=columns, measures=measures, headers=headers, padding=tables.padding(lock)
     )
-    source = csource.definition(table, static=False)
+    source = definition(table, static=False)
     return header | render("hc_this_study.c", lock=lock, state_size=tables.state_size(lock), tables=source)
 
 
@@ -162,12 +168,12 @@ def program_of(
 
 def model_program(models: Mapping[str, Path], board: Board, inputs: NDArray[np.int8] | None = None) -> Program:
     """`.tflite` files by the name to show, with the same `inputs` for all, or else seeded random ones."""
-    networks = {f"model{number}": compiler.read_model(path.read_bytes()) for number, path in enumerate(models.values())}
+    networks = {f"model{number}": read_model(path.read_bytes()) for number, path in enumerate(models.values())}
     try:
-        sources = compiler.generate(networks, board, board.flash_bytes - board.firmware_bytes).files
-    except compiler.OverBudget as error:
+        sources = generate(networks, board, board.flash_bytes - board.firmware_bytes).files
+    except OverBudget as error:
         raise TooBig(f"the model does not fit the {board.name}: {error}") from None
-    host = native.load(compiler.generate(networks, None).files)
+    host = native.load(generate(networks, None).files)
     kernels = []
     for name, (symbol, network) in zip(models, networks.items(), strict=True):
         random = np.random.default_rng(0).integers(-128, 128, (_MODEL_SAMPLES, network.input_size), np.int8)
@@ -182,3 +188,117 @@ def _kernel(host: native.Library, name: str, symbol: str, inputs: tuple[bytes, .
         return bytes(out)
 
     return Kernel(name, symbol, len(inputs[0]), out_size, inputs, tuple(map(run, inputs)))
+
+
+class NoRoom(HushcountError):
+    """A study's networks do not fit. The message is the remedy."""
+
+
+@dataclass(frozen=True)
+class Emitted:
+    files: dict[str, str]  # file name to text; hc_rankers.h declares each `<key>_ranker`
+    flash_bytes: int  # an upper estimate for models, kernels and tables, without hc_rank.c
+    networks: dict[str, str]  # the hash of each model in the image to its name: `<name>_infer` in `<name>.h`
+
+
+def emit(rankings: Mapping[str, Ranking], models: Path, board: Chip | None, flash_budget: int | None) -> Emitted:
+    """C that defines `const hc_ranker <key>_ranker` for each key, which must be a C identifier."""
+    networks = {
+        digest: load_model(models, digest, ranking.bins)
+        for ranking in rankings.values()
+        for digest in ranking.model_hashes
+    }
+    try:
+        return _emit(rankings, networks, board, flash_budget)
+    except OverBudget:
+        emitted = _as_many_as_fit(rankings, networks, board, flash_budget)
+    notice(
+        f"Only {len(emitted.networks)} of {len(networks)} networks fit{f' the {board.name}' if board else ''}. "
+        "The other scenarios compare with their cut points, which gives the same rank for every week."
+    )
+    return emitted
+
+
+def _as_many_as_fit(
+    rankings: Mapping[str, Ranking], networks: dict[str, Network], board: Chip | None, flash_budget: int | None
+) -> Emitted:
+    """Leave a network out only where that changes no rank, so that `rank` still agrees with the device."""
+    needed = {
+        scenario.model
+        for ranking in rankings.values()
+        for scenario in ranking.scenarios
+        if scenario.model and not equals_cuts(ranking, scenario, networks[scenario.model])
+    }
+    order = sorted(networks, key=lambda digest: digest not in needed)
+    best, fewest, most = None, max(len(needed), 1), len(order) - 1
+    while fewest <= most:
+        count = (fewest + most) // 2
+        try:
+            best = _emit(rankings, {digest: networks[digest] for digest in order[:count]}, board, flash_budget)
+            fewest = count + 1
+        except OverBudget:
+            most = count - 1
+    if best is None:
+        raise NoRoom(
+            f"the {flash_budget or 0:,} bytes of flash that are left do not hold {max(len(needed), 1)} of this study's "
+            'networks; prune them (`compress = true`), choose fewer `scenarios`, or set method = "cuts"'
+        )
+    return best
+
+
+def _emit(
+    rankings: Mapping[str, Ranking], networks: Mapping[str, Network], board: Chip | None, flash_budget: int | None
+) -> Emitted:
+    names = {digest: f"hc_peers{index}" for index, digest in enumerate(networks)}
+    scenarios = [scenario for ranking in rankings.values() for scenario in ranking.scenarios]
+    cuts = sum(len(scenario.cuts) for scenario in scenarios if scenario.model not in names)
+    table_bytes = _RANKER_BYTES * len(rankings) + _SCENARIO_BYTES * len(scenarios) + _CUT_BYTES * cuts
+    folder = Folder({}, 0)
+    if networks:
+        budget = None if flash_budget is None else flash_budget - table_bytes
+        folder = generate({names[digest]: network for digest, network in networks.items()}, board, budget)
+    own = {"hc_rankers.h": _rankers_header(rankings), "hc_rankers.c": _rankers_source(rankings, names)}
+    return Emitted(folder.files | own, folder.flash_bytes + table_bytes, names)
+
+
+def _rankers_header(rankings: Mapping[str, Ranking]) -> str:
+    lines = ["/* Generated by hushcount. */", "#ifndef HC_RANKERS_H", "#define HC_RANKERS_H", ""]
+    lines += ['#include "hc_rank.h"', "", "#ifdef __cplusplus", 'extern "C" {', "#endif", ""]
+    lines += [f"extern const hc_ranker {key}_ranker;" for key in rankings]
+    return "\n".join([*lines, "", "#ifdef __cplusplus", "}", "#endif", "#endif", ""])
+
+
+def _rankers_source(rankings: Mapping[str, Ranking], names: Mapping[str, str]) -> str:
+    lines = ["/* Generated by hushcount. */", '#include "hc_rankers.h"', ""]
+    lines += [*(f'#include "{name}.h"' for name in names.values()), ""]
+    infers = {digest: f"{name}_infer" for digest, name in names.items()}
+    lines += [definition(ranker_table(key, each, infers), static=False) for key, each in rankings.items()]
+    return "\n".join(lines)
+
+
+def load_model(folder: Path, digest: str, bins: int) -> Network:
+    """A board gets only a model that a donor's computer would run too."""
+    rank_layers(stored_in(folder), digest, bins)
+    return read_model(read_stored(folder, digest))
+
+
+def true_bins(scenario: Scenario, aggregates: Integers) -> Integers:
+    """The right answers, which networks and compiled code are checked against: how many cuts lie strictly below."""
+    return np.searchsorted(scenario.cuts, aggregates, side="left")
+
+
+def equals_cuts(ranking: Ranking, scenario: Scenario, network: Network) -> bool:
+    """Whether the network gives the same bin as the cut points on every possible week.
+
+    Carried days sum to seven times the level of their mean. If the cuts lie on that grid and each first-layer
+    neuron weighs all days alike, the 256 levels are all the cases that there are.
+    """
+    layers = [step for step in network.steps if isinstance(step, Dense)]
+    if (ranking.aggregate, ranking.inputs) != ("mean", "carried"):
+        return False
+    levels = np.arange(TOP_LEVEL + 1)
+    grid = scenario.origin + scenario.step * levels
+    if np.ptp(layers[0].weights, axis=1).any() or not np.isin(scenario.cuts, grid[:-1]).all():
+        return False
+    scores = forward(layers, np.repeat(levels[:, None] - 128, WEEK, axis=1))
+    return np.array_equal(scores.argmax(axis=1), true_bins(scenario, grid))

@@ -14,7 +14,7 @@ from hushcount.device.codegen.program import Kernel
 from hushcount.device.image import Image, build_image
 from hushcount.device.link import connect, renode
 from hushcount.study.audit.noise import Finding
-from hushcount.study.benchmarks import ENCODER_SUFFIX, study_program
+from hushcount.study.firmware import ENCODER_SUFFIX, study_program
 
 
 def start(lock: Lock, models: Path, folder: Path, pool: Executor) -> list[Future[list[Finding]]]:

@@ -18,7 +18,7 @@ import numpy as np
 from hushcount.base.notices import notice, progress
 from hushcount.compiler import read_model
 from hushcount.core.kinds.ranking import TOP_LEVEL, WEEK, Aggregate, Ranking, Scenario
-from hushcount.device.codegen.rankers import equals_cuts
+from hushcount.device.codegen.program import equals_cuts
 from hushcount.study.rank.layers import (
     BATCH,
     CEILING,

@@ -17,7 +17,7 @@ from hushcount.base.models import store_model
 from hushcount.core.kinds.ranking import WEEK, Ranking, Scenario
 from hushcount.core.section import Section
 from hushcount.core.units import MILLI
-from hushcount.device.codegen.rankers import equals_cuts, load_model, true_bins
+from hushcount.device.codegen.program import equals_cuts, load_model, true_bins
 from hushcount.study.context import Context
 from hushcount.study.rank import cuts
 from hushcount.study.rank.cuts import Cell, Cohort, Indices, divide, read_cohort, stream
@@ -86,6 +86,7 @@ class Trained(Section):
 
     @property
     def full_ranking(self) -> Ranking:
+        """With the networks as they were before pruning, which are in the models folder too."""
         return self.ranking.with_models([findings.full_model for findings in self.findings])
 
     def describe(self, name: str) -> list[dict[str, Any]]:

@@ -21,7 +21,7 @@ from hushcount.base.notices import notice
 from hushcount.base.printing import Shown, Summary, Table
 from hushcount.core.kinds.ranking import AGE_UNKNOWN, SEX_CODES, Ranking
 from hushcount.core.units import MILLI
-from hushcount.device.codegen.rankers import true_bins
+from hushcount.device.codegen.program import true_bins
 from hushcount.study import typical
 from hushcount.study.context import Context
 from hushcount.study.rank import histograms, preparing
@@ -45,11 +45,6 @@ class Training(Shown):
     @property
     def rankings(self) -> dict[str, Ranking]:
         return {name: trained.ranking for name, trained in self.measures.items()}
-
-    @property
-    def full_rankings(self) -> dict[str, Ranking]:
-        """The same with the networks as they were before pruning, which are in the models folder too."""
-        return {name: trained.full_ranking for name, trained in self.measures.items()}
 
     def to_json(self) -> dict[str, Any]:
         return {
