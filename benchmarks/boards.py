@@ -14,8 +14,7 @@ from hushcount.boards import Board
 from hushcount.device.image import build_image, compiler_version
 from hushcount.device.link import Link, bench, connect, opcode
 from hushcount.study import locking as lock
-from hushcount.study.benchmarks import study_program
-from hushcount.study.firmware import benchmark_study
+from hushcount.study.firmware import benchmark_study, study_program
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.overhead import app_overhead

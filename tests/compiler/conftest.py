@@ -3,7 +3,7 @@ import pytest
 
 from hushcount import boards, compiler, cortex
 from hushcount.base import native
-from hushcount.core.kinds.network import dense_layers, network_table
+from hushcount.core.kinds.ranking import dense_layers, network_table
 from support import ffi
 from support.tflite_micro_oracle import tflite_micro_outputs
 
@@ -71,7 +71,7 @@ class Suite:
         )
         for level in range(native.best_level() + 1):
             c = native.library(level=level)
-            network, spare = c.table(network_table(self.networks[name])), bytes(native.C.NETWORK_SPARE)
+            network, spare = c.table(network_table(dense_layers(self.models[name]))), bytes(native.C.NETWORK_SPARE)
             outputs = bytearray(bytes(expected.size) + spare)
             given = inputs.tobytes() + spare
             c.network_infer_rows(network, given, outputs, len(inputs))

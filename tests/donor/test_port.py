@@ -8,7 +8,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.core.member import joining
 from hushcount.device.image import build_image
 from hushcount.device.link import Emulator
-from hushcount.study.benchmarks import study_program
+from hushcount.study.firmware import study_program
 from support import donors
 from support.donors import computer, sync
 from support.studies import PULSE, make_lock

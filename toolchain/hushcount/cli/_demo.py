@@ -34,10 +34,9 @@ from hushcount.donor import hpke, sitting
 from hushcount.donor.folder import folder_for
 from hushcount.donor.https import HttpsServer
 from hushcount.donor.own_files import Reading
-from hushcount.study.benchmarks import week_input
 from hushcount.study.estimate.ratio import Interval, Z
 from hushcount.study.estimate.text import figure_cells, figure_format
-from hushcount.study.firmware import can_train, image_for, networks_image
+from hushcount.study.firmware import can_train, image_for, networks_image, week_input
 from hushcount.study.locking import current
 from hushcount.study.privacy.encoding import to_milli
 from hushcount.study.rank.host import wearers

@@ -16,7 +16,7 @@ from hushcount.device.image import Image, build_image
 from hushcount.device.link import Link, NoAnswer, connect, renode
 from hushcount.device.link.flash import flash
 from hushcount.device.link.session import open_port
-from hushcount.study.benchmarks import study_program
+from hushcount.study.firmware import study_program
 
 
 def image_for(settings: Settings, lock: Lock, folder: Path) -> Image:
