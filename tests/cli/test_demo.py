@@ -12,7 +12,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.notices import held, notice
 from hushcount.cli import _demo as demo
 from hushcount.study.estimate.ratio import Interval
-from hushcount.study.rank.synthetic import synthetic_cohort
+from hushcount.study.synthetic import synthetic_cohort
 from hushcount.study.tables.layout import Layout
 from support.donating import MEAN, lock_for
 

@@ -26,8 +26,8 @@ READ = """
 import pathlib, re, sys
 from hushcount.base.errors import HushcountError
 from hushcount.base.errors import HushcountError
-from hushcount.reports.format import read_reports
-from hushcount.tables.read import read_table
+from hushcount.study.reports import read_reports
+from hushcount.study.tables.read import read_table
 for path in map(pathlib.Path, sys.argv[1:]):
     for read in (lambda: list(read_reports(path))), (lambda: read_table(path, ["steps"])):
         try:

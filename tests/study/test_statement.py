@@ -17,16 +17,15 @@ from hushcount import api
 from hushcount.base.errors import HushcountError
 from hushcount.core.device import Donor
 from hushcount.core.hosted import HostedFirmware, blank_memory
-from hushcount.core.kinds.kinds import KINDS
 from hushcount.core.lock import Lock, parse_lock
 from hushcount.core.quoting import quoted
 from hushcount.core.statement import statement
 from hushcount.core.units import day_number
-from hushcount.study.anomaly.synthetic import synthetic_curves
+from hushcount.study.kinds import KINDS
 from hushcount.study.locking import draft, open_lock, update
 from hushcount.study.plan.planning import as_html
-from hushcount.study.rank.synthetic import synthetic_cohort
 from hushcount.study.schema import Study, load_study
+from hushcount.study.synthetic import synthetic_cohort, synthetic_curves
 from support.donating import MEAN, lock_for
 from support.studies import DAY0, START, drain, feed, write_study
 
@@ -130,7 +129,7 @@ def usual(column, day):
 
 
 def test_the_sweep_has_every_kind():
-    assert {kind.options.model_fields["kind"].annotation.__args__[0] for kind in KINDS} - {"peak"} == set(DESIGNS)
+    assert {kind.model_fields["kind"].annotation.__args__[0] for kind in KINDS} - {"peak"} == set(DESIGNS)
 
 
 @pytest.mark.parametrize(("kind", "helper"), SWEEP)

@@ -19,7 +19,7 @@ ROW = pl.DataFrame({"person": "a", "date": dt.date(2024, 1, 1), "steps": 5})
 READ = """
 import pathlib, re, sys
 from hushcount.base.errors import HushcountError
-from hushcount.tables.read import read_table
+from hushcount.study.tables.read import read_table
 try:
     read_table(pathlib.Path(sys.argv[1]), ["steps"])
 except HushcountError as error:

@@ -23,32 +23,29 @@ from hushcount.base.printing import print_table
 from hushcount.core import wire
 from hushcount.core.client import Server
 from hushcount.core.columns import column
-from hushcount.core.kinds.rank import week_input
 from hushcount.core.lock import GRACE_DAYS, SUMMED_DAYS, Lock
 from hushcount.core.sealing import Keys, Pool, slot_of
 from hushcount.core.statement import epsilon_in_words
-from hushcount.core.units import to_milli
 from hushcount.device.link import Emulator, bench, renode
 from hushcount.donor import joining, steps
 from hushcount.donor.folder import DonorFolder, Settings
 from hushcount.donor.home import folder_for
 from hushcount.donor.overview import overview
-from hushcount.study.anomaly.synthetic import as_table, synthetic_curves, synthetic_values
-from hushcount.study.builtin import can_train
+from hushcount.study.benchmarks import week_input
 from hushcount.study.estimate.ratio import Interval, Z
 from hushcount.study.estimate.text import figure_cells, figure_format
-from hushcount.study.firmware import image_for, networks_image
+from hushcount.study.firmware import can_train, image_for, networks_image
 from hushcount.study.locking import current
-from hushcount.study.rank.readings import wearers
-from hushcount.study.rank.report import percent
-from hushcount.study.rank.training import Training
+from hushcount.study.privacy.encoding import to_milli
+from hushcount.study.rank.host import wearers
+from hushcount.study.rank.training import Training, percent
 from hushcount.study.servers import leader
 from hushcount.study.servers.background import BackgroundCollector
 from hushcount.study.servers.helper import Accepted, token_file
 from hushcount.study.servers.keyring import Keyring
 from hushcount.study.servers.store import Store
-from hushcount.study.simulate.fleet import Fleet
-from hushcount.study.simulate.people import from_table
+from hushcount.study.simulate import Fleet, from_table
+from hushcount.study.synthetic import as_table, synthetic_curves, synthetic_values
 from hushcount.study.tables.read import read_table
 
 

@@ -11,7 +11,7 @@ import platformdirs
 from hushcount.base.errors import HushcountError
 from hushcount.core.links import address_of
 from hushcount.core.lock import fingerprint
-from hushcount.device.codegen.names import identifiers
+from hushcount.core.tables import identifiers
 from hushcount.donor.folder import RECORD, Settings, peek
 
 

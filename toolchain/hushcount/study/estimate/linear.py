@@ -12,13 +12,13 @@ from functools import cached_property, singledispatch
 import numpy as np
 
 from hushcount.base.errors import HushcountError
-from hushcount.core.privacy.mechanisms import COIN_SIDES, Bits, Mechanism, Subset, Window
-from hushcount.core.privacy.scale import Scale
-from hushcount.core.privacy.shared import Shared
+from hushcount.core.device import text_reading
+from hushcount.core.privacy.mechanisms import COIN_SIDES, Bits, Mechanism, Shared, Subset, Window
+from hushcount.core.privacy.release import Scale
 from hushcount.study.estimate.ratio import Floats, Interval, Ratios, Z
 from hushcount.study.estimate.shapes import onto_simplex, shape_from_rounded, shape_from_shares, shape_from_wave
 from hushcount.study.privacy import counting
-from hushcount.study.privacy.encoding import LEVEL, NO_DATA, bloom_bits, text_reading
+from hushcount.study.privacy.encoding import LEVEL, NO_DATA, bloom_bits
 
 MIN_DONORS = 10
 _SERVERS = 2

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from hushcount.base.native import C
 from hushcount.core.columns import column
-from hushcount.core.privacy.options import Epsilon
+from hushcount.core.kinds.ranking import MAX_AGE_BANDS, MAX_RANK_BINS, Age, Aggregate, Inputs, Ranking, Scenario
 from hushcount.core.section import FileName, Label, Range, Section
+from hushcount.core.units import MILLI
+from hushcount.study.privacy.choose import Epsilon
 
-MAX_RANK_BINS: int = C.HC_RANK_MOST_BINS
-MAX_AGE_BANDS = 20
 MIN_PEOPLE = 50
-
-Age = Annotated[int, Field(ge=0, le=C.HC_OLDEST_AGE, strict=True)]
-Aggregate = Literal["mean", "variability"]
 
 
 class RankOptions(Section):
@@ -65,6 +62,11 @@ class RankOptions(Section):
         if not all(found):
             raise ValueError('`scenarios` takes a sex and an age or band, such as ["F 31-40", "M 61+"]')
         return [(match[1], int(match[2])) for match in found if match]
+
+    def ranking(self, scenarios: Sequence[Scenario], inputs: Inputs = "carried") -> Ranking:
+        low, high = (round(end * MILLI) for end in self.ends)
+        keys = {"low": low, "high": high, "bins": self.bins, "adds_up": self.adds_up, "aggregate": self.aggregate}
+        return Ranking.model_validate(keys | {"inputs": inputs, "scenarios": scenarios})
 
     @model_validator(mode="after")
     def _check_rank(self) -> Self:
