@@ -27,8 +27,8 @@ from hushcount.core.sealing import Keys, Pool
 from hushcount.study.estimate.ratio import difference
 from hushcount.study.estimate.results import Estimand, Estimate
 from hushcount.study.locking import draft
+from hushcount.study.rank.cuts import learn_cuts
 from hushcount.study.rank.histograms import Histogram
-from hushcount.study.rank.learning import learn_cuts
 from hushcount.study.schema import Study
 from hushcount.study.servers import leader
 from hushcount.study.servers.background import BackgroundCollector
@@ -101,7 +101,7 @@ def learnt(file, column, donors):
         histogram = Histogram(
             release=estimand.release, reports=donors, counts=counts, variance=variance, rehearsed=True
         )
-        cuts = [np.array(each.cuts.scenario.cuts) / 1000 for each in learn_cuts(histogram, study.measure["x"])]
+        cuts = [np.array(each.scenario.cuts) / 1000 for each in learn_cuts(histogram, study.measure["x"])]
         misses.append(np.abs(deciles(cuts) - truth))
     return [column, f"{donors:,}", f"{np.mean(np.equal(misses, 0)):.1%}", f"{np.mean(np.less(misses, 2)):.1%}"]
 

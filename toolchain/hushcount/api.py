@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from hushcount.donor.exports import Imported
     from hushcount.study.estimate import Estimate, Estimates, Tally
     from hushcount.study.plan.planning import Plan
-    from hushcount.study.rank.deciles import Ranks
+    from hushcount.study.rank.host import Ranks
     from hushcount.study.rank.training import Training
     from hushcount.study.screening.finding import Anomalies, Departures
     from hushcount.study.simulate import Simulated
@@ -75,8 +75,8 @@ def train(study: StudyLike, reports: Table | Sequence[Table] | None = None) -> T
 
 def rank(study: StudyLike, table: Table, *, layout: Layout | None = None) -> Ranks:
     """The decile that each person's device would show, for every week of the table."""
-    from hushcount.core.kinds.rank import rankings
-    from hushcount.study.rank.deciles import rank_measures, rank_table
+    from hushcount.core.kinds.ranking import rankings
+    from hushcount.study.rank.host import rank_measures, rank_table
 
     study, source = _study(study), _table(table)
     rank_measures(study.context())  # This and the table are checked first, as a missing lock sets off training.
@@ -219,14 +219,14 @@ def import_exports(
 
 def synthetic_cohort(people: int, days: int, seed: int = 0) -> pl.DataFrame:
     """Invented adults' steps, sleep and weight, on consecutive days."""
-    from hushcount.study.rank.synthetic import synthetic_cohort as stage
+    from hushcount.study.synthetic import synthetic_cohort as stage
 
     return stage(people, days, seed)
 
 
 def synthetic_curves(people: int, *, anomalous_share: float = 0.0, seed: int = 0) -> pl.DataFrame:
     """One invented day of four vital signs for each person. The anomalous people come last."""
-    from hushcount.study.anomaly.synthetic import synthetic_curves as stage
+    from hushcount.study.synthetic import synthetic_curves as stage
 
     return stage(people, anomalous_share=anomalous_share, seed=seed)[0]
 

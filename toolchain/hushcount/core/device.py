@@ -6,19 +6,54 @@ import os
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import starmap
+from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
+from hushcount.base import native
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.core.lock import Lock
-from hushcount.device.codegen.tables import lock_words, name_hash
-from hushcount.device.link.session import Refused, Requester
+from hushcount.core.tables import lock_words, name_hash
+
+if TYPE_CHECKING:
+    pass
 
 MAX_LEAP_DAYS: int = C.HC_MAX_LEAP_DAYS
+MISSING: int = C.HC_MISSING  # in place of a reading
+_HOLDS_A_KEY = C.HC_OK, C.HC_ERR_OTHER_STUDY
 KEY_BYTES: int = 4 * C.HC_KEY_WORDS
+
+
+class TooBig(HushcountError):
+    """The study or the model does not fit the board."""
+
+
+class Refused(HushcountError):
+    """The device answered with an `hc_status` other than HC_OK."""
+
+    def __init__(self, opcode: int, status: int) -> None:
+        self.opcode, self.status = opcode, status
+        self.name: str = C.name_of("hc_status", status)
+        super().__init__(f"the device refused command {opcode:#04x} with {self.name}")
+
+
+class BoardReset(HushcountError):
+    """The board restarted since its last answer. The request may or may not have been executed.
+
+    The link stays usable, so a caller for whom repeating is safe can just ask again.
+    """
+
+
+class Requester(Protocol):
+    """Whatever answers commands: a `Link`, or the device's C running on this computer."""
+
+    def request(self, opcode: int, payload: bytes = b"") -> bytes: ...
+
+
+def text_reading(text: str) -> int:
+    """The reading, and also the answer, that stands for a string."""
+    encoded = text.encode()
+    return native.library().hc_text_reading(encoded, len(encoded))
 
 
 def new_key() -> bytes:
@@ -76,21 +111,13 @@ class Donor:
 
     def belongs_elsewhere(self) -> bool:
         """Whether it is enrolled in another study. This can be asked of any hushcount image."""
-        status = self._stored_status()
-        return status is not None and status.name != name_hash(self._lock)
+        status = _stored_status(self._link)
+        return status.status in _HOLDS_A_KEY and status.name != name_hash(self._lock)
 
     def enrolment(self) -> int | None:
         """What it calls the key that it holds for this study, if any. This can be asked of any hushcount image."""
-        status = self._stored_status()
-        return status.enrolment if status and status.name == name_hash(self._lock) else None
-
-    def _stored_status(self) -> Any:
-        """None unless it holds a key."""
-        try:
-            status = C.unpack("donor_status", self._link.request(C.OP_RESUME))
-        except Refused:
-            return None
-        return status if status.status in (C.HC_OK, C.HC_ERR_OTHER_STUDY) else None
+        status = _stored_status(self._link)
+        return status.enrolment if status.status in _HOLDS_A_KEY and status.name == name_hash(self._lock) else None
 
     def enrol(
         self, key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int] = (), phase: int = 0
@@ -102,12 +129,12 @@ class Donor:
         """Move the clock and store the state."""
         return self._status(self._link.request(C.OP_ADVANCE, struct.pack("<I", day)))
 
-    def add_readings(self, minutes: NDArray[np.uint16], values: NDArray[np.int32]) -> None:
-        """Rows of the day that the clock is at."""
-        rows = np.column_stack([minutes, values]).astype("<i4")
-        at_once = C.MAX_REQUEST // (4 * rows.shape[1])
+    def add_readings(self, rows: Sequence[Sequence[int]]) -> None:
+        """Rows of the day that the clock is at: the minute, and then a value in thousandths for each column."""
+        row = struct.Struct(f"<{1 + len(self._lock.columns)}i")
+        at_once = C.MAX_REQUEST // row.size
         for first in range(0, len(rows), at_once):
-            self._link.request(C.OP_READINGS, rows[first : first + at_once].tobytes())
+            self._link.request(C.OP_READINGS, b"".join(starmap(row.pack, rows[first : first + at_once])))
 
     def outcome(self, measure: str) -> Outcome:
         reply = self._link.request(C.OP_OUTCOME, struct.pack("<I", self._measures.index(measure)))
@@ -138,12 +165,16 @@ class Donor:
         return Status(C.name_of("hc_status", status.status), budget, status.day, status.enrolment)
 
 
+def _stored_status(link: Requester) -> Any:
+    try:
+        return C.unpack("donor_status", link.request(C.OP_RESUME))
+    except Refused:  # as by an image with no study
+        return C.new("donor_status", {"status": C.HC_ERR_NO_KEY})
+
+
 def stored_budget(link: Requester) -> tuple[int, Budget] | None:
     """The name that a budget is filed under, and the budget, if any is spent. This can be asked of any image."""
-    try:
-        status = C.unpack("donor_status", link.request(C.OP_RESUME))
-    except Refused:
-        return None
+    status = _stored_status(link)
     return (status.name, Budget(status.mirror.spent, status.mirror.settled)) if status.mirror.spent else None
 
 

@@ -16,11 +16,10 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core.lock import Lock
 from hushcount.core.units import date_of, day_number
-from hushcount.device.codegen.days import days_of
-from hushcount.device.codegen.rows import device_rows
 from hushcount.donor.closing import Closing
 from hushcount.donor.folder import Wearer
-from hushcount.study.rank.readings import wearers
+from hushcount.study.rank.host import wearers
+from hushcount.study.rows import days_of, device_rows
 
 DAY = pl.col("date").cast(pl.Int32)
 _FORMAT_KEY, _FORMAT = "hushcount-readings", "1"

@@ -9,14 +9,12 @@ from dataclasses import dataclass
 import polars as pl
 
 from hushcount.core.columns import column
-from hushcount.core.kinds.column import Daily
+from hushcount.core.kinds.kind import Daily
 from hushcount.core.lock import INDEX_SUFFIX, SUMMED_DAYS, Lock
 from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.core.quoting import quoted
 from hushcount.core.statement import statement
 from hushcount.core.units import MILLI, day_number
-from hushcount.device.codegen.days import column_days
-from hushcount.device.codegen.rows import Rows, device_rows
 from hushcount.donor import readings as own
 from hushcount.donor import steps
 from hushcount.donor.closing import Closing, device_day
@@ -27,6 +25,7 @@ from hushcount.donor.overview import Day, Overview, overview
 from hushcount.donor.page.charts import Chart, chart, number
 from hushcount.donor.replay import preview
 from hushcount.donor.slots import open_slots
+from hushcount.study.rows import Rows, column_days, device_rows
 
 _DAYS_WITHOUT_DATES = 90  # are shown, if the study has no start
 _TITLES = {

@@ -20,7 +20,7 @@ from hushcount.study.estimate.results import Estimand, Estimate, by_period
 from hushcount.study.estimate.tallying import Tally
 from hushcount.study.estimate.text import answers, brief_tables
 from hushcount.study.rank import histograms
-from hushcount.study.rank.deciles import rank_measures
+from hushcount.study.rank.host import rank_measures
 
 FORMAT = 1
 # By JSON key, the `statistic` in the table.

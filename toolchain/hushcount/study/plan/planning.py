@@ -18,13 +18,13 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.printing import Block, Document, Shown, Text, TextTable
 from hushcount.core.lock import Lock
 from hushcount.core.privacy.mechanisms import MICRO, format_epsilon
-from hushcount.core.privacy.options import HelperOptions
 from hushcount.core.quoting import quoted
 from hushcount.core.statement import ABOUT, sections, statement
 from hushcount.study.estimate.ratio import Z
 from hushcount.study.estimate.text import TOO_FEW, decimals
 from hushcount.study.locking import draft, written
 from hushcount.study.plan.forecast import MAX_DONORS, Design, Forecast, Margins, donors_for, margin_text, objection
+from hushcount.study.privacy.choose import HelperOptions
 from hushcount.study.schema import Study
 from hushcount.study.servers.store import reported_to
 

@@ -16,19 +16,18 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.parquet_footer import footer_of
 from hushcount.base.printing import ShownTable
-from hushcount.core.kinds.anomaly import detectors
-from hushcount.core.kinds.departure import SIGNS, DepartureMeasure, LockedDeparture
-from hushcount.core.kinds.detector import INDEX_BYTES, Detector
+from hushcount.core.kinds.anomaly import INDEX_BYTES, Detector, detectors
+from hushcount.core.kinds.departure import LockedDeparture
 from hushcount.core.lock import INDEX_SUFFIX, Lock
 from hushcount.core.units import MILLI
-from hushcount.device.codegen.rows import device_rows, read_readings
 from hushcount.study import blas
 from hushcount.study.anomaly import host
 from hushcount.study.anomaly.curves import MISSING, Curves, CurveTable, Table
 from hushcount.study.anomaly.fitting import fit, index_for
-from hushcount.study.anomaly.options import FALSE_ALARMS, MAX_FALSE_ALARMS, MIN_FALSE_ALARMS
 from hushcount.study.estimate.tallying import SEVERAL_PSEUDONYMS, Flags, open_sources
+from hushcount.study.kinds import FALSE_ALARMS, MAX_FALSE_ALARMS, MIN_FALSE_ALARMS, SIGNS, DepartureMeasure
 from hushcount.study.privacy import counting
+from hushcount.study.rows import device_rows, read_readings
 from hushcount.study.screening import search
 from hushcount.study.screening.search import Paper
 from hushcount.study.servers import store

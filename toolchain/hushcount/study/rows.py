@@ -1,24 +1,28 @@
-"""A table of readings as the rows that a device takes."""
+"""A table of readings as the rows that a device takes, and which of their days count by its own rules."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hushcount.base import native
+from hushcount.base.csource import Table
 from hushcount.base.errors import HushcountError
-from hushcount.base.native import C
+from hushcount.core.device import MISSING, text_reading
+from hushcount.core.kinds.kind import Daily
 from hushcount.core.lock import Lock
-from hushcount.core.units import to_milli
-from hushcount.study.privacy.encoding import text_reading
+from hushcount.study.privacy.encoding import to_milli
 from hushcount.study.tables.layout import Layout
 from hushcount.study.tables.read import read_table
 
-MISSING: int = C.HC_MISSING
+_CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -81,10 +85,68 @@ def device_rows(lock: Lock, table: pl.DataFrame) -> Rows:
             readings = {text: text_reading(text) for text in column.drop_nulls().unique()}
             values[:, position] = column.replace_strict(readings, default=MISSING, return_dtype=pl.Int32).to_numpy()
         else:
-            values[:, position] = np.where(
-                column.is_null().to_numpy(), MISSING, to_milli(column.fill_null(0).to_numpy())
-            )
+            values[:, position] = in_milli(column).fill_null(MISSING).to_numpy()
     minutes = np.zeros(len(table), np.uint16)
     if "time" in table.columns:
         minutes = (table["time"].dt.epoch("s") // 60 % 1440).cast(pl.UInt16).to_numpy()
     return Rows(table["date"].cast(pl.Int32).to_numpy(), minutes, values)
+
+
+@dataclass(frozen=True)
+class ValidDays:
+    valid: NDArray[np.int32]  # the day numbers, person after person
+    values: NDArray[np.int32]  # of those days, in thousandths
+    implausible_readings: int
+    missing: int  # days that had readings, and no plausible value
+
+    @property
+    def remark(self) -> str | None:
+        counts = (("implausible reading", self.implausible_readings), ("day", self.missing))
+        parts = [f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts if count]
+        unworn = " with no plausible value" if self.missing else ""
+        return f"counted as missing {' and '.join(parts)}{unworn}" if parts else None
+
+
+def days_of(lock: Lock, name: str, rows: Rows, people: NDArray[np.integer] | None = None) -> ValidDays:
+    """Of a measure's first column."""
+    measure = lock.measures[name]
+    return column_days(rows, lock.columns.index(measure.columns[0]), measure.traits.daily, people)
+
+
+def column_days(rows: Rows, position: int, rule: Daily, people: NDArray[np.integer] | None = None) -> ValidDays:
+    """The rows are in order of person, if there are several, and time."""
+    c = native.library()
+    readings = np.ascontiguousarray(rows.values[:, position])
+    given = readings != MISSING
+    days = rows.days
+    if not given.all():
+        readings, days, people = readings[given], days[given], None if people is None else people[given]
+    ends_day = np.ones(len(days), bool)
+    ends_day[:-1] = days[1:] != days[:-1]
+    if people is not None:
+        ends_day[:-1] |= people[1:] != people[:-1]
+
+    values = np.empty(np.count_nonzero(ends_day), np.int32)
+    column = c.table(Table("hc_column", "rule", rule.c_fields))
+    implausible = c.combine_days(column, readings, ends_day, len(days), values)
+    valid = days[ends_day][values != MISSING]
+    return ValidDays(valid, values[values != MISSING], implausible, len(values) - len(valid))
+
+
+def in_milli(values: pl.Series) -> pl.Series:
+    milli = np.empty(len(values), np.int32)
+    for start in range(0, len(values), _CHUNK):  # in pieces, since each step copies its floats
+        milli[start : start + _CHUNK] = to_milli(values.slice(start, _CHUNK).fill_null(0).to_numpy())
+    return pl.select(pl.when(values.is_not_null()).then(pl.Series(milli))).to_series()
+
+
+def positions(people: pl.Series, names: pl.Series) -> pl.Series:
+    return people.cast(pl.Enum(names)).to_physical().cast(pl.UInt32)
+
+
+def in_parts(run: Callable[[int, int], Any], count: int, fewest: int = 1) -> list[Any]:
+    """The results of `run(first, end)` for a part of `count` items on each core, none of under `fewest`."""
+    parts = max(1, min(pl.thread_pool_size(), count // fewest))
+    edges = [count * part // parts for part in range(parts + 1)]
+    with ThreadPoolExecutor(parts) as pool:
+        return list(pool.map(run, edges, edges[1:]))
