@@ -135,10 +135,10 @@ class Lock(Section):
     @property
     def flaws(self) -> dict[str, str]:
         """By measure, what is wrong with it because an earlier release locked it."""
-        spoilt = "its devices encoded the top of the range wrongly, so its reports cannot be estimated"
+        undecodable = "its devices encoded the top of the range wrongly, so its reports cannot be estimated"
         found = {name: f"its last {days} days are in no report" for name, days in self._days_dropped.items() if days}
         found |= {name: flaw for name, measure in self.measures.items() if (flaw := measure.traits.flaw)}
-        return found | {name: spoilt for name, release in self.releases.items() if release.spoilt}
+        return found | {name: undecodable for name, release in self.releases.items() if release.undecodable}
 
     @property
     def _days_dropped(self) -> dict[str, int]:

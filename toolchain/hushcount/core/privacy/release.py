@@ -126,7 +126,7 @@ class Release(Section):
     baseline_days: Days | None = Field(None, description="another baseline")
     most_periods: Days | None = Field(None, description="another number of periods")
     bands: Bands | None = Field(None, description="other bands")
-    encoding: Literal[1, 2] = 1  # 2 on a Bloom filter of numbers, to set it apart from those that are `spoilt`
+    encoding: Literal[1, 2] = 1  # 2 on a Bloom filter of numbers, unlike those that are `undecodable`
 
     def periods(self, lock_format: int, days: int) -> Periods:
         return Periods.of(lock_format, days, self.every_days, self.baseline_days, self.most_periods)
@@ -145,7 +145,7 @@ class Release(Section):
         return bool(self.mechanism.c_field("memoised"))
 
     @property
-    def spoilt(self) -> bool:
+    def undecodable(self) -> bool:
         """Release 0.1 hashed the top of the range as level k - 1, so such reports cannot be decoded."""
         return self.hashed and self.encoding == 1 and self.answer_levels not in (0, self.mechanism.levels)
 

@@ -37,7 +37,7 @@ class Estimand:
         self.undecodable: str | None = None  # why, if there is no decoder
         if self.scale is None and not candidates:
             self.undecodable = "strings are decoded against a list; give one with --candidates"
-        elif self.release.spoilt:
+        elif self.release.undecodable:
             self.undecodable = f"{lock.flaws[name]}; revise the study with `hushcount lock`"
         elif shared := self.release.shared:
             self.decoder = shared_decoder(shared, self.scale, range(shared.bands))
