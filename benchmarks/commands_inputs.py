@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from hushcount import api
-from hushcount.core.units import day_number
+from hushcount.core.calendar import day_number
 from hushcount.study.locking import open_lock
 from hushcount.study.servers.store import Row, Store
 from hushcount.study.synthetic import FIRST_DAY

@@ -12,8 +12,7 @@ from fastapi import FastAPI
 
 from hushcount.base.errors import HushcountError
 from hushcount.donor.https import HttpsServer
-from hushcount.study.servers.requests import new_app
-from hushcount.study.servers.server import check_exposure
+from hushcount.study.servers.server import check_exposure, new_app
 from support.serving import batch, post, start
 
 

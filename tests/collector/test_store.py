@@ -100,7 +100,7 @@ def test_a_program_that_keeps_the_log_from_being_emptied_is_reported(tmp_path, h
 
 
 def test_writes_pass_the_drives_cache_on_macos(tmp_path, monkeypatch):
-    with closing(database.open_database(tmp_path / "a.db", database.Kind("a", 1, "CREATE TABLE a (b)"))) as db:
+    with closing(database.open_database(tmp_path / "a.db", database.Format("a", 1, "CREATE TABLE a (b)"))) as db:
         assert db.execute("PRAGMA fullfsync").fetchone() == (1,)
     commands = []
     monkeypatch.setattr("sys.platform", "darwin")

@@ -14,8 +14,8 @@ import pytest
 from hushcount import api
 from hushcount.base.errors import HushcountError
 from hushcount.core import wire
+from hushcount.core.calendar import day_number
 from hushcount.core.sealing import Pool
-from hushcount.core.units import day_number
 from hushcount.donor.https import HttpsServer
 from hushcount.study.servers import helper, leader
 from hushcount.study.servers.keyring import Keyring, today

@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
+from hushcount.core.calendar import day_number
 from hushcount.core.member import steps
-from hushcount.core.units import day_number
 from hushcount.donor import sitting
 from hushcount.donor.folder import joined_folder, records
 from hushcount.donor.https import HttpsServer

@@ -3,9 +3,9 @@
 import numpy as np
 
 from hushcount.base.models import store_model
+from hushcount.core.calendar import day_number
 from hushcount.core.device import MISSING, Donor
 from hushcount.core.kinds.ranking import Ranking, Scenario
-from hushcount.core.units import day_number
 from hushcount.study.typical import invented
 from support.models import Chain, random_mlp
 from support.studies import drain, make_lock

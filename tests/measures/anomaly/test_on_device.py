@@ -11,14 +11,13 @@ from pydantic import ValidationError
 from hushcount import boards
 from hushcount.base import csource, resources
 from hushcount.base.errors import HushcountError
-from hushcount.core.device import Donor
+from hushcount.core.device import MISSING, Donor
 from hushcount.core.kinds.anomaly import Detector, detector_table, state_words
 from hushcount.core.lock import parse_lock
 from hushcount.core.statement import statement
 from hushcount.device.codegen.program import Room
 from hushcount.device.image import build_image
 from hushcount.study.anomaly import host
-from hushcount.study.anomaly.curves import MISSING
 from hushcount.study.firmware import study_program
 from hushcount.study.locking import draft
 from hushcount.study.schema import load_study

@@ -9,7 +9,7 @@ import pytest
 from hushcount import boards
 from hushcount.base.errors import HushcountError
 from hushcount.base.resources import RUNTIME, sources
-from hushcount.core.units import date_of, day_number
+from hushcount.core.calendar import date_of, day_number
 from hushcount.cortex import Machine, link
 from hushcount.device.codegen.program import emit
 from hushcount.device.image import build_image

@@ -15,7 +15,7 @@ _PATIENCE_SECONDS = 10  # with another program's lock
 
 
 @dataclass(frozen=True)
-class Kind:
+class Format:
     description: str
     application_id: int
     schema: str  # of version 1
@@ -30,7 +30,7 @@ class NotStored(HushcountError):
     """A write failed, and the database holds what it held before."""
 
 
-class Connection(sqlite3.Connection):
+class Database(sqlite3.Connection):
     path: Path
 
     def turn(self, wait_seconds: float = _PATIENCE_SECONDS) -> AbstractContextManager[None]:
@@ -39,52 +39,52 @@ class Connection(sqlite3.Connection):
         return files.exclusive(lock, NotStored(f"{self.path} is busy: another program is using it"), wait_seconds)
 
 
-def open_database(path: Path, kind: Kind, *, create: bool = True) -> Connection:
+def open_database(path: Path, form: Format, *, create: bool = True) -> Database:
     if create:
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
             path.touch(0o600)
     elif not path.is_file():
-        raise HushcountError(f"there is no {path}; name {kind.description}")
+        raise HushcountError(f"there is no {path}; name {form.description}")
     try:
         # Polars pulls batches of rows from whichever of its threads is free, though never from two at once.
         db = sqlite3.connect(
-            path, isolation_level=None, timeout=_PATIENCE_SECONDS, check_same_thread=False, factory=Connection
+            path, isolation_level=None, timeout=_PATIENCE_SECONDS, check_same_thread=False, factory=Database
         )
         db.path = path.resolve()
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync leaves the data in the drive's cache.
         db.execute("PRAGMA secure_delete = ON")  # Readings and shares that are erased must leave no trace.
         if create:
-            _make_if_empty(db, kind)
+            _make_if_empty(db, form)
         identity, version = (db.execute(f"PRAGMA {key}").fetchone()[0] for key in ("application_id", "user_version"))
     except sqlite3.Error as error:
-        raise HushcountError(f"{path} cannot be opened as {kind.description}: {error}") from None
-    if identity != kind.application_id:
-        raise HushcountError(f"{path} is not {kind.description}; name another file")
-    if version > kind.version:
-        raise HushcountError(f"{path} has format {version}, and this release reads {kind.version}; upgrade hushcount")
-    if create and version < kind.version:
+        raise HushcountError(f"{path} cannot be opened as {form.description}: {error}") from None
+    if identity != form.application_id:
+        raise HushcountError(f"{path} is not {form.description}; name another file")
+    if version > form.version:
+        raise HushcountError(f"{path} has format {version}, and this release reads {form.version}; upgrade hushcount")
+    if create and version < form.version:
         with transaction(db):
-            for migration in kind.migrations[db.execute("PRAGMA user_version").fetchone()[0] - 1 :]:
+            for migration in form.migrations[db.execute("PRAGMA user_version").fetchone()[0] - 1 :]:
                 for statement in migration.split(";"):
                     db.execute(statement)
-            db.execute(f"PRAGMA user_version = {kind.version}")
+            db.execute(f"PRAGMA user_version = {form.version}")
     return db
 
 
-def _make_if_empty(db: Connection, kind: Kind) -> None:
+def _make_if_empty(db: Database, form: Format) -> None:
     with db.turn():
         if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
             db.execute("PRAGMA page_size = 1024")  # Rows are small, and each commit rewrites the pages it touches.
             db.executescript(
-                f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {kind.schema}; "
-                f"PRAGMA application_id = {kind.application_id}; PRAGMA user_version = 1; COMMIT;"
+                f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {form.schema}; "
+                f"PRAGMA application_id = {form.application_id}; PRAGMA user_version = 1; COMMIT;"
             )
 
 
 @contextmanager
-def transaction(db: Connection) -> Iterator[None]:
+def transaction(db: Database) -> Iterator[None]:
     try:
         with db.turn(), db:
             db.execute("BEGIN IMMEDIATE")
@@ -93,7 +93,7 @@ def transaction(db: Connection) -> Iterator[None]:
         raise NotStored(f"nothing was stored ({error}); check the disk and try again") from None
 
 
-def empty_log(db: Connection, wait_seconds: float) -> None:
+def empty_log(db: Database, wait_seconds: float) -> None:
     """Move the write-ahead log into the file and cut it to nothing. Any other checkpoint leaves its frames behind."""
     db.execute(f"PRAGMA busy_timeout = {round(1000 * wait_seconds)}")
     path = db.path

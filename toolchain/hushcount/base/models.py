@@ -8,10 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from hushcount.base import files
-from hushcount.base.errors import HushcountError
+from hushcount.base.errors import MODEL_REMEDY, HushcountError
 
 _MAX_BYTES = 1 << 20
-REMEDY = "run `hushcount train`, or fetch the study's models again"
 
 
 def store_model(folder: Path, content: bytes) -> str:
@@ -27,9 +26,9 @@ def stored_in(folder: Path) -> Callable[[str], bytes]:
 def read_stored(folder: Path, digest: str) -> bytes:
     path = folder / f"{digest}.tflite"
     if not path.is_file():
-        raise HushcountError(f"the model {path} is missing; {REMEDY}")
+        raise HushcountError(f"the model {path} is missing; {MODEL_REMEDY}")
     with path.open("rb") as stream:
         content = stream.read(_MAX_BYTES)
     if hashlib.sha256(content).hexdigest() != digest:
-        raise HushcountError(f"{path} is not the model that the lock names; {REMEDY}")
+        raise HushcountError(f"{path} is not the model that the lock names; {MODEL_REMEDY}")
     return content

@@ -1,4 +1,4 @@
-"""The command line. Each module here is one command, and imports its stage only when it runs."""
+"""The command line."""
 
 from hushcount.cli.app import main
 

@@ -52,7 +52,7 @@ for _panel, _modules in _COMMANDS.items():
 
 
 def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # base/blas.py says why. This spares even starting them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # study/blas.py says why. This spares even starting them.
     atexit.register(gc.freeze)  # Collecting garbage on the way out would take a sixth of a short command's time.
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):  # Neither the C locale nor a pipe's code page on Windows has ε.

@@ -9,13 +9,12 @@ import typer
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.printing import print_table
-from hushcount.cli._asking import Yes, confirm, is_attended
-from hushcount.cli._store import CaFile, Moved, NewKey, StoreFile, StudyFile, Today
+from hushcount.cli._options import CaFile, Moved, NewKey, StoreFile, StudyFile, Today, Yes, confirm, is_attended
 
 if TYPE_CHECKING:
     from hushcount.core.sealing import Pool
     from hushcount.study.servers.keyring import Keyring
-    from hushcount.study.servers.leader import Closed, Due
+    from hushcount.study.servers.leader import Closed, DuePool
     from hushcount.study.servers.store import Store
 
 
@@ -36,8 +35,8 @@ def command(
     new_key: NewKey = False,
 ) -> None:
     """With the helper, sum the periods that ended a week ago or more. Later reports for them are refused."""
+    from hushcount.core.calendar import date_of, day_number
     from hushcount.core.lock import SUMMED_DAYS
-    from hushcount.core.units import date_of, day_number
     from hushcount.donor.https import HttpsServer
     from hushcount.study.schema import load_study
     from hushcount.study.servers import leader
@@ -99,7 +98,7 @@ def _keyring(store: Store, moved: bool, new_key: bool, yes: bool) -> Keyring:
     return keyring
 
 
-def _ask(due: list[Due], yes: bool) -> None:
+def _ask(due: list[DuePool], yes: bool) -> None:
     rows = [(*_cells(each.pool), each.reports, each.missing) for each in due]
     print_table(["Measure", "Last day", "Group", "Reports", "Invited, of all groups, and not heard from"], rows, "Due")
     missing = max(each.missing for each in due)
@@ -113,7 +112,7 @@ def _show(results: list[Closed], title: str) -> None:
 
 
 def _cells(pool: Pool) -> tuple[str, dt.date, str]:
-    from hushcount.core.units import date_of
+    from hushcount.core.calendar import date_of
 
     return pool.measure, date_of(pool.ends - 1), pool.group or ""
 

@@ -11,9 +11,7 @@ import typer
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.printing import print_json, print_paragraphs, print_table
-from hushcount.boards import NAMES
-from hushcount.cli._asking import ask_for_link, confirm, is_attended
-from hushcount.cli._store import CaFile, Today
+from hushcount.cli._options import CaFile, Today, ask_for_link, confirm, is_attended
 from hushcount.cli._tables import takes_layout
 
 if TYPE_CHECKING:
@@ -47,7 +45,7 @@ def join(
     ] = None,
     token: Annotated[str | None, typer.Option(envvar="HUSHCOUNT_TOKEN", help="Your enrolment token.")] = None,
     to: Annotated[Path | None, typer.Option(help="Write reports to this Parquet file, not to a collector.")] = None,
-    board: Annotated[str, typer.Option(help=f"{', '.join(NAMES)}, or by default host: this computer.")] = "",
+    board: Annotated[str, typer.Option(help="As for `flash`, or by default host: this computer.")] = "",
     port: Annotated[str | None, typer.Option(help="The board's serial port. Without it, Renode is used.")] = None,
     drive: Annotated[Path | None, typer.Option(help="The board's drive, as for `flash`.")] = None,
     group: Annotated[str | None, typer.Option(help="One of the study's groups. The study sees it.")] = None,
@@ -216,7 +214,6 @@ def _open(
 
 
 def _show_results(record: Record) -> None:
-
     from hushcount.core.member.overview import overview
 
     seen = overview(record)
@@ -231,7 +228,6 @@ def _show_results(record: Record) -> None:
 
 def _show_outbox(record: Record, json: bool) -> None:
     """As JSON, it comes with the results."""
-
     from hushcount.core.member.overview import overview
 
     seen = overview(record)

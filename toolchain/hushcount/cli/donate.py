@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from hushcount.base.notices import notice
-from hushcount.cli._store import CaFile, Today
+from hushcount.cli._options import CaFile, Today
 from hushcount.cli.collect import Home, StudyName, asked_for, computer_at
 
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from hushcount.cli._store import StoreFile, StudyFile
+from hushcount.cli._options import StoreFile, StudyFile
 
 
 def command(

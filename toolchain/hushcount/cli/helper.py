@@ -7,8 +7,7 @@ import typer
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
-from hushcount.cli._asking import Yes, confirm
-from hushcount.cli._store import BehindProxy, Certificate, Host, Moved, NewKey, Port, TlsKey
+from hushcount.cli._options import BehindProxy, Certificate, Host, Moved, NewKey, Port, TlsKey, Yes, confirm
 
 if TYPE_CHECKING:
     from hushcount.study.servers.keyring import Keyring

@@ -6,7 +6,7 @@ import typer
 
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
-from hushcount.cli._store import StoreFile, StudyFile
+from hushcount.cli._options import StoreFile, StudyFile
 
 
 def command(

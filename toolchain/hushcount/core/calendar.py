@@ -8,7 +8,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from hushcount.core.units import date_of
+EPOCH = dt.date(1970, 1, 1)  # Day 0, as in Polars and NumPy.
+
+
+def day_number(date: dt.date) -> int:
+    return (date - EPOCH).days
+
+
+def date_of(day: int) -> dt.date:
+    return EPOCH + dt.timedelta(days=day)
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from pydantic import BaseModel, ValidationError
 
 from hushcount.base.errors import HushcountError
 from hushcount.core import wire
+from hushcount.core.calendar import day_number
 from hushcount.core.links import is_address
 from hushcount.core.lock import Lock, parse_lock
-from hushcount.core.units import day_number
 
 Reply = TypeVar("Reply", bound=BaseModel)
 

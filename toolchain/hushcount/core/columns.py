@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 Combine = Literal["mean", "sum", "last"]
+MILLI = 1000  # A reading is an int32 in thousandths of its column's unit.
+MAX_VALUE = 2_000_000  # Ranges stay within this, so a saturated reading is outside every range.
+MAX_MILLI = 2**31 - 1
 
 
 @dataclass(frozen=True)

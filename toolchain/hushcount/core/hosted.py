@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from mmap import mmap
 from typing import Any
 
 from hushcount.base import native, resources
@@ -41,8 +40,8 @@ class HostedFirmware:
         self._c, self._study = load_on_host(lock, models, sources)
 
     @contextmanager
-    def boot(self, memory: bytearray | mmap) -> Iterator[HostedDevice]:
-        """The device whose non-volatile memory this is. Each has its own variables, so any number can run at once."""
+    def boot(self, memory: Sized) -> Iterator[HostedDevice]:
+        """The device whose flash this writable buffer is. Each has its own variables, so any number can run at once."""
         assert len(memory) == len(blank_memory())
         variables = C.new("hosted_device")
         self._c.hosted_start(variables, self._study, memory)

@@ -18,7 +18,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
-from hushcount.core.calendar import Calendar, Periods
+from hushcount.core.calendar import Calendar, Periods, day_number
 from hushcount.core.kinds import one_column
 from hushcount.core.kinds.anomaly import LockedAnomaly
 from hushcount.core.kinds.departure import LockedDeparture
@@ -27,7 +27,6 @@ from hushcount.core.kinds.ranking import LockedRank
 from hushcount.core.privacy.mechanisms import MICRO, Shared
 from hushcount.core.privacy.release import Release, Schedule, Turns, schedule
 from hushcount.core.section import Days, Label, Section, Text, explain
-from hushcount.core.units import day_number
 
 LOCKED_KINDS: list[type[Locked]] = [
     LockedRank,

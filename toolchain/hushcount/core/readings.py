@@ -9,16 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from hushcount.base.native import C, library
-from hushcount.core.device import text_reading
+from hushcount.core.columns import MAX_MILLI, MILLI
+from hushcount.core.device import MISSING, text_reading
 from hushcount.core.kinds.kind import Daily
 from hushcount.core.kinds.ranking import AGE_UNKNOWN, SEX_CODES
 from hushcount.core.lock import Lock
-from hushcount.core.units import MAX_MILLI, MILLI
 
 # By column and day, each reading with its microsecond of the day, in order of time. None is ever missing, and `sex` and
 # `age` are columns too. With `|`, later readings replace the days that they have of a column.
 Readings = dict[tuple[str, int], list[tuple[int, float | str]]]
-MISSING = C.HC_MISSING
 _MICROSECONDS_A_MINUTE = 60_000_000
 
 

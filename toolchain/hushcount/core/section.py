@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, ValidationError
 
-from hushcount.core.units import MAX_VALUE, MILLI
+from hushcount.core.columns import MAX_VALUE, MILLI
 
 _SPACES_AND_JOINERS = re.compile("[\u00a0\u200c\u200d\u202f\u3000]")  # ordinary text that Python calls unprintable
 # With forward slashes on every system, so that a lock that was made on one is current on another.

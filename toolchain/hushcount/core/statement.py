@@ -11,12 +11,12 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 from fractions import Fraction
 
-from hushcount.core.columns import BUILT_IN, column
+from hushcount.core.calendar import date_of
+from hushcount.core.columns import BUILT_IN, MAX_MILLI, MILLI, column
 from hushcount.core.kinds.kind import Daily, Locked
 from hushcount.core.lock import SUMMED_DAYS, Lock
 from hushcount.core.privacy.mechanisms import MICRO, format_epsilon
 from hushcount.core.quoting import quoted
-from hushcount.core.units import MAX_MILLI, MILLI, date_of
 
 ABOUT = ("purpose", "contact", "retention")
 _MAX_LISTED_GROUPS = 12

@@ -10,9 +10,9 @@ from itertools import accumulate
 from hushcount.base import resources
 from hushcount.base.csource import Table, Value
 from hushcount.base.native import C
+from hushcount.core.calendar import day_number
 from hushcount.core.kinds.kind import Locked, Wiring
 from hushcount.core.lock import LATEST_START, Lock, fingerprint
-from hushcount.core.units import day_number
 
 _BANDS_BYTES = 140  # with the code that places a wearer
 

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from hushcount.core.calendar import day_number
 from hushcount.core.privacy.prio3 import NONCE_BYTES
 from hushcount.core.sealing import Pool
 from hushcount.core.section import Label
-from hushcount.core.units import day_number
 
 LOCK_PATH, MODELS_PATH, REPORTS_PATH, TOKEN_PATH = "/v1/lock", "/v1/models", "/v1/reports", "/v1/token"
 KEY_PATH, SUMS_PATH, JOIN_PATH = "/v1/key", "/v1/sums", "/join"

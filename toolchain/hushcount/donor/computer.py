@@ -13,6 +13,7 @@ from typing import Self
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import read_stored, store_model
+from hushcount.core.calendar import date_of, day_number
 from hushcount.core.client import Unreachable
 from hushcount.core.device import Donor
 from hushcount.core.hosted import HostedFirmware, blank_memory
@@ -20,7 +21,6 @@ from hushcount.core.links import is_url
 from hushcount.core.lock import Lock, parse_lock
 from hushcount.core.member.computer import Source
 from hushcount.core.member.record import KeyHolder, Record, Settings
-from hushcount.core.units import date_of, day_number
 from hushcount.core.wire import SentReport
 from hushcount.donor import folder, hpke
 from hushcount.donor.https import HttpsServer

@@ -21,7 +21,7 @@ from hushcount.core.readings import Readings
 from hushcount.core.tables import identifiers
 
 _FILE = "donor.sqlite"
-_KIND = database.Kind(
+_FORMAT = database.Format(
     "a donor's record",
     application_id=0x48434452,  # "HCDR"
     schema="""
@@ -60,7 +60,7 @@ _KIND = database.Kind(
 
 class _Database:
     def __init__(self, folder: Path) -> None:
-        self._db = database.open_database(folder / _FILE, _KIND)
+        self._db = database.open_database(folder / _FILE, _FORMAT)
 
     def read(self, prefix: str) -> dict[str, str]:
         found = self._db.execute(

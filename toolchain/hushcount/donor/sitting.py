@@ -10,12 +10,12 @@ from pathlib import Path
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.padding import Padding
+from hushcount.core.calendar import date_of
 from hushcount.core.member import joining, steps
 from hushcount.core.member.due import Due
 from hushcount.core.member.joining import Offer
 from hushcount.core.member.record import Settings
 from hushcount.core.readings import Readings
-from hushcount.core.units import date_of
 from hushcount.donor.computer import OwnComputer
 from hushcount.donor.folder import folder_for, records_of
 from hushcount.donor.own_files import Reading, read_own

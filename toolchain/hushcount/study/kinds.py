@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from hushcount.base.native import C
-from hushcount.core.columns import BUILT_IN, Combine, column
+from hushcount.core.columns import BUILT_IN, MAX_VALUE, MILLI, Combine, column
 from hushcount.core.kinds import one_column
 from hushcount.core.kinds.anomaly import MAX_SENSORS, Detector, LockedAnomaly
 from hushcount.core.kinds.departure import MOST_WATCHED, WELL_SCORES, LockedDeparture, Watched
@@ -19,7 +19,6 @@ from hushcount.core.kinds.kind import Daily, Locked
 from hushcount.core.kinds.ranking import WEEK, Learnt, LockedRank, Scenario
 from hushcount.core.privacy.release import MAX_BINS, Bands, Release, Scale
 from hushcount.core.section import Days, Ends, FileName, Label
-from hushcount.core.units import MAX_VALUE, MILLI
 from hushcount.study.context import ColumnOptions, Context, Options
 from hushcount.study.privacy.choose import Epsilon, release_for, release_of_mean
 from hushcount.study.rank import histograms

@@ -23,13 +23,8 @@ if TYPE_CHECKING:
 def period_end(lock: Lock, measure: str, period: int, report: bytes) -> int | None:
     """The day after the period, or None unless a device could have sent these bytes for it."""
     name = measure if measure in lock.releases else measure.removesuffix(INDEX_SUFFIX)
-    form = (
-        lock.releases[name].mechanism
-        if measure in lock.releases
-        else lock.indexes.get(name)
-        if name != measure
-        else None
-    )
+    index = lock.indexes.get(name) if name != measure else None
+    form = lock.releases[name].mechanism if measure in lock.releases else index
     if form is None or measure in lock.shared or period not in lock.periods(name) or len(report) != form.report_size:
         return None
     return lock.calendar.end(name, period) if counting.is_valid(form, np.frombuffer(report, np.uint8)) else None

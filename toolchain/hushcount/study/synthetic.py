@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushcount.base.errors import HushcountError
-from hushcount.core.units import day_number
+from hushcount.core.calendar import day_number
 
 FIRST_DAY = dt.date(2026, 1, 5)
 MAX_DAYS = 100_000_000

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hushcount.base.native import C
-from hushcount.core.columns import column
+from hushcount.core.columns import MILLI, column
 from hushcount.core.device import text_reading
 from hushcount.core.kinds.anomaly import LockedAnomaly, Sensor
 from hushcount.core.kinds.departure import LockedDeparture, Watched
@@ -20,7 +20,6 @@ from hushcount.core.kinds.kind import Daily, Locked
 from hushcount.core.kinds.one_column import LockedAssociation, LockedColumn, LockedCounts, LockedRestingRate
 from hushcount.core.kinds.ranking import WEEK, LockedRank, Ranking, Scenario
 from hushcount.core.privacy.release import Scale
-from hushcount.core.units import MILLI
 from hushcount.study.privacy import counting
 from hushcount.study.privacy.encoding import to_milli
 

@@ -15,10 +15,10 @@ from pydantic import Field, model_validator
 from hushcount.base import resources
 from hushcount.base.csource import Table, Value
 from hushcount.base.native import C
+from hushcount.core.columns import MAX_MILLI, MILLI
 from hushcount.core.kinds.kind import Daily, Index, Locked, Traits, Wiring
 from hushcount.core.privacy.release import NumericRelease
 from hushcount.core.section import Days, Section
-from hushcount.core.units import MAX_MILLI, MILLI
 
 MAX_SENSORS: int = C.HC_MOST_COLUMNS
 MINUTES_A_DAY = 1440

@@ -11,10 +11,10 @@ from pydantic import Field, model_validator
 
 from hushcount.base import csource, resources
 from hushcount.base.native import C
+from hushcount.core.columns import MILLI
 from hushcount.core.kinds.kind import Daily, Locked, Traits, Wiring
 from hushcount.core.privacy.release import NumericRelease
 from hushcount.core.section import Section
-from hushcount.core.units import MILLI
 
 MOST_WATCHED: int = C.HC_DEPARTURE_MOST_COLUMNS
 # Its tail follows the scores that well days of two real data sets passed, at rates from 0.5% to 5%.

@@ -17,10 +17,9 @@ from pydantic import Field, GetPydanticSchema, model_validator
 
 from hushcount.base.csource import Table
 from hushcount.base.native import C
-from hushcount.core.columns import Combine
+from hushcount.core.columns import MAX_MILLI, MILLI, Combine
 from hushcount.core.privacy.release import Release
 from hushcount.core.section import Label, Section
-from hushcount.core.units import MAX_MILLI, MILLI
 
 Models = Callable[[str], bytes]  # gives a .tflite file by its SHA-256
 

@@ -9,10 +9,10 @@ from pydantic import Field
 
 from hushcount.base import csource, resources
 from hushcount.base.native import C
+from hushcount.core.columns import MAX_MILLI, MILLI
 from hushcount.core.kinds.kind import Daily, Locked, Traits, Wiring
 from hushcount.core.privacy.release import NumericRelease, Release
 from hushcount.core.section import Days, Label, Section
-from hushcount.core.units import MAX_MILLI, MILLI
 
 Activity = Literal["none", "low", "medium", "high"]
 

@@ -13,13 +13,12 @@ from pydantic import Field, model_validator
 
 from hushcount.base import resources
 from hushcount.base.csource import Table, Value
-from hushcount.base.errors import HushcountError
-from hushcount.base.models import REMEDY
+from hushcount.base.errors import MODEL_REMEDY, HushcountError
 from hushcount.base.native import C
+from hushcount.core.columns import MAX_MILLI, MAX_VALUE, MILLI
 from hushcount.core.kinds.kind import Daily, Locked, Models, Traits, Wiring
 from hushcount.core.privacy.release import NumericRelease
 from hushcount.core.section import Label, Section
-from hushcount.core.units import MAX_MILLI, MAX_VALUE, MILLI
 
 if TYPE_CHECKING:
     from hushcount.base.tflite.flatbuffer import Operator
@@ -192,11 +191,11 @@ def rank_layers(models: Models, digest: str, bins: int) -> list[DenseLayer]:
     """Those of a model that is fit to rank."""
     layers = dense_layers(models(digest), MAX_WEIGHTS)
     if not layers:
-        raise HushcountError(f"the model {digest} is not a chain of dense layers, as a rank's must be; {REMEDY}")
+        raise HushcountError(f"the model {digest} is not a chain of dense layers, as a rank's must be; {MODEL_REMEDY}")
     if (layers[0].inputs, layers[-1].outputs) != (WEEK, bins):
         raise HushcountError(
             f"the model {digest} maps {layers[0].inputs} values to {layers[-1].outputs}, "
-            f"not {WEEK} days to {bins} bins; {REMEDY}"
+            f"not {WEEK} days to {bins} bins; {MODEL_REMEDY}"
         )
     return layers
 
@@ -262,7 +261,7 @@ def dense_layers(content: bytes, most_weights: float = math.inf) -> list[DenseLa
             return []
         if operator.name == "FULLY_CONNECTED" and weights and weights.shape == (result.size, tensor.size):
             if (total := total + weights.size) > most_weights:
-                raise HushcountError(f"a model has over {most_weights:,} weights, which no rank needs; {REMEDY}")
+                raise HushcountError(f"a model has over {most_weights:,} weights, which no rank needs; {MODEL_REMEDY}")
             layers.append(_read_layer(operator))
         elif operator.name not in RESHAPES or result.size != tensor.size:
             return []

@@ -10,13 +10,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from hushcount.core.calendar import Calendar, runs
+from hushcount.core.calendar import Calendar, date_of, runs
 from hushcount.core.lock import INDEX_SUFFIX
 from hushcount.core.member.outbox import correctable, open_slots
 from hushcount.core.member.record import Record
 from hushcount.core.quoting import quoted
 from hushcount.core.readings import Readings, WornDay, about_missing, valid_days
-from hushcount.core.units import date_of
 
 # A first report that is final, one that can be corrected, a new version of this computer's or of another's, and
 # those that cannot count.

@@ -11,7 +11,7 @@ from pathlib import Path
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core import wire
-from hushcount.core.calendar import Calendar, in_words, span
+from hushcount.core.calendar import Calendar, date_of, day_number, in_words, span
 from hushcount.core.client import Server, Unreachable
 from hushcount.core.consent import asks_more, charged_again, check_columns
 from hushcount.core.device import Budget
@@ -23,7 +23,6 @@ from hushcount.core.member.session import Session, fixed_row
 from hushcount.core.quoting import quoted
 from hushcount.core.readings import fixed_columns
 from hushcount.core.sealing import is_usable
-from hushcount.core.units import date_of, day_number
 from hushcount.core.wire import Holdings
 
 _USED_LINK = (

@@ -6,10 +6,10 @@ import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hushcount.core.calendar import date_of
 from hushcount.core.device import Budget, Outcome
 from hushcount.core.member.record import Record
 from hushcount.core.privacy.mechanisms import MICRO, format_epsilon
-from hushcount.core.units import date_of
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice, progress
+from hushcount.core.calendar import day_number
 from hushcount.core.device import (
     KEY_BYTES,
     MAX_LEAP_DAYS,
+    MISSING,
     BoardReset,
     Budget,
     Donor,
@@ -24,8 +26,7 @@ from hushcount.core.member.computer import Computer
 from hushcount.core.member.due import Closing
 from hushcount.core.member.outbox import entry_of
 from hushcount.core.member.record import KeyHolder
-from hushcount.core.readings import MISSING, WornDay, to_milli, wearer_codes
-from hushcount.core.units import day_number
+from hushcount.core.readings import WornDay, to_milli, wearer_codes
 
 _MAX_RESETS = 5
 _REMEDIES = {

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
+from hushcount.core.calendar import date_of, day_number
 from hushcount.core.client import Server
 from hushcount.core.consent import asks_more
 from hushcount.core.links import is_url
@@ -17,7 +18,6 @@ from hushcount.core.member.joining import confirm_keys, fetch_keys, prepare
 from hushcount.core.member.record import Record
 from hushcount.core.member.session import Session, preview, replay
 from hushcount.core.readings import Readings
-from hushcount.core.units import date_of, day_number
 
 READING_SECONDS = 20  # several times what an export of 1 GB takes
 _REHEARSAL_SECONDS = 2

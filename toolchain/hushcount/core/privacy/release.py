@@ -14,9 +14,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from hushcount.base.errors import HushcountError
 from hushcount.core.calendar import Periods
+from hushcount.core.columns import MAX_VALUE, MILLI
 from hushcount.core.privacy.mechanisms import COIN_SIDES, MAX_LEVELS, Levels, Rappor, Shared, Subset, Unary, Window
 from hushcount.core.section import MAX_DAYS, Days, Section
-from hushcount.core.units import MAX_VALUE, MILLI
 
 Reading = Annotated[int, Field(ge=-MAX_VALUE * MILLI, le=MAX_VALUE * MILLI)]
 Rounding = Literal["down", "nearest", "random"]

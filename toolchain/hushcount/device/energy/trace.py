@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
-from hushcount.base.spellings import MISSING
+from hushcount.core.device import MISSING
 from hushcount.device.energy.columns import Columns, find_columns
 
 BLOCK_BYTES = 4 << 20

@@ -22,7 +22,7 @@ from zoneinfo import ZoneInfo
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice, progress
-from hushcount.core.units import date_of
+from hushcount.core.calendar import date_of
 from hushcount.donor.exports import daily
 from hushcount.donor.exports.job import (
     OUTSIDE_WINDOW,

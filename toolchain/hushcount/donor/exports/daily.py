@@ -10,8 +10,8 @@ from operator import attrgetter
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from hushcount.core.calendar import date_of
 from hushcount.core.columns import column
-from hushcount.core.units import date_of
 from hushcount.donor.exports.job import Account, ImportJob, Measurement, Records
 from hushcount.donor.exports.members import Member
 from hushcount.donor.tables.stamps import HOUR, MINUTE

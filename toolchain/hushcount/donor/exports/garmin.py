@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from hushcount.base.spellings import MISSING
+from hushcount.core.device import MISSING
 from hushcount.donor.exports.described import FileKind, Vendor, having, optional
 from hushcount.donor.exports.job import (
     ImportJob,

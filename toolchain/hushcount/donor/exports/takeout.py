@@ -13,7 +13,7 @@ from statistics import median
 from zoneinfo import ZoneInfo
 
 from hushcount.base.errors import HushcountError
-from hushcount.core.units import date_of, day_number
+from hushcount.core.calendar import date_of, day_number
 from hushcount.donor.exports import daily
 from hushcount.donor.exports.job import (
     OUTSIDE_WINDOW,

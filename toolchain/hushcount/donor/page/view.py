@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from hushcount.core.calendar import in_words, runs, span
-from hushcount.core.columns import column
+from hushcount.core.calendar import day_number, in_words, runs, span
+from hushcount.core.columns import MILLI, column
 from hushcount.core.kinds.kind import Daily
 from hushcount.core.lock import INDEX_SUFFIX, SUMMED_DAYS, Lock
 from hushcount.core.member import steps
@@ -20,10 +21,9 @@ from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.core.quoting import quoted
 from hushcount.core.readings import Readings, WornDay, fixed_columns, valid_days
 from hushcount.core.statement import statement
-from hushcount.core.units import MILLI, day_number
-from hushcount.donor.page.charts import Chart, chart, number
 
 _DAYS_WITHOUT_DATES = 90  # are shown, if the study has no start
+_SHORTEST = 3  # so that the lowest value can be told from none
 _TITLES = {
     "steps": "Steps",
     "sleep_min": "Sleep, in minutes",
@@ -58,8 +58,8 @@ class View:
     statement: list[str]
     is_member: bool
     overview: Overview
-    days: list[Chart]
-    results: list[Chart]
+    days: list[DayChart]
+    results: list[DayChart]
     due: list[Due]  # the reports that sending would make
     too_late: list[Due]  # those that could not count
     has_to_send: bool  # today
@@ -114,7 +114,7 @@ def _rules(lock: Lock) -> dict[str, Daily]:
     return {name: rule for name, rule in rules.items() if name not in fixed_columns(lock)}
 
 
-def _own_days(lock: Lock, name: str, rule: Daily, worn: list[WornDay], days: range, today: int) -> Chart:
+def _own_days(lock: Lock, name: str, rule: Daily, worn: list[WornDay], days: range, today: int) -> DayChart:
     found, over = valid_days(lock, worn, name, rule), range(days.start, min(days.stop, today))
     values = {day: v / MILLI for day, v in found.values.items() if day in over}
     gaps = [day for day in over if day not in values]
@@ -125,7 +125,7 @@ def _own_days(lock: Lock, name: str, rule: Daily, worn: list[WornDay], days: ran
     return chart(_TITLES.get(name, name), summary, days, values, texts, bars=rule.combine == "sum", gaps=gaps)
 
 
-def _results(lock: Lock, name: str, found: list[Day], days: range) -> Chart:
+def _results(lock: Lock, name: str, found: list[Day], days: range) -> DayChart:
     unit = 1 if lock.measures[name].traits.value == "rank" else MILLI
     values = {day_number(day.date): day.value / unit for day in found if day.value is not None}
     alerts = [day_number(day.date) for day in found if day.alert]
@@ -144,3 +144,58 @@ def _report(lock: Lock, entry: Entry) -> ListedReport:
         days = span(lock.calendar.days(name, report.period).start, entry.ends - 1)
     cost = format_epsilon(0 if entry.state == "late" and not entry.posted else entry.charge)
     return ListedReport(report.measure, days, cost, _STATES[entry.state], report.model_dump_json())
+
+
+@dataclass(frozen=True)
+class DayChart:
+    """A value for each day, as SVG paths on a grid that is one unit wide for each day and 100 high."""
+
+    title: str
+    summary: str
+    days: range
+    low: str
+    high: str
+    marks: str
+    alerts: str
+    gaps: str
+    rows: list[tuple[str, str]]  # the same in words
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        return in_words(self.days[0]), in_words(self.days[-1])
+
+
+def chart(
+    title: str,
+    summary: str,
+    days: range,
+    values: Mapping[int, float],
+    texts: Mapping[int, str],
+    *,
+    bars: bool,
+    alerts: Collection[int] = (),
+    gaps: Collection[int] = (),
+) -> DayChart:
+    """Bars stand on zero. Otherwise each day is a dash, between the lowest value and the highest."""
+    values = {day: value for day, value in values.items() if day in days}
+    low, high = min([*values.values(), *[0] * bars], default=0), max(values.values(), default=0)
+
+    def mark(day: int) -> str:
+        height = _SHORTEST + (100 - _SHORTEST) * ((values[day] - low) / (high - low) if high > low else 0.5)
+        return f"M{day - days[0]}.1 {100 - height:.1f}h.8v{height if bars else _SHORTEST:.1f}h-.8z"
+
+    return DayChart(
+        title,
+        summary,
+        days,
+        number(low),
+        number(high),
+        marks="".join(mark(day) for day in values if day not in alerts),
+        alerts="".join(mark(day) for day in values if day in alerts),
+        gaps="".join(f"M{day - days[0]} 0h1v100h-1z" for day in gaps if day in days),
+        rows=[(in_words(day), text) for day, text in sorted(texts.items())],
+    )
+
+
+def number(value: float) -> str:
+    return f"{value:,.1f}".removesuffix(".0")

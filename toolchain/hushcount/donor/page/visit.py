@@ -32,9 +32,7 @@ class Visit:
         """`wait` is for a rehearsal."""
         self._computer, self._given, self._wait = computer, given, wait
         self._one_step = threading.Lock()
-        record = with_link(
-            computer.home, given
-        )  # found without the study, so that results show when that is out of reach
+        record = with_link(computer.home, given)  # Results must show even when the study is out of reach.
         self._path = record.path if record else None
         self._fresh: Readings | None = None  # read, and kept apart until the donor sends
         self._exports: list[Path] = []  # Their copies stay, since one export may come in several parts.

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Any
 
-from hushcount.base.spellings import MISSING
 from hushcount.core.columns import BUILT_IN
+from hushcount.core.device import MISSING
 from hushcount.donor.tables.cells import NUMBERS, Cells
 from hushcount.donor.tables.grid import GridColumn, shown
 from hushcount.donor.tables.layout import how_to_set

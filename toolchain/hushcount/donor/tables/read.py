@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
-from hushcount.base.spellings import MISSING
+from hushcount.core.device import MISSING
 from hushcount.donor.tables import stamps
 from hushcount.donor.tables.cells import Cells
 from hushcount.donor.tables.grid import BadCells, Grid, GridColumn, NoRows, shown

@@ -13,7 +13,7 @@ from operator import add, sub
 from zoneinfo import ZoneInfo
 
 from hushcount.base.errors import HushcountError
-from hushcount.core.units import day_number
+from hushcount.core.calendar import day_number
 from hushcount.donor.tables.cells import Cells
 from hushcount.donor.tables.grid import GridColumn
 from hushcount.donor.tables.layout import how_to_set

@@ -12,11 +12,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hushcount.base.errors import HushcountError
-from hushcount.base.native import C
 from hushcount.base.notices import notice
-from hushcount.core.columns import column
+from hushcount.core.columns import MILLI, column
+from hushcount.core.device import MISSING
 from hushcount.core.kinds.anomaly import MAX_READING, MAX_SENSORS, MINUTES_A_DAY, DaySummary
-from hushcount.core.units import MILLI
 from hushcount.donor.tables.layout import Layout, simplify
 from hushcount.donor.tables.read import KEYS
 from hushcount.donor.tables.stamps import DAY, SECOND
@@ -24,7 +23,6 @@ from hushcount.study.context import ColumnOptions
 from hushcount.study.privacy.encoding import to_milli
 from hushcount.study.tables.read import read_table
 
-MISSING: int = C.HC_MISSING
 MINUTE = 60 * SECOND
 _LONGEST_DAY = DAY + 120 * MINUTE  # Recordings run over a little.
 _MAX_CELLS_A_READING = 50

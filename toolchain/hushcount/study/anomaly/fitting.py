@@ -17,10 +17,11 @@ from numpy.typing import NDArray
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.base.notices import notice
+from hushcount.core.columns import MILLI
+from hushcount.core.device import MISSING
 from hushcount.core.kinds.anomaly import MAX_READING, DaySummary, Detector, IndexSettings, Sensor, blocks_for
-from hushcount.core.units import MILLI
 from hushcount.study.anomaly import host
-from hushcount.study.anomaly.curves import MINUTE, MISSING, Curves
+from hushcount.study.anomaly.curves import MINUTE, Curves
 
 _ENOUGH_READINGS = 200_000
 _SKEWED = 1.8  # how much further the high readings lie from the median than the low ones

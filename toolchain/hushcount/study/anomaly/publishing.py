@@ -19,9 +19,10 @@ from numpy.typing import NDArray
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.base.notices import notice
+from hushcount.core.device import MISSING
 from hushcount.core.kinds.anomaly import MINUTES_A_DAY, Detector
 from hushcount.study.anomaly import fitting, host
-from hushcount.study.anomaly.curves import MINUTE, MISSING, Curves, CurveTable
+from hushcount.study.anomaly.curves import MINUTE, Curves, CurveTable
 from hushcount.study.anomaly.fitting import (
     DIRECTIONS,
     Floats,

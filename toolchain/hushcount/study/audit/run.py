@@ -17,13 +17,14 @@ from hushcount.base import native
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import stored_in
 from hushcount.base.notices import progress
+from hushcount.core.calendar import day_number
+from hushcount.core.columns import MILLI
 from hushcount.core.device import MISSING, Budget, Donor, Report, text_reading
 from hushcount.core.hosted import HostedFirmware, blank_memory
 from hushcount.core.kinds.ranking import WEEK
 from hushcount.core.lock import Lock
 from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.core.privacy.release import Release, Scale
-from hushcount.core.units import MILLI, day_number
 from hushcount.study.audit.noise import FALSE_ALARM, Finding, NoiseAudit
 from hushcount.study.estimate.results import Estimand, Estimate
 from hushcount.study.privacy import counting

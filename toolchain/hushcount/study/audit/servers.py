@@ -18,12 +18,12 @@ from fastapi import FastAPI
 from scipy import special
 
 from hushcount.core import wire
+from hushcount.core.calendar import date_of
 from hushcount.core.client import Rejected, Server
 from hushcount.core.lock import MAX_EPSILON, SUMMED_DAYS, Lock
 from hushcount.core.privacy.mechanisms import MICRO, Shared, format_epsilon
 from hushcount.core.privacy.prio3 import HEAD_BYTES, elements, signed
 from hushcount.core.sealing import LEADER, Keys, Pool, for_the_helper, slot_of
-from hushcount.core.units import date_of
 from hushcount.donor import hpke
 from hushcount.donor.https import HttpsServer
 from hushcount.study.audit.noise import FALSE_ALARM, Finding

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from hushcount.base.errors import HushcountError
+from hushcount.core.columns import MILLI
 from hushcount.core.lock import Lock
 from hushcount.core.privacy.mechanisms import format_epsilon
-from hushcount.core.units import MILLI
 from hushcount.study.estimate.linear import ShareDecoder
 from hushcount.study.estimate.results import Estimate
 from hushcount.study.estimate.tallying import SEVERAL_PSEUDONYMS, LeftOut, Tally

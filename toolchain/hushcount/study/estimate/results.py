@@ -12,8 +12,8 @@ from statistics import NormalDist
 import numpy as np
 
 from hushcount.base.errors import HushcountError
+from hushcount.core.columns import MILLI
 from hushcount.core.lock import Lock
-from hushcount.core.units import MILLI
 from hushcount.study.estimate.linear import MIN_DONORS, Decoder, ShareDecoder, decoder_for, shared_decoder
 from hushcount.study.estimate.ratio import Floats, Interval, Ratios, Z
 from hushcount.study.estimate.tallying import Tally

@@ -8,10 +8,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from hushcount.core.columns import MILLI
 from hushcount.core.kinds.kind import Index
 from hushcount.core.privacy.mechanisms import COIN_SIDES, DRAWS, LARGEST_SUM, Bits, Mechanism, Shared, Subset, Window
 from hushcount.core.privacy.release import Scale
-from hushcount.core.units import MILLI
 from hushcount.study import blas
 
 Counts = NDArray[np.int64]

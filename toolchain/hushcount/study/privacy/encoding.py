@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from hushcount.base import native
 from hushcount.base.native import C
+from hushcount.core.columns import MAX_MILLI, MILLI
 from hushcount.core.privacy.mechanisms import Mechanism
-from hushcount.core.units import MAX_MILLI, MILLI
 
 NO_DATA: int = C.HC_NO_DATA
 LEVEL: int = 1 << C.HC_LEVEL_BITS  # An answer is a level times this.

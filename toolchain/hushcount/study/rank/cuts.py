@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from scipy import optimize, special
 
 from hushcount.base.errors import HushcountError
+from hushcount.core.columns import MAX_MILLI, MILLI
 from hushcount.core.kinds.ranking import MAX_STEP, SEX_CODES, TOP_LEVEL, WEEK, Inputs, Peers, Scenario
-from hushcount.core.units import MAX_MILLI, MILLI
 from hushcount.study.context import Context
 from hushcount.study.privacy import counting
 from hushcount.study.privacy.encoding import to_milli
@@ -337,7 +337,7 @@ def _day_grid(options: RankOptions, first: float, last: float, last_cut: int) ->
     return max(round(middle / step) * step - 128 * step + step // 2, -MAX_MILLI), step
 
 
-class _Curves:
+class _AgeCurves:
     """Its parameters are standard normal under the prior."""
 
     def __init__(self, bands: list[Peers], usual: Typical, donors: float) -> None:
@@ -381,7 +381,7 @@ def learn_cuts(histogram: Histogram, options: RankOptions) -> list[FittedCuts]:
             "ranks need more donors, fewer `age_bands` or `pooled = true`, or a higher `learn_epsilon`"
         )
     model, levels = (
-        _Curves(bands, Typical.within(scale.low, scale.high, options.column), donors),
+        _AgeCurves(bands, Typical.within(scale.low, scale.high, options.column), donors),
         counting.level_values(scale),
     )
 

@@ -9,10 +9,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from hushcount.core.columns import column
+from hushcount.core.columns import MILLI, column
 from hushcount.core.kinds.ranking import MAX_AGE_BANDS, MAX_RANK_BINS, Age, Aggregate, Inputs, Ranking, Scenario
 from hushcount.core.section import FileName, Label, Range, Section
-from hushcount.core.units import MILLI
 from hushcount.study.privacy.choose import Epsilon
 
 MIN_PEOPLE = 50

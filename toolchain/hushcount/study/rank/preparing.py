@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import store_model
+from hushcount.core.columns import MILLI
 from hushcount.core.kinds.ranking import WEEK, Ranking, Scenario
 from hushcount.core.section import Section
-from hushcount.core.units import MILLI
 from hushcount.device.codegen.program import equals_cuts, load_model, true_bins
 from hushcount.study.context import Context
 from hushcount.study.rank import cuts

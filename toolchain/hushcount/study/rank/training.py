@@ -19,8 +19,8 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.models import read_stored
 from hushcount.base.notices import notice
 from hushcount.base.printing import Document, Shown, TextTable
+from hushcount.core.columns import MILLI
 from hushcount.core.kinds.ranking import AGE_UNKNOWN, SEX_CODES, Ranking
-from hushcount.core.units import MILLI
 from hushcount.device.codegen.program import true_bins
 from hushcount.study import typical
 from hushcount.study.context import Context

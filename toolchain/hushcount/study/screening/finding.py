@@ -16,14 +16,15 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.parquet_footer import footer_of
 from hushcount.base.printing import ShownTable
+from hushcount.core.columns import MILLI
+from hushcount.core.device import MISSING
 from hushcount.core.kinds.anomaly import INDEX_BYTES, Detector, detectors
 from hushcount.core.kinds.departure import LockedDeparture
 from hushcount.core.lock import INDEX_SUFFIX, Lock
-from hushcount.core.units import MILLI
 from hushcount.donor.tables.layout import Layout
 from hushcount.study import blas
 from hushcount.study.anomaly import host
-from hushcount.study.anomaly.curves import MISSING, Curves, CurveTable, Table
+from hushcount.study.anomaly.curves import Curves, CurveTable, Table
 from hushcount.study.anomaly.fitting import fit, index_for
 from hushcount.study.estimate.tallying import SEVERAL_PSEUDONYMS, Flags, open_sources
 from hushcount.study.kinds import FALSE_ALARMS, MAX_FALSE_ALARMS, MIN_FALSE_ALARMS, SIGNS, DepartureMeasure

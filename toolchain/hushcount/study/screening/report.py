@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from hushcount.base import pages
 from hushcount.base.printing import Block, Chart, Document, Text, TextTable
-from hushcount.study.anomaly.curves import MINUTE, MISSING, Curves
+from hushcount.core.device import MISSING
+from hushcount.study.anomaly.curves import MINUTE, Curves
 from hushcount.study.screening.finding import NO_GUARANTEE, Anomalies, Departures
 from hushcount.study.screening.search import ISOLATED
 from hushcount.study.typical import in_units

@@ -23,14 +23,14 @@ from hushcount.base.database import NotStored
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import read_stored
 from hushcount.core import wire
+from hushcount.core.calendar import day_number
 from hushcount.core.lock import Lock
-from hushcount.core.units import day_number
 from hushcount.donor.https import HttpsServer
 from hushcount.study.servers.connections import UNHURRIED
 from hushcount.study.servers.intake import Intake
 from hushcount.study.servers.keyring import today
 from hushcount.study.servers.leader import keyring_of
-from hushcount.study.servers.requests import Alarm, keep_log_empty, new_app, read_body, token_of, unauthorised
+from hushcount.study.servers.server import Alarm, keep_log_empty, new_app, read_body, token_of, unauthorised
 from hushcount.study.servers.store import Invited, Store, export
 
 _BINARY = "application/octet-stream"

@@ -16,12 +16,12 @@ from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core import wire
+from hushcount.core.calendar import day_number
 from hushcount.core.lock import Lock, parse_lock
 from hushcount.core.sealing import HELPER, HELPERS_BYTES, Pool, is_usable
-from hushcount.core.units import day_number
 from hushcount.donor.hpke import encrypt
 from hushcount.study.servers.keyring import KeyDestroyed, Keyring, today
-from hushcount.study.servers.requests import Alarm, new_app, read_body, token_of, unauthorised
+from hushcount.study.servers.server import Alarm, new_app, read_body, token_of, unauthorised
 from hushcount.study.servers.summing import Summing
 
 KEPT_DAYS = 30  # The key outlives the last answer by this much, so that the study can finish closing.

@@ -27,7 +27,7 @@ from hushcount.core.sealing import NO_SLOT
 from hushcount.core.wire import Answer
 
 Stored = TypeVar("Stored", bound=BaseModel)
-_KIND = database.Kind(
+_FORMAT = database.Format(
     "a server's answers",
     application_id=0x48434B52,  # "HCKR"
     schema="""
@@ -65,7 +65,7 @@ class Keyring:
             is_new = not (self._key.exists() or self._times.exists())
             is_format_1 = self._key.exists() and _read(self._key, _Key).format == 1
             earlier = [_read(path, Answer) for path in folder.glob("[!.]*.answer")]
-            self._db = database.open_database(folder / "answers.sqlite", _KIND)
+            self._db = database.open_database(folder / "answers.sqlite", _FORMAT)
             self._db.execute("CREATE TEMP TABLE claimed (slot BLOB PRIMARY KEY) WITHOUT ROWID")
             if is_new:
                 self._write_key(_Key(secret=secrets.token_hex(32)))

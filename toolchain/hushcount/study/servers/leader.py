@@ -19,7 +19,7 @@ from hushcount.core.lock import SUMMED_DAYS
 from hushcount.core.privacy.prio3 import NONCE_BYTES, PRIME, signed
 from hushcount.core.sealing import LEADER, Pool, for_the_helper
 from hushcount.study.servers.keyring import Keyring
-from hushcount.study.servers.pools import Status
+from hushcount.study.servers.pools import PoolStatus
 from hushcount.study.servers.store import Store
 from hushcount.study.servers.summing import Summing
 
@@ -41,7 +41,7 @@ class _NoSums(NotClosed):
 
 
 @dataclass(frozen=True)
-class Due:
+class DuePool:
     pool: Pool
     reports: int
     missing: int  # invited donors, of any group, who have no report for its measure and period
@@ -126,14 +126,14 @@ class Closer:
                 recovered.append(self._keep(self._keyring.answer_once(pool, own.model_copy), theirs))
         return recovered
 
-    def due(self, today: int) -> list[Due]:
+    def due(self, today: int) -> list[DuePool]:
         """The pools whose periods ended long enough ago, by the helper's clock too. Call `recover` first."""
         unsummed, invited = self._pools.unsummed(), self._store.count_invited()
         reported: Counter[tuple[str, int]] = Counter()
         for pool, reports in unsummed:
             reported[pool.measure, pool.ends] += reports
         return [
-            Due(pool, reports, max(invited - reported[pool.measure, pool.ends], 0))
+            DuePool(pool, reports, max(invited - reported[pool.measure, pool.ends], 0))
             for pool, reports in unsummed
             if pool.ends + SUMMED_DAYS <= min(today, self._helper.server.today)
         ]
@@ -145,7 +145,7 @@ class Closer:
         except _NoSums as error:
             if not anyway:
                 return Closed(pool, trouble=f"{error}. Its shares are kept; add --anyway to give the period up")
-            self._pools.set_status(pool, Status.GIVEN_UP)
+            self._pools.set_status(pool, PoolStatus.GIVEN_UP)
             return Closed(pool, 0, self._pools.count(pool))
         except (NotClosed, Rejected) as error:
             return Closed(pool, trouble=str(error))
@@ -157,7 +157,7 @@ class Closer:
             self._helper.send(part.model_copy(update={"first": True}))
         except TooLate as error:
             raise _NoSums(str(error)) from None
-        self._pools.set_status(pool, Status.CLOSED)
+        self._pools.set_status(pool, PoolStatus.CLOSED)
         try:
             dropped = self._verify(summing, part)
             given = summing.reports + len(dropped)
@@ -167,7 +167,7 @@ class Closer:
             own = self._keyring.answer_once(pool.id, summing.answer)
         finally:
             if self._keyring.answer(pool.id) is None:  # Until one is drawn, nothing is final.
-                self._pools.set_status(pool, Status.OPEN)
+                self._pools.set_status(pool, PoolStatus.OPEN)
         if own.checksum != summing.checksum:
             raise _NoSums("this server has drawn its noise for other reports of it, and draws no second time")
         theirs = self._helper.send(part.model_copy(update={"last": True, "deposit": self._deposit(own)})).answer

@@ -25,7 +25,7 @@ WITH_DROPS = """
 _IS_DROPPED = "EXISTS (SELECT 1 FROM dropped WHERE dropped.pool = sealed.pool AND dropped.nonce = sealed.nonce)"
 
 
-class Status(IntEnum):
+class PoolStatus(IntEnum):
     """In the column `closed`."""
 
     OPEN = 0
@@ -41,7 +41,7 @@ class Sealed(NamedTuple):
 
 
 class Pools:
-    def __init__(self, db: database.Connection) -> None:
+    def __init__(self, db: database.Database) -> None:
         self._db = db
 
     def is_late(self, row: Sealed) -> bool:
@@ -69,8 +69,8 @@ class Pools:
         query = f"""SELECT measure, sealed.ends, nonce, closed, closed AND {_IS_DROPPED}
             FROM sealed JOIN pools ON id = sealed.pool WHERE donor = ?"""
         for measure, ends, nonce, status, dropped in self._db.execute(query, (donor,)):
-            lost = dropped or status == Status.GIVEN_UP
-            fate = "doubtful" if status == Status.RECOVERED else "dropped" if lost else "sent"
+            lost = dropped or status == PoolStatus.GIVEN_UP
+            fate = "doubtful" if status == PoolStatus.RECOVERED else "dropped" if lost else "sent"
             yield Held.model_validate({"measure": measure, "ends": ends, "id": nonce.hex(), "state": fate})
 
     def closed(self, group: str | None) -> dict[tuple[str, int], int]:
@@ -83,7 +83,7 @@ class Pools:
         """Each with its number of reports."""
         query = """SELECT pool, (SELECT count(*) FROM sealed WHERE sealed.pool = id) FROM pools
             WHERE sums IS NULL AND closed != ? ORDER BY ends, pool"""
-        found = self._db.execute(query, (Status.GIVEN_UP,))
+        found = self._db.execute(query, (PoolStatus.GIVEN_UP,))
         return [(Pool.model_validate_json(pool), count) for pool, count in found if count]
 
     def count(self, pool: Pool) -> int:
@@ -92,7 +92,7 @@ class Pools:
     def summed(self) -> set[bytes]:
         return {each for (each,) in self._db.execute("SELECT id FROM pools WHERE sums NOT NULL")}
 
-    def set_status(self, pool: Pool, status: Status) -> None:
+    def set_status(self, pool: Pool, status: PoolStatus) -> None:
         with database.transaction(self._db):
             self._db.execute("UPDATE pools SET closed = ? WHERE id = ?", (status, pool.id))
 
@@ -115,10 +115,10 @@ class Pools:
         with database.transaction(self._db):
             for (nonce,) in self._db.execute(f"SELECT nonce FROM sealed WHERE {counted} ORDER BY nonce", (pool.id,)):
                 nonces.update(nonce)
-            status = Status.CLOSED if nonces.hexdigest() == answer.checksum else Status.RECOVERED
+            status = PoolStatus.CLOSED if nonces.hexdigest() == answer.checksum else PoolStatus.RECOVERED
             self._open(pool)
             self._db.execute("UPDATE pools SET closed = ?, sums = ? WHERE id = ?", (status, sums, pool.id))
-            if status == Status.CLOSED:
+            if status == PoolStatus.CLOSED:
                 self._db.execute(f"UPDATE sealed SET report = NULL WHERE {counted}", (pool.id,))
 
     def rows(self) -> list[tuple[object, ...]]:
@@ -132,7 +132,7 @@ class Pools:
         query = """SELECT pool, sums, (SELECT count(*) FROM sealed WHERE sealed.pool = id) FROM pools
             WHERE sums NOT NULL OR closed = ?"""
         found: dict[str, int] = {}
-        for pool, sums, count in self._db.execute(query, (Status.GIVEN_UP,)):
+        for pool, sums, count in self._db.execute(query, (PoolStatus.GIVEN_UP,)):
             measure, summed = Pool.model_validate_json(pool).measure, int.from_bytes((sums or b"")[:8], "little")
             found[measure] = found.get(measure, 0) + max(count - summed, 0)
         return found
@@ -153,5 +153,5 @@ class Pools:
 
     def _open(self, pool: Pool) -> None:
         if not self._db.execute("SELECT 1 FROM pools WHERE id = ?", (pool.id,)).fetchone():
-            values = (pool.id, pool.model_dump_json(), pool.ends, Status.OPEN)
+            values = (pool.id, pool.model_dump_json(), pool.ends, PoolStatus.OPEN)
             self._db.execute("INSERT INTO pools (id, pool, ends, closed) VALUES (?, ?, ?, ?)", values)

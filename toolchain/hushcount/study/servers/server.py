@@ -1,49 +1,40 @@
-"""Running either server, in this process or, for a rehearsal, on loopback in another."""
+"""Running either server, what both do with a request, and how they tell their operator of trouble."""
 
 from __future__ import annotations
 
+import asyncio
 import gc
+import math
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import closing
+import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import FastAPI, HTTPException, Request
+from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect
+from starlette.types import Lifespan
 
+from hushcount.base.database import NotStored
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
-from hushcount.core.lock import Lock
-from hushcount.core.wire import is_loopback
-from hushcount.study.servers.app import make_app
+from hushcount.core.wire import NO_TELEMETRY, is_loopback
 from hushcount.study.servers.connections import LimitedServer
 from hushcount.study.servers.store import Store
 
 LISTENING = "Listening on"
-_CLOSING_SECONDS = 5
-
-
-def serve(
-    lock: Lock,
-    models: Path,
-    store_path: Path,
-    host: str,
-    port: int,
-    *,
-    certificate: Path | None = None,
-    key: Path | None = None,
-    behind_proxy: bool = False,
-    ca_file: Path | None = None,
-) -> None:
-    """Run until interrupted or terminated."""
-    check_exposure(host, encrypted=behind_proxy or certificate is not None)
-    with closing(Store(store_path)) as store:
-        app = make_app(lock, models, store, ca_file, is_local=is_loopback(host) and not behind_proxy)
-        run(app, host, port, certificate, key)
-        store.empty_log(_CLOSING_SECONDS)  # Closing does that only if nobody else has the store open.
+CLOSING_SECONDS = 5
+LOG_SECONDS = 2  # between emptyings of the write-ahead log
+_WAIT_SECONDS = 0.1  # for readers; no request is served meanwhile
+_RETRY_SECONDS = 0.2
+_LATE_SECONDS = 5
+_QUIET_SECONDS = 60
+Body = TypeVar("Body", bound=BaseModel)
 
 
 def check_exposure(host: str, encrypted: bool) -> None:
@@ -64,7 +55,7 @@ def run(app: FastAPI, host: str, port: int, certificate: Path | None = None, key
         log_level="error",
         proxy_headers=False,
         server_header=False,
-        timeout_graceful_shutdown=_CLOSING_SECONDS,
+        timeout_graceful_shutdown=CLOSING_SECONDS,
         ssl_certfile=certificate,
         ssl_keyfile=key,
     )
@@ -108,17 +99,8 @@ class BackgroundCollector:
 
     def start(self) -> None:
         """On the same port as before, if it has run."""
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "hushcount",
-            self._command,
-            self.study,
-            "--port",
-            self.port,
-            *self._options,
-        ]
+        hushcount = sys.executable, "-P", "-m", "hushcount"
+        command = [*hushcount, self._command, self.study, "--port", self.port, *self._options]
         self.process = subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, encoding="utf-8")
         said = ""
         for line in self.process.stderr or ():
@@ -133,3 +115,67 @@ class BackgroundCollector:
         """Returns what it logged. Nothing that it acknowledged is lost."""
         self.process.kill()
         return self.process.communicate()[1]
+
+
+def new_app(title: str, lifespan: Lifespan[FastAPI]) -> FastAPI:
+    """Without the interactive pages, which load a third party's scripts, or tracing, which records arrival times."""
+    return FastAPI(title=title, version="1", docs_url=None, redoc_url=None, lifespan=lifespan, telemetry=NO_TELEMETRY)
+
+
+def token_of(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token if scheme.lower() == "bearer" else ""
+
+
+def unauthorised(reason: str) -> HTTPException:
+    return HTTPException(401, f"{reason}; send it as `Authorization: Bearer TOKEN`", {"WWW-Authenticate": "Bearer"})
+
+
+async def read_body(request: Request, model: type[Body], most_bytes: int) -> Body:
+    """By hand, so that it is read after the token is checked and no further than its limit."""
+
+    def check_size(size: int) -> None:
+        if size > most_bytes:
+            raise HTTPException(413, f"a batch is at most {most_bytes:,} bytes; split it", {"Connection": "close"})
+
+    check_size(int(request.headers.get("content-length", 0)))
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            check_size(len(body))
+        return model.model_validate_json(body)
+    except ClientDisconnect:
+        raise HTTPException(408, "the batch did not arrive whole; send it again") from None
+    except ValidationError as error:
+        mistake = error.errors(include_input=False)[0]
+        place = ".".join(map(str, mistake["loc"]))[:100]
+        raise HTTPException(422, f"the batch is malformed{f' at {place}' if place else ''}: {mistake['msg']}") from None
+
+
+class Alarm:
+    """Speaks at most once a minute: a line for each request would be a record of arrival times."""
+
+    def __init__(self) -> None:
+        self._last = -math.inf
+
+    def sound(self, message: str) -> None:
+        if time.monotonic() - self._last > _QUIET_SECONDS:
+            self._last = time.monotonic()
+            with suppress(OSError):  # Standard error may go to the same full disk.
+                notice(f"hushcount: {message}")
+
+
+async def keep_log_empty(store: Store) -> None:
+    """The log holds reports in their order of arrival."""
+    alarm, emptied = Alarm(), time.monotonic()
+    while True:
+        try:
+            store.empty_log(_WAIT_SECONDS)
+        except NotStored as error:
+            if time.monotonic() - emptied > _LATE_SECONDS:
+                alarm.sound(str(error))
+            await asyncio.sleep(_RETRY_SECONDS)
+        else:
+            emptied = time.monotonic()
+            await asyncio.sleep(LOG_SECONDS)

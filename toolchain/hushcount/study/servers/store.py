@@ -16,18 +16,18 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from hushcount.base import database
 from hushcount.base.errors import HushcountError
+from hushcount.core.calendar import date_of
 from hushcount.core.lock import Lock, parse_lock
-from hushcount.core.units import date_of
 from hushcount.core.wire import Held, Holdings, report_id
 from hushcount.study.servers import pools
-from hushcount.study.servers.pools import Pools, Sealed, Status
+from hushcount.study.servers.pools import Pools, PoolStatus, Sealed
 
 if TYPE_CHECKING:
     import polars as pl
 
     from hushcount.donor.report_file import Uncounted
 
-_KIND = database.Kind(
+_FORMAT = database.Format(
     "a store of reports",
     application_id=0x48435253,  # "HCRS"
     schema="""
@@ -91,7 +91,7 @@ def _new_token() -> str:
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._db = database.open_database(path, _KIND)
+        self._db = database.open_database(path, _FORMAT)
         self.pools = Pools(self._db)
         self._db.execute("PRAGMA wal_autocheckpoint = 50000")  # pages; reports land all over, so checkpoints are dear
 
@@ -135,7 +135,7 @@ class Store:
         return Holdings(
             reports=[*held, *self.pools.held(donor)],
             closed=set(closed),
-            recovered={pool for pool, status in closed.items() if status == Status.RECOVERED},
+            recovered={pool for pool, status in closed.items() if status == PoolStatus.RECOVERED},
         )
 
     def is_study_token(self, token: str) -> bool:
@@ -179,7 +179,7 @@ def _locks(db: sqlite3.Connection, path: Path) -> list[Lock]:
 
 def locks(path: Path) -> list[Lock]:
     """Every lock that the store has served."""
-    with closing(database.open_database(path, _KIND, create=False)) as db:
+    with closing(database.open_database(path, _FORMAT, create=False)) as db:
         try:
             return _locks(db, path)
         except sqlite3.Error as error:
@@ -190,7 +190,7 @@ def reported_to(path: Path) -> dt.date | None:
     """The day after the latest period that has a report, if there is a store with any."""
     if not path.is_file():
         return None
-    with closing(database.open_database(path, _KIND, create=False)) as db:
+    with closing(database.open_database(path, _FORMAT, create=False)) as db:
         tables = ["reports", "pools"] if _has_pools(db) else ["reports"]
         latest = max(db.execute(f"SELECT ifnull(max(ends), 0) FROM {table}").fetchone()[0] for table in tables)
     return date_of(latest) if latest else None
@@ -200,7 +200,7 @@ def uncounted(path: Path) -> list[Uncounted]:
     # One that was late for a pool that was then opened again, or that had an earlier version, is no loss.
     query = """SELECT measure, reason, count(*) FROM uncounted AS u WHERE reason != 'late' OR NOT EXISTS
         (SELECT 1 FROM sealed WHERE (donor, measure, ends) = (u.donor, u.measure, u.ends)) GROUP BY measure, reason"""
-    with closing(database.open_database(path, _KIND, create=False)) as db:
+    with closing(database.open_database(path, _FORMAT, create=False)) as db:
         rows = db.execute(query).fetchall() if _format(db) >= _FIRST_WITH_UNCOUNTED else []
         dropped = Pools(db).dropped() if _has_pools(db) else {}
     return [*rows, *((name, "dropped", count) for name, count in dropped.items() if count)]
@@ -240,7 +240,7 @@ def batches(path: Path) -> Iterator[pl.DataFrame]:
     last_donor = f"SELECT donor FROM reports WHERE donor > :after ORDER BY donor LIMIT 1 OFFSET {_READ_ROWS}"
     query = f"SELECT {columns} FROM reports WHERE donor > :after AND donor <= ifnull(({last_donor}), {2**63 - 1})"
     after = -1
-    with closing(database.open_database(path, _KIND, create=False)) as db:
+    with closing(database.open_database(path, _FORMAT, create=False)) as db:
         try:
             if _has_pools(db) and (sums := Pools(db).rows()):
                 yield pl.DataFrame(sums, SCHEMA, orient="row")

@@ -16,8 +16,8 @@ from pydantic import ValidationError
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.base.printing import ShownTable
+from hushcount.core.calendar import date_of
 from hushcount.core.columns import column
-from hushcount.core.units import date_of
 from hushcount.donor.exports import fitabase, reading
 from hushcount.donor.exports.job import Account, ImportJob
 from hushcount.donor.exports.members import list_members

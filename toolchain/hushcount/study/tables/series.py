@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hushcount.base.spellings import MISSING
+from hushcount.core.device import MISSING
 from hushcount.donor.tables.cells import NUMBERS, TEXT, Cells
 from hushcount.donor.tables.parquet import as_text, kind_of
 from hushcount.donor.tables.stamps import DAY, DAYS, HOUR, MINUTE

@@ -1,11 +1,15 @@
-"""The arguments that the servers and their clients share."""
+"""The options that several commands share, and asking whoever runs one."""
 
 import datetime as dt
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from hushcount.base.errors import HushcountError
+
+Yes = Annotated[bool, typer.Option("--yes", help="Go on without being asked, even where something would be lost.")]
 StudyFile = Annotated[Path, typer.Argument(help="The study file.")]
 StoreFile = Annotated[Path | None, typer.Option("--store", help="By default study.sqlite, beside the study file.")]
 Host = Annotated[str, typer.Option(help="Anything but loopback needs TLS.")]
@@ -20,3 +24,22 @@ Today = Annotated[
 ]
 Moved = Annotated[bool, typer.Option("--moved", help="The key's folder is a copy, and the only one in use.")]
 NewKey = Annotated[bool, typer.Option("--new-key", help="The key's folder is lost or incomplete: replace the key.")]
+
+
+def is_attended() -> bool:
+    return sys.stdin.isatty()
+
+
+def ask_for_link(has_joined: bool) -> str:
+    if is_attended():
+        earlier = " For the study that you have joined, just press Enter." * has_joined
+        print(f"Paste the link that the study sent you, and press Enter.{earlier}", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip()
+
+
+def confirm(question: str, yes: bool, loss: str | None) -> None:
+    """A person is always asked. A script is stopped only by a `loss`."""
+    if not yes and is_attended() and not typer.confirm(question, err=True):
+        raise HushcountError("you said no, so nothing has changed")
+    if not yes and not is_attended() and loss:
+        raise HushcountError(f"{loss}. Nothing has changed; to go on all the same, add --yes")
