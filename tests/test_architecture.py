@@ -139,7 +139,7 @@ def test_a_donors_whole_path_loads_only_what_a_browser_can_run(tmp_path):
 def test_only_a_kind_asks_which_kind_and_only_privacy_which_mechanism():
     kinds = r"(?<!dtype)\.kind (==|!=|in|not in) [(\[{]?[\"']|isinstance\([^()]*(Locked[A-Z]\w+|[A-Z]\w+Measure)\b"
     mechanisms = r"isinstance\([^()]*\b(Window|Bits|Unary|Subset|Rappor)\b"
-    for owners, pattern in ({"kinds", "rank", "anomaly", "base"}, kinds), ({"privacy"}, mechanisms):
+    for owners, pattern in ({"kinds", "rank", "anomaly", "base", "cortex"}, kinds), ({"privacy"}, mechanisms):
         assert [
             path for path in MODULES if owners.isdisjoint(path.parts) and re.search(pattern, path.read_text())
         ] == []

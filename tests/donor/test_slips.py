@@ -72,7 +72,7 @@ def test_a_missing_baseline_is_a_loss_and_a_gap_before_later_days_is_not(tmp_pat
     change = '[measure.change]\nkind = "mean"\ncolumn = "heart_rate"\nbaseline_days = 7\nepsilon = 1\n'
     make_lock(tmp_path, change + PULSE, total=20)
     join(tmp_path / "home", tmp_path / "study.lock", to_file=tmp_path / "out.parquet")
-    with opened(tmp_path / "home", 14) as own:
+    with opened(tmp_path / "home", 21) as own:
 
         def losses(table):
             with as_files(table) as paths:

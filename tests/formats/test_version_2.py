@@ -128,9 +128,7 @@ def test_the_donors_carry_on_and_the_study_is_closed_to_the_known_answer(folder,
                 assert (seen.sent, seen.waiting, seen.epsilon_spent) == (6, 2, pytest.approx(414, abs=0.01))
                 assert donor.record.outcomes("activity")[-1].value == decile
                 assert sum(day[0][1] for (column, _), day in readings.items() if column == "steps") == total_steps
-                donor.record.forget(
-                    "readings"
-                )  # The last week's three days can now come only from the device's memory.
+                donor.record.forget("readings")  # The last week's days can now come only from the device's memory.
             sync(home, 28, None)
             with opened(home, 32) as donor:
                 steps.send(donor)

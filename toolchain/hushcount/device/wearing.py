@@ -6,25 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from hushcount import boards
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core.device import Donor
 from hushcount.core.lock import Lock
 from hushcount.core.member.record import Record, Settings
-from hushcount.device.image import Image, build_image
-from hushcount.device.link import Link, NoAnswer, connect, renode
+from hushcount.device.image import Image
+from hushcount.device.link import Link, NoAnswer, connect
 from hushcount.device.link.flash import flash
 from hushcount.device.link.session import open_port
-from hushcount.study.firmware import study_program
-
-
-def image_for(settings: Settings, lock: Lock, folder: Path) -> Image:
-    """Built in the donor's own folder, from the lock's integers."""
-    board = boards.board(settings.board)
-    if not settings.port:
-        renode.require_support("leave out --board, or name a real board's --port")
-    return build_image(study_program(lock, folder / "models", board), board, folder / "images")
 
 
 @contextmanager
