@@ -17,7 +17,7 @@ VECTORS = ["0", "1", "2", "bad_helper_jr_blind", "bad_leader_jr_blind", "bad_pub
 
 @cache
 def compiled(narrow):
-    sources = SOURCES
+    sources = dict(SOURCES)
     sources["hc_field128.h"] = "#define HC_NARROW_LIMBS\n" * narrow + sources["hc_field128.h"]
     return ffi.load(sources, "hc_prio3.h", "hc_turboshake.h")
 

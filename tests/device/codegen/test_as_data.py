@@ -1,5 +1,7 @@
 """A study's tables do the same when they are handed to the library as data as when they are generated as C."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import get_args
 
@@ -10,7 +12,9 @@ from hushcount.base import native, resources
 from hushcount.base.csource import Table
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import store_model, stored_in
+from hushcount.compiler import read_model
 from hushcount.core.hosted import HostedDevice, HostedFirmware, blank_memory
+from hushcount.core.kinds.ranking import dense_layers, network_table
 from hushcount.core.lock import LOCKED_KINDS, parse_lock
 from hushcount.study.privacy.choose import ReleaseOptions
 from hushcount.study.rank.host import HostRanker
@@ -104,3 +108,30 @@ def test_a_rank_whose_model_would_make_a_donors_reports_late_is_refused(locks, m
 def test_a_number_that_does_not_fit_its_field_is_never_cut_short():
     with pytest.raises(OverflowError):
         native.library().table(Table("hc_scale", "scale", {"steps": 1 << 16}))
+
+
+def test_devices_that_run_at_once_share_nothing(locks, models):
+    def booted(stack, name):
+        memory = blank_memory()
+        link = stack.enter_context(HostedFirmware(locks[name], stored_in(models)).boot(memory))
+        return ((day, bytes(memory)) for day in wear(link, locks[name], 15))
+
+    with ExitStack() as stack:
+        alone = [list(booted(stack, name)) for name in locks]
+        in_turn = list(zip(*(booted(stack, name) for name in locks), strict=True))
+        with ThreadPoolExecutor(len(locks)) as pool:
+            assert list(pool.map(list, [booted(stack, name) for name in locks])) == alone
+    assert in_turn == list(zip(*alone, strict=True))
+
+
+def test_a_damaged_model_is_refused_by_the_host_whenever_the_compiler_refuses_it():
+    sound, random = random_chain([7, 4, 10]).tflite(), np.random.default_rng(0)
+    for place in range(len(sound)):
+        content = sound[:place] + random.bytes(1) + sound[place + 1 :]
+        try:
+            layers = dense_layers(content)
+        except HushcountError:
+            continue
+        if layers:
+            native.library().table(network_table(layers))
+            assert read_model(content).widths == [layers[0].inputs, *(layer.outputs for layer in layers)]

@@ -34,8 +34,6 @@ from hushcount.device.image.image import Binary, Image, build_image
 from hushcount.study import locking
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, new_keys, questions
 from hushcount.study.schema import Study, load_study
-from hushcount.study.synthetic import synthetic_cohort, synthetic_curves
-from hushcount.study.tables.write import write_table
 from hushcount.study.typical import generated_weeks, invented, sensor_reading
 
 _WEEKS = 32
@@ -114,6 +112,9 @@ def networks_image(source: Path | None, board: Board) -> Image | None:
 
 def benchmark_study() -> Study:
     """The one that `flash` and `bench` use when none is named. It has every kernel, and is trained once."""
+    from hushcount.study.synthetic import synthetic_cohort, synthetic_curves
+    from hushcount.study.tables.write import write_table
+
     rendered = render("study.toml", network=can_train())
     folder = resources.CACHE / "studies" / fingerprint(version("hushcount"), rendered)[:16]
     with files.locked(folder):

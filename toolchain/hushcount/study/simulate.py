@@ -43,7 +43,7 @@ MAX_DONORS = 100_000_000
 
 
 @dataclass(frozen=True)
-class Batch:
+class Wearers:
     rows: Rows
     wearers: NDArray[np.uint8]  # rows × (sex, age)
     # For each person:
@@ -55,7 +55,7 @@ class Batch:
 @dataclass(frozen=True)
 class Population:
     size: int
-    take: Callable[[NDArray[np.int64]], Batch]  # the people with these numbers
+    take: Callable[[NDArray[np.int64]], Wearers]  # the people with these numbers
     most_at_once: int
     names: str = ""  # all of them, in order
     rows_outside: int = 0
@@ -98,8 +98,8 @@ def from_table(lock: Lock, source: Path | pl.DataFrame, layout: Layout) -> Popul
     codes = np.ascontiguousarray(wearers(table).compress(is_inside.to_numpy(), axis=0))
     groups = _groups(lock, table, names, name) if lock.groups else np.zeros(len(names), np.uint32)
 
-    def take(chosen: NDArray[np.int64]) -> Batch:
-        return Batch(rows, codes, first_rows[chosen], end_rows[chosen], groups[chosen])
+    def take(chosen: NDArray[np.int64]) -> Wearers:
+        return Wearers(rows, codes, first_rows[chosen], end_rows[chosen], groups[chosen])
 
     counted = {each: count_missing(lock, each, rows, inside["person"].to_numpy()) for each in lock.releases}
     return Population(len(names), take, len(names), names.str.join("\n").item(), len(table) - len(inside), counted)
@@ -131,7 +131,7 @@ def synthetic_population(lock: Lock, size: int, random: np.random.Generator) -> 
     days, minutes = np.divmod(timetable, MINUTES_A_DAY)
     rows_each = len(timetable)
 
-    def take(chosen: NDArray[np.int64]) -> Batch:
+    def take(chosen: NDArray[np.int64]) -> Wearers:
         count = len(chosen)
         values = np.full((count, rows_each, len(lock.columns)), MISSING, np.int32)
         for kind, its_moments in zip(kinds, moments, strict=True):
@@ -144,7 +144,7 @@ def synthetic_population(lock: Lock, size: int, random: np.random.Generator) -> 
         sexes = random.choice([SEX_CODES["F"], SEX_CODES["M"]], count)
         wearers = np.stack([sexes, random.integers(*_AGES, count)], axis=1).astype(np.uint8)
         groups = random.integers(len(lock.groups) or 1, size=count, dtype=np.uint32)
-        return Batch(rows, wearers.repeat(rows_each, axis=0), first_rows, first_rows + rows_each, groups)
+        return Wearers(rows, wearers.repeat(rows_each, axis=0), first_rows, first_rows + rows_each, groups)
 
     return Population(size, take, max(1, _ROWS_AT_ONCE // rows_each))
 
@@ -166,7 +166,7 @@ class Fleet:
         self.most_donors = max(1, _REPORTS_AT_ONCE // sum(turns.periods.stop for turns in lock.turns.values()))
 
     def run(
-        self, people: Batch, pseudonyms: NDArray[np.uint64], random: np.random.Generator | None
+        self, people: Wearers, pseudonyms: NDArray[np.uint64], random: np.random.Generator | None
     ) -> Iterator[pl.DataFrame]:
         """Each measure's reports, by period and then in the order of `people`. Keys come from `random`, if given."""
         lock, count = self._lock, len(pseudonyms)
@@ -284,7 +284,7 @@ def simulate(
 def _frames(
     lock: Lock, models: Path, population: Population, random: np.random.Generator, fresh_keys: bool
 ) -> Iterator[pl.DataFrame]:
-    """Batch are shuffled and then given rising pseudonyms, so neither these nor the rows' order tell who is who."""
+    """Wearers are shuffled and then given rising pseudonyms, so neither these nor the rows' order tell who is who."""
     fleet = Fleet(lock, models)
     order = random.permutation(population.size)
     pseudonyms = random.integers((1 << 63) - population.size, size=population.size, dtype=np.uint64)

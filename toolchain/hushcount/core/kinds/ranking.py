@@ -277,9 +277,10 @@ def _read_layer(operator: Operator) -> DenseLayer:
     source, weights, biases, *_ = *operator.inputs, None
     assert source and weights
     result, outputs, options = operator.outputs[0], weights.shape[0], "FullyConnectedOptions"
-    if (weights.type, weights.sparse, len(weights.data)) != ("int8", False, weights.size) or any(weights.zero_points):
+    sparse = weights.sparse or (biases and biases.sparse)
+    if sparse or (weights.type, len(weights.data)) != ("int8", weights.size) or any(weights.zero_points):
         raise damaged("a layer's weights are not plain int8 constants")
-    if biases and (biases.type, biases.sparse, len(biases.data)) != ("int32", False, 4 * outputs):
+    if biases and (biases.type, biases.size, len(biases.data)) != ("int32", outputs, 4 * outputs):
         raise damaged(f"a layer of {outputs} neurons lacks an int32 bias for each")
     (input_scale, input_zero_point), (output_scale, zero_point) = source.quantization, result.quantization
     factors = [input_scale * scale / output_scale for scale in weights.scales.tolist()]
