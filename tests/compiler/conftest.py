@@ -71,7 +71,7 @@ class Suite:
         )
         for level in range(native.best_level() + 1):
             c = native.library(level=level)
-            network, spare = c.table(network_table(dense_layers(self.models[name]))), bytes(c.lib.NETWORK_SPARE)
+            network, spare = c.table(network_table(dense_layers(self.models[name]))), bytes(native.C.NETWORK_SPARE)
             outputs = bytearray(bytes(expected.size) + spare)
             given = inputs.tobytes() + spare
             c.network_infer_rows(network, given, outputs, len(inputs))

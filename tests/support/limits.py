@@ -14,11 +14,11 @@ from hushcount.base.models import store_model
 from hushcount.compiler.network import End, Network
 from hushcount.compiler.steps.dense import Dense
 from hushcount.core.kinds.ranking import Ranking, Scenario
-from hushcount.device import codegen as build
 from hushcount.device.codegen.program import Kernel, Program
 from hushcount.device.image import build_image
 from hushcount.device.image.project import compiler_version
 from hushcount.device.link import bench, connect
+from hushcount.study import firmware
 from hushcount.study import locking as lock
 from hushcount.study.schema import load_study
 from support import ffi
@@ -88,7 +88,7 @@ def study_program(board):
     study = resources.CACHE / "limits" / "study.toml"
     files.write(study, STUDY)
     study.with_suffix(".lock").unlink(missing_ok=True)
-    return _few_inputs(build.study_program(lock.current(load_study(study)), None, board))
+    return _few_inputs(firmware.study_program(lock.current(load_study(study)), None, board))
 
 
 def everything_program(board):
@@ -97,7 +97,7 @@ def everything_program(board):
     model = store_model(study.models, random_mlp((7, 64, 128, 64, 10)))
     scenario = Scenario(cuts=tuple(range(3_000_000, 12_000_000, 1_000_000)), origin=2_500_000, step=40_000, model=model)
     ranking = Ranking(low=1000, high=100_000_000, bins=10, adds_up=True, scenarios=(scenario,))
-    return _few_inputs(build.study_program(lock_with(study, {"activity": ranking}), study.models, board))
+    return _few_inputs(firmware.study_program(lock_with(study, {"activity": ranking}), study.models, board))
 
 
 def _few_inputs(program):
