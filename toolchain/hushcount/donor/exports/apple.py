@@ -14,15 +14,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
-from operator import mul
+from functools import cache, lru_cache
+from operator import mul, sub
 from typing import Any
 from xml.parsers import expat
 from zoneinfo import ZoneInfo
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice, progress
-from hushcount.core.units import date_of
+from hushcount.core.units import date_of, day_number
 from hushcount.donor.exports import daily
 from hushcount.donor.exports.job import (
     OUTSIDE_WINDOW,
@@ -49,7 +49,7 @@ _CANDIDATE = re.compile(
 )
 _METADATA = b"<MetadataEntry"
 _ZONE = re.compile(rb"""<MetadataEntry(?=[^<]*\skey=["']HKTimeZone["'])[^<]*\svalue=["']([\w/+-]{1,64})["']""")
-_UNUSED = re.compile(rb'device="&lt;[^"]*"')  # Half of a record's length, and slow to parse for its escapes.
+_UNUSED = re.compile(rb'device="&lt;[^"]*"(?: unit="count")?(?: creationDate="[^"]*")?')  # Over half of a record.
 _COMMENT_OR_CDATA = re.compile(rb"<!--.*?(-->|\Z)|<!\[CDATA\[.*?(\]\]>|\Z)", re.DOTALL)
 _ROOT = re.compile(rb"<HealthData[\s>]")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
@@ -57,7 +57,6 @@ _CONTROL_REFERENCE = re.compile(rb"&#(x0*1?[0-9a-fA-F]|0*([12]?\d|3[01]));")
 _MAX_TAG = 16 * limits.MB
 _PIECE = 4 * limits.MB
 _EXPORT_DATE = re.compile(rb"<ExportDate\s+value=.(\d{4})-?(\d\d)-?(\d\d)[ T]?(\d\d):?(\d\d)")
-_EPOCH = dt.datetime(1970, 1, 1)
 
 Tag = dict[str, str]
 
@@ -90,10 +89,8 @@ def _read_one(member: Member, job: ImportJob) -> list[Records]:
         for (source, *_), own in walks.items():
             starts, ends = _times(member, own)
             # An instant takes a second, so that it can overlap.
-            ends = [
-                b if a < b <= a + DAY else a + (DAY if a < b else SECOND) for a, b in zip(starts, ends, strict=True)
-            ]
-            steps.add(source, calendar.note(own[0], len(own)), starts, ends, _field(member, own, "value", _number))
+            lengths = [span if 0 < span <= DAY else DAY if span > 0 else SECOND for span in map(sub, ends, starts)]
+            steps.add(source, calendar.note(own[0], len(own)), [starts, lengths, _field(member, own, "value", _number)])
 
     account.read["sleep records"] += len(others[SLEEP])
     asleep = [tag for tag in others[SLEEP] if tag.get("value", "").startswith("HKCategoryValueSleepAnalysisAsleep")]
@@ -182,19 +179,24 @@ def _source(tag: Tag) -> str:
 
 
 def _times(member: Member, tags: list[Tag]) -> tuple[list[float], list[float]]:
-    starts = _field(member, tags, "startDate", _utc)
-    for tag in tags:
-        tag.setdefault("endDate", tag["startDate"])
-    return starts, _field(member, tags, "endDate", _utc)
+    return _field(member, tags, "startDate", _utc), _field(member, tags, "endDate", _utc, otherwise="startDate")
 
 
 def _utc(stamp: str) -> float:
     """From `2024-02-05 08:00:00 -0800`, or `20240205080000-0800` as in the earliest exports."""
-    if stamp[16] == ":":
-        written = dt.datetime.fromisoformat(stamp[:19])
-    else:
-        written = dt.datetime.strptime(re.sub(r"[-:T ]", "", stamp)[:14], "%Y%m%d%H%M%S")
-    return (written - _EPOCH).total_seconds() * SECOND - _offset(stamp[-6:])
+    at = 10 if stamp[4] == "-" else 8
+    return _midnight(stamp[:at]) + _clock(stamp[at:])
+
+
+@cache
+def _midnight(date: str) -> float:
+    return float(day_number(dt.date.fromisoformat(date)) * DAY)
+
+
+@lru_cache(1 << 17)  # Room for every second of a day.
+def _clock(ending: str) -> float:
+    [(hour, minute, second)] = re.findall(r"^[T ]?([01]\d|2[0-3]):?([0-5]\d):?([0-5]\d|60)", ending)
+    return float(int(hour) * HOUR + int(minute) * MINUTE + int(second) * SECOND - _offset(ending[-6:]))
 
 
 @cache
@@ -203,22 +205,25 @@ def _offset(ending: str) -> int:
     return int(sign + hours) * HOUR + int(sign + minutes) * MINUTE
 
 
+@lru_cache(4096)
 def _number(text: str) -> float:
     if not 0 <= (number := float(text)) <= 1e9:
         raise ValueError(text)
     return number
 
 
-def _field(member: Member, tags: list[Tag], name: str, parse: Callable[[str], float]) -> list[float]:
+def _field(member: Member, tags: list[Tag], name: str, parse: Callable[[str], float], otherwise: str = "") -> list[float]:
+    """Each record's attribute, or where it has none, the one named `otherwise`."""
     values = []
     for tag in tags:
+        text = tag[name] if name in tag else tag.get(otherwise, "")
         try:
-            values.append(parse(tag.get(name, "")))
-        except (ValueError, LookupError, TypeError):
+            values.append(parse(text))
+        except (ValueError, LookupError):
             if not member.lenient or name.endswith("Date"):
                 raise HushcountError(
                     f"{member.label}: the {tag['type']} record that starts at {shown(tag.get('startDate'))} has "
-                    f"{name}={shown(tag.get(name, ''))}, which cannot be read; delete it in the Health app and export again"
+                    f"{name}={shown(text)}, which cannot be read; delete it in the Health app and export again"
                 ) from None
             values.append(math.nan)
     if not math.isnan(sum(values)):
@@ -284,7 +289,7 @@ def _with_zone(record: bytes) -> bytes:
 
 
 def _parse(member: Member, records: list[bytes]) -> list[Tag]:
-    tags = [_with_zone(record) if _METADATA in record else record for record in records]
+    tags = [_with_zone(record) if record.find(_METADATA) > 0 else record for record in records]
     text = _UNUSED.sub(b"", b"".join([b"<Batch>", *tags, b"<End/>"]))
     try:
         return _attributes(text, len(tags))

@@ -38,9 +38,9 @@ def combined(records: Records, measure: str, combine: Callable[[list[float]], fl
     found, fields = [], ("day", "person", *by)
     for key, own in grouped(records, *fields).items():
         values = [value for record in own if (value := getattr(record, measure)) is not None]
-        found.append(
-            Measurement(**dict(zip(fields, key, strict=True)) | {measure: combine(values) if values else None})
-        )
+        about: dict[str, Any] = dict(zip(fields, key, strict=True))
+        about[measure] = combine(values) if values else None
+        found.append(Measurement(**about))
     return found
 
 
@@ -71,7 +71,7 @@ def newest(
     told = [sign for sign in zip(*signs, strict=True) if all(sign)]
     copies = [(member.copy_number, member.modified) for member, _ in editions]
     order = sorted(zip(*told, copies, range(len(editions)), strict=True))
-    ordered = [_whole_days(*editions[at], job) for *_, at in order]
+    ordered = [_whole_days(editions[at][0], editions[at][1], job) for *_, at in order]
     if len(ordered) == 1:
         return ordered[0]
     latest = {per(record): at for at, records in enumerate(ordered) for record in records}

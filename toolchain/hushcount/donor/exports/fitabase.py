@@ -107,7 +107,7 @@ def natural_rows(members: list[Member]) -> str:
 
 
 def _by_minute(records: Records, measure: str, combine: Callable[[list[float]], float]) -> Records:
-    minutes = defaultdict(list)
+    minutes: dict[Any, list[Any]] = defaultdict(list)
     for record in records:
         minutes[record.day, record.person, record.time // MINUTE * MINUTE].append(getattr(record, measure))
     values = ([value for value in own if value is not None] for own in minutes.values())

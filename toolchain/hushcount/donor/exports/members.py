@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import repeat
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -115,7 +116,7 @@ class Member:
             entries = json.loads(content, parse_int=str, parse_float=str, parse_constant=str)
         except (ValueError, RecursionError) as error:
             raise HushcountError(f"{self.label} is not valid JSON ({error}); download the export again") from None
-        with suppress(AttributeError, TypeError):
+        with suppress(TypeError):
             columns = [Cells(_values(entries, name)) for name in fields]
             if all(set(map(type, cells)) <= {str, type(None)} for cells in columns):
                 return Grid(
@@ -130,7 +131,7 @@ def _values(entries: list[Any], field: str) -> list[Any]:
     outer, _, name = field.rpartition(".")
     if outer:
         entries = [inner or {} for inner in _values(entries, outer)]
-    return [entry.get(name) for entry in entries]
+    return list(map(dict.get, entries, repeat(name)))
 
 
 def list_members(export: Path, still_open: ExitStack) -> list[Member]:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -121,6 +124,18 @@ def sort_by_vendor(members: list[Member]) -> Files:
     return dict(files)
 
 
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """Records hold no cycles, and looking for some among millions takes a tenth of the time or more."""
+    restore = gc.enable if gc.isenabled() else gc.disable
+    gc.disable()
+    try:
+        yield
+    finally:
+        restore()
+
+
+@_without_gc()
 def read_days(files: Files, job: ImportJob) -> Records:
     """Devices of different vendors see the same day, so their steps and sleep are never added."""
     found = [day._replace(source=vendor.NAME) for vendor, members in files.items() for day in vendor.read(members, job)]
@@ -162,6 +177,7 @@ def _agree(one: dict[int, float], other: dict[int, float]) -> bool:
     return 0 < len(shared) <= 2 * sum(one[day] == other[day] for day in shared)
 
 
+@_without_gc()
 def read_research(paths: Sequence[Path], job: ImportJob, per: str | None) -> tuple[Rows, Account]:
     with ExitStack() as still_open:
         files, account = open_exports(paths, still_open)

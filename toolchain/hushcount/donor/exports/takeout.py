@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import math
 import re
+from array import array
 from collections import defaultdict
 from contextlib import suppress
 from itertools import repeat
@@ -26,7 +27,7 @@ from hushcount.donor.exports.job import (
     records_of,
 )
 from hushcount.donor.exports.members import Member
-from hushcount.donor.exports.steps import StepTally
+from hushcount.donor.exports.steps import StepTally, rows_of
 from hushcount.donor.tables.cells import Cells
 from hushcount.donor.tables.layout import Wanted
 from hushcount.donor.tables.stamps import DAY, MINUTE, SECOND, read_stamps, to_zone
@@ -135,11 +136,10 @@ def _steps(members: list[Member], job: ImportJob) -> Records:
             grid = member.grid(Wanted(("time", "steps", "data source"), job.layout))
             time, value, source = grid.need("time"), grid.need("steps"), grid.find("data source")
         if grid.height:
-            zone, starts, steps = job.zone(member.label), list(read_stamps(time).instants()), amounts(value)
+            zone, steps = job.zone(member.label), [count or 0.0 for count in amounts(value)]
+            walks = [read_stamps(time).instants().values, array("d", [MINUTE]) * grid.height, steps]
             for name in source.raw.distinct() if source else [None]:
-                rows = source.raw.rows([name]) if source else range(grid.height)
-                own = [starts[row] for row in rows]
-                tally.add(name or "", zone, own, [start + MINUTE for start in own], [steps[row] or 0 for row in rows])
+                tally.add(name or "", zone, rows_of(walks, source.raw.rows([name])) if source else walks)
     return _without_cut_days(tally.days(lambda zone, utc: to_zone(int(utc), zone) // DAY), members, zone, job)
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import repeat
+from operator import contains
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -97,8 +99,10 @@ class Cells:
 
     def split(self, divider: str) -> tuple[Cells, Cells]:
         """What is before the first divider, and what is after it."""
-        parts = [text.partition(divider) for text in self.values]
-        return Cells([part[0] for part in parts]), Cells([part[2] for part in parts])
+        parts = divider.join(self.values).split(divider)  # The quickest way, where each cell has it just once.
+        if len(parts) != 2 * len(self) or not all(map(contains, self.values, repeat(divider))):
+            parts = [part for text in self.values for part in text.partition(divider)[::2]]
+        return Cells(parts[::2]), Cells(parts[1::2])
 
     def split_off(self, ending: str) -> tuple[Cells, Cells]:
         """What is before a pattern, and the rest."""

@@ -15,7 +15,7 @@ try:  # Several times as fast, where it is installed.
     from isal.igzip import open as open_gzip
     from isal.isal_zlib import error as inflate_error
 except ImportError:
-    open_gzip, inflate_error = gzip.open, zlib.error  # type: ignore[assignment, misc]
+    open_gzip, inflate_error = gzip.open, zlib.error  # type: ignore[assignment]
 
 MB = 1 << 20
 MAX_TABLE = 4096 * MB  # Tables are held in memory.

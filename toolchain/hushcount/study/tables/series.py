@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from hushcount.base.spellings import MISSING
@@ -36,13 +35,15 @@ class SeriesCells(Cells):
 
     @staticmethod
     def count_lines(piece: bytes) -> int:
+        import numpy as np  # Several times as fast as `bytes.count`, and not needed for most exports.
+
         return int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.values.to_list())
 
     def as_text(self) -> Cells:
-        return SeriesCells(as_text(self.values))
+        return self if self.kind == TEXT else SeriesCells(as_text(self.values))
 
     def texts(self, rows: Sequence[int]) -> list[Any]:
         return as_text(self.values.gather(pl.Series(rows, dtype=pl.UInt32))).to_list()
@@ -78,9 +79,9 @@ class SeriesCells(Cells):
 
     def _spread(self, meanings: pl.Series) -> Cells:
         cells, distinct = self.values, self._distinct
-        if meanings.equals(distinct, check_dtypes=True):
+        if meanings.is_empty() or meanings.equals(distinct, check_dtypes=True):
             return self
-        if len(meanings) == 1 or not meanings.count():
+        if len(meanings) == 1:
             return SeriesCells(meanings.new_from_index(0, len(cells)))
         # Twice as fast, while the table of values is small.
         if cells.dtype == pl.String and len(distinct) < 1 << 17 and not meanings.filter(distinct.is_null()).count():
@@ -147,7 +148,7 @@ class SeriesCells(Cells):
             cells, zones = cells.str.head(len(moment)), SeriesCells(cells.str.slice(len(moment)))
         pattern = f"%Y-%m-%d{divider}%H:%M{':%S' if seconds else ''}"
         # Polars is several times as fast at a fraction of fixed length.
-        for ending in [f"%.{len(fraction) - 1}f"] * (len(fraction) in (4, 7)) + ["%.f" if fraction else ""]:
+        for ending in [f".%{len(fraction) - 1}f"] * (len(fraction) in (4, 7)) + ["%.f" if fraction else ""]:
             written = cells.str.to_datetime(pattern + ending, time_unit="us", strict=False, cache=False)
             if not written.has_nulls():
                 return _if_usual(written.to_physical(), zones)
