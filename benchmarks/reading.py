@@ -1,8 +1,9 @@
-"""How fast tables and Apple Health exports are read, beside a bare pass of the library underneath."""
+"""How fast tables and exports are read, beside a bare pass of the library underneath."""
 
 from __future__ import annotations
 
 import datetime as dt
+import json
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -139,10 +140,28 @@ def apple_row(folder: Path, name: str, steps_every: int) -> list[str]:
     ]
 
 
+def takeout_row(folder: Path) -> list[str]:
+    """Two years of steps by the minute, of which one in five has any."""
+    export, days, random = folder / "Takeout", folder / "takeout.csv", np.random.default_rng(0)
+    export.mkdir()
+    steps = random.integers(1, 120, (750, 1440)) * (random.random((750, 1440)) < 0.2)
+    for first in range(0, len(steps), 30):
+        start = dt.datetime(2022, 1, 1) + dt.timedelta(first)
+        entries = [
+            {"dateTime": f"{start + dt.timedelta(minutes=minute):%m/%d/%y %T}", "value": str(count)}
+            for minute, count in enumerate(steps[first : first + 30].ravel().tolist())
+        ]
+        (export / f"steps-{start:%F}.json").write_text(json.dumps(entries, indent=2))
+    used = run_hushcount("import", export, "--time-zone", "UTC", "-o", days)
+    assert pl.read_csv(days)["steps"].to_list() == steps.sum(axis=1).tolist()
+    return [f"{steps.size:,}", f"{used.megabytes:.0f} MB", f"{used.cpu_seconds:.1f} s"]
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         tables = list(table_rows(Path(scratch)))
         apple = [apple_row(Path(scratch), "1 in 10", 10), apple_row(Path(scratch), "all", 1)]
+        takeout = takeout_row(Path(scratch))
     headings = ["File", "`read_table`", "Bare Polars", "Ratio, elapsed", "Ratio, CPU time"]
     write_figures(
         "reading",
@@ -166,6 +185,12 @@ parser. Times are the CPU time of one run. In brackets is expat's time divided b
 worst case, since every record must be parsed and kept.
 
 {table(["Records that are steps", "Peak memory", "Import", "expat, empty handler", "expat, no handler"], apple)}
+
+## Google Takeout
+
+The whole `hushcount import` command on two years of Fitbit's steps as JSON, in CPU time.
+
+{table(["Minutes", "Peak memory", "Import"], [takeout])}
 """,
     )
 

@@ -4,15 +4,20 @@ import polars as pl
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.donor.tables.grid import NoRows
-from hushcount.study.tables.read import read_table
+from hushcount.donor.tables.layout import Layout
+from hushcount.donor.tables.read import read_leniently
+
+
+def as_frame(path, names):
+    columns = {name: list(cells) for name, cells in read_leniently(path, names, Layout()).items()}
+    return pl.DataFrame(columns).with_columns(pl.col("^time$").cast(pl.Datetime("us")))
 
 
 @pytest.fixture
 def read(tmp_path):
     def read_saved(content, names=("steps",)):
         (tmp_path / "mine.csv").write_text(content)
-        return read_table(tmp_path / "mine.csv", names, lenient=True)
+        return as_frame(tmp_path / "mine.csv", names)
 
     return read_saved
 
@@ -27,9 +32,10 @@ def test_unreadable_cells_are_missing_under_one_notice(read, capsys, copies):
     assert f"missing: {4 * copies:,}. The first is at line 2, column 'age': 'old'" in faults
 
 
-def test_typed_cells_are_missing_too():
+def test_typed_cells_are_missing_too(tmp_path):
     frame = pl.DataFrame({"person": "a", "date": dt.date(2024, 1, 1), "steps": [float("inf"), 3], "sex": ["?!", "F"]})
-    table = read_table(frame.cast({"sex": pl.Categorical}), ["steps", "sex"], lenient=True)
+    frame.cast({"sex": pl.Categorical}).write_parquet(tmp_path / "mine")
+    table = as_frame(tmp_path / "mine", ["steps", "sex"])
     assert table["steps", "sex"].rows() == [(None, None), (3, "F")]
 
 
@@ -68,12 +74,12 @@ def test_what_is_in_doubt_for_the_whole_file_is_still_asked(read, rows, remedy):
         read("date,calories\n" + rows, ["calories"])
 
 
-def test_a_table_with_no_readable_row_has_no_rows(read):
-    with pytest.raises(NoRows, match="'soon' is not a date"):
+def test_a_table_with_no_readable_row_is_refused(read):
+    with pytest.raises(HushcountError, match="'soon' is not a date"):
         read("date,steps\nsoon,1\n")
 
 
 def test_a_donor_may_have_two_rows_on_a_day_but_not_two_people(read):
-    assert read("date,steps\n2024-01-01,1\n2024-01-01,2\n")["person"].to_list() == ["me", "me"]
+    assert read("date,steps\n2024-01-01,1\n2024-01-01,2\n")["steps"].to_list() == [1, 2]
     with pytest.raises(HushcountError, match="'walker' may name several"):
         read("walker,date,steps\nAnn,2024-01-01,1\nBo,2024-01-01,2\n")

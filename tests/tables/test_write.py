@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hushcount.base.errors import HushcountError
-from hushcount.cli._tables import with_options
+from hushcount.cli._tables import overlay, with_options
 from hushcount.donor.tables.layout import Layout
 from hushcount.study.tables.read import read_undated
 from hushcount.study.tables.write import write_table
@@ -46,7 +46,9 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 
 def test_options_are_laid_over_the_studys_layout():
     study = Layout(columns={"steps": "Paces", "person": "Who"}, decimal=",", date_order="dmy")
-    layout = with_options(study, column=["steps=Walked"], date_order="mdy", decimal=None, value=["age:>=30=40"])
+    layout = overlay(
+        study, with_options(column=["steps=Walked"], date_order="mdy", decimal=None, value=["age:>=30=40"])
+    )
     assert layout == Layout(
         columns={"steps": "Walked", "person": "Who"}, decimal=",", date_order="mdy", values={"age": {">=30": "40"}}
     )

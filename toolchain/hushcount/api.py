@@ -276,7 +276,7 @@ def _reports(reports: Table | Sequence[Table]) -> list[pl.DataFrame | Path | str
 
 def _table(table: Table) -> pl.DataFrame | Path:
     if not isinstance(table, Path | str):
-        from hushcount.study.tables.frames import as_polars
+        from hushcount.study.tables.series import as_polars
 
         return as_polars(table)
     if not Path(table).exists():

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from hushcount.base.errors import HushcountError
-from hushcount.donor.exports import apple as apple_reader
+from hushcount.donor.exports.apple import SLEEP, STEPS, WEIGHT
 
 JSON_TREE = "Takeout/Fitbit/Global Export Data/"
 CSV_TREE = "Takeout/Fitbit/Physical Activity_GoogleData/"
@@ -123,7 +123,7 @@ def record(kind, start, end, value, source="Ann's Watch", unit="count"):
 
 
 def asleep(start, end, stage="AsleepCore"):
-    return record(apple_reader.SLEEP, start, end, f"HKCategoryValueSleepAnalysis{stage}")
+    return record(SLEEP, start, end, f"HKCategoryValueSleepAnalysis{stage}")
 
 
 def apple(*records, dtd=""):
@@ -131,23 +131,21 @@ def apple(*records, dtd=""):
     return {"apple_health_export/Export.xml": text, "apple_health_export/export_cda.xml": "<ClinicalDocument/>"}
 
 
-WALK = record(apple_reader.STEPS, "05 23:50", "06 00:10", 500)
+WALK = record(STEPS, "05 23:50", "06 00:10", 500)
 
 
 @pytest.mark.parametrize("piece", [97, 1 << 20])
 def test_apple_counts_each_walk_and_night_once(days, monkeypatch, piece):
-    monkeypatch.setattr(apple_reader, "_PIECE", piece)
+    monkeypatch.setattr("hushcount.donor.exports.apple._PIECE", piece)
     files = apple(
         WALK,
         f"<Correlation>{WALK}</Correlation>",
         f"<!-- {WALK.replace('500', '9000')} -->",
         WALK.replace("Watch", "Phone\v").replace("500", "480"),
-        WALK.replace("23:50", "08:00")
-        .replace(f'type="{apple_reader.STEPS}"', "")
-        .replace("/>", f" type='{apple_reader.STEPS}'/>"),
+        WALK.replace("23:50", "08:00").replace(f'type="{STEPS}"', "").replace("/>", f" type='{STEPS}'/>"),
         '<Workout><WorkoutStatistics startDate="1" startDate="2"/></Workout>',
         record("HKQuantityTypeIdentifierBodyMassIndex", "05 07:00", "05 07:00", 24),
-        record(apple_reader.WEIGHT, "05 07:00", "05 07:00", 11, unit="st").replace("/>", "><MetadataEntry/></Record>"),
+        record(WEIGHT, "05 07:00", "05 07:00", 11, unit="st").replace("/>", "><MetadataEntry/></Record>"),
         asleep("05 22:00", "05 23:30"),
         asleep("05 23:30", "05 23:50", "Awake"),
         asleep("05 23:50", "06 06:00", "Asleep"),
@@ -198,7 +196,7 @@ def test_steps_of_several_devices_equal_a_plain_count(days, seed):
             w for w in walks if turn(w) == now and not any(w[1] < other[2] and other[1] < w[2] for other in counted)
         ]
     expected = {f"02-{day:02}": (sum(w[3] for w in counted if w[1].day == day), None, None) for day in range(1, 10)}
-    records = (record(apple_reader.STEPS, f"{a:%d %H:%M}", f"{b:%d %H:%M}", count, name) for name, a, b, count in walks)
+    records = (record(STEPS, f"{a:%d %H:%M}", f"{b:%d %H:%M}", count, name) for name, a, b, count in walks)
     assert days(apple(*records)) == expected
 
 
@@ -222,20 +220,18 @@ def in_summer(text, zone=None):
 def test_a_zone_and_not_the_exports_offset_places_apples_days(
     days, monkeypatch, piece, given, named, walk_day, weigh_day
 ):
-    monkeypatch.setattr(apple_reader, "_PIECE", piece)
+    monkeypatch.setattr("hushcount.donor.exports.apple._PIECE", piece)
     files = apple(
-        in_summer(record(apple_reader.STEPS, "06 00:20", "06 00:30", 700)),
+        in_summer(record(STEPS, "06 00:20", "06 00:30", 700)),
         in_summer(asleep("05 23:50", "06 00:30")),
-        in_summer(record(apple_reader.WEIGHT, "06 00:20", "06 00:20", 70, unit="kg"), named),
+        in_summer(record(WEIGHT, "06 00:20", "06 00:20", 70, unit="kg"), named),
     )
     found = days(files, zone=given)
     assert (found[walk_day][:2], found[weigh_day][2]) == ((700, 40), 70)
 
 
 def test_the_earliest_apple_exports_are_read(days):
-    old = (
-        f'<Record type="{apple_reader.STEPS}" source="{{}}" startDate="20150308231500-0700" endDate="20150308232000-0700" '
-    )
+    old = f'<Record type="{STEPS}" source="{{}}" startDate="20150308231500-0700" endDate="20150308232000-0700" '
     assert days(apple(old.format("A") + 'value="30"/>', old.format("B") + 'value="20"/>')) == {
         "03-08": (30, None, None)
     }

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from hushcount.base.errors import HushcountError
+from hushcount.core.units import date_of
 from hushcount.donor.exports import import_own, is_export
 from hushcount.donor.tables.layout import Layout
 
@@ -24,8 +25,8 @@ WHOOP = "Cycle start time,Sleep onset,Wake onset,Asleep duration (min),Nap\n" + 
 
 
 def own(*paths, zone="America/Los_Angeles"):
-    table = import_own(paths, Layout(time_zone=zone), None, needs_weights=False).table
-    return {f"{date:%m-%d}": steps for date, steps in table["date", "steps"].rows()}
+    rows, _ = import_own(paths, Layout(time_zone=zone), None, needs_weights=False)
+    return {f"{date_of(day):%m-%d}": steps for day, steps in zip(rows["date"], rows["steps"], strict=True)}
 
 
 def apple(made, *totals):

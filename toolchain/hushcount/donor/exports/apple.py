@@ -24,6 +24,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice, progress
 from hushcount.core.units import date_of, day_number
 from hushcount.donor.exports import daily
+from hushcount.donor.exports.daily import StepTally
 from hushcount.donor.exports.job import (
     OUTSIDE_WINDOW,
     ImportJob,
@@ -31,11 +32,10 @@ from hushcount.donor.exports.job import (
     records_of,
 )
 from hushcount.donor.exports.members import Member
-from hushcount.donor.exports.steps import StepTally
 from hushcount.donor.tables import limits
 from hushcount.donor.tables.grid import shown
+from hushcount.donor.tables.layout import KILOGRAMS
 from hushcount.donor.tables.stamps import DAY, DAYS, HOUR, MINUTE, SECOND, to_zone
-from hushcount.donor.tables.units import KILOGRAMS
 
 NAME = "Apple Health"
 STEPS = "HKQuantityTypeIdentifierStepCount"
@@ -212,7 +212,9 @@ def _number(text: str) -> float:
     return number
 
 
-def _field(member: Member, tags: list[Tag], name: str, parse: Callable[[str], float], otherwise: str = "") -> list[float]:
+def _field(
+    member: Member, tags: list[Tag], name: str, parse: Callable[[str], float], otherwise: str = ""
+) -> list[float]:
     """Each record's attribute, or where it has none, the one named `otherwise`."""
     values = []
     for tag in tags:

@@ -1,26 +1,36 @@
-"""The one reader behind vendors that are described by their tables."""
+"""Vendors that are described by their tables, and share one reader: Garmin, Samsung, Google Fit, Oura and Whoop."""
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import accumulate, pairwise
+from operator import add, attrgetter
 from typing import Any
 
 from hushcount.base.errors import HushcountError
+from hushcount.base.spellings import MISSING
 from hushcount.donor.exports import daily
 from hushcount.donor.exports.job import (
     Account,
     ImportJob,
     Records,
     amounts,
+    clock_times,
+    dates,
+    days_at,
+    minutes_in,
+    records_of,
 )
 from hushcount.donor.exports.members import Member
+from hushcount.donor.tables.cells import Cells
 from hushcount.donor.tables.grid import Grid, shown
-from hushcount.donor.tables.layout import Layout, Wanted, simplify
-from hushcount.donor.tables.stamps import DAY
+from hushcount.donor.tables.layout import KILOGRAMS, Layout, Wanted, simplify
+from hushcount.donor.tables.stamps import DAY, HOUR, MINUTE, SECOND
 
 
 @dataclass(frozen=True)
@@ -119,3 +129,233 @@ def having(grid: Grid, name: str, job: ImportJob, otherwise: str) -> Grid:
     blank = grid.need(name).raw.rows_like(r"\S", found=False)
     job.account.dropped[otherwise] += len(blank)
     return grid.without(blank)
+
+
+# Garmin: the JSON of an account export, and the CSV reports of Garmin Connect.
+_STAGES = ("deepSleepSeconds", "lightSleepSeconds", "remSleepSeconds")
+_RESTING = "currentDayRestingHeartRate"  # `restingHeartRate` is a running mean, which would blunt a fever.
+_UNTIL = "wellnessEndTimeLocal"  # The next midnight, once the day is whole.
+_WEIGHING = ("metaData.calendarDate", "weight.weight")
+_DURATION = r"(?i)(?:(\d{1,2})\s*(?:h|hrs?|:))?\s*(?:(\d{1,3})\s*(?:m|mins?|hrs?)?)?"
+_TIME_OF_DAY = r"(?i)\d\d?[:.]\d\d(:\d\d)?\s*([ap]\.?m\.?)?"
+
+
+def _garmin_summaries(grid: Grid, job: ImportJob) -> Records:
+    grid = having(grid, "date", job, "entries with no date")
+    steps, resting = amounts(grid.need("steps")), amounts(grid.need(_RESTING))
+    days = records_of(dates(grid.need("date")), steps=steps, resting_hr=resting)
+    until = max(clock_times(grid.without(grid.need(_UNTIL).cells.rows([None])).need(_UNTIL)), default=None)
+    cut = until // DAY if until and until % DAY < DAY - MINUTE else None
+    return job.account.keep(days, lambda record: record.day != cut, "days that were not over at the watch's last sync")
+
+
+def _garmin_nights(grid: Grid, job: ImportJob) -> Records:
+    grid = having(grid, "date", job, "entries with no date")
+    return records_of(dates(grid.need("date")), sleep_min=minutes_in(map(grid.need, _STAGES)))
+
+
+def _garmin_biometrics(grid: Grid, job: ImportJob) -> Records:
+    grid = having(grid, _WEIGHING[1], job, "body measurements other than weight")
+    times, grams = clock_times(grid.need(_WEIGHING[0])), amounts(grid.need(_WEIGHING[1]))
+    return records_of(days_at(times), time=times, weight_kg=Cells(grams).scaled(KILOGRAMS["g"]))
+
+
+def _garmin_step_csv(grid: Grid, job: ImportJob) -> Records:
+    days = _report_dates(grid)
+    is_daily = min((later - day for day, later in pairwise(sorted(set(days)))), default=1) < 7
+    records = records_of(days, steps=amounts(grid.need("Actual"), whole=True))
+    return job.account.keep(records, lambda _: is_daily, "totals for a week or more (export 4 weeks at a time)")
+
+
+def _garmin_sleep_csv(grid: Grid, job: ImportJob) -> Records:
+    column = grid.need("Duration")
+    minutes = {cell: _minutes(text) if _is_present(text) else 0 for cell, text in column.texts.items()}
+    column.refuse([cell for cell in minutes if minutes[cell] is None], "is not a duration; write it as 7h 32min")
+    return records_of(
+        _report_dates(grid), sleep_min=column.raw.spread(minutes), resting_hr=optional(grid, "resting_hr")
+    )
+
+
+def _minutes(duration: str) -> int | None:
+    found = re.fullmatch(_DURATION, duration)
+    has_unit = re.search(r"(?i)[hm:]", duration) and not re.match(r"(?i)\d{3}\s*h", duration)
+    return int(found[1] or 0) * 60 + int(found[2] or 0) if found and has_unit else None
+
+
+def _garmin_weight_csv(grid: Grid, job: ImportJob) -> Records:
+    """A row that holds only a date heads that day's readings."""
+    when, weight = grid.need("Time"), grid.need("Weight")
+    times = list(when.raw.spread(when.texts))
+    texts = [text if _is_present(text) else "" for text in weight.raw.spread(weight.texts)]
+    is_date = [bool(time) and not re.fullmatch(_TIME_OF_DAY, time) for time in times]
+    days = Cells(
+        list(accumulate((t if is_date[row] else None for row, t in enumerate(times)), lambda above, t: t or above))
+    )
+    when.refuse_rows(days.rows([None]), "has no date above it; give the report as it came")
+    numbers, units = Cells(texts).split_off(r"\s*[^\W\d_]+$")
+    sizes = [KILOGRAMS.get(unit.strip().lower(), 0) for unit in units]
+    unknown = [row for row, text in enumerate(texts) if text and not sizes[row]]
+    weight.refuse_rows(unknown, "does not end in kg or lbs; give the report as it came")
+    kilograms = [number and number * sizes[row] for row, number in enumerate(amounts(replace(weight, cells=numbers)))]
+    records = records_of(dates(replace(when, cells=days)), time=times, weight_kg=kilograms)
+    readings = [record for row, record in enumerate(records) if texts[row] or not is_date[row]]
+    job.account.read["weights"] -= len(records) - len(readings)
+    return readings
+
+
+def _report_dates(grid: Grid) -> list[int]:
+    """The dates have no heading, or the report's title, such as `Sleep Score 4 Weeks`."""
+    headings = list(map(simplify, grid.headings))
+    titled = (at for at, heading in enumerate(headings) if heading.endswith(("days", "weeks")))
+    unnamed = (at for at, heading in enumerate(headings) if not heading and any(grid.columns[at]))
+    return dates(grid.find("date") or grid.at(next(titled, next(unnamed, 0)), "date"))
+
+
+def _is_present(text: str) -> bool:
+    return text.lower() not in ("", *MISSING)
+
+
+_DAY_SIGN = "calendardate totalsteps|includeswellnessdata"
+_DAY_FIELDS = ("calendarDate", "totalSteps", _RESTING, _UNTIL)
+_BODY_SIGN = "metadata usersetnullforweight"
+_NIGHT_SIGN, _NIGHT_FIELDS = "calendardate sleepstarttimestampgmt", ("calendarDate", *_STAGES)
+_REPORT_SIGN = "duration bedtime|quality waketime|restingheartrate"
+GARMIN = Vendor(
+    "Garmin",
+    (
+        FileKind("daily summaries", _DAY_SIGN, _DAY_FIELDS, _garmin_summaries, "steps resting_hr", is_json=True),
+        FileKind("sleeps", _NIGHT_SIGN, _NIGHT_FIELDS, _garmin_nights, "sleep_min", is_json=True),
+        FileKind("body measurements", _BODY_SIGN, _WEIGHING, _garmin_biometrics, "weight_kg", is_json=True),
+        FileKind("step totals", "actual goal", ("Actual", "Goal"), _garmin_step_csv, "steps"),
+        FileKind("sleeps", _REPORT_SIGN, ("Duration",), _garmin_sleep_csv, "sleep_min resting_hr"),
+        FileKind("weights", "time weight change bmi", ("Time", "Weight", "Change"), _garmin_weight_csv, "weight_kg"),
+    ),
+    own_folders=r"(?i)(^|/)DI[-_]Connect[^/]*(/DI[-_]Connect[^/]*)?",
+)
+
+
+# Samsung Health: a CSV for each table, under a line that names it. Times are UTC, with the offset beside them.
+_MERGED = r"^\s*[-−]0*2(\.0*)?\s*$"  # The `source_type` of Samsung's own total over all devices.
+_AWAKE, _LAST_STAGE = 40001, 40004  # Light, deep and REM sleep follow awake.
+_SLEEP = "com.samsung.health.sleep."
+_OFFSET = r"(?i)^\s*UTC([+-])([01][0-9]):?([0-5][0-9])\s*$"
+
+
+def _samsung_steps(grid: Grid, job: ImportJob) -> Records:
+    sources = grid.need("source_type").raw.map(lambda cell: "merged" if re.match(_MERGED, cell or "") else "")
+    totals = records_of(dates(grid.need("day_time")), steps=amounts(grid.need("count"), whole=True), source=sources)
+    merged = {total.day for total in totals if total.source}
+    otherwise = "totals of one device (the merged total counts)"
+    return job.account.keep(totals, lambda total: total.source or total.day not in merged, otherwise)
+
+
+def _samsung_stages(grid: Grid, job: ImportJob) -> Records:
+    codes = amounts(grid.need("stage"), whole=True)
+    unknown = [row for row, code in enumerate(codes) if not _AWAKE <= (code or 0) <= _LAST_STAGE]
+    grid.need("stage").refuse_rows(unknown, "is not a stage of sleep; export again")
+    spans = zip(_spans(grid, "", "sleep_id"), codes, strict=True)
+    stages = [span._replace(sleep_min=0) if code == _AWAKE else span for span, code in spans]
+    return [
+        max(own, key=attrgetter("day", "end"))._replace(
+            start=min(stage.start for stage in own), sleep_min=math.fsum(stage.sleep_min for stage in own)
+        )
+        for own in daily.grouped(daily.once(stages, job.account, "sleep", "start"), "sleep").values()
+    ]
+
+
+def _samsung_sessions(grid: Grid, job: ImportJob) -> Records:
+    job.account.notes.append("a sleep for which Samsung has no stages counts whole, with any time awake")
+    stated = zip(optional(grid, "sleep_duration", whole=True), _spans(grid, _SLEEP, f"{_SLEEP}datauuid"), strict=True)
+    return [span._replace(sleep_min=minutes or span.sleep_min) for minutes, span in stated]
+
+
+def _samsung_weights(grid: Grid, job: ImportJob) -> Records:
+    times = clock_times(grid.need("start_time"))
+    return records_of(_local_days(grid, "", times), time=times, weight_kg=amounts(grid.need("weight")))
+
+
+def _spans(grid: Grid, prefix: str, name: str) -> Records:
+    starts, ends = (clock_times(grid.need(f"{prefix}{side}_time")) for side in ("start", "end"))
+    days, names = _local_days(grid, prefix, ends), (cell and cell.strip() for cell in grid.need(name).raw)
+    minutes = ((end - start) // SECOND / 60 for start, end in zip(starts, ends, strict=True))
+    return records_of(days, sleep=names, start=starts, end=ends, sleep_min=minutes)
+
+
+def _local_days(grid: Grid, prefix: str, utc: list[int]) -> list[int]:
+    column = grid.need(f"{prefix}time_offset")
+    column.refuse_rows(column.raw.rows_like(_OFFSET, found=False), "is not an offset such as UTC+0100; export again")
+    offsets = (re.findall(_OFFSET, cell)[0] for cell in column.raw)
+    ahead = (int(sign + hours) * HOUR + int(sign + minutes) * MINUTE for sign, hours, minutes in offsets)
+    return days_at(map(add, utc, ahead))
+
+
+_STEP_FIELDS, _STAGE_FIELDS = ("day_time", "count", "source_type"), ("sleep_id", "stage", "time_offset")
+_SESSION_FIELDS, _WEIGHT_FIELDS = (f"{_SLEEP}start_time", f"{_SLEEP}end_time"), ("start_time", "weight", "time_offset")
+SAMSUNG = Vendor(
+    "Samsung Health",
+    (
+        FileKind("daily step totals", "daytime count sourcetype", _STEP_FIELDS, _samsung_steps, "steps"),
+        FileKind("sleep stages", "sleepid stage timeoffset", _STAGE_FIELDS, _samsung_stages, "sleep_min"),
+        FileKind("sleeps", "comsamsunghealthsleepstarttime", _SESSION_FIELDS, _samsung_sessions, "sleep_min"),
+        FileKind("weights", "starttime weight height timeoffset", _WEIGHT_FIELDS, _samsung_weights, "weight_kg"),
+    ),
+)
+
+
+# Google Fit, Oura and Whoop: a row for each day or sleep.
+_OURA_RESTING, _OURA_SLEEP, _OLD_OURA_SLEEP = "Average Resting Heart Rate", "Total Sleep Duration", "Total Sleep Time"
+_ONSET, _WAKING, _ASLEEP = _WHOOP_FIELDS = ("Sleep onset", "Wake onset", "Asleep duration (min)")
+
+
+def _google_fit(grid: Grid, job: ImportJob) -> Records:
+    """Takeout's table of all days. The files of single days repeat it."""
+    if any("sleep" in heading.lower() for heading in grid.headings):
+        job.account.notes.append("Google Fit's sleep is left out: its table does not say when a sleep ended")
+    steps, weights = optional(grid, "Step count", whole=True), optional(grid, "Average weight (kg)")
+    return records_of(dates(grid.need("date")), steps=steps, weight_kg=weights)
+
+
+def _oura(grid: Grid, job: ImportJob) -> Records:
+    """The table of trends, with whichever columns the wearer chose."""
+    sleep = _OLD_OURA_SLEEP if grid.find(_OLD_OURA_SLEEP) else _OURA_SLEEP
+    seconds = optional(grid, sleep, whole=True)
+    if 0 < max(filter(None, seconds), default=0) <= 1440:
+        slept = [row for row, value in enumerate(seconds) if value]
+        grid.need(sleep).ask_rows(slept, "is too short to be seconds, which Oura writes; give the download as it came")
+    days, steps = dates(grid.need("date")), optional(grid, "Steps", whole=True)
+    minutes = [value and value / 60 for value in seconds]
+    return records_of(days, steps=steps, sleep_min=minutes, resting_hr=optional(grid, _OURA_RESTING))
+
+
+def _whoop_sleeps(grid: Grid, job: ImportJob) -> Records:
+    """Times are the wearer's own."""
+    starts, ends = clock_times(grid.need(_ONSET)), clock_times(grid.need(_WAKING))
+    minutes = amounts(grid.need(_ASLEEP), whole=True)
+    return records_of(days_at(ends), sleep=ends, start=starts, end=ends, sleep_min=minutes)
+
+
+def _whoop_cycles(grid: Grid, job: ImportJob) -> Records:
+    """A cycle starts at bedtime, on either side of midnight, so its resting rate goes to the day of waking."""
+    grid = having(grid, _WAKING, job, "cycles with no sleep")
+    cycles = zip(_whoop_sleeps(grid, job), amounts(grid.need("Resting heart rate (bpm)")), strict=True)
+    return [sleep._replace(resting_hr=rate) for sleep, rate in cycles]
+
+
+_FIT_SIGN = "date stepcount|averageweightkg calorieskcal|moveminutescount|heartpoints|maxweightkg"
+_FIT_FIELDS = ("date", "Step count", "Average weight (kg)")
+GOOGLE_FIT = Vendor(
+    "Google Fit",
+    (FileKind("daily summaries", _FIT_SIGN, _FIT_FIELDS, _google_fit, "steps weight_kg"),),
+    own_folders=r"(?i)(^|/)(Takeout ?\d?/)?(Fit/)?Daily (activity metrics|Aggregations)",
+)
+_OURA_SIGN = "date totalsleepduration|averagerestingheartrate|totalbedtime|activityburn"
+_OURA_FIELDS = ("date", "Steps", _OURA_SLEEP, _OURA_RESTING)
+OURA = Vendor("Oura", (FileKind("daily summaries", _OURA_SIGN, _OURA_FIELDS, _oura, "steps sleep_min resting_hr"),))
+_CYCLES_SIGN = "cyclestarttime wakeonset restingheartratebpm|recoveryscore"
+WHOOP = Vendor(
+    "Whoop",
+    (
+        FileKind("sleeps", "cyclestarttime wakeonset nap", _WHOOP_FIELDS, _whoop_sleeps, "sleep_min"),
+        FileKind("cycles", _CYCLES_SIGN, _WHOOP_FIELDS, _whoop_cycles, "sleep_min resting_hr"),
+    ),
+)

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from operator import attrgetter
+from typing import Any
 
 from hushcount.base.errors import HushcountError
 from hushcount.donor.exports import daily

@@ -21,10 +21,9 @@ from hushcount.donor.exports.job import (
     records_of,
 )
 from hushcount.donor.exports.members import Member
-from hushcount.donor.tables.delimited import decode, read_delimited
 from hushcount.donor.tables.grid import GridColumn
 from hushcount.donor.tables.layout import Layout, Wanted
-from hushcount.donor.tables.sources import without_non_data
+from hushcount.donor.tables.sources import decode, read_delimited, without_non_data
 
 NAME = "Fitbit account export"
 _TITLES = {

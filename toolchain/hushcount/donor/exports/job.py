@@ -12,11 +12,10 @@ from hushcount.base.errors import HushcountError
 from hushcount.donor.exports.members import Member
 from hushcount.donor.tables.cells import Cells
 from hushcount.donor.tables.grid import BadCells, Grid, GridColumn, shown
-from hushcount.donor.tables.layout import Layout, Wanted
+from hushcount.donor.tables.layout import KILOGRAMS, Layout, Wanted
 from hushcount.donor.tables.numbers import read_numbers
 from hushcount.donor.tables.read import ONE_PERSON
 from hushcount.donor.tables.stamps import DAY, read_stamps
-from hushcount.donor.tables.units import KILOGRAMS
 
 OUTSIDE_WINDOW = "step records and files of other days than those asked for"
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise, starmap
 from operator import attrgetter
@@ -21,20 +19,16 @@ import tzlocal
 from hushcount.base.errors import HushcountError
 from hushcount.core.columns import column
 from hushcount.donor.exports import apple, daily, fitabase, fitbit, takeout, withings
-from hushcount.donor.exports.described import Vendor
-from hushcount.donor.exports.garmin import GARMIN
+from hushcount.donor.exports.described import GARMIN, GOOGLE_FIT, OURA, SAMSUNG, WHOOP, Vendor
 from hushcount.donor.exports.job import (
     Account,
     ImportJob,
     Records,
 )
 from hushcount.donor.exports.members import Member, list_members
-from hushcount.donor.exports.samsung import SAMSUNG
-from hushcount.donor.exports.summaries import GOOGLE_FIT, OURA, WHOOP
 from hushcount.donor.tables.cells import Cells
 from hushcount.donor.tables.grid import shown
-from hushcount.donor.tables.layout import Layout
-from hushcount.donor.tables.units import KILOGRAMS
+from hushcount.donor.tables.layout import KILOGRAMS, Layout
 
 Reader = ModuleType | Vendor
 # Each has NAME and recognises(member). Those of one wearer have read(members, job): a record for each day and measure.

@@ -16,6 +16,7 @@ from zoneinfo import ZoneInfo
 from hushcount.base.errors import HushcountError
 from hushcount.core.units import date_of, day_number
 from hushcount.donor.exports import daily
+from hushcount.donor.exports.daily import StepTally, rows_of
 from hushcount.donor.exports.job import (
     OUTSIDE_WINDOW,
     ImportJob,
@@ -27,11 +28,9 @@ from hushcount.donor.exports.job import (
     records_of,
 )
 from hushcount.donor.exports.members import Member
-from hushcount.donor.exports.steps import StepTally, rows_of
 from hushcount.donor.tables.cells import Cells
-from hushcount.donor.tables.layout import Wanted
+from hushcount.donor.tables.layout import KILOGRAMS, Wanted
 from hushcount.donor.tables.stamps import DAY, MINUTE, SECOND, read_stamps, to_zone
-from hushcount.donor.tables.units import KILOGRAMS
 
 NAME = "Fitbit (Google Takeout)"
 _JSON = re.compile(r"(steps|sleep|weight|resting_heart_rate)-\d{4}-\d\d-\d\d ?(\(\d+\))?\.json")

@@ -13,8 +13,15 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core.columns import BUILT_IN
 from hushcount.donor.tables.cells import Cells
-from hushcount.donor.tables.layout import Layout, how_to_map, locate, simplify
-from hushcount.donor.tables.units import UnreadableUnit, spellings_of, stated_size
+from hushcount.donor.tables.layout import (
+    Layout,
+    UnreadableUnit,
+    how_to_map,
+    locate,
+    simplify,
+    spellings_of,
+    stated_size,
+)
 
 # What a spreadsheet would run. Our CSV puts an apostrophe before it, and one more before any that it has already.
 FORMULA = r"('*(?:\s*[=+\-@＝＋－＠]|[\t\r]))"

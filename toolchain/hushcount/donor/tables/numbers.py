@@ -13,8 +13,7 @@ from hushcount.base.spellings import MISSING
 from hushcount.core.columns import BUILT_IN
 from hushcount.donor.tables.cells import NUMBERS, Cells
 from hushcount.donor.tables.grid import GridColumn, shown
-from hushcount.donor.tables.layout import how_to_set
-from hushcount.donor.tables.units import SIZES
+from hushcount.donor.tables.layout import SIZES, how_to_set
 
 _AGE_BAND = r"[<>≤≥]=?\s*\d+|\d+\s*(\+|(-|–|to)\s*\d+)"
 _OTHER_MARK = {".": ",", ",": "."}
