@@ -148,6 +148,8 @@ class SeriesCells(Cells):
         moment, divider, seconds, fraction, zone = iso.groups("")
         if zone:
             cells, zones = cells.str.head(len(moment)), SeriesCells(cells.str.slice(len(moment)))
+        if (cells.str.len_bytes() < len(moment) - len(fraction)).any():  # Polars would take 13:0 for 13:00.
+            return None
         pattern = f"%Y-%m-%d{divider}%H:%M{':%S' if seconds else ''}"
         # Polars is several times as fast at a fraction of fixed length.
         for ending in [f".%{len(fraction) - 1}f"] * (len(fraction) in (4, 7)) + ["%.f" if fraction else ""]:
