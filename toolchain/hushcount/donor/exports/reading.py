@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise, starmap
 from operator import attrgetter
@@ -18,20 +19,16 @@ import tzlocal
 from hushcount.base.errors import HushcountError
 from hushcount.core.columns import column
 from hushcount.donor.exports import apple, daily, fitabase, fitbit, takeout, withings
-from hushcount.donor.exports.described import Vendor
-from hushcount.donor.exports.garmin import GARMIN
+from hushcount.donor.exports.described import GARMIN, GOOGLE_FIT, OURA, SAMSUNG, WHOOP, Vendor
 from hushcount.donor.exports.job import (
     Account,
     ImportJob,
     Records,
 )
 from hushcount.donor.exports.members import Member, list_members
-from hushcount.donor.exports.samsung import SAMSUNG
-from hushcount.donor.exports.summaries import GOOGLE_FIT, OURA, WHOOP
 from hushcount.donor.tables.cells import Cells
 from hushcount.donor.tables.grid import shown
-from hushcount.donor.tables.layout import Layout
-from hushcount.donor.tables.units import KILOGRAMS
+from hushcount.donor.tables.layout import KILOGRAMS, Layout
 
 Reader = ModuleType | Vendor
 # Each has NAME and recognises(member). Those of one wearer have read(members, job): a record for each day and measure.
@@ -121,6 +118,18 @@ def sort_by_vendor(members: list[Member]) -> Files:
     return dict(files)
 
 
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """Records hold no cycles, and looking for some among millions takes a tenth of the time or more."""
+    restore = gc.enable if gc.isenabled() else gc.disable
+    gc.disable()
+    try:
+        yield
+    finally:
+        restore()
+
+
+@_without_gc()
 def read_days(files: Files, job: ImportJob) -> Records:
     """Devices of different vendors see the same day, so their steps and sleep are never added."""
     found = [day._replace(source=vendor.NAME) for vendor, members in files.items() for day in vendor.read(members, job)]
@@ -162,6 +171,7 @@ def _agree(one: dict[int, float], other: dict[int, float]) -> bool:
     return 0 < len(shared) <= 2 * sum(one[day] == other[day] for day in shared)
 
 
+@_without_gc()
 def read_research(paths: Sequence[Path], job: ImportJob, per: str | None) -> tuple[Rows, Account]:
     with ExitStack() as still_open:
         files, account = open_exports(paths, still_open)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
+from hushcount.base.errors import HushcountError
 from hushcount.base.spellings import MISSING
 from hushcount.donor.tables.cells import NUMBERS, TEXT, Cells
 from hushcount.donor.tables.parquet import as_text, kind_of
@@ -36,13 +37,15 @@ class SeriesCells(Cells):
 
     @staticmethod
     def count_lines(piece: bytes) -> int:
+        import numpy as np  # Several times as fast as `bytes.count`, and not needed for most exports.
+
         return int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.values.to_list())
 
     def as_text(self) -> Cells:
-        return SeriesCells(as_text(self.values))
+        return self if self.kind == TEXT else SeriesCells(as_text(self.values))
 
     def texts(self, rows: Sequence[int]) -> list[Any]:
         return as_text(self.values.gather(pl.Series(rows, dtype=pl.UInt32))).to_list()
@@ -78,9 +81,9 @@ class SeriesCells(Cells):
 
     def _spread(self, meanings: pl.Series) -> Cells:
         cells, distinct = self.values, self._distinct
-        if meanings.equals(distinct, check_dtypes=True):
+        if meanings.is_empty() or meanings.equals(distinct, check_dtypes=True):
             return self
-        if len(meanings) == 1 or not meanings.count():
+        if len(meanings) == 1:
             return SeriesCells(meanings.new_from_index(0, len(cells)))
         # Twice as fast, while the table of values is small.
         if cells.dtype == pl.String and len(distinct) < 1 << 17 and not meanings.filter(distinct.is_null()).count():
@@ -145,9 +148,11 @@ class SeriesCells(Cells):
         moment, divider, seconds, fraction, zone = iso.groups("")
         if zone:
             cells, zones = cells.str.head(len(moment)), SeriesCells(cells.str.slice(len(moment)))
+        if (cells.str.len_bytes() < len(moment) - len(fraction)).any():  # Polars would take 13:0 for 13:00.
+            return None
         pattern = f"%Y-%m-%d{divider}%H:%M{':%S' if seconds else ''}"
         # Polars is several times as fast at a fraction of fixed length.
-        for ending in [f"%.{len(fraction) - 1}f"] * (len(fraction) in (4, 7)) + ["%.f" if fraction else ""]:
+        for ending in [f".%{len(fraction) - 1}f"] * (len(fraction) in (4, 7)) + ["%.f" if fraction else ""]:
             written = cells.str.to_datetime(pattern + ending, time_unit="us", strict=False, cache=False)
             if not written.has_nulls():
                 return _if_usual(written.to_physical(), zones)
@@ -181,3 +186,34 @@ def _cast_to_numbers(cells: pl.Series, mark: str | None) -> Cells | None:
 def _if_usual(written: pl.Series, zones: Cells | None) -> tuple[Cells, Cells | None] | None:
     ends = written.gather([written.arg_min() or 0, written.arg_max() or 0])
     return (SeriesCells(written), zones) if all(end // DAY in DAYS for end in ends) else None
+
+
+def as_polars(frame: Any) -> pl.DataFrame:
+    """Of a pandas frame, an index that has a name, or holds dates, is a column like any other."""
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.lazy().collect()
+    if not ("pandas" in sys.modules and isinstance(frame, sys.modules["pandas"].DataFrame)):
+        raise HushcountError(f"a table is a path, or a Polars or pandas frame, and not a {type(frame).__name__}")
+    if not frame.columns.is_unique:
+        raise HushcountError(
+            f"the frame has two columns named {frame.columns[frame.columns.duplicated()][0]!r}; rename one"
+        )
+    if any(frame.index.names) or frame.index.dtype.kind == "M":
+        names = [name or "date" for name in frame.index.names]
+        frame = frame.reset_index(names=names, drop=set(names) <= set(frame.columns))
+    return pl.DataFrame([_series(str(name), column) for name, column in frame.items()])
+
+
+def _series(name: str, column: Any) -> pl.Series:
+    if zone := getattr(column.dtype, "tz", None):
+        moments = _series(name, column.dt.tz_convert(None)).dt.replace_time_zone("UTC")
+        return moments.dt.convert_time_zone(zone.key) if hasattr(zone, "key") else moments
+    if column.dtype.kind == "M":
+        return pl.Series(name, column.to_numpy("datetime64[us]"))
+    if column.dtype.kind in "iufb" and not column.hasnans:
+        return pl.Series(name, column.to_numpy())
+    if column.dtype.kind == "f":
+        return pl.Series(name, column.to_numpy("float64", na_value=float("nan")), nan_to_null=True)
+    cells = column.astype(object).where(column.notna(), None).tolist()
+    mixed = len(set(map(type, cells)) - {type(None)}) > 1
+    return pl.Series(name, [None if cell is None else str(cell) for cell in cells] if mixed else cells)
