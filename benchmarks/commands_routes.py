@@ -19,9 +19,9 @@ from figures import HUSHCOUNT, Usage, peak_megabytes, run_hushcount
 
 from hushcount import api
 from hushcount.core import wire
-from hushcount.core.links import link_to
 from hushcount.core.member.record import Settings
 from hushcount.core.sealing import LEADER, Keys, Pool, for_the_helper, slot_of
+from hushcount.core.wire import link_to
 from hushcount.donor import hpke
 from hushcount.donor.computer import OwnComputer
 from hushcount.donor.page import server as page

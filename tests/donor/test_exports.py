@@ -9,8 +9,8 @@ import pytest
 from hushcount.base.errors import HushcountError
 from hushcount.base.padding import Padding
 from hushcount.core.calendar import date_of
-from hushcount.core.links import parse_link
 from hushcount.core.member import steps
+from hushcount.core.wire import parse_link
 from hushcount.donor import computer as own_computer
 from hushcount.donor import sitting
 from hushcount.donor.https import HttpsServer

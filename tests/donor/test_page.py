@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from hushcount import api
-from hushcount.core.links import link_to
+from hushcount.core.wire import link_to
 from hushcount.study.servers.helper import Accepted
 from hushcount.study.servers.server import BackgroundCollector
 from hushcount.study.synthetic import synthetic_cohort

@@ -3,7 +3,7 @@
 import pytest
 
 from hushcount.base.native import C
-from hushcount.core.hosted import load_on_host
+from hushcount.core.device import load_on_host
 from hushcount.study.synthetic import synthetic_cohort
 from support.studies import DAY0, booted, drain, enrol, feed, make_lock
 

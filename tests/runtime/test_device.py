@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hushcount.core.device import Budget, Donor, text_reading
-from hushcount.core.hosted import HostedFirmware, blank_memory
+from hushcount.core.device import Budget, Donor, HostedFirmware, blank_memory, text_reading
 from hushcount.device.link import Refused
 from hushcount.study.privacy.encoding import bloom_bits
 from support.studies import DAY0, PULSE, booted, drain, enrol, feed, make_lock

@@ -16,8 +16,7 @@ import pytest
 from hushcount import api
 from hushcount.base.errors import HushcountError
 from hushcount.core.calendar import day_number
-from hushcount.core.device import Donor
-from hushcount.core.hosted import HostedFirmware, blank_memory
+from hushcount.core.device import Donor, HostedFirmware, blank_memory
 from hushcount.core.lock import Lock, parse_lock
 from hushcount.core.quoting import quoted
 from hushcount.core.statement import statement

@@ -11,8 +11,7 @@ import numpy as np
 from hushcount.base import building
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import stored_in
-from hushcount.core.device import Donor
-from hushcount.core.hosted import HostedFirmware, blank_memory
+from hushcount.core.device import Donor, HostedFirmware, blank_memory
 from hushcount.core.kinds.ranking import rankings
 from hushcount.core.lock import parse_lock
 from hushcount.study.rank.host import HostRanker

@@ -9,8 +9,7 @@ from types import SimpleNamespace
 
 from hushcount.base.models import stored_in
 from hushcount.core.calendar import day_number
-from hushcount.core.device import Donor
-from hushcount.core.hosted import HostedFirmware, blank_memory
+from hushcount.core.device import Donor, HostedFirmware, blank_memory
 from hushcount.study import locking as locks
 from hushcount.study.privacy.encoding import to_milli
 from hushcount.study.rank.training import train_study

@@ -13,7 +13,7 @@ from hushcount.base.csource import Table
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import store_model, stored_in
 from hushcount.compiler import read_model
-from hushcount.core.hosted import HostedDevice, HostedFirmware, blank_memory
+from hushcount.core.device import HostedDevice, HostedFirmware, blank_memory
 from hushcount.core.kinds.ranking import dense_layers, network_table
 from hushcount.core.lock import LOCKED_KINDS, parse_lock
 from hushcount.study.privacy.choose import ReleaseOptions

@@ -10,8 +10,7 @@ import pytest
 from hushcount import api
 from hushcount.base.errors import HushcountError
 from hushcount.core.calendar import day_number
-from hushcount.core.device import Donor
-from hushcount.core.hosted import HostedFirmware, blank_memory
+from hushcount.core.device import Donor, HostedFirmware, blank_memory
 from hushcount.study import locking as lock
 from hushcount.study.servers.store import Row, Store
 from support.studies import PULSE, START, drain, enrol, write_study

@@ -15,7 +15,9 @@ import typer
 from hushcount.base.errors import HushcountError
 
 if TYPE_CHECKING:
-    from hushcount.donor.tables.layout import Layout
+    from hushcount.donor.tables.layout import Layout as Layout
+else:
+    Layout = object  # Commands import it from here, which keeps pydantic out of `--help`.
 
 
 def _option(name: str, metavar: str, help: str, repeatable: bool = False) -> inspect.Parameter:
@@ -84,8 +86,7 @@ def takes_layout(command: Callable[..., None]) -> Callable[..., None]:
         layout = with_options(**{option.name: arguments.pop(option.name) for option in _OPTIONS})
         command(**arguments, layout=layout)
 
-    # The command's module need not import `Layout` to run, which keeps pydantic out of `--help`.
-    own = inspect.signature(command, eval_str=True, locals={"Layout": object}).parameters
+    own = inspect.signature(command, eval_str=True).parameters
     parameters = [parameter for name, parameter in own.items() if name != "layout"] + _OPTIONS
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

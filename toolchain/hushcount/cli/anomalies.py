@@ -1,18 +1,14 @@
-"""`hushcount anomalies`."""
-
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.cli._tables import overlay, takes_layout
-
-if TYPE_CHECKING:
-    from hushcount.donor.tables.layout import Layout
+from hushcount.donor.tables.layout import Layout
 
 
 def _of_the_paper(text: str) -> Any:

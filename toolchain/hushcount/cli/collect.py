@@ -13,6 +13,7 @@ from hushcount.base.notices import notice
 from hushcount.base.printing import print_json, print_paragraphs, print_table
 from hushcount.cli._options import CaFile, Today, ask_for_link, confirm, is_attended
 from hushcount.cli._tables import takes_layout
+from hushcount.donor.tables.layout import Layout
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from hushcount.core.member.joining import Offer
     from hushcount.core.member.record import Record, Settings
     from hushcount.donor.computer import OwnComputer
-    from hushcount.donor.tables.layout import Layout
 
 command = typer.Typer(help="The donor's side: join a study, feed the device and pass reports on.", no_args_is_help=True)
 
@@ -59,9 +59,9 @@ def join(
     home: Home = None,
 ) -> None:
     """Read the study's privacy statement and, if you agree, enrol a device. Also agrees to a revised study."""
-    from hushcount.core.links import is_link, is_url, parse_link
     from hushcount.core.member.record import Settings, Wearer
     from hushcount.core.statement import statement
+    from hushcount.core.wire import is_link, is_url, parse_link
     from hushcount.donor import sitting
 
     def agrees(offer: Offer) -> bool:
@@ -184,8 +184,8 @@ def leave(today: Today = None, study: StudyName = None, home: Home = None) -> No
 
 def asked_for(link: str | None, home: Path | None, study: str | None) -> Settings:
     """Where a link leads. It is asked for here, since a shell would run any command that a study wrote into it."""
-    from hushcount.core.links import parse_link
     from hushcount.core.member.record import Settings
+    from hushcount.core.wire import parse_link
     from hushcount.donor.folder import records
 
     if not link and not study:

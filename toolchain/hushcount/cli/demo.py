@@ -1,14 +1,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from hushcount.cli._tables import takes_layout
-
-if TYPE_CHECKING:
-    from hushcount.donor.tables.layout import Layout
+from hushcount.donor.tables.layout import Layout
 
 _FOLDER = Path("hushcount-demo")
 

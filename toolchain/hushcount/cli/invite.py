@@ -21,7 +21,7 @@ def command(
     store: StoreFile = None,
 ) -> None:
     """Print a link or a token for each donor. Only hashes are kept, so they cannot be shown again."""
-    from hushcount.core.links import link_to
+    from hushcount.core.wire import link_to
     from hushcount.study import locking as lock
     from hushcount.study.schema import load_study
     from hushcount.study.servers.store import Store
@@ -49,7 +49,7 @@ def command(
 
 def _check_links(url: str | None, cards: Path | None, donors: int, study_token: bool) -> None:
     from hushcount.base import outputs
-    from hushcount.core.links import is_address
+    from hushcount.core.wire import is_address
     from hushcount.donor.https import HttpsServer
     from hushcount.study.servers.cards import MAX_CARDS
 

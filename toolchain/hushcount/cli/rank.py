@@ -1,17 +1,13 @@
-"""`hushcount rank`."""
-
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from hushcount.base.notices import notice
 from hushcount.cli._tables import overlay, takes_layout
-
-if TYPE_CHECKING:
-    from hushcount.donor.tables.layout import Layout
+from hushcount.donor.tables.layout import Layout
 
 
 @takes_layout

@@ -1,5 +1,3 @@
-"""`hushcount train`."""
-
 from pathlib import Path
 from typing import Annotated
 

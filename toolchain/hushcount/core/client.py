@@ -15,8 +15,8 @@ from pydantic import BaseModel, ValidationError
 from hushcount.base.errors import HushcountError
 from hushcount.core import wire
 from hushcount.core.calendar import day_number
-from hushcount.core.links import is_address
 from hushcount.core.lock import Lock, parse_lock
+from hushcount.core.wire import is_address
 
 Reply = TypeVar("Reply", bound=BaseModel)
 

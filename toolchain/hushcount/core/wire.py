@@ -1,15 +1,18 @@
-"""What a donor's computer and the servers say to each other over HTTP."""
+"""What a donor's computer and the servers say to each other over HTTP, and the link that invites a donor."""
 
 from __future__ import annotations
 
 import datetime as dt
 import hashlib
 import ipaddress
+import re
 from functools import cached_property
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from hushcount.base.errors import HushcountError
 from hushcount.core.calendar import day_number
 from hushcount.core.privacy.prio3 import NONCE_BYTES
 from hushcount.core.sealing import Pool
@@ -134,3 +137,47 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+# Nothing that a shell would act on, in case somebody pastes a link into one after all.
+_ADDRESS = re.compile(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?(/[\w.~%/-]*)?", re.IGNORECASE)
+
+
+def is_url(source: str) -> bool:
+    return "://" in source
+
+
+def is_address(text: str) -> bool:
+    return bool(_ADDRESS.fullmatch(text))
+
+
+def address_of(source: str) -> str:
+    """One spelling for each collector. A lock that came as a file has none."""
+    if not is_url(source):
+        return ""
+    parts = urlsplit(source)
+    return parts.netloc.lower().removesuffix(":443").removesuffix(".") + parts.path.rstrip("/")
+
+
+def link_to(collector: str, token: str) -> str:
+    """The token follows the `#`, so a browser that opens the link does not send it."""
+    return f"{collector.rstrip('/')}{JOIN_PATH}#{token}"
+
+
+def is_link(text: str) -> bool:
+    return is_url(text) and _bare(text).partition("#")[0].endswith(JOIN_PATH)
+
+
+def parse_link(text: str) -> tuple[str, str]:
+    """The collector's address and the token."""
+    address, _, token = _bare(text).partition("#")
+    if not is_link(text) or not token.isalnum():
+        raise HushcountError("this is not a whole link; copy all of it, from https:// to the end of the code after #")
+    if not is_address(address):
+        raise HushcountError("this link has characters that no study's address needs; do not use it")
+    return address.removesuffix(JOIN_PATH), token
+
+
+def _bare(text: str) -> str:
+    """Without what tends to be copied along from a message."""
+    return "".join(text.split()).strip("<>()\"'.,")

@@ -15,13 +15,11 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.models import read_stored, store_model
 from hushcount.core.calendar import date_of, day_number
 from hushcount.core.client import Unreachable
-from hushcount.core.device import Donor
-from hushcount.core.hosted import HostedFirmware, blank_memory
-from hushcount.core.links import is_url
+from hushcount.core.device import Donor, HostedFirmware, blank_memory
 from hushcount.core.lock import Lock, parse_lock
 from hushcount.core.member.computer import Source
 from hushcount.core.member.record import KeyHolder, Record, Settings
-from hushcount.core.wire import SentReport
+from hushcount.core.wire import SentReport, is_url
 from hushcount.donor import folder, hpke
 from hushcount.donor.https import HttpsServer
 

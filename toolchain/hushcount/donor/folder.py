@@ -14,11 +14,11 @@ from hushcount.base import database
 from hushcount.base.errors import HushcountError
 from hushcount.base.files import locked
 from hushcount.base.notices import notice
-from hushcount.core.links import address_of
 from hushcount.core.lock import fingerprint
 from hushcount.core.member.record import Record, Settings
 from hushcount.core.readings import Readings
 from hushcount.core.tables import identifiers
+from hushcount.core.wire import address_of
 
 _FILE = "donor.sqlite"
 _FORMAT = database.Format(

@@ -13,8 +13,8 @@ import httpx
 import truststore
 
 from hushcount.core.client import NeverConnected, Server, Unreachable
-from hushcount.core.links import is_url
 from hushcount.core.lock import MAX_LOCK_BYTES
+from hushcount.core.wire import is_url
 
 _PATIENCE_SECONDS = 60
 

@@ -20,8 +20,7 @@ from hushcount.base.models import stored_in
 from hushcount.base.native import C
 from hushcount.base.notices import notice, progress
 from hushcount.core.calendar import date_of, day_number
-from hushcount.core.device import MISSING
-from hushcount.core.hosted import load_on_host
+from hushcount.core.device import MISSING, load_on_host
 from hushcount.core.kinds.anomaly import MINUTES_A_DAY
 from hushcount.core.kinds.ranking import SEX_CODES
 from hushcount.core.lock import Lock

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from hushcount.base.tflite.flatbuffer import Graph, ModelError, Operator, Tensor, damaged
-from hushcount.base.tflite.keras import describe
 
 MAX_VALUES = 1 << 20
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
@@ -102,3 +101,42 @@ def clamp_limits(activation: str, tensor: Tensor) -> tuple[int, int]:
     if activation == "RELU_N1_TO_1":
         return quantized(-1), quantized(1)
     raise ModelError(f"the activation {activation} is not supported; use ReLU, ReLU6 or none")
+
+
+# The Keras layers that unsupported operators usually come from.
+_RECURRENT = "a recurrent layer: LSTM, GRU or SimpleRNN"
+_LAYERS = {
+    _RECURRENT: "WHILE LSTM RNN UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_LSTM "
+    "BIDIRECTIONAL_SEQUENCE_RNN",
+    "a stateful layer, such as a streaming convolution or LSTM": "VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE CALL_ONCE",
+    "an unrolled LSTM, GRU or SimpleRNN, or a split": "UNPACK SPLIT SPLIT_V",
+    "MultiHeadAttention, Attention or Dot": "BATCH_MATMUL",
+    "LayerNormalization or GroupNormalization": "RSQRT SQUARED_DIFFERENCE",
+    "UnitNormalization": "L2_NORMALIZATION",
+    "Conv1DTranspose or Conv2DTranspose": "TRANSPOSE_CONV",
+    "Conv3D": "CONV_3D CONV_3D_TRANSPOSE",
+    "UpSampling or Resizing": "RESIZE_NEAREST_NEIGHBOR RESIZE_BILINEAR",
+    "UpSampling or RepeatVector": "TILE BROADCAST_TO",
+    "Embedding": "GATHER EMBEDDING_LOOKUP",
+    "PReLU": "PRELU",
+    "the activation elu or selu": "ELU",
+    "the activation gelu": "GELU",
+    "an activation such as softplus, selu or mish": "EXP LOG",
+    "the activation log_softmax": "LOG_SOFTMAX",
+    "Maximum, Minimum, or a ReLU whose max_value is not 6": "MAXIMUM MINIMUM",
+    "argmax, which the firmware can take itself": "ARG_MAX",
+    "padding by reflection": "MIRROR_PAD",
+    "a size that is not fixed; give Input a whole shape and batch_size=1": "SHAPE",
+}
+_BY_OPERATOR = {operator: layer for layer, operators in _LAYERS.items() for operator in operators.split()}
+
+
+def describe(operators: Iterable[str]) -> str:
+    """Each operator once, with its layer. A recurrent layer is named alone, as it brings many others with it."""
+    layers: dict[str, list[str]] = {}
+    for name in dict.fromkeys(operators):
+        layer = _RECURRENT if "TensorList" in name else _BY_OPERATOR.get(name, "")
+        layers.setdefault(layer, []).append(name)
+    if _RECURRENT in layers:
+        layers = {_RECURRENT: layers[_RECURRENT]}
+    return ", ".join(", ".join(names) + (f" (from {layer})" if layer else "") for layer, names in layers.items())

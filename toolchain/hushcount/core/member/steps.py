@@ -9,7 +9,6 @@ from hushcount.base.notices import notice
 from hushcount.core.calendar import date_of, day_number
 from hushcount.core.client import Server
 from hushcount.core.consent import asks_more
-from hushcount.core.links import is_url
 from hushcount.core.lock import GRACE_DAYS
 from hushcount.core.member import outbox
 from hushcount.core.member.computer import HOST, Computer
@@ -18,6 +17,7 @@ from hushcount.core.member.joining import confirm_keys, fetch_keys, prepare
 from hushcount.core.member.record import Record
 from hushcount.core.member.session import Session, preview, replay
 from hushcount.core.readings import Readings
+from hushcount.core.wire import is_url
 
 READING_SECONDS = 20  # several times what an export of 1 GB takes
 _REHEARSAL_SECONDS = 2

@@ -19,8 +19,7 @@ from hushcount.base.models import stored_in
 from hushcount.base.notices import progress
 from hushcount.core.calendar import day_number
 from hushcount.core.columns import MILLI
-from hushcount.core.device import MISSING, Budget, Donor, Report, text_reading
-from hushcount.core.hosted import HostedFirmware, blank_memory
+from hushcount.core.device import MISSING, Budget, Donor, HostedFirmware, Report, blank_memory, text_reading
 from hushcount.core.kinds.ranking import WEEK
 from hushcount.core.lock import Lock
 from hushcount.core.privacy.mechanisms import format_epsilon
