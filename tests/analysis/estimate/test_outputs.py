@@ -12,7 +12,7 @@ import pytest
 
 from hushcount.api import estimate
 from hushcount.base.errors import HushcountError
-from hushcount.cli.estimate import read_candidates
+from hushcount.cli.running import read_candidates
 from hushcount.study.locking import open_lock
 from hushcount.study.schema import load_study
 from hushcount.study.simulate import simulate

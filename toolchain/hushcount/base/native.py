@@ -16,7 +16,7 @@ from itertools import starmap
 from pathlib import Path
 from typing import Any
 
-from hushcount.base import files, resources
+from hushcount.base import building, files, resources
 from hushcount.base.csource import Table
 
 _NUMBERS: dict[str, Any] = {
@@ -156,8 +156,6 @@ def best_level() -> int:
 
 @cache
 def _library(level: int) -> Library:
-    from hushcount.base import building
-
     if resources.LIBRARIES.is_dir():
         return Library(resources.LIBRARIES / building.file_name(level), C)
     return Library(compiled(_sources(), building.LEVELS[level]), C)
@@ -169,8 +167,6 @@ def load(sources: Mapping[str, str]) -> Library:
 
 
 def compiled(sources: Mapping[str, str], tuning: Sequence[str] = ()) -> Path:
-    from hushcount.base import building
-
     command = building.compiler()
     path = _cached([command, tuning, building.PLATFORM, sources], building.file_name("{}"))
     if not path.exists():
@@ -181,14 +177,10 @@ def compiled(sources: Mapping[str, str], tuning: Sequence[str] = ()) -> Path:
 
 @cache
 def _sources() -> dict[str, str]:
-    from hushcount.base import building
-
     return building.library_sources(resources.FIRMWARE)
 
 
 def _described(sources: Mapping[str, str]) -> dict[str, Any]:
-    from hushcount.base import building
-
     path = _cached([Path(building.__file__).read_text("utf-8"), sources], "{}.json")
     if not path.exists():
         files.write(path, building.describe(sources))

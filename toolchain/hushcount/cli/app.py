@@ -1,4 +1,4 @@
-"""The command line. Each module here is one command, and imports its stage only when it runs."""
+"""The command line. A command imports its stage only when it runs."""
 
 from __future__ import annotations
 
@@ -21,13 +21,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables, keys among them.
 )
 
-_COMMANDS = {
-    "Try it": ["demo"],
-    "Take part": ["donate", "collect"],
-    "Design a study": ["init", "plan", "train", "lock", "simulate", "audit"],
-    "Run it": ["invite", "serve", "helper", "close", "export", "estimate"],
-    "Work with readings": ["import_", "rank", "anomalies"],
-    "Make firmware": ["compile", "build", "flash", "emulate", "bench", "energy"],
+_MODULES = {  # each with its panel in the help, and its commands
+    "demo": ("Try it", "demo"),
+    "taking_part": ("Take part", "donate collect"),
+    "designing": ("Design a study", "init plan train lock simulate audit"),
+    "running": ("Run it", "invite serve helper close export estimate"),
+    "readings": ("Work with readings", "import rank anomalies"),
+    "compile": ("Make firmware", "compile"),
+    "firmware": ("Make firmware", "build flash emulate bench energy"),
 }
 _GET_ALL = (
     "for the full one, run `pip uninstall hushcount-donor hushcount-compiler` and then, in its source, `pip install .`"
@@ -38,17 +39,19 @@ def _left_out(context: typer.Context) -> None:
     raise HushcountError(f"this install leaves out the command `{context.info_name}`; {_GET_ALL}")
 
 
-for _panel, _modules in _COMMANDS.items():
-    for _module in _modules:
-        if not importlib.util.find_spec(f"{__package__}.{_module}"):  # A smaller distribution ships only some.
-            _anything = {"allow_extra_args": True, "ignore_unknown_options": True}
-            app.command(_module.rstrip("_"), hidden=True, add_help_option=False, context_settings=_anything)(_left_out)
-            continue
-        _command = importlib.import_module(f"{__package__}.{_module}").command
-        if isinstance(_command, typer.Typer):
-            app.add_typer(_command, name=_module, rich_help_panel=_panel)
-        else:
-            app.command(_module.rstrip("_"), rich_help_panel=_panel)(_command)
+def _add(module: str, panel: str, name: str) -> None:
+    if not importlib.util.find_spec(module):  # A smaller distribution ships only some.
+        anything = {"allow_extra_args": True, "ignore_unknown_options": True}
+        app.command(name, hidden=True, add_help_option=False, context_settings=anything)(_left_out)
+    elif isinstance(command := getattr(importlib.import_module(module), f"{name}_command"), typer.Typer):
+        app.add_typer(command, name=name, rich_help_panel=panel)
+    else:
+        app.command(name, rich_help_panel=panel)(command)
+
+
+for _module, (_panel, _names) in _MODULES.items():
+    for _name in _names.split():
+        _add(f"{__package__}.{_module}", _panel, _name)
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _LARGE_STACK = 4096
 
 
-def command(
+def compile_command(
     models: list[Path] = typer.Argument(help="Int8 .tflite files. Several share one copy of the kernels."),
     output: Path = typer.Option(..., "--output", "-o", help="The folder to write."),
     core: str | None = typer.Option(None, help=f"{', '.join(boards.CORES)}."),

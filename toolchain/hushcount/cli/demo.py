@@ -12,7 +12,7 @@ _FOLDER = Path("hushcount-demo")
 
 
 @takes_layout
-def command(
+def demo_command(
     layout: Layout,
     data: Annotated[Path | None, typer.Option(help="Your steps, sleep or weight; otherwise synthetic.")] = None,
     output: Annotated[Path, typer.Option("-o", "--output", help="A folder for the demo alone.")] = _FOLDER,

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import starmap
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from hushcount.base import native, resources
 from hushcount.base.errors import HushcountError
@@ -18,9 +18,6 @@ from hushcount.core import tables
 from hushcount.core.kinds.kind import Models
 from hushcount.core.lock import Lock
 from hushcount.core.tables import lock_words, name_hash
-
-if TYPE_CHECKING:
-    pass
 
 MAX_LEAP_DAYS: int = C.HC_MAX_LEAP_DAYS
 MISSING: int = C.HC_MISSING  # in place of a reading

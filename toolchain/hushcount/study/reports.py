@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from hushcount.base.outputs import ORIGIN_KEY
-from hushcount.core.lock import INDEX_SUFFIX
+from hushcount.core.lock import INDEX_SUFFIX, Lock
 from hushcount.donor.report_file import UNCOUNTED_KEY, Uncounted, checked_footer
 from hushcount.study.privacy import counting
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from hushcount.core.lock import Lock
 
 
 def period_end(lock: Lock, measure: str, period: int, report: bytes) -> int | None:

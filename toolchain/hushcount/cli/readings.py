@@ -1,3 +1,5 @@
+"""The commands for working with a table of readings."""
+
 from __future__ import annotations
 
 from pathlib import Path
@@ -7,8 +9,63 @@ import typer
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
+from hushcount.cli._options import StudyFile
 from hushcount.cli._tables import overlay, takes_layout
 from hushcount.donor.tables.layout import Layout
+
+
+@takes_layout
+def import_command(
+    exports: Annotated[list[Path], typer.Argument(help="Files, folders or zips: one for each wearer.")],
+    layout: Layout,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .csv or .parquet file; otherwise standard output.")
+    ] = None,
+    weight_unit: Annotated[str | None, typer.Option(metavar="kg|lb|st", help="For exports that state none.")] = None,
+    person: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="One id for all the exports, or repeated, one for each.")
+    ] = None,
+    sex: Annotated[str | None, typer.Option(metavar="F|M", help="The wearer's sex, which a rank needs.")] = None,
+    age: Annotated[int | None, typer.Option(help="The wearer's age in years, which a rank needs.")] = None,
+    people: Annotated[
+        Path | None, typer.Option(help="A table of person, sex, age and, as needed, export, time_zone, weight_unit.")
+    ] = None,
+    per: Annotated[
+        str | None, typer.Option(metavar="day|minute|reading", help="Finer rows hold Fitabase heart rate.")
+    ] = None,
+) -> None:
+    """Turn exports from Apple Health, Fitbit, Garmin and others into one table."""
+    from hushcount.base import outputs
+    from hushcount.study.tables.importing import import_exports
+    from hushcount.study.tables.write import write_table
+
+    outputs.check((output, outputs.IMPORTED), inputs=[*exports, people])
+    imported = import_exports(
+        exports, layout, weight_unit=weight_unit, person=person or (), sex=sex, age=age, people=people, per=per
+    )
+    for remark in imported.remarks():
+        notice(remark)
+    write_table(imported.table, output)
+
+
+@takes_layout
+def rank_command(
+    study: StudyFile,
+    table: Annotated[Path, typer.Argument(help="The readings to rank.", show_default=False)],
+    layout: Layout,
+    output: Annotated[Path | None, typer.Option("-o", "--output", help="A CSV or Parquet file to write.")] = None,
+) -> None:
+    """Give the decile that each person's device would show, for every week of a table."""
+    from hushcount import api
+    from hushcount.base import outputs
+    from hushcount.study.tables.write import write_table
+
+    outputs.check((output, outputs.RANKS), inputs=[study, table])
+    loaded = api.load_study(study)
+    ranks = api.rank(loaded, table, layout=overlay(loaded.table, layout))
+    write_table(ranks.table, output)
+    for remark in ranks.remarks():
+        notice(remark)
 
 
 def _of_the_paper(text: str) -> Any:
@@ -16,7 +73,7 @@ def _of_the_paper(text: str) -> Any:
 
 
 @takes_layout
-def command(
+def anomalies_command(
     table: Annotated[Path, typer.Argument(help="Curves, or with --study collected indexes.", show_default=False)],
     layout: Layout,
     own: Annotated[

@@ -1,3 +1,5 @@
+"""The commands for taking part in a study."""
+
 from __future__ import annotations
 
 import datetime as dt
@@ -11,7 +13,7 @@ import typer
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.printing import print_json, print_paragraphs, print_table
-from hushcount.cli._options import CaFile, Today, ask_for_link, confirm, is_attended
+from hushcount.cli._options import CaFile, Json, Today, ask_for_link, confirm, is_attended
 from hushcount.cli._tables import takes_layout
 from hushcount.donor.tables.layout import Layout
 
@@ -23,13 +25,13 @@ if TYPE_CHECKING:
     from hushcount.core.member.record import Record, Settings
     from hushcount.donor.computer import OwnComputer
 
-command = typer.Typer(help="The donor's side: join a study, feed the device and pass reports on.", no_args_is_help=True)
+_HELP = "The donor's side: join a study, feed the device and pass reports on."
+collect_command = typer.Typer(help=_HELP, no_args_is_help=True)
 
 Home = Annotated[
     Path | None, typer.Option(envvar="HUSHCOUNT_HOME", help="Where this donor's records are. One folder a person.")
 ]
 StudyName = Annotated[str | None, typer.Option("--study", help="Its name or address, if you have joined several.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _DAYS_SHOWN = 7
 _ANOTHER_LINK = (
     "This folder has already joined the study with another link. Agreeing moves it to the new one, and keeps its days "
@@ -37,7 +39,7 @@ _ANOTHER_LINK = (
 )
 
 
-@command.command()
+@collect_command.command()
 def join(
     source: Annotated[
         str | None,
@@ -94,7 +96,7 @@ def join(
     print(f"The device is enrolled. Keep {folder}: it holds the mirror of your budget.")
 
 
-@command.command()
+@collect_command.command()
 @takes_layout
 def sync(
     layout: Layout,
@@ -130,7 +132,7 @@ def sync(
         _show_outbox(computer.record, json)
 
 
-@command.command()
+@collect_command.command()
 def send(
     at_once: Annotated[
         bool, typer.Option("--at-once", help="Today's reports too. The study may then learn how long a sync took.")
@@ -149,7 +151,7 @@ def send(
         _show_outbox(computer.record, json=False)
 
 
-@command.command()
+@collect_command.command()
 def status(json: Json = False, study: StudyName = None, home: Home = None) -> None:
     """Show your ranks, alerts and remaining budget. It needs no device."""
     with _open(home, study) as computer:
@@ -158,7 +160,7 @@ def status(json: Json = False, study: StudyName = None, home: Home = None) -> No
         _show_outbox(computer.record, json)
 
 
-@command.command()
+@collect_command.command()
 def sent(json: Json = False, study: StudyName = None, home: Home = None) -> None:
     """Show exactly what was sent, and what waits to be."""
     with _open(home, study) as computer:
@@ -171,7 +173,7 @@ def sent(json: Json = False, study: StudyName = None, home: Home = None) -> None
         print("There are no reports yet.")
 
 
-@command.command()
+@collect_command.command()
 def leave(today: Today = None, study: StudyName = None, home: Home = None) -> None:
     """Erase the key, the readings and unsent reports. Only the spent budget and the record of what was sent stay."""
     from hushcount.core.member import joining
@@ -237,3 +239,32 @@ def _show_outbox(record: Record, json: bool) -> None:
         lost = f", {seen.uncounted} not counted (`hushcount collect sent` says why)" * bool(seen.uncounted)
         later = " Those that wait leave with the first sync or send of a later day." * bool(seen.waiting)
         print(f"Reports: {seen.sent} sent, {seen.waiting} waiting{lost}.{later}")
+
+
+def donate_command(
+    link: Annotated[str | None, typer.Argument(help="For scripts. Leave it out to be asked for your link.")] = None,
+    browser: Annotated[bool, typer.Option(help="Open the page in your browser.")] = True,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On this computer. 0 takes any free one.")] = 0,
+    ca_file: CaFile = None,
+    wait: Annotated[
+        float | None, typer.Option(min=1, max=3600, help="For a rehearsal: seconds allowed for reading the export.")
+    ] = None,
+    today: Today = None,
+    study: StudyName = None,
+    home: Home = None,
+) -> None:
+    """Take part in a study, on a page that your own computer serves."""
+    from hushcount.donor.page.server import serve
+    from hushcount.donor.page.visit import Visit
+
+    given = asked_for(link, home, study)
+    if ca_file:
+        given = given.model_copy(update={"ca_file": ca_file.absolute()})
+    visit = Visit(computer_at(home, today), given, wait)
+    visit.open()
+    try:
+        serve(visit, port, browser)
+    finally:
+        if visit.is_sending:
+            notice("Your reports have not left. Open your link again to send them.")
+        visit.close()
