@@ -4,8 +4,8 @@ import pytest
 
 from hushcount.api import estimate
 from hushcount.base.errors import HushcountError
+from hushcount.donor import report_file as report_format
 from hushcount.donor.report_file import read_reports, write_reports
-from hushcount.study import reports as report_format
 from hushcount.study.reports import period_end
 from support.donating import BLOOM, COUNTS, PULSE, encoded, lock_for, reports_of
 

@@ -26,9 +26,8 @@ MANY = 100_000_000
 READ = """
 import pathlib, re, sys
 from hushcount.base.errors import HushcountError
-from hushcount.base.errors import HushcountError
-from hushcount.reports.format import read_reports
-from hushcount.tables.read import read_table
+from hushcount.donor.report_file import read_reports
+from hushcount.study.tables.read import read_table
 for path in map(pathlib.Path, sys.argv[1:]):
     for read in (lambda: list(read_reports(path))), (lambda: read_table(path, ["steps"])):
         try:

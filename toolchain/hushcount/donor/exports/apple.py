@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
-from operator import mul, sub
+from operator import itemgetter, mul, sub
 from typing import Any
 from xml.parsers import expat
 from zoneinfo import ZoneInfo
@@ -216,6 +216,8 @@ def _field(
     member: Member, tags: list[Tag], name: str, parse: Callable[[str], float], otherwise: str = ""
 ) -> list[float]:
     """Each record's attribute, or where it has none, the one named `otherwise`."""
+    with suppress(ValueError, LookupError):  # All at once, where none needs a closer look.
+        return list(map(parse, map(itemgetter(name), tags)))
     values = []
     for tag in tags:
         text = tag[name] if name in tag else tag.get(otherwise, "")

@@ -72,7 +72,7 @@ class ImportJob:
     home_zone: str | None = None  # That of the wearer's own computer, for an export that would otherwise be in doubt.
     needs_weights: bool = True  # If not, a doubt about their unit stops nothing, and they are left out.
     window: range | None = None  # Steps, which are most of the work, are read only for these days and some around them.
-    cells: type[Cells] = Cells  # How to keep those of a research export, which may be large.
+    cells: type[Cells] = Cells  # How to keep those of tables by the minute, which may be large.
 
     def grid(self, member: Member, kind: str, *names: str) -> Grid:
         """A file's table, which has those columns. Its rows are counted in the account as `kind`."""

@@ -107,7 +107,7 @@ class Member:
     def grid(self, wanted: Wanted) -> Grid:
         return replace(parse_grid(self.label, self.read(), wanted, self.packed), lenient=self.lenient)
 
-    def json_grid(self, fields: Sequence[str], layout: Layout = _MONTH_FIRST) -> Grid:
+    def json_grid(self, fields: Sequence[str], layout: Layout = _MONTH_FIRST, cells: type[Cells] = Cells) -> Grid:
         """Of a list of entries. A field such as `weight.grams` lies inside another."""
         content = self.read(_MAX_JSON)
         # As a Python object, a value takes the memory of several cells.
@@ -116,12 +116,9 @@ class Member:
             entries = json.loads(content, parse_int=str, parse_float=str, parse_constant=str)
         except (ValueError, RecursionError) as error:
             raise HushcountError(f"{self.label} is not valid JSON ({error}); download the export again") from None
-        with suppress(TypeError):
-            columns = [Cells(_values(entries, name)) for name in fields]
-            if all(set(map(type, cells)) <= {str, type(None)} for cells in columns):
-                return Grid(
-                    self.label, list(fields), columns, layout, lambda row: f"entry {row + 1}", lenient=self.lenient
-                )
+        with suppress(TypeError, UnicodeError):
+            columns = [cells.of_texts(_values(entries, name)) for name in fields]
+            return Grid(self.label, list(fields), columns, layout, lambda row: f"entry {row + 1}", lenient=self.lenient)
         raise HushcountError(
             f"{self.label} is not a list of entries with {', '.join(fields)}; download the export again"
         )

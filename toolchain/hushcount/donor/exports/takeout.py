@@ -129,14 +129,14 @@ def _steps(members: list[Member], job: ImportJob) -> Records:
     job.account.dropped[OUTSIDE_WINDOW] += len(members) - len(needed)
     for member in needed:
         if member.name.endswith(".json"):
-            grid = member.json_grid(("dateTime", "value"))
+            grid = member.json_grid(("dateTime", "value"), cells=job.cells)
             time, value, source = grid.at(0, "time"), grid.at(1, "steps"), None
         else:
-            grid = member.grid(Wanted(("time", "steps", "data source"), job.layout))
+            grid = member.grid(Wanted(("time", "steps", "data source"), job.layout, job.cells))
             time, value, source = grid.need("time"), grid.need("steps"), grid.find("data source")
         if grid.height:
             zone, steps = job.zone(member.label), [count or 0.0 for count in amounts(value)]
-            walks = [read_stamps(time).instants().values, array("d", [MINUTE]) * grid.height, steps]
+            walks = [list(read_stamps(time).instants()), array("d", [MINUTE]) * grid.height, steps]
             for name in source.raw.distinct() if source else [None]:
                 tally.add(name or "", zone, rows_of(walks, source.raw.rows([name])) if source else walks)
     return _without_cut_days(tally.days(lambda zone, utc: to_zone(int(utc), zone) // DAY), members, zone, job)

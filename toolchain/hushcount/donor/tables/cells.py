@@ -32,6 +32,8 @@ class Cells:
 
     @classmethod
     def of_texts(cls, texts: list[str | None]) -> Cells:
+        if not set(map(type, texts)) <= {str, type(None)}:
+            raise TypeError("a cell is not text")
         return cls(texts)
 
     @staticmethod

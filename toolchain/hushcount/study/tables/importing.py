@@ -107,7 +107,9 @@ def _read_wearer(
             raise HushcountError(f"{name}'s {shown(zone)} is not a time zone; give one such as Europe/Berlin") from None
     with ExitStack() as still_open:
         files, account = reading.open_exports(paths, still_open)
-        job = ImportJob(layout, reading.checked_unit(about.get("weight_unit")) or fallback.weight_unit, account)
+        job = ImportJob(
+            layout, reading.checked_unit(about.get("weight_unit")) or fallback.weight_unit, account, cells=SeriesCells
+        )
         if not declared:
             reading.check_one_wearer(files, job)
         rows = reading.as_rows([day._replace(person=name) for day in reading.read_days(files, job)])
