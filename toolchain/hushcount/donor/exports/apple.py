@@ -49,7 +49,8 @@ _CANDIDATE = re.compile(
 )
 _METADATA = b"<MetadataEntry"
 _ZONE = re.compile(rb"""<MetadataEntry(?=[^<]*\skey=["']HKTimeZone["'])[^<]*\svalue=["']([\w/+-]{1,64})["']""")
-_UNUSED = re.compile(rb'device="&lt;[^"]*"(?: unit="count")?(?: creationDate="[^"]*")?')  # Over half of a record.
+# Over half of a record's length, and slow to parse for the device's escapes.
+_UNUSED = re.compile(rb'sourceVersion="[^"]*"(?: device="[^"]*")?(?: unit="count")?(?: creationDate="[^"]*")?')
 _COMMENT_OR_CDATA = re.compile(rb"<!--.*?(-->|\Z)|<!\[CDATA\[.*?(\]\]>|\Z)", re.DOTALL)
 _ROOT = re.compile(rb"<HealthData[\s>]")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
@@ -193,7 +194,7 @@ def _midnight(date: str) -> float:
     return float(day_number(dt.date.fromisoformat(date)) * DAY)
 
 
-@lru_cache(1 << 17)  # Room for every second of a day.
+@cache  # An export has one offset, and a day only so many seconds.
 def _clock(ending: str) -> float:
     [(hour, minute, second)] = re.findall(r"^[T ]?([01]\d|2[0-3]):?([0-5]\d):?([0-5]\d|60)", ending)
     return float(int(hour) * HOUR + int(minute) * MINUTE + int(second) * SECOND - _offset(ending[-6:]))

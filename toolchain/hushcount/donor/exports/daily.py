@@ -274,9 +274,11 @@ class StepTally:
 
     def _not_overlapping(self, own: Walks, counted: list[Walks]) -> Walks:
         """A record of no steps hides nothing: its device may have been lying on a table."""
-        spans = (
-            compress(zip(starts, map(add, starts, lengths), strict=True), steps) for starts, lengths, steps in counted
+        earliest, latest = min(own[0]), max(own[0]) + max(own[1])
+        near = (
+            each for each in counted if each[0] and earliest - max(each[1]) < max(each[0]) and min(each[0]) < latest
         )
+        spans = (compress(zip(at, map(add, at, lengths), strict=True), steps) for at, lengths, steps in near)
         taken = sorted(chain.from_iterable(spans))
         starts, until = list(map(itemgetter(0), taken)), [-math.inf, *accumulate(map(itemgetter(1), taken), max)]
         free = [row for row, start in enumerate(own[0]) if until[bisect_left(starts, start + own[1][row])] <= start]
