@@ -78,6 +78,9 @@ class Cells:
         search = re.compile(pattern).search
         return self.rows([text for text in self.distinct() if bool(search(text or "")) == found])
 
+    def rows_without_digits(self) -> list[int]:
+        return self.rows_like("[0-9]", found=False)
+
     def without(self, rows: Iterable[int]) -> Cells:
         dropped = set(rows)
         return Cells([value for row, value in enumerate(self.values) if row not in dropped], self.kind)

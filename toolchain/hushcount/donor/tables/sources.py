@@ -128,7 +128,7 @@ def _suspects(grid: Grid, usually_digits: Cells | None) -> list[int]:
         texts = usually_digits.texts(foot) if usually_digits else [None] * len(foot)
         return [row for row, text in zip(foot, texts, strict=True) if not re.search("[0-9]", text or "")]
     if usually_digits:
-        return usually_digits.rows_like("[0-9]", found=False)
+        return usually_digits.rows_without_digits()
     typed = next((cells for cells in grid.columns if cells.kind != TEXT), None)
     return typed.as_text().rows_like(r"\S", found=False) if typed else list(range(grid.height))
 

@@ -11,20 +11,13 @@ import polars as pl
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
+from hushcount.donor.tables import read as rules
 from hushcount.donor.tables import stamps
 from hushcount.donor.tables.cells import Cells
 from hushcount.donor.tables.grid import Grid, GridColumn, shown
 from hushcount.donor.tables.layout import Layout, Wanted, simplify
 from hushcount.donor.tables.numbers import holds_numbers, read_numbers
-from hushcount.donor.tables.read import (
-    KEYS,
-    ONE_PERSON,
-    check_one_person,
-    find_columns,
-    read_people,
-    read_values,
-    read_when,
-)
+from hushcount.donor.tables.read import KEYS
 from hushcount.donor.tables.sources import frame_grid, open_grid
 from hushcount.study.tables.series import SeriesCells
 
@@ -52,14 +45,14 @@ def read_table(
     grid, found = _open(source, KEYS, columns, layout, text, optional)
     # Polars works on one column with one core, and lets go of Python while it does.
     with ThreadPoolExecutor(1) as other_core:
-        reading_when = other_core.submit(read_when, grid, _count_seconds if columns is None else None)
+        reading_when = other_core.submit(rules.read_when, grid, _count_seconds if columns is None else None)
         try:
-            people, values = read_people(grid), read_values(found, text)
+            people, values = rules.read_people(grid), rules.read_values(found, text)
         finally:
             when = reading_when.result()  # A fault in the dates is reported first.
     if not people:
-        check_one_person(grid, when, found)
-        people = {"person": SeriesCells(pl.repeat(ONE_PERSON, grid.height, eager=True))}
+        rules.check_one_person(grid, when, found)
+        people = {"person": SeriesCells(pl.repeat(rules.ONE_PERSON, grid.height, eager=True))}
     types = {"date": pl.Date(), "time": pl.Datetime("us")}
     moments = [cells.values.cast(types[name]).alias(name) for name, cells in when.items()]
     return pl.DataFrame([*_typed(people, text), *moments, *_typed(values, text)])
@@ -75,7 +68,7 @@ def read_undated(
 ) -> pl.DataFrame:
     """Read a table with no dates, such as a list of people. Only the columns asked for come back, typed as above."""
     _, found = _open(source, (), columns, layout, text, optional)
-    return pl.DataFrame(_typed(read_values(found, text), text))
+    return pl.DataFrame(_typed(rules.read_values(found, text), text))
 
 
 def _open(
@@ -91,7 +84,7 @@ def _open(
     grid = (
         frame_grid("the table", source, wanted) if isinstance(source, pl.DataFrame) else open_grid(Path(source), wanted)
     )
-    found = find_columns(grid, names, optional)
+    found = rules.find_columns(grid, names, optional)
     return grid, found if columns is not None else found + _other_numbers(grid, found)
 
 

@@ -73,6 +73,10 @@ class SeriesCells(Cells):
     def rows_like(self, pattern: str, found: bool = True) -> list[int]:
         return (self.values.str.contains(pattern).fill_null(False) == found).arg_true().to_list()
 
+    def rows_without_digits(self) -> list[int]:
+        all_begin_with_one = self.values.is_between(pl.lit("0"), pl.lit(":"), "left").all(ignore_nulls=False)
+        return [] if all_begin_with_one else super().rows_without_digits()
+
     def without(self, rows: Iterable[int]) -> Cells:
         return SeriesCells(self.values.filter(pl.repeat(True, len(self), eager=True).scatter(list(rows), False)))
 
