@@ -14,7 +14,7 @@ from hushcount.study.tables.write import write_table
 from support.studies import make_lock
 
 STORED = sorted(path for path in (Path(__file__).parents[1] / "formats" / "1").iterdir() if path.is_file())
-KINDS = [kind for kind in vars(outputs).values() if isinstance(kind, outputs.Kind)]
+KINDS = [kind for kind in vars(outputs).values() if isinstance(kind, outputs.OutputKind)]
 
 
 @pytest.mark.parametrize("reach", [os.symlink, os.link, shutil.copy])

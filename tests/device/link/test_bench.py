@@ -7,7 +7,7 @@ import pytest
 from hushcount import boards
 from hushcount.base.errors import HushcountError
 from hushcount.device.codegen import Kernel, Program
-from hushcount.device.energy import Window
+from hushcount.device.energy import MarkedWindow
 from hushcount.device.image import build_image
 from hushcount.device.link import Link, bench, bench_report, connect
 from hushcount.study.firmware import image_for
@@ -55,7 +55,7 @@ def test_a_kernel_may_be_as_wide_as_the_ram_allows(tmp_path):
 
 
 def test_a_trace_of_another_run_is_refused(m0):
-    figures, window = bench.measure(m0.image, m0.link), Window(0.2, 900, 600, 0, 1500, whole=True)
+    figures, window = bench.measure(m0.image, m0.link), MarkedWindow(0.2, 900, 600, 0, 1500, whole=True)
     for windows, problem in (
         ([window] * 2, "2 windows for 1 kernels"),
         ([dataclasses.replace(window, seconds=2)], "lasts"),

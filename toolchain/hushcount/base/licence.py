@@ -9,7 +9,9 @@ from hushcount.base import outputs, resources
 
 FILE = "LICENSE"
 LINE = "/* SPDX-License-Identifier: Apache-2.0 */\n"
-KIND = outputs.Kind("hushcount's licence", lambda path: path.read_bytes() == (resources.RUNTIME / FILE).read_bytes())
+KIND = outputs.OutputKind(
+    "hushcount's licence", lambda path: path.read_bytes() == (resources.RUNTIME / FILE).read_bytes()
+)
 
 
 def added_to(sources: Mapping[str, str], folder: Path) -> dict[str, str]:

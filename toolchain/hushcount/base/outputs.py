@@ -31,13 +31,13 @@ ORIGIN_KEY = "hushcount.origin"  # In the metadata of a file of reports.
 
 
 @dataclass(frozen=True)
-class Kind:
+class OutputKind:
     description: str
     recognises: Callable[[Path], bool]
     is_table: bool = False
 
 
-def check(*outputs: tuple[Path | None, Kind], inputs: Iterable[object] = ()) -> None:
+def check(*outputs: tuple[Path | None, OutputKind], inputs: Iterable[object] = ()) -> None:
     """Refuse unless all these may be written. Call it before the work."""
     read = [source for source in inputs if isinstance(source, Path)]  # Others are frames, or were not given.
     written: list[Path] = []
@@ -64,7 +64,7 @@ def check_folder(folder: Path, marker: str, inputs: Iterable[Path | None] = ()) 
             raise HushcountError(f"{source} is one of the inputs, and {folder} would be written over; move it out")
 
 
-def write_folder(folder: Path, contents: Mapping[str, str], kind_of: Callable[[str], Kind]) -> None:
+def write_folder(folder: Path, contents: Mapping[str, str], kind_of: Callable[[str], OutputKind]) -> None:
     """Write every file or none. `kind_of` says what a file of each name may replace.
 
     All are drafted first, and then take their places in the order given.
@@ -84,7 +84,7 @@ def _same(one: Path, other: Path) -> bool:
     return one == other or (one.exists() and other.exists() and one.samefile(other))
 
 
-def _check_name(path: Path, kind: Kind) -> None:
+def _check_name(path: Path, kind: OutputKind) -> None:
     for ending, what in _RESERVED.items():
         if any(name.casefold().endswith(ending) for name in (path.name, _real(path))):
             raise HushcountError(f"{path} is a name for {what}, not for {kind.description}; name another file")
@@ -100,7 +100,7 @@ def _check_place(folder: Path) -> None:
         raise HushcountError(f"you may not write in {nearest}; name another place")
 
 
-def _check_content(path: Path, kind: Kind) -> None:
+def _check_content(path: Path, kind: OutputKind) -> None:
     real = Path(_real(path))  # With `..` after a folder that is yet to be made, `path` itself seems not to exist.
     if real.is_symlink() or any(place.exists() and not place.is_file() for place in (path, real)):
         raise HushcountError(f"{path} is not an ordinary file; name a file to write")
@@ -132,13 +132,13 @@ def _headings(path: Path) -> str:
     return start.partition(b"\n")[0].decode(errors="replace").replace("\t", ",")
 
 
-def _table(description: str, headings: str) -> Kind:
-    return Kind(description, lambda path: bool(re.fullmatch(headings, _headings(path))), is_table=True)
+def _table(description: str, headings: str) -> OutputKind:
+    return OutputKind(description, lambda path: bool(re.fullmatch(headings, _headings(path))), is_table=True)
 
 
-def _page(description: str, title: str) -> Kind:
+def _page(description: str, title: str) -> OutputKind:
     start = re.compile(rb"(?s)<!doctype html>.*default-src 'none'.*<title>" + title.encode())
-    return Kind(description, lambda path: bool(start.match(head(path))))
+    return OutputKind(description, lambda path: bool(start.match(head(path))))
 
 
 def _holds_reports(path: Path) -> bool:
@@ -150,9 +150,9 @@ def _holds_simulated_reports(path: Path) -> bool:
     return footer is not None and footer.metadata.get(ORIGIN_KEY) in ("simulated", "synthetic")
 
 
-REPORTS = Kind("a file of reports", _holds_reports)
+REPORTS = OutputKind("a file of reports", _holds_reports)
 # Real reports cannot be made again, so simulated ones never take their place.
-SIMULATED_REPORTS = Kind("a file of simulated reports", _holds_simulated_reports)
+SIMULATED_REPORTS = OutputKind("a file of simulated reports", _holds_simulated_reports)
 IMPORTED = _table(
     "a table that `import` wrote",
     r"person,(date,steps,sleep_min,weight_kg(,resting_hr)?|time(,heart_rate)?(,steps)?)(,sex|,age)*",

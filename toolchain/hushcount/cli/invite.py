@@ -62,4 +62,4 @@ def _check_links(url: str | None, cards: Path | None, donors: int, study_token: 
     Server(url)  # It refuses what a donor's computer would.
     if cards and donors > MAX_CARDS:
         raise HushcountError(f"one page holds at most {MAX_CARDS:,} cards; invite in several runs")
-    outputs.check((cards, outputs.Kind("a new file, and links cannot be shown again", lambda _: False)))
+    outputs.check((cards, outputs.OutputKind("a new file, and links cannot be shown again", lambda _: False)))

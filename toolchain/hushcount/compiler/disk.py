@@ -43,7 +43,7 @@ def load_inputs(path: Path, network: Network) -> NDArray[np.int8]:
 
 def save(folder: Folder, destination: Path) -> None:
     """A file of the same name is replaced only if the compiler wrote it."""
-    generated = outputs.Kind("C that hushcount wrote", lambda path: BANNER.encode() in outputs.head(path)[:200])
-    kernels = outputs.Kind("one of hushcount's kernels", lambda path: b"hc_mlp" in path.read_bytes().lower())
+    generated = outputs.OutputKind("C that hushcount wrote", lambda path: BANNER.encode() in outputs.head(path)[:200])
+    kernels = outputs.OutputKind("one of hushcount's kernels", lambda path: b"hc_mlp" in path.read_bytes().lower())
     kinds = {name: generated if text.startswith(BANNER) else kernels for name, text in folder.files.items()}
     outputs.write_folder(destination, licence.added_to(folder.files, destination), lambda n: kinds.get(n, licence.KIND))

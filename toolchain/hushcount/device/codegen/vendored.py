@@ -63,8 +63,8 @@ def write_folder(programs: Program | Mapping[str, Program], folder: Path) -> Non
     }
     earlier = _earlier_files(folder)
 
-    def kind(name: str) -> outputs.Kind:
-        return outputs.Kind("a file of an earlier build", lambda _: name in earlier)
+    def kind(name: str) -> outputs.OutputKind:
+        return outputs.OutputKind("a file of an earlier build", lambda _: name in earlier)
 
     # The manifest goes first, so that the next build knows these files even if this one is cut short.
     contents = {_MANIFEST: json.dumps(manifest, indent=2) + "\n"} | contents

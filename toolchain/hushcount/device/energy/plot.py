@@ -11,7 +11,7 @@ from hushcount.device.energy.trace import Samples
 
 _BINS = 4096
 _SOFTWARE = "hushcount energy"
-PLOT = outputs.Kind("a plot that `energy` wrote", lambda path: _SOFTWARE.encode() in outputs.head(path))
+PLOT = outputs.OutputKind("a plot that `energy` wrote", lambda path: _SOFTWARE.encode() in outputs.head(path))
 
 
 class Plot:

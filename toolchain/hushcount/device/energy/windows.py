@@ -17,7 +17,7 @@ _START, _SECONDS, _HIGH_SECONDS, _JOULES, _MARKED = range(5)
 
 
 @dataclass(frozen=True)
-class Window:
+class MarkedWindow:
     seconds: float
     microjoules: float
     above_idle_microjoules: float
@@ -26,7 +26,9 @@ class Window:
     whole: bool  # False if the trace begins or ends within it
 
 
-def measure_trace(path: Path, volts: float | None, watch: Callable[[Samples], None] | None = None) -> list[Window]:
+def measure_trace(
+    path: Path, volts: float | None, watch: Callable[[Samples], None] | None = None
+) -> list[MarkedWindow]:
     """Memory grows with the number of windows, and not with the length of the trace. `watch` sees every sample."""
     if volts is not None and not 0 < volts <= 60:
         raise HushcountError(f"--volts is {volts:g}; give the supply in volts, such as 3.3")
@@ -70,7 +72,7 @@ def _near_a_window(pieces: Floats, settled: list[Floats]) -> np.typing.NDArray[n
     return begun > over
 
 
-def _windows(pieces: Floats) -> list[Window]:
+def _windows(pieces: Floats) -> list[MarkedWindow]:
     marked = pieces[_MARKED] > 0
     firsts = np.flatnonzero(np.concatenate([[True], marked[1:] != marked[:-1]]))
     starts = pieces[_START, firsts][marked[firsts]]
@@ -91,4 +93,4 @@ def _windows(pieces: Floats) -> list[Window]:
     whole[0] &= not marked[0]
     whole[-1] &= not marked[-1]
     fields = (seconds, (above + idle * seconds) * 1e6, above * 1e6, starts, idle * 1e6, whole)
-    return [Window(*row) for row in zip(*(each.tolist() for each in fields), strict=True)]
+    return [MarkedWindow(*row) for row in zip(*(each.tolist() for each in fields), strict=True)]

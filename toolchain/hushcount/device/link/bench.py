@@ -11,7 +11,7 @@ from typing import NamedTuple
 from hushcount.base.errors import HushcountError
 from hushcount.cortex import Machine
 from hushcount.device.codegen.program import Kernel
-from hushcount.device.energy.windows import IDLE_SECONDS, Window
+from hushcount.device.energy.windows import IDLE_SECONDS, MarkedWindow
 from hushcount.device.image import Image
 from hushcount.device.link.session import Link, line_seconds
 
@@ -130,7 +130,7 @@ def run_batches(figures: Figures, link: Link) -> None:
     time.sleep(1.5 * IDLE_SECONDS)
 
 
-def with_trace(figures: Figures, windows: Sequence[Window]) -> Figures:
+def with_trace(figures: Figures, windows: Sequence[MarkedWindow]) -> Figures:
     """With the energy that a meter saw during `run_batches`."""
     windows = [window for window in windows if window.whole]  # A pin floats until the firmware starts.
     remedy = "record one whole `hushcount bench --port` of this image, with the meter on pin "
