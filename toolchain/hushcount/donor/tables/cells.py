@@ -32,6 +32,8 @@ class Cells:
 
     @classmethod
     def of_texts(cls, texts: list[str | None]) -> Cells:
+        if not set(map(type, texts)) <= {str, type(None)}:
+            raise TypeError("a cell is not text")
         return cls(texts)
 
     @staticmethod
@@ -75,6 +77,9 @@ class Cells:
         """Those in which the pattern is found, or those in which it is not."""
         search = re.compile(pattern).search
         return self.rows([text for text in self.distinct() if bool(search(text or "")) == found])
+
+    def rows_without_digits(self) -> list[int]:
+        return self.rows_like("[0-9]", found=False)
 
     def without(self, rows: Iterable[int]) -> Cells:
         dropped = set(rows)
