@@ -107,7 +107,7 @@ FROM_EXPORT_TO_REPORT = """
 import datetime, json, sys, threading
 from pathlib import Path
 threading.Thread.start = None
-from hushcount.core.links import parse_link
+from hushcount.core.wire import parse_link
 from hushcount.core.member.record import Settings
 from hushcount.donor import sitting
 from hushcount.donor.computer import OwnComputer
