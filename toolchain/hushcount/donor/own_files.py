@@ -14,7 +14,7 @@ from hushcount.base.notices import notice
 from hushcount.core.lock import Lock
 from hushcount.core.readings import Readings
 from hushcount.donor.exports import import_own, is_export
-from hushcount.donor.exports.job import OUTSIDE_WINDOW, days_at
+from hushcount.donor.exports.members import OUTSIDE_WINDOW, days_at
 from hushcount.donor.exports.reading import Rows
 from hushcount.donor.tables.grid import NoRows
 from hushcount.donor.tables.layout import Layout, locate

@@ -25,13 +25,7 @@ from hushcount.base.notices import notice, progress
 from hushcount.core.units import date_of, day_number
 from hushcount.donor.exports import daily
 from hushcount.donor.exports.daily import StepTally
-from hushcount.donor.exports.job import (
-    OUTSIDE_WINDOW,
-    ImportJob,
-    Records,
-    records_of,
-)
-from hushcount.donor.exports.members import Member
+from hushcount.donor.exports.members import OUTSIDE_WINDOW, ImportJob, Member, Records, records_of
 from hushcount.donor.tables import limits
 from hushcount.donor.tables.grid import shown
 from hushcount.donor.tables.layout import KILOGRAMS

@@ -15,8 +15,7 @@ from zoneinfo import ZoneInfo
 
 from hushcount.core.columns import column
 from hushcount.core.units import date_of
-from hushcount.donor.exports.job import Account, ImportJob, Measurement, Records
-from hushcount.donor.exports.members import Member
+from hushcount.donor.exports.members import Account, ImportJob, Measurement, Member, Records
 from hushcount.donor.tables.stamps import DAY, HOUR, MINUTE
 
 MEASURES = ("steps", "sleep_min", "weight_kg", "resting_hr")

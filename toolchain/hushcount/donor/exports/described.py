@@ -15,9 +15,10 @@ from typing import Any
 from hushcount.base.errors import HushcountError
 from hushcount.base.spellings import MISSING
 from hushcount.donor.exports import daily
-from hushcount.donor.exports.job import (
+from hushcount.donor.exports.members import (
     Account,
     ImportJob,
+    Member,
     Records,
     amounts,
     clock_times,
@@ -26,7 +27,6 @@ from hushcount.donor.exports.job import (
     minutes_in,
     records_of,
 )
-from hushcount.donor.exports.members import Member
 from hushcount.donor.tables.cells import Cells
 from hushcount.donor.tables.grid import Grid, shown
 from hushcount.donor.tables.layout import KILOGRAMS, Layout, Wanted, simplify

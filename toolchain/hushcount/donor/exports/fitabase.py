@@ -10,15 +10,7 @@ from typing import Any
 
 from hushcount.base.errors import HushcountError
 from hushcount.donor.exports import daily
-from hushcount.donor.exports.job import (
-    ImportJob,
-    Records,
-    amounts,
-    clock_times,
-    days_at,
-    records_of,
-)
-from hushcount.donor.exports.members import Member
+from hushcount.donor.exports.members import ImportJob, Member, Records, amounts, clock_times, days_at, records_of
 from hushcount.donor.tables.grid import GridColumn
 from hushcount.donor.tables.layout import Wanted, simplify
 from hushcount.donor.tables.read import read_person

@@ -11,16 +11,16 @@ from operator import attrgetter
 
 from hushcount.base.errors import HushcountError
 from hushcount.donor.exports import daily
-from hushcount.donor.exports.job import (
+from hushcount.donor.exports.members import (
     Account,
     ImportJob,
+    Member,
     Records,
     amounts,
     clock_times,
     days_at,
     records_of,
 )
-from hushcount.donor.exports.members import Member
 from hushcount.donor.tables.grid import GridColumn
 from hushcount.donor.tables.layout import Layout, Wanted
 from hushcount.donor.tables.sources import decode, read_delimited, without_non_data

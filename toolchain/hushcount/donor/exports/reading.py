@@ -20,12 +20,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.core.columns import column
 from hushcount.donor.exports import apple, daily, fitabase, fitbit, takeout, withings
 from hushcount.donor.exports.described import GARMIN, GOOGLE_FIT, OURA, SAMSUNG, WHOOP, Vendor
-from hushcount.donor.exports.job import (
-    Account,
-    ImportJob,
-    Records,
-)
-from hushcount.donor.exports.members import Member, list_members
+from hushcount.donor.exports.members import Account, ImportJob, Member, Records, list_members
 from hushcount.donor.tables.cells import Cells
 from hushcount.donor.tables.grid import shown
 from hushcount.donor.tables.layout import KILOGRAMS, Layout

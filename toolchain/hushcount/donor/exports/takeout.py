@@ -17,9 +17,10 @@ from hushcount.base.errors import HushcountError
 from hushcount.core.units import date_of, day_number
 from hushcount.donor.exports import daily
 from hushcount.donor.exports.daily import StepTally, rows_of
-from hushcount.donor.exports.job import (
+from hushcount.donor.exports.members import (
     OUTSIDE_WINDOW,
     ImportJob,
+    Member,
     Records,
     amounts,
     clock_times,
@@ -27,7 +28,6 @@ from hushcount.donor.exports.job import (
     days_at,
     records_of,
 )
-from hushcount.donor.exports.members import Member
 from hushcount.donor.tables.cells import Cells
 from hushcount.donor.tables.layout import KILOGRAMS, Wanted
 from hushcount.donor.tables.stamps import DAY, MINUTE, SECOND, read_stamps, to_zone

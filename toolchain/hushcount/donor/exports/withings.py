@@ -6,8 +6,9 @@ import re
 import unicodedata
 
 from hushcount.donor.exports import daily
-from hushcount.donor.exports.job import (
+from hushcount.donor.exports.members import (
     ImportJob,
+    Member,
     Records,
     amounts,
     clock_times,
@@ -16,7 +17,6 @@ from hushcount.donor.exports.job import (
     minutes_in,
     records_of,
 )
-from hushcount.donor.exports.members import Member
 from hushcount.donor.tables.grid import Grid, GridColumn
 from hushcount.donor.tables.stamps import read_stamps
 

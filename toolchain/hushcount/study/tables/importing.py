@@ -19,8 +19,7 @@ from hushcount.base.printing import ShownTable
 from hushcount.core.columns import column
 from hushcount.core.units import date_of
 from hushcount.donor.exports import fitabase, reading
-from hushcount.donor.exports.job import Account, ImportJob
-from hushcount.donor.exports.members import list_members
+from hushcount.donor.exports.members import Account, ImportJob, list_members
 from hushcount.donor.tables.grid import shown
 from hushcount.donor.tables.layout import Layout
 from hushcount.donor.tables.read import ONE_PERSON, SEXES
