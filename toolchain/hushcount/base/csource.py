@@ -1,7 +1,5 @@
 """Python values as C initialisers and constants. Every generated table is written here; Jinja is for whole files."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """SQLite files that say what they are, and whose commits outlive a power cut."""
 
-from __future__ import annotations
-
 import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager

@@ -1,7 +1,5 @@
 """Writing files so that a crash or a full disk leaves the old content or the new, never a part."""
 
-from __future__ import annotations
-
 import os
 import secrets
 import sys

@@ -1,7 +1,5 @@
 """The folder of `.tflite` models, each named by its SHA-256."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
 from functools import partial

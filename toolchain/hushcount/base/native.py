@@ -4,8 +4,6 @@ A wheel carries it as one library, with a description of its headers. A checkout
 tables are handed to it as data.
 """
 
-from __future__ import annotations
-
 import array
 import ctypes
 import hashlib

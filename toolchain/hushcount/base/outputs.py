@@ -3,8 +3,6 @@
 A file's kind is told from its content, so no other name for it gets past.
 """
 
-from __future__ import annotations
-
 import gzip
 import os
 import re

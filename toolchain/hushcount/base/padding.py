@@ -1,7 +1,5 @@
 """Hiding how long some work took, by waiting until it has taken a fixed time."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -3,8 +3,6 @@
 Fields have the numbers that parquet.thrift gives them.
 """
 
-from __future__ import annotations
-
 import io
 from dataclasses import dataclass
 from functools import lru_cache

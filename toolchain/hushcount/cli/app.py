@@ -1,7 +1,5 @@
 """The command line. A command imports its stage only when it runs."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import importlib.util

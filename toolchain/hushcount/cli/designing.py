@@ -1,7 +1,5 @@
 """The commands for designing a study, and for checking it before anybody joins."""
 
-from __future__ import annotations
-
 import datetime as dt
 from dataclasses import asdict
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Asking a collector or a helper, neither of which is trusted."""
 
-from __future__ import annotations
-
 import datetime as dt
 import json
 from abc import ABC, abstractmethod

@@ -1,7 +1,5 @@
 """What a column of readings means, in every command and on the device."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -3,8 +3,6 @@
 Only the changes listed here as harmless go unasked, so a key that is added to the lock later needs agreement.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from hushcount.base.errors import HushcountError

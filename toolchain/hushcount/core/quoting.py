@@ -1,7 +1,5 @@
 """Showing a study's own text inside our sentences, so that none of it can pass for ours."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 

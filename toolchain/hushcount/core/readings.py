@@ -1,7 +1,5 @@
 """One wearer's readings, in plain Python, and the rows that a device makes of them."""
 
-from __future__ import annotations
-
 import bisect
 from array import array
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """What every part of a study file or a lock has in common, and validation errors reworded for whoever wrote it."""
 
-from __future__ import annotations
-
 import difflib
 import re
 import unicodedata

@@ -4,8 +4,6 @@ Donors and ethics boards read the same paragraphs. Every text of the study's goe
 have no quotation marks.
 """
 
-from __future__ import annotations
-
 import datetime as dt
 import math
 from collections.abc import Collection, Iterable, Iterator

@@ -1,7 +1,5 @@
 """The lock as the tables of hc_study.h, for generated source and for the library on this computer alike."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace

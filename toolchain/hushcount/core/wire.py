@@ -1,7 +1,5 @@
 """What a donor's computer and the servers say to each other over HTTP, and the link that invites a donor."""
 
-from __future__ import annotations
-
 import datetime as dt
 import hashlib
 import ipaddress

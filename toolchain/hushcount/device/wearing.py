@@ -1,7 +1,5 @@
 """Reaching a donor's board, with the right image on it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path

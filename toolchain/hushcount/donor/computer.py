@@ -1,7 +1,5 @@
 """The donor's own computer, as the state machine needs it. It has no boards, and cannot lock a study file."""
 
-from __future__ import annotations
-
 import datetime as dt
 import mmap
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """A donor's folders, one for each study. A study is its address and its name, and a link is one budget."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager

@@ -1,7 +1,5 @@
 """Reaching a server over the network."""
 
-from __future__ import annotations
-
 import datetime as dt
 import ssl
 import time

@@ -1,7 +1,5 @@
 """The files that a donor gives, as one set of readings."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The table of reports and its Parquet file. This loads Polars, so a donor imports it late."""
 
-from __future__ import annotations
-
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence

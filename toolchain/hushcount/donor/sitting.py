@@ -1,7 +1,5 @@
 """The steps that both `collect` and the page take around the state machine: finding the record, and reading files."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Our matrices are small. BLAS's threads gain nothing on them, and on a busy computer they waste most of the time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache

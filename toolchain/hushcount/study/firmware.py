@@ -3,8 +3,6 @@
 A study's pure functions get invented inputs, so that a board can time them and compare them with the host.
 """
 
-from __future__ import annotations
-
 import hashlib
 import struct
 from collections.abc import Sequence

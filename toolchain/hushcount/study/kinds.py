@@ -3,8 +3,6 @@
 Reading a study file imports this, so it loads NumPy and anything heavier only to train.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 

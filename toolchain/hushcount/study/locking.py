@@ -1,7 +1,5 @@
 """Making a lock from a study file, and keeping the two in step."""
 
-from __future__ import annotations
-
 import datetime as dt
 from pathlib import Path
 from typing import Literal

@@ -1,7 +1,5 @@
 """What makes a report well formed, and what a file of reports says about itself."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

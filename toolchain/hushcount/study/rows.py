@@ -1,7 +1,5 @@
 """A table of readings as the rows that a device takes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -32,11 +30,7 @@ class Rows:
 
 
 def read_readings(
-    lock: Lock,
-    source: Path | pl.DataFrame,
-    layout: Layout,
-    optional: Sequence[str] = (),
-    text: Sequence[str] = (),
+    lock: Lock, source: Path | pl.DataFrame, layout: Layout, optional: Sequence[str] = (), text: Sequence[str] = ()
 ) -> pl.DataFrame:
     """The lock's columns of a table, and the further ones in `text`, which hold strings, and `optional`.
 

@@ -1,7 +1,5 @@
 """A whole study file: reading one, and writing the one that `init` starts from."""
 
-from __future__ import annotations
-
 import datetime as dt
 import json
 import math

@@ -1,7 +1,5 @@
 """The reports that people's devices would send, made by the devices' own C."""
 
-from __future__ import annotations
-
 import hashlib
 import secrets
 from collections import defaultdict

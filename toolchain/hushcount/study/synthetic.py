@@ -1,7 +1,5 @@
 """Tables of invented people, for demonstrations, benchmarks and tests. They are plausible, but describe nobody."""
 
-from __future__ import annotations
-
 import datetime as dt
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Unpacking a `.tflite` file into plain tensors and operators. Damage is found here."""
 
-from __future__ import annotations
-
 import math
 import struct
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The part of a `.tflite` graph that its outputs depend on, and the integers that its scales stand for."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace

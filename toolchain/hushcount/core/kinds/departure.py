@@ -1,7 +1,5 @@
 """The kind `departure`: whether a wearer's days have moved from their own normal, as illness moves them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from statistics import NormalDist

@@ -1,7 +1,5 @@
 """The kinds that release one column's days, in the column's own unit."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from typing import Literal
 

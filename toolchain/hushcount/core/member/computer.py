@@ -1,7 +1,5 @@
 """What the state machine is handed: a clock, a record, ways to reach the study and the device, and sealing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path

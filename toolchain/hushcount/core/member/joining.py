@@ -1,7 +1,5 @@
 """Joining a study, agreeing to a revision, and leaving."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress

@@ -3,8 +3,6 @@
 Two servers count one report for each slot, so until its pool closes a period can be sent again at no further ε.
 """
 
-from __future__ import annotations
-
 from hushcount.base.notices import notice
 from hushcount.core import wire
 from hushcount.core.client import NotTaken, Rejected, Server, TooLate

@@ -1,7 +1,5 @@
 """What the wearer is shown: their ranks and alerts, what is left of the budget, and what waits to be sent."""
 
-from __future__ import annotations
-
 import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass

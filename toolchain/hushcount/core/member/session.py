@@ -1,7 +1,5 @@
 """Running a device: restoring its budget, feeding it whole days, and taking its reports."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """What a member does: contact the study, see what is due, feed the device, and send."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from hushcount.base.errors import HushcountError

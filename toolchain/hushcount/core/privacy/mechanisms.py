@@ -3,8 +3,6 @@
 A mechanism has `levels` possible answers and one more, "no data", which is protected like any other.
 """
 
-from __future__ import annotations
-
 import decimal
 import math
 from abc import abstractmethod

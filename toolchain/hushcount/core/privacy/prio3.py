@@ -1,7 +1,5 @@
 """Prio3Histogram, through the runtime's C. A report is a nonce, the public share and one server's share."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from functools import cache

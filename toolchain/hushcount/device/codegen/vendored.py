@@ -1,7 +1,5 @@
 """The folder that other firmware takes in: one or more studies, the runtime, and files for build systems."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

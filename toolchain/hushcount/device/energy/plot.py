@@ -1,7 +1,5 @@
 """A picture of a whole trace, gathered as it streams by."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

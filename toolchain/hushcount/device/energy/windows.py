@@ -1,7 +1,5 @@
 """The energy of each window in which the marker was high, in all and above idle."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path

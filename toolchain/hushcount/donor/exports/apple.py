@@ -5,8 +5,6 @@ bytes picks the tags that may matter, and only those go to the XML parser. The s
 `<` nowhere inside a tag. The parser never sees the DTD, so it has no entities to expand or fetch.
 """
 
-from __future__ import annotations
-
 import datetime as dt
 import math
 import re

@@ -1,7 +1,5 @@
 """The rules that turn any vendor's records into one value a day."""
 
-from __future__ import annotations
-
 import math
 from array import array
 from bisect import bisect, bisect_left

@@ -1,7 +1,5 @@
 """Vendors that are described by their tables, and share one reader: Garmin, Samsung, Google Fit, Oura and Whoop."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict

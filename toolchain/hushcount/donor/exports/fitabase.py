@@ -1,7 +1,5 @@
 """Fitabase research exports of Fitbit data: one CSV for each measure, with every participant in it."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Fitbit's account export: one CSV in which each section has a title line, headings and rows."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterator

@@ -3,8 +3,6 @@
 An export is one file, a folder or a zip. Nothing is unpacked to disk.
 """
 
-from __future__ import annotations
-
 import datetime as dt
 import json
 import re

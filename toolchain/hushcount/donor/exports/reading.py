@@ -1,7 +1,5 @@
 """From an export to its rows, whichever vendors' files it holds."""
 
-from __future__ import annotations
-
 import gc
 import math
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Fitbit through Google Takeout: JSON files, which newer archives repeat as CSV in a second tree."""
 
-from __future__ import annotations
-
 import datetime as dt
 import math
 import re

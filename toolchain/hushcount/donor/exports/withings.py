@@ -1,7 +1,5 @@
 """Withings: a zip of CSV files. Headings follow the account's language; file names and column order do not."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 

@@ -3,8 +3,6 @@
 Those come as one request: a line of JSON that lists them, and then the content of each.
 """
 
-from __future__ import annotations
-
 import itertools
 import os
 import re

@@ -1,7 +1,5 @@
 """The page's routes, and who may reach them."""
 
-from __future__ import annotations
-
 import secrets
 import socket
 import threading

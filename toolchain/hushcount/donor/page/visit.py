@@ -1,7 +1,5 @@
 """One run of the page: what each of its buttons does."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 import threading

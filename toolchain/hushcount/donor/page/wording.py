@@ -1,7 +1,5 @@
 """Messages for a donor who has no terminal. Ours give a cause and then a remedy, and only the remedy names options."""
 
-from __future__ import annotations
-
 import re
 import traceback
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What a table cannot tell about itself (a study file's `[table]`), and what its headings do tell."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter

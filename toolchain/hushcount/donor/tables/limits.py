@@ -1,7 +1,5 @@
 """How large an input may be. Each limit is far above real use, and is checked before the work is done."""
 
-from __future__ import annotations
-
 import gzip
 import zipfile
 import zlib

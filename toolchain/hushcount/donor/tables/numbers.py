@@ -1,7 +1,5 @@
 """Numbers, with either decimal mark and any common thousands separator."""
 
-from __future__ import annotations
-
 import math
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """Parquet files, in which a few bytes can stand for any number of rows. This loads Polars, so import it late."""
 
-from __future__ import annotations
-
 import base64
 import io
 import struct

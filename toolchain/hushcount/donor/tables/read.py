@@ -1,7 +1,5 @@
 """From a grid to who each row is about, when, and its readings."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Dates and moments, however they are spelled. A moment is microseconds since 1970, and a date is its midnight."""
 
-from __future__ import annotations
-
 import datetime as dt
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """Excel workbooks. This loads Polars, so import it late."""
 
-from __future__ import annotations
-
 import io
 import zipfile
 

@@ -4,8 +4,6 @@ First each sensor's readings become levels and features. Then come the usual kin
 night workers, and how days vary around them.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from itertools import combinations

@@ -1,7 +1,5 @@
 """The device's C on this computer, for many days at once."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

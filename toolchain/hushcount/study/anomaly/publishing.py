@@ -4,8 +4,6 @@ Each number that a lock gives exactly helps to tell members from others. So this
 has a bounded influence on each, and noise is added that shrinks as the reference grows. It is not differential privacy.
 """
 
-from __future__ import annotations
-
 import hashlib
 import math
 from dataclasses import replace

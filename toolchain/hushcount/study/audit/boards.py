@@ -1,7 +1,5 @@
 """Checks of the image itself, in Renode and in the cycle model."""
 
-from __future__ import annotations
-
 from concurrent.futures import Executor, Future
 from pathlib import Path
 

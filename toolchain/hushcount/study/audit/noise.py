@@ -1,7 +1,5 @@
 """Statistical checks of a compiled encoder against the ε and the chances that the lock states."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Checking the privacy promises of a lock against the code that ships."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Checks of a collector and a helper that run on loopback for the purpose. The auditor plays donors and a bad study."""
 
-from __future__ import annotations
-
 import datetime as dt
 import os
 import socket

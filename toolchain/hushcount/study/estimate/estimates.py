@@ -1,7 +1,5 @@
 """What `estimate` returns, and its forms: printed, as JSON, as one long table, and as histograms for ranks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any

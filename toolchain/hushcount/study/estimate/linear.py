@@ -3,8 +3,6 @@
 A symbol is a level or a candidate string, and the last symbol is "no data". Values are scaled from 0 to 1.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property, singledispatch

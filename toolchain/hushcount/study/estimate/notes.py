@@ -1,7 +1,5 @@
 """What a reader must know besides the figures. Every output carries these sentences."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Smoothed shapes. They lie nearer the truth than the linear estimates, but are biased and have no intervals."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 

@@ -1,7 +1,5 @@
 """Estimates as sentences and short tables, for the terminal and the page alike."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """The keys that say how a measure leaves the device, and the least noisy integers whose loss is within its ε."""
 
-from __future__ import annotations
-
 import bisect
 import math
 from decimal import Decimal

@@ -1,7 +1,5 @@
 """Checking reports and adding them into counters, and what a mechanism's outputs and a scale's levels stand for."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import pairwise
 

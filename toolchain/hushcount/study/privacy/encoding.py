@@ -1,7 +1,5 @@
 """The device's encoders, run on this computer for many donors at once."""
 
-from __future__ import annotations
-
 import os
 
 import numpy as np

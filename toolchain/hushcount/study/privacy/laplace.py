@@ -1,7 +1,5 @@
 """Discrete Laplace noise, drawn exactly in whole numbers (Canonne, Kamath and Steinke, 2020)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from fractions import Fraction
 from itertools import count

@@ -3,8 +3,6 @@
 With no cohort they come from a noisy histogram. They lie on the grid on which a network sees days.
 """
 
-from __future__ import annotations
-
 import math
 import zlib
 from dataclasses import dataclass

@@ -1,8 +1,6 @@
 """The noisy histograms that ranks are learnt from. They are kept beside the study file, so that locking again keeps
 the ranks."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """A float network between training steps: pruning it, and converting it to a full-int8 `.tflite` with TensorFlow."""
 
-from __future__ import annotations
-
 import os
 import sys
 import warnings

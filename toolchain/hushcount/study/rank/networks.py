@@ -5,8 +5,6 @@ While it trains, a network has one output for each cut point ("is the week above
 scores. `as_scores` folds these into the usual score for each bin, which changes only the last layer's numbers.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, replace

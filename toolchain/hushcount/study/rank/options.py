@@ -1,7 +1,5 @@
 """The keys of a measure of kind `rank`. docs/ranking.md explains them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from itertools import pairwise

@@ -3,8 +3,6 @@
 Findings are kept between runs, so they hold no reading of any member of the cohort.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """Training all of a study's rank measures, keeping what has not changed, and the report on it."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math

@@ -1,7 +1,5 @@
 """Scores and flags: of curves or collected indexes against other people's, or of days against one's own."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path

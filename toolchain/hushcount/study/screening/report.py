@@ -1,7 +1,5 @@
 """The pages of `hushcount anomalies`, with and without `--own`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -3,8 +3,6 @@
 Codes are similar within a radius, and a chain of similar codes is a cluster.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Invitations to print or to paste into a message: each link with its QR code."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

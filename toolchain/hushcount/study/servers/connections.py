@@ -1,7 +1,5 @@
 """Limits on what a client can hold of the server: time, connections and memory. uvicorn sets none of these."""
 
-from __future__ import annotations
-
 import asyncio
 import heapq
 import socket

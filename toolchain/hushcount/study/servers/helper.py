@@ -1,7 +1,5 @@
 """The second server. It trusts nothing that the study says, and answers only for locks that its operator accepted."""
 
-from __future__ import annotations
-
 import asyncio
 import hmac
 import secrets

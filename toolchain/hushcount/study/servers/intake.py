@@ -1,7 +1,5 @@
 """From a batch to the disk: checking each report against its lock, and committing many requests at once."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence

@@ -6,8 +6,6 @@ touched in turn at every answer, and the folder is trusted only while one of the
 has as many answers as were noted.
 """
 
-from __future__ import annotations
-
 import datetime as dt
 import hashlib
 import json

@@ -1,7 +1,5 @@
 """Closing pools: the study's server verifies their reports with the helper, and both add noise to the sums."""
 
-from __future__ import annotations
-
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator

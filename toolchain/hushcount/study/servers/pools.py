@@ -1,7 +1,5 @@
 """The part of the collector's store for a study with a helper: sealed reports, and the sums of closed pools."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum

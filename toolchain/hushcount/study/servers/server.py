@@ -1,7 +1,5 @@
 """Running either server, what both do with a request, and how they tell their operator of trouble."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import math

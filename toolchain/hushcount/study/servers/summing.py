@@ -1,7 +1,5 @@
 """One server's work on a pool: unsealing one report for each slot, and its running sums."""
 
-from __future__ import annotations
-
 import hashlib
 import time
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """The one reader behind every command that takes a table. docs/tables.md says what it accepts."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace

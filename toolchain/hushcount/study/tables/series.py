@@ -1,7 +1,5 @@
 """Cells kept in Polars, for tables of millions of rows. The rules for reading them are those of donor/tables."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Writing a table as CSV or Parquet."""
 
-from __future__ import annotations
-
 import io
 import sys
 from pathlib import Path
