@@ -18,16 +18,16 @@ PACKAGE = ROOT / "toolchain" / "hushcount"
 
 # What each room may import, and the most lines that it may have. A commit that raises a ceiling says why.
 ROOMS = {
-    "base": ("", 0),
-    "boards": ("base", 0),
-    "cortex": ("base boards", 0),
-    "compiler": ("base boards cortex", 0),
-    "core": ("base", 0),
-    "donor": ("base core", 0),
-    "device": ("base boards cortex compiler core", 0),
-    "study": ("base boards cortex compiler core donor device", 0),
-    "api": ("base boards compiler core donor device study", 0),
-    "cli": ("base boards cortex compiler core donor device study api", 0),
+    "base": ("", 1580),
+    "boards": ("base", 170),
+    "cortex": ("base boards", 930),
+    "compiler": ("base boards cortex", 5450),
+    "core": ("base", 5100),
+    "donor": ("base core", 5330),
+    "device": ("base boards cortex compiler core", 2190),
+    "study": ("base boards cortex compiler core donor device", 12050),
+    "api": ("base boards compiler core donor device study", 260),
+    "cli": ("base boards cortex compiler core donor device study api", 1990),
 }
 MODULES = {path: ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py") if path.stem != "__main__"}
 
@@ -99,7 +99,7 @@ def test_core_does_no_input_or_output():
     of_base = {f"hushcount.base.{name}" for name in ("building", "database", "files", "models", "outputs", "pages")}
     names = [(path, name) for path in in_room("core") for name in imported(path)]
     assert [(path, name) for path, name in names if name.split(".")[0] not in allowed or name in of_base] == []
-    calls = r"\b(open|print)\(|\.(read|write)_(text|bytes)\(|\.(exists|is_file|today|now)\(\)"
+    calls = r"(?<!def )\b(open|print)\(|\.(read|write)_(text|bytes)\(|\.(exists|is_file|today|now)\(\)"
     assert [path for path in in_room("core") if re.search(calls, path.read_text())] == []
 
 
@@ -139,7 +139,11 @@ def test_a_donors_whole_path_loads_only_what_a_browser_can_run(tmp_path):
 def test_only_a_kind_asks_which_kind_and_only_privacy_which_mechanism():
     kinds = r"(?<!dtype)\.kind (==|!=|in|not in) [(\[{]?[\"']|isinstance\([^()]*(Locked[A-Z]\w+|[A-Z]\w+Measure)\b"
     mechanisms = r"isinstance\([^()]*\b(Window|Bits|Unary|Subset|Rappor)\b"
-    for owners, pattern in ({"kinds", "rank", "anomaly", "base", "cortex"}, kinds), ({"privacy"}, mechanisms):
+    # The audit of the noise must know each mechanism's reports for itself.
+    for owners, pattern in (
+        ({"kinds", "rank", "anomaly", "base", "cortex"}, kinds),
+        ({"privacy", "noise.py"}, mechanisms),
+    ):
         assert [
             path for path in MODULES if owners.isdisjoint(path.parts) and re.search(pattern, path.read_text())
         ] == []

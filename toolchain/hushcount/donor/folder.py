@@ -56,7 +56,7 @@ _FORMAT = database.Format(
 )
 
 
-class _Database:
+class _SqliteStorage:
     def __init__(self, folder: Path) -> None:
         self._db = database.open_database(folder / _FILE, _FORMAT)
 
@@ -80,7 +80,7 @@ class _Database:
 def opened(path: Path) -> Iterator[Record]:
     """One process at a time. A donor who never agreed is left with no record."""
     path.mkdir(0o700, parents=True, exist_ok=True)
-    with locked(path), closing(_Database(path)) as storage:
+    with locked(path), closing(_SqliteStorage(path)) as storage:
         record = Record(storage)
         if (earlier := path / "readings.parquet").exists():
             record.keep_readings(_readings_of_format_1(earlier))
@@ -126,7 +126,7 @@ def records(home: Path) -> list[Joined]:
     """Those of members first, and then the most recent."""
     found = []
     for path in sorted(home.glob(f"*/{_FILE}")):
-        with closing(_Database(path.parent)) as storage:  # without waiting for a program that has it open
+        with closing(_SqliteStorage(path.parent)) as storage:  # without waiting for a program that has it open
             if (record := Record(storage)).joined:
                 found.append(Joined(path.parent, record.settings, record.agreed.name))
     return sorted(found, key=lambda record: (record.settings.left, -record.settings.last_day))

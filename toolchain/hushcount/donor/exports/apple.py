@@ -69,7 +69,7 @@ def _dated(member: Member) -> Member:
 
 
 def _read_one(member: Member, job: ImportJob) -> list[Records]:
-    account, calendar = job.account, _Calendar()
+    account, calendar = job.account, _LocalDays()
     steps = StepTally(account, corrects=False)
     others: dict[str, list[Tag]] = defaultdict(list)
     for tags in _batches(member, job):
@@ -113,7 +113,7 @@ def _read_one(member: Member, job: ImportJob) -> list[Records]:
     ]
 
 
-class _Calendar:
+class _LocalDays:
     """Every stamp has the offset that the phone had on the day of the export, so a zone must place the days."""
 
     def __init__(self) -> None:

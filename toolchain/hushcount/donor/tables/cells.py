@@ -7,10 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import repeat
 from operator import contains
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    import polars as pl
+from typing import Any
 
 TEXT, NUMBERS, TYPED = "text", "numbers", "typed"
 
@@ -23,12 +20,6 @@ class Cells:
 
     def __init__(self, values: Any, kind: str = TEXT) -> None:
         self.values, self.kind = values, kind
-
-    @classmethod
-    def of_series(cls, series: pl.Series) -> Cells:
-        from hushcount.donor.tables.parquet import as_text, kind_of
-
-        return cls(as_text(series).to_list(), kind_of(series.dtype))
 
     @classmethod
     def of_texts(cls, texts: list[str | None]) -> Cells:

@@ -15,7 +15,7 @@ from hushcount.base import parquet_footer
 from hushcount.base.errors import HushcountError
 from hushcount.base.parquet_footer import Footer, Struct, read_footer, read_struct
 from hushcount.donor.tables import limits
-from hushcount.donor.tables.cells import NUMBERS, TEXT, TYPED
+from hushcount.donor.tables.cells import NUMBERS, TEXT, TYPED, Cells
 from hushcount.donor.tables.stamps import DAYS
 
 DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, struct.error, *parquet_footer.DAMAGE)
@@ -53,6 +53,11 @@ def as_text(cells: pl.Series) -> pl.Series:
         usual = pl.select(pl.when(is_usual).then(cells)).to_series()
         return usual.cast(pl.String).fill_null(cells.to_physical().cast(pl.String))
     return cells.cast(pl.String)
+
+
+def as_cells(frame: pl.DataFrame, kept_in: type[Cells]) -> list[Cells]:
+    """Its columns. The subclass for large tables takes them as they are."""
+    return [Cells(as_text(x).to_list(), kind_of(x.dtype)) if kept_in is Cells else kept_in(x) for x in frame]
 
 
 def read_parquet(source: str, content: Path | bytes, packed: int) -> pl.DataFrame:

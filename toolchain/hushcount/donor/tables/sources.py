@@ -65,7 +65,9 @@ def _parquet_grid(source: str, content: Path | bytes, wanted: Wanted, packed: in
 
 
 def frame_grid(source: str, frame: pl.DataFrame, wanted: Wanted) -> Grid:
-    columns = list(map(wanted.cells.of_series, frame))
+    from hushcount.donor.tables.parquet import as_cells
+
+    columns = as_cells(frame, wanted.cells)
     return without_non_data(Grid(source, frame.columns, columns, wanted.layout, lambda row: f"row {row + 1}"))
 
 

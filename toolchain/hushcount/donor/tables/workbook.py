@@ -9,6 +9,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.donor.tables import limits
 from hushcount.donor.tables.grid import Grid, shown
 from hushcount.donor.tables.layout import ROWS_SEARCHED, Wanted, how_to_set
+from hushcount.donor.tables.parquet import as_cells
 from hushcount.donor.tables.sheets import load_sheets
 
 _MAX_CELLS = 50_000_000
@@ -46,8 +47,7 @@ def read_workbook(source: str, data: bytes, wanted: Wanted, packed: int) -> Grid
     headings = [(heading or "").strip() for heading in cells.row(at)]
     # A cell that holds only a time of day is a moment on the spreadsheet's day zero.
     body = cells.slice(at + 1).select(pl.all().str.strip_prefix("1899-12-31 "))
-    columns = list(map(wanted.cells.of_series, body))
-    return Grid(source, headings, columns, wanted.layout, lambda row: f"row {at + row + 2}")
+    return Grid(source, headings, as_cells(body, wanted.cells), wanted.layout, lambda row: f"row {at + row + 2}")
 
 
 def _choose(names: list[str]) -> str:

@@ -26,10 +26,6 @@ class SeriesCells(Cells):
         self._numbers: dict[str | None, Cells | None] = {}
 
     @classmethod
-    def of_series(cls, series: pl.Series) -> Cells:
-        return cls(series)
-
-    @classmethod
     def of_texts(cls, texts: list[str | None]) -> Cells:
         return cls(pl.Series(texts, dtype=pl.String))
 
