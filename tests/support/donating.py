@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from hushcount.core.device import text_reading
 from hushcount.donor.report_file import SCHEMA
 from hushcount.study.locking import draft
 from hushcount.study.privacy import encoding
@@ -29,7 +30,7 @@ def encoded(lock, values, random):
     values = np.asarray(values)
     if values.dtype.kind == "U":
         strings, positions = np.unique(values, return_inverse=True)
-        answers = np.array([encoding.text_reading(string) for string in strings])[positions]
+        answers = np.array([text_reading(string) for string in strings])[positions]
     else:
         answers = np.where(values < 0, encoding.NO_DATA, values * encoding.LEVEL)
     asked = encoding.questions(answers, encoding.new_keys(len(answers), random))
