@@ -20,7 +20,8 @@ _NEITHER = r"^(x|d|o|u|nb|others?|diverse?|intersex|non.?binary|unknown|unspecif
 def _labels(column: Column) -> Distinct:
     """An accent may be part of its letter or follow it, and the two look the same."""
     values = column.distinct()
-    return replace(values, text=values.text.str.normalize("NFC"))
+    is_ascii = values.text.str.len_bytes().sum() == values.text.str.len_chars().sum()
+    return values if is_ascii else replace(values, text=values.text.str.normalize("NFC"))
 
 
 def read_text(column: Column) -> pl.Series:

@@ -23,9 +23,10 @@ def _summaries(grid: Grid, job: ImportJob) -> pl.DataFrame:
     grid = having(grid, "date", job, "entries with no date")
     steps, resting = amounts(grid.need("steps")), amounts(grid.need(_RESTING))
     days = pl.DataFrame({"date": dates(grid.need("date")), "steps": steps, "resting_hr": resting})
-    is_unfinished = pl.lit(grid.cells[_UNTIL]) < pl.col("date").max().dt.strftime("%FT23:59")
-    is_whole = (pl.col("date") < pl.col("date").max()) | ~is_unfinished.fill_null(False)
-    return job.account.keep(days, is_whole, "days that were not over at the watch's last sync")
+    stated = grid.without(grid.need(_UNTIL).cells.is_null().arg_true())
+    until = pl.lit(clock_times(stated.need(_UNTIL)).max(), pl.Datetime("us"))
+    is_cut = pl.col("date").eq_missing(until.dt.date()) & (until.dt.strftime("%R") < "23:59")
+    return job.account.keep(days, ~is_cut, "days that were not over at the watch's last sync")
 
 
 def _nights(grid: Grid, job: ImportJob) -> pl.DataFrame:
