@@ -11,7 +11,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import monitoring
 from support.illness import WELL, lifesnaps, mayer
 
-WEARERS, HEALTHY, OUTBREAKS = 40_000, 200, 50
+WEARERS, HEALTHY, OUTBREAKS = 40_000, 200, 100
 ILL_WEEKS = (4, 8, 13)  # counted from 0, which is the baseline; the promise starts with the first of these
 RANDOM = np.random.default_rng(0)
 
@@ -59,7 +59,7 @@ et al., gaps included, so they stand for only about 60 people each.{"" if SHARED
 
 ## Well wearers with an alert
 
-The share drifts while devices learn their wearers' normals. The bound that alarms allow for this was chosen with these
+The share drifts while devices learn their wearers' normals. What alarms and `plan` allow for this was chosen with these
 same populations in view, so the rows below are no independent check of it.
 
 {table(["Wearers", *(f"Report {week}" for week in (1, 2, *ILL_WEEKS))], settling)}

@@ -94,6 +94,7 @@ def test_an_alarm_states_the_real_rise_whatever_the_usual_share(usual, ill):
 def test_only_a_change_that_settling_cannot_explain_is_a_finding():
     lock = lock_for({"kind": "departure", "epsilon": 8, "false_alarms": 0.05}, PERIODS)
     assert not monitoring.claims_a_change(flag_study(lock, [0.02, 0.04, 0.06, 0.07, 0.08, 0.09]))
+    assert not monitoring.claims_a_change(flag_study(lock, [0.5, 0.4, 0.33, 0.29, 0.26, 0.24]))
     assert monitoring.claims_a_change(flag_study(lock, [0.02, 0.04, 0.06, 0.07, 0.08, 0.4]))
 
 

@@ -121,7 +121,10 @@ class Locked(Section):
         return sex, min(max(age, bands.edges[0]), oldest_age())
 
     def settled_by(self, days: float) -> float:
-        """The most that its mean can drift with no cause, either way, in the first so many days that it is reported."""
+        """The most that its mean can rise with no cause, in the first so many days that it is reported.
+
+        If that is above 0 it can also fall, and by more.
+        """
         return 0
 
     @model_validator(mode="after")

@@ -8,7 +8,6 @@ One that drifts by itself while devices learn their wearers must move further th
 from __future__ import annotations
 
 import datetime as dt
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +33,7 @@ class Look:
     value: float | None = None
     usual: float | None = None
     excess: Interval | None = None  # over what is usual; the interval holds for all the study's looks together
-    settling: float = 0  # how much of an excess, either way, needs no cause
+    settling: float = 0  # how much of a rise needs no cause. If any, nor does a fall
     noise: float = 0  # how much more of it could be chance
     height: float | None = None  # the rest of the excess, where 1 or -1 is the alarm's threshold
     alarm: bool = False
@@ -111,7 +110,8 @@ def look_at(estimate: Estimate, earlier: Usual, false_alarms: float) -> Look:
     if usual is None or (excess := difference(mean, usual)) is None:
         return blank
     reach = excess.value - excess.low if excess.value >= 0 else excess.high - excess.value
-    height = math.copysign(max(abs(excess.value) - settling, 0) / reach, excess.value) if reach else 0.0
+    unexplained = max(excess.value - settling, 0) if settling else excess.value
+    height = unexplained / reach if reach else 0.0
     alarm = height > 1 or (height < -1 and question.value != "flag")
     value, level = (each.within(*question.ends).value for each in (mean, usual))
     shown = question.possible_difference(excess)

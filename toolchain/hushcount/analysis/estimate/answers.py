@@ -63,7 +63,9 @@ def _about(results: Estimates, name: str) -> list[str]:
     def latest(comparisons: Sequence[Comparison]) -> list[Comparison]:
         """A change that the settling of wearers' normals can explain is no finding."""
         found = (each for each in comparisons if each.start == last.start and each.interval)
-        return [each for each in found if not each.settling or _excludes_zero(each.simultaneous, each.settling)]
+        return [
+            each for each in found if not each.settling or (each.simultaneous and each.simultaneous.low > each.settling)
+        ]
 
     is_short = last.days < question.release.every_days
     when = f"in the {f'{last.days}-day ' * is_short}period from {last.start}"
@@ -94,5 +96,5 @@ def _about(results: Estimates, name: str) -> list[str]:
     return [*sentences, f"the {'mean ' * (question.value != 'flag')}{overall}.", *as_population]
 
 
-def _excludes_zero(interval: Interval | None, leeway: float = 0) -> bool:
-    return interval is not None and (interval.low > leeway or interval.high < -leeway)
+def _excludes_zero(interval: Interval | None) -> bool:
+    return interval is not None and not interval.low <= 0 <= interval.high

@@ -27,7 +27,7 @@ class Comparison:
     since: dt.date | None  # the start of the period that is subtracted
     interval: Interval | None
     simultaneous: Interval | None  # 95% for all of this measure's comparisons of this sort together
-    settling: float = 0  # how much of a change, either way, needs no cause
+    settling: float = 0  # how much of a rise needs no cause. If any, nor does a fall
 
     @property
     def value(self) -> float | None:

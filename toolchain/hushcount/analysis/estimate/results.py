@@ -148,7 +148,7 @@ class Estimate:
         return self.question.lock.calendars[self.measure].length(self.period)
 
     def settled(self, first: Estimate) -> float:
-        """The most that the mean can have drifted with no cause, from the start of `first` to the middle of this."""
+        """The most that the mean can have risen with no cause, from the start of `first` to the middle of this."""
         return self.question.lock.measures[self.measure].settled_by((self.start - first.start).days + self.days / 2)
 
     @property

@@ -102,7 +102,7 @@ def _comparisons(title: str, question: Question, comparisons: Sequence[Compariso
         who = f"{each.group} less {each.against}" if each.against else each.group or "everyone"
         signed = bool(each.against or each.since)
         together = figure_cells(each.simultaneous, percent, signed)[1]
-        settling = [f"±{each.settling:.1%}"] if each.settling else []
+        settling = [f"a fall, or +{each.settling:.1%}"] if each.settling else []
         rows.append([who, str(each.start), *figure_cells(each.interval, percent, signed), together, *settling])
     headings = ["Group", "Period", "Estimate", "95% interval", "95% for all rows together", "Settling alone can give"]
     return Table(headings[: len(rows[0])], rows, title)

@@ -19,6 +19,7 @@ from hushcount.study.lock import Lock
 
 MAX_DONORS = 10**10
 _ROUNDS = 5
+_FALL = 1.5  # how fast unsteady wearers' share falls, where steady ones' rises by 1
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Forecast:
     def alarm_size(self, donors: float) -> float | None:
         """The shift in the smallest group's mean that raises an alarm four times in five, if any does.
 
-        It must outweigh the noise, the settling that an alarm allows for, and as much again in the other direction.
+        It must outweigh the noise, the settling that an alarm allows for, and any fall that settling brings instead.
         """
         if (period := self.alarm_period) is None:
             return None
@@ -87,7 +88,7 @@ class Forecast:
             look = alarms.look_at(ill, earlier, alarms.FALSE_ALARMS)
             if look.excess is None:
                 return None
-            size = look.noise * (1 + NormalDist().inv_cdf(0.8) / z) + 2 * look.settling
+            size = look.noise * (1 + NormalDist().inv_cdf(0.8) / z) + (1 + _FALL) * look.settling
             if is_flag:
                 if (moved := size * self.design.with_data) > self._shares[0]:
                     return None
