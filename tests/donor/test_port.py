@@ -33,7 +33,7 @@ def test_a_revision_reflashes_an_lpc1768_and_its_budget_comes_back(tmp_path, mon
             assert folder.mirror.spent == 6_000_000
         with pytest.raises(HushcountError, match="enrolled in another study"):
             join("autumn")
-    assert pl.read_parquet(tmp_path / "spring.parquet")["digest"].n_unique() == 2
+    assert pl.read_parquet(tmp_path / "spring.parquet")["period"].to_list() == [0, 1, 2]
 
 
 def test_changing_boards_erases_the_old_one_and_leaving_says_so_only_once_it_is(tmp_path, monkeypatch):

@@ -50,12 +50,12 @@ def test_the_statement_names_the_helper_and_what_both_could_see():
     assert "and from your sex and age" in banded and "F 18-49; F 50+; M 18-49; M 50+" in banded
 
 
-def test_a_new_helper_or_less_local_noise_needs_agreement():
+def test_a_new_helper_or_other_local_noise_needs_agreement():
     local, plain, light = lock_for(MEAN), shared_lock(MEAN), shared_lock(MEAN, local=5)
     other = plain.changed(helper="https://study.example")
     for agreed, revised in (local, plain), (plain, other), (light, plain), (light, shared_lock(MEAN, local=6)):
         assert asks_more(agreed, revised, None)
-    assert not asks_more(plain, light, None)
+    assert asks_more(plain, light, None)  # More noise is another measure too.
     assert asks_more(shared_lock(FLAG | {"mechanism": "grr"}), shared_lock(FLAG), None)
 
 

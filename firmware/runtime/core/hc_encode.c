@@ -126,7 +126,8 @@ void hc_encode_subset(const hc_mechanism *mechanism, const hc_question *question
         uint32_t drawn = 2u << uniform(*random++, last);
         set |= pick(below(0, set & drawn), 1u << last, drawn);
     }
-    put_bits(report, set << first | set >> (width - first), width);
+    put_bits(report, set << (first & 31) | set >> ((width - first) & 31),
+             width); /* in range even for a forged record */
 }
 
 uint32_t hc_bloom_bit(int32_t answer, uint32_t cohort, uint32_t hash, uint32_t bits)

@@ -127,7 +127,7 @@ def test_ranks_are_learnt_and_donors_who_report_them_are_asked_again(tmp_path):
     assert len(api.train(study, tmp_path / "r.parquet").to_frame()) == 10
     after = open_lock(study)
     assert after.id != before.id and api.lock(study).id == after.id
-    assert asks_more(before, after, None) == ["other cut points or models for 'r'"]
+    assert asks_more(before, after, None) == ["other cut points or models for “r”"]
     for lock, learnt in (before, None), (after, "pooled"):
         with pytest.raises(ValueError, match="a rank needs scenarios"):
             LockedRank.model_validate(dict(lock.measures["r"], learnt=learnt))
