@@ -125,7 +125,8 @@ def gated_figures(image, link):
 def regressions(figures, limits, slack):
     if figures.keys() != limits.keys():
         return [f"the figures are now {sorted(figures)}, but there are limits for {sorted(limits)}"]
-    over = [name for name in figures if figures[name] > limits[name] * (1 + slack)]
+    # Renode's count moves in steps of 8 on the nRF52840, by where the timer starts. The modelled cycles are exact.
+    over = [name for name in figures if figures[name] > limits[name] * (1 + slack) + 8 * ("instructions" in name)]
     return [f"{name} rose from {limits[name]:,} to {figures[name]:,}" for name in over]
 
 
