@@ -18,7 +18,7 @@ def test_a_revision_reflashes_an_lpc1768_and_its_budget_comes_back(tmp_path, mon
     board, first = boards.board("lpc1768"), make_lock(tmp_path / "spring", days=42, total=12)
     make_lock(tmp_path / "autumn", name="autumn")
     with Emulator(build_image(study_program(first, None, board), board, tmp_path)) as chip:
-        monkeypatch.setattr("hushcount.device.link.flash.flash", lambda image, drive, port: chip.load(image))
+        monkeypatch.setattr("hushcount.device.wearing.flash", lambda image, drive, port: chip.load(image))
 
         def join(study):
             source, out = str(tmp_path / study / "study.lock"), tmp_path / f"{study}.parquet"
