@@ -190,8 +190,8 @@ sex and age band.
 ## Speed
 
 Measured on {machine()}, for a mean's 18 symbols. From Python, a CPU second splits {split:,.0f} reports, or verifies
-**{verified:,.0f}** on both servers. Cloudflare's CIRCL, which follows draft 14, verified 46,000 on the same kind of
-machine in a separate run.
+**{verified:,.0f}** on both servers. Cloudflare's CIRCL, which follows draft 14, verified 46,000 in a separate run on
+an AMD EPYC with AVX2, where ours verified 86,000.
 
 Closing a pool includes reading the store, unsealing on both servers, HTTP on loopback and erasing the shares.
 

@@ -168,6 +168,7 @@ def test_light_commands_load_neither_tensorflow_nor_platformio(command, tmp_path
     loaded = subprocess.run([*python, *arguments], cwd=tmp_path, capture_output=True, text=True, check=True).stderr
     assert " typer\n" in loaded
     assert not re.search(r"\b(tensorflow|keras|platformio)\b", loaded)
+    assert (" pydantic\n" in loaded) == (command == "estimate")
 
 
 def test_every_link_in_the_manual_leads_somewhere():

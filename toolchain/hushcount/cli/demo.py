@@ -3,8 +3,7 @@ from typing import Annotated
 
 import typer
 
-from hushcount.cli._tables import takes_layout
-from hushcount.donor.tables.layout import Layout
+from hushcount.cli._tables import Layout, takes_layout
 
 _FOLDER = Path("hushcount-demo")
 

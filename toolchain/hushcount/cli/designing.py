@@ -11,8 +11,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.printing import print_json, print_table
 from hushcount.cli._options import Json, StudyFile
-from hushcount.cli._tables import overlay, takes_layout
-from hushcount.donor.tables.layout import Layout
+from hushcount.cli._tables import Layout, overlay, takes_layout
 
 
 def init_command(

@@ -10,8 +10,7 @@ import typer
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.cli._options import StudyFile
-from hushcount.cli._tables import overlay, takes_layout
-from hushcount.donor.tables.layout import Layout
+from hushcount.cli._tables import Layout, overlay, takes_layout
 
 
 @takes_layout

@@ -14,8 +14,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.printing import print_json, print_paragraphs, print_table
 from hushcount.cli._options import CaFile, Json, Today, ask_for_link, confirm, is_attended
-from hushcount.cli._tables import takes_layout
-from hushcount.donor.tables.layout import Layout
+from hushcount.cli._tables import Layout, takes_layout
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
