@@ -90,9 +90,10 @@ def test_a_change_of_shape_is_found_among_sixteen_sensors(clean):
     phases = np.arange(24)[:, None] / 24 + random.random(16) + late[:, None, None] / 3
     values = 5 * np.cos(2 * np.pi * phases) + random.normal(50, 3, (1200, 1, 16)) + random.normal(0, 2, phases.shape)
     values[20:25, :, :8] = np.nan  # a second device, which a few people lack
-    found = find_anomalies(table_of(values[:600]), table_of(values[600:]) if clean else None).table
-    flags = found["anomaly"].to_numpy()
+    found = find_anomalies(table_of(values[:600]), table_of(values[600:]) if clean else None)
+    flags = found.table["anomaly"].to_numpy()
     assert flags[:12].all() and flags[12:].mean() < 0.03
+    assert "Among 16 sensors a change of shape may go unseen" in found.remarks()[0]
 
 
 def test_day_and_night_workers_get_clusters_of_their_own():

@@ -34,6 +34,7 @@ from hushcount.study.servers import store
 
 Method = Literal["score", "index", "paper"]
 NO_GUARANTEE = "An index has no privacy guarantee, and can give away much of a day's curve: treat it as health data."
+_MOST_SENSORS = 9  # With more, a detector's features leave each too few blocks to show a shape.
 _DAYS_AT_ONCE = 4096
 _DEPARTED = np.dtype([(name, np.int32) for name in ("level", "normal", "recent", "spread", "part")])
 _REPORT_COLUMNS = {"donor", "digest", "report"}
@@ -58,7 +59,10 @@ class Anomalies(ShownTable):
 
     def remarks(self) -> list[str]:
         flagged, scored = self.table["anomaly"].sum(), self.table["score"].count()
-        return [f"Flagged {flagged:,} of {scored:,} days, which score above {self.threshold:g}"]
+        found = f"Flagged {flagged:,} of {scored:,} days, which score above {self.threshold:g}"
+        if self.curves and self.method != "paper" and (count := len(self.curves.sensors)) > _MOST_SENSORS:
+            found += f". Among {count} sensors a change of shape may go unseen; name up to {_MOST_SENSORS} at a time"
+        return [found]
 
 
 @blas.one_thread()
