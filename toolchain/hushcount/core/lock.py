@@ -211,6 +211,10 @@ class Lock(Section):
             (group for group in self.groups if unicodedata.normalize("NFC", group.strip().casefold()) == plain), None
         )
 
+    def measure_of(self, sent_as: str) -> str:
+        """The measure whose reports, or whose indexes, are sent under that name."""
+        return sent_as if sent_as in self.measures else sent_as.removesuffix(INDEX_SUFFIX)
+
     def periods(self, measure: str) -> range:
         """Those that may be reported."""
         return self.periods_of[measure].reported

@@ -10,7 +10,7 @@ from pathlib import Path
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core.lock import Lock
-from hushcount.core.readings import Readings
+from hushcount.core.readings import Readings, fixed_columns
 from hushcount.donor.exports import import_own, is_export
 from hushcount.donor.exports.members import OUTSIDE_WINDOW, days_at
 from hushcount.donor.exports.reading import Rows
@@ -56,8 +56,7 @@ def read_own(
         else:
             readings |= _within(rows, window)
             headed |= {"time", *rows}
-    fixed = {lock.measures[name].columns[0] for name, release in lock.releases.items() if release.memoised}
-    if headed and (unread := set(lock.columns) - headed - fixed):
+    if headed and (unread := set(lock.columns) - headed - fixed_columns(lock)):
         notice(f"Your files have no {' and no '.join(sorted(unread))}; check their headings.")
     return readings, bool(headed)
 

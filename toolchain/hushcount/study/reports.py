@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from hushcount.base.outputs import ORIGIN_KEY
-from hushcount.core.lock import INDEX_SUFFIX, Lock
+from hushcount.core.lock import Lock
 from hushcount.donor.report_file import UNCOUNTED_KEY, Uncounted, checked_footer
 from hushcount.study.privacy import counting
 
 
 def period_end(lock: Lock, measure: str, period: int, report: bytes) -> int | None:
     """The day after the period, or None unless a device could have sent these bytes for it."""
-    name = measure if measure in lock.releases else measure.removesuffix(INDEX_SUFFIX)
+    name = lock.measure_of(measure)
     index = lock.indexes.get(name) if name != measure else None
     form = lock.releases[name].mechanism if measure in lock.releases else index
     if form is None or measure in lock.shared or period not in lock.periods(name) or len(report) != form.report_size:

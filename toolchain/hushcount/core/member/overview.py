@@ -35,7 +35,7 @@ def overview(record: Record, previewed: Sequence[tuple[str, Outcome]] = ()) -> O
     """`previewed` takes the place of what is stored for the same days."""
     lock = record.running
     entries = record.outbox(erased=True)
-    unspent = sum(entry.charge for entry in entries if entry.state == "late" and not entry.posted)  # They never left.
+    unspent = sum(entry.charge - entry.cost for entry in entries)
     spent = float(format_epsilon((record.mirror or Budget()).spent - unspent))
     total = lock.epsilon_total_millionths / MICRO
     days = [

@@ -157,6 +157,11 @@ class Entry(BaseModel, frozen=True):
         return self.state in ("waiting", "sending")
 
     @property
+    def cost(self) -> int:
+        """As the donor is told it: nothing for one that was too late, and never left."""
+        return 0 if self.state == "late" and not self.posted else self.charge
+
+    @property
     def is_counted(self) -> bool:
         return self.state in ("sent", "filed")
 

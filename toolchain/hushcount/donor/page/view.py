@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from hushcount.core.calendar import day_number, in_words, runs, span
 from hushcount.core.columns import MILLI, column
 from hushcount.core.kinds.kind import Daily
-from hushcount.core.lock import INDEX_SUFFIX, SUMMED_DAYS, Lock
+from hushcount.core.lock import SUMMED_DAYS, Lock
 from hushcount.core.member import steps
 from hushcount.core.member.computer import Computer
 from hushcount.core.member.due import Closing, Due, sent_without_data
@@ -139,11 +139,12 @@ def _results(lock: Lock, name: str, found: list[Day], days: range) -> DayChart:
 
 def _report(lock: Lock, entry: Entry) -> ListedReport:
     report, days = entry.report, f"up to {in_words(entry.ends - 1)}"
-    name = report.measure if report.measure in lock.measures else report.measure.removesuffix(INDEX_SUFFIX)
+    name = lock.measure_of(report.measure)
     if name in lock.every_days and report.digest == lock.digests[name]:  # A revision may have changed the periods.
         days = span(lock.calendar.days(name, report.period).start, entry.ends - 1)
-    cost = format_epsilon(0 if entry.state == "late" and not entry.posted else entry.charge)
-    return ListedReport(report.measure, days, cost, _STATES[entry.state], report.model_dump_json())
+    return ListedReport(
+        report.measure, days, format_epsilon(entry.cost), _STATES[entry.state], report.model_dump_json()
+    )
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ class Intake:
         locks = [lock for lock in locks if report.group in (lock.groups or (None,))]
         if not locks:
             raise HTTPException(422, f"report {position}: {report.group!r} is not one of the study's groups")
-        name = report.measure if report.measure in locks[0].measures else report.measure.removesuffix(INDEX_SUFFIX)
+        name = locks[0].measure_of(report.measure)
         payload, lock = bytes.fromhex(report.report), next((x for x in locks if report.period in x.periods(name)), None)
         if lock is not None:
             if (ends := lock.calendar.end(name, report.period)) > today:
