@@ -125,6 +125,8 @@ def make_app(
                 alarm.sound(f"nobody can join until the helper gives its key: {error}")
             return wire.ServerKey(name=lock.name, key=keyring.public_key.hex(), helper_key=theirs)
 
+    @app.get("/", include_in_schema=False)
+    @app.get(wire.JOIN_PATH + "/", include_in_schema=False)
     @app.get(wire.JOIN_PATH, response_class=HTMLResponse)
     async def get_welcome() -> Response:
         """What a donor sees who opens their link in a browser."""

@@ -14,6 +14,7 @@ from typing import Self, TypeVar
 
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request
+from fastapi.middleware.cors import CORSMiddleware
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 from starlette.types import Lifespan
@@ -21,7 +22,7 @@ from starlette.types import Lifespan
 from hushcount.base.database import NotStored
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
-from hushcount.core.wire import NO_TELEMETRY, is_loopback
+from hushcount.core.wire import NO_TELEMETRY, TODAY_HEADER, is_loopback
 from hushcount.study.servers.connections import LimitedServer
 from hushcount.study.servers.store import Store
 
@@ -117,7 +118,16 @@ class BackgroundCollector:
 
 def new_app(title: str, lifespan: Lifespan[FastAPI]) -> FastAPI:
     """Without the interactive pages, which load a third party's scripts, or tracing, which records arrival times."""
-    return FastAPI(title=title, version="1", docs_url=None, redoc_url=None, lifespan=lifespan, telemetry=NO_TELEMETRY)
+    app = FastAPI(title=title, version="1", docs_url=None, redoc_url=None, lifespan=lifespan, telemetry=NO_TELEMETRY)
+    # For the donors' page. Any origin will do, since a request has no authority but the token that it carries.
+    app.add_middleware(
+        CORSMiddleware,
+        allow_origins=["*"],
+        allow_methods=["GET", "POST"],
+        allow_headers=["authorization", TODAY_HEADER],
+        expose_headers=["date"],
+    )
+    return app
 
 
 def token_of(request: Request) -> str:
