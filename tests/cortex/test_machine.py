@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.cortex.timing import LineBuffer
 from support.models import random_inputs, random_mlp
 
-M0, M3 = boards.board("lpc11u24"), boards.board("lpc1768")
+M0, M3, M4 = map(boards.board, ["lpc11u24", "lpc1768", "nrf52840"])
 
 
 def run(instructions, board, built_for=None):
@@ -44,6 +45,15 @@ def test_cycles_follow_arms_tables(instructions, m0_cycles, m3_cycles):
 )
 def test_the_other_cores_follow_their_tables(core, instructions, cycles):
     assert run(instructions, boards.bare(core)).cycles == cycles
+
+
+def test_the_cache_is_counted_alike_without_a_compiler_for_this_computer(monkeypatch):
+    elf = cortex.link(
+        compiler.generate({"m": compiler.read_model(random_mlp([7, 90, 40, 10]))}, M4).files, M4, ["m_infer"]
+    )
+    quick = cortex.Machine(elf, M4).call("m_infer", bytes(7))
+    monkeypatch.setattr("hushcount.cortex.machine._BlockCounter", Mock(side_effect=HushcountError))
+    assert cortex.Machine(elf, M4).call("m_infer", bytes(7)).cycles_with_waits == quick.cycles_with_waits > quick.cycles
 
 
 def test_the_quick_count_equals_the_traced_one():
@@ -103,6 +113,12 @@ def test_the_m3_keeps_eight_lines_of_code_and_data():
     assert waits_a_turn(rows(6) + "ldr r0, [r3, #94];", M3) > 4 * 4  # The last spans two lines.
 
 
+def test_the_nrf52840_caches_2_kb_of_code_and_no_data():
+    assert waits_a_turn("nop.w; " * 500, M4) == 0
+    assert waits_a_turn("nop.w; " * 767, M4) == 3 * 130  # 65 lines past 2 KB, and those they displace
+    assert waits_a_turn("ldr r0, [r3]; ldrb r0, [r3]; ldr r0, [r3, #2];", M4) == 2 * 4  # The last spans two words.
+
+
 def test_the_reference_network_waits_as_long_as_an_independent_model_found(shared):
     network = compiler.read_model((shared / "reference" / "paper_mlp.tflite").read_bytes())
     for board, ratio in (M0, 36_600 / 24_532), (M3, 23_800 / 20_028):
@@ -148,15 +164,20 @@ def test_a_missing_compiler_or_a_bad_source_is_explained(monkeypatch):
         cortex.find_gcc()
 
 
-@pytest.mark.parametrize("core", ["m0", "m0plus", "m3", "m4"])
+@pytest.mark.parametrize("core", ["m0", "m0plus", "m3", "m4", "nrf52840"])
 def test_counts_equal_those_of_the_reference_counter(shared, tmp_path, core):
-    board = boards.bare(f"cortex-{core}")
+    board = M4 if core == M4.name else boards.bare(f"cortex-{core}")
+    options = ["--core", "m4", "--flash", core] if board is M4 else ["--core", core]
     folder = compiler.generate({"m": compiler.read_model(random_mlp([7, 40, 40, 10]))}, board)
     elf, rows = tmp_path / "m.elf", random_inputs(7, 3)
     elf.write_bytes(cortex.link(folder.files, board, ["m_infer"]))
     np.save(tmp_path / "rows.npy", rows)
-    command = [shared / "tools" / "cycles.py", elf, "m_infer", "--core", core, "--input-file", tmp_path / "rows.npy"]
+    command = [shared / "tools" / "cycles.py", elf, "m_infer", *options, "--input-file", tmp_path / "rows.npy"]
     reference = json.loads(subprocess.check_output([sys.executable, *command]))
     machine = cortex.Machine(elf, board)
-    assert np.mean([machine.call("m_infer", row.tobytes()).cycles for row in rows]) == reference["cycles"]["mean"]
+    results = [machine.call("m_infer", row.tobytes()) for row in rows]
+    assert (
+        np.mean([each.cycles_with_waits if board is M4 else each.cycles for each in results])
+        == reference["cycles"]["mean"]
+    )
     assert machine.flash_bytes == reference["flash_bytes"]

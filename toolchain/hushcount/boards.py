@@ -32,6 +32,8 @@ class FlashTiming:
     system: str  # a key of SYSTEMS in cortex/timing.py
     wait_states: int  # at the board's clock
     line_bytes: int
+    cache_bytes: int = 0  # of a direct-mapped cache of code
+    miss_cycles: int = 0  # what a line that it lacks adds
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from unicorn.unicorn_py3.unicorn import uclib
 from hushcount.base import building, native, resources
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
-from hushcount.boards import Board, Chip
+from hushcount.boards import Board, Chip, FlashTiming
 from hushcount.cortex.elf import Elf, ElfSection
 from hushcount.cortex.timing import SYSTEMS, Block, Edges, EmulationError, Flash, Read, count_cycles, decode_block
 
@@ -46,11 +46,14 @@ class Result:
     _board: Chip = field(repr=False, compare=False)
     _trace: Sequence[Block] = field(repr=False, compare=False)
     _reads: Sequence[Read] = field(repr=False, compare=False)
+    _waits: int | None = field(repr=False, compare=False)  # if they were counted without a trace
 
     @cached_property
     def cycles_with_waits(self) -> int:
         """With the board's flash."""
         assert isinstance(self._board, Board), "a bare core has no flash to wait for"
+        if self._waits is not None:
+            return self.cycles + self._waits
         return self.cycles_with(SYSTEMS[self._board.flash.system](self._board))
 
     def cycles_with(self, flash: Flash) -> int:
@@ -63,7 +66,7 @@ class Machine:
 
     No start-up code runs: `.data` and `.bss` are set from the ELF once and persist between calls. Access outside
     the ELF's pages and writes to flash fault, and so do instructions and misaligned access that the core lacks.
-    Counting a board's `waits` for flash takes a trace of the whole call, which is far slower.
+    Counting a board's `waits` for flash takes a trace of the whole call, which is far slower, unless it has a cache.
     """
 
     INPUT, OUTPUT = _INPUT, _OUTPUT  # where `call` puts its two buffers
@@ -85,14 +88,15 @@ class Machine:
             self._core.mem_map(base, _PAGE if base == _RETURN else _AREA)
         self._load(image.sections.values())
         self._counter: _BlockCounter | None = None
-        if waits and isinstance(board, Board):
-            hook, line_bytes = self._on_flash_read, board.flash.line_bytes
-            self._core.hook_add(unicorn.UC_HOOK_MEM_READ, hook, line_bytes, begin=0, end=board.ram_start - 1)
-        else:
+        flash = board.flash if waits and isinstance(board, Board) else None
+        if not flash or flash.cache_bytes:
             with suppress(HushcountError):  # With no C compiler for this computer, a trace gives the same counts.
-                self._counter = _BlockCounter(self._core)
+                self._counter = _BlockCounter(self._core, flash, board.ram_start)
         if not self._counter:
             self._core.hook_add(unicorn.UC_HOOK_BLOCK, self._on_block)
+            if flash:
+                unit = 4 if flash.cache_bytes else flash.line_bytes
+                self._core.hook_add(unicorn.UC_HOOK_MEM_READ, self._on_flash_read, unit, 0, board.ram_start - 1)
 
     def call(self, function: str, data: bytes = b"", out_size: int = 0, *, extra_args: Sequence[int] = ()) -> Result:
         """Run `function(in, out, *extra_args)`, with at most two extra arguments of one word each."""
@@ -139,6 +143,7 @@ class Machine:
             _board=self.board,
             _trace=self._trace,
             _reads=self._flash_reads,
+            _waits=self._counter.waits if self._counter else None,
         )
 
     def read(self, address: int, size: int) -> bytes:
@@ -202,18 +207,35 @@ class Machine:
 class _BlockCounter:
     """How often each basic block follows another. The hook is in C, as one in Python is too slow for a large model."""
 
-    def __init__(self, core: unicorn.Uc) -> None:
+    def __init__(self, core: unicorn.Uc, flash: FlashTiming | None, flash_end: int) -> None:
         built = resources.LIBRARIES / building.file_name("tally")  # A wheel has it, and a checkout compiles it.
         library = built if built.exists() else native.compiled(resources.sources(resources.HOST, "block_tally.*"))
         self._c = native.Library(library, C)
-        functions = {"read_register": uclib.uc_reg_read, "stop": uclib.uc_emu_stop}
-        pointers = {name: ctypes.cast(each, ctypes.c_void_p).value for name, each in functions.items()}
-        self.state = C.new("block_tally", pointers | {"sp_register": arm.UC_ARM_REG_SP})
-        # Unicorn's binding would wrap the hook in Python, so this goes to the library that it loaded.
-        hook, data = ctypes.c_void_p(self._c.address_of("block_tally_count")), ctypes.byref(self.state)
-        handle, everywhere = ctypes.byref(ctypes.c_size_t()), (ctypes.c_uint64(1), ctypes.c_uint64(0))
-        if status := uclib.uc_hook_add(core._uch, handle, unicorn.UC_HOOK_BLOCK, hook, data, *everywhere):
-            raise unicorn.UcError(status)
+        self._flash = flash
+        functions = {
+            "read_register": uclib.uc_reg_read,
+            "write_register": uclib.uc_reg_write,
+            "stop": uclib.uc_emu_stop,
+        }
+        fields = {name: ctypes.cast(each, ctypes.c_void_p).value for name, each in functions.items()}
+        fields |= {"sp_register": arm.UC_ARM_REG_SP, "status_register": arm.UC_ARM_REG_CPSR, "it_state": _IT_STATE}
+        hooks = [(unicorn.UC_HOOK_BLOCK, "block_tally_count", 1, 0)]  # which means everywhere
+        if flash:
+            lines = flash.cache_bytes // flash.line_bytes
+            fields |= {"flash_end": flash_end, "line_bytes": flash.line_bytes, "lines": lines}
+            hooks.append((unicorn.UC_HOOK_MEM_READ, "block_tally_read", 0, flash_end - 1))
+        self.state = C.new("block_tally", fields)
+        for kind, name, *span in hooks:
+            # Unicorn's binding would wrap the hook in Python, so this goes to the library that it loaded.
+            hook, data = ctypes.c_void_p(self._c.address_of(name)), ctypes.byref(self.state)
+            handle = ctypes.byref(ctypes.c_size_t())
+            if status := uclib.uc_hook_add(core._uch, handle, kind, hook, data, *map(ctypes.c_uint64, span)):
+                raise unicorn.UcError(status)
+
+    @property
+    def waits(self) -> int | None:
+        flash, state = self._flash, self.state
+        return flash and state.misses * flash.miss_cycles + state.words_read * flash.wait_states
 
     def reset(self) -> None:
         self._c.block_tally_reset(self.state, _MAX_BLOCKS)

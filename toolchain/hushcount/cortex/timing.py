@@ -165,13 +165,15 @@ def _overlap(before: _Instruction, after: _Instruction, core: Core) -> int:
     return int(before.kind == "data" and dependent)
 
 
-Read = tuple[int, int, int]  # the block's place in the trace, the instruction's address, and the line that it read
+Read = tuple[
+    int, int, int
+]  # the block's place in the trace, the instruction's address, and the line or word that it read
 
 
 class Flash(ABC):
     """A model of a flash system and the core's fetching from it, for one call, which starts with empty buffers.
 
-    The systems are those of NXP's manuals (UM10462 rev. 5.5, pp. 392 and 404; UM10360 rev. 3, p. 72).
+    The first two are those of NXP's manuals (UM10462 rev. 5.5, pp. 392 and 404; UM10360 rev. 3, p. 72).
     """
 
     _AHEAD: int  # words that the core asks for past the one that it runs
@@ -285,4 +287,26 @@ class Accelerator(Flash):
         return arrives
 
 
-SYSTEMS: dict[str, type[Flash]] = {"line buffer": LineBuffer, "accelerator": Accelerator}
+class Cache(Flash):
+    """Code runs through a direct-mapped cache. Data is not cached, so each word of it waits. No wait overlaps any work.
+
+    The waits are the maxima in Nordic's nRF52840 product specification. block_tally.c counts the same, far sooner.
+    """
+
+    _AHEAD = 0
+
+    def __init__(self, board: Board) -> None:
+        super().__init__(board)
+        self._held = [-1] * (board.flash.cache_bytes // board.flash.line_bytes)
+
+    def _fetch(self, word: int) -> None:
+        for line in range(self._next_word // self._line_words, word // self._line_words + 1):
+            self._now += self._board.flash.miss_cycles * (self._held[line % len(self._held)] != line)
+            self._held[line % len(self._held)] = line
+        self._next_word = word + 1
+
+    def _read(self, line: int) -> None:
+        self._now += self._wait_states
+
+
+SYSTEMS: dict[str, type[Flash]] = {"line buffer": LineBuffer, "accelerator": Accelerator, "cache": Cache}
