@@ -235,7 +235,7 @@ class _BlockCounter:
     @property
     def waits(self) -> int | None:
         flash, state = self._flash, self.state
-        return flash and state.misses * flash.miss_cycles + state.words_read * flash.wait_states
+        return state.misses * flash.miss_cycles + state.words_read * flash.wait_states if flash else None
 
     def reset(self) -> None:
         self._c.block_tally_reset(self.state, _MAX_BLOCKS)
