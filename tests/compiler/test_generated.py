@@ -128,7 +128,7 @@ def offers_for_last_step(steps, target):
 
 
 def offers_for_run(steps, target):
-    return [pipeline for offer in target.run_offers for pipeline in offer(steps)]
+    return target.run_offers(steps)
 
 
 def check_every_offer(graphs, core, monkeypatch, random, offers=offers_for_last_step):

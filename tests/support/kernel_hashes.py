@@ -31,9 +31,9 @@ def show_folders(name, network, chip):
     """By default, and in the smallest form, the fastest, and one between."""
     folder = compiler.generate({"m": network}, chip)
     show(f"{name} {chip.name}", folder.files, folder.flash_bytes, folder.stack_bytes)
-    least, most = folder.choices.smallest_bytes(), folder.choices.fastest(np.inf).flash_bytes
+    least, most = folder.choices.smallest_bytes(), folder.choices.within(np.inf, None).flash_bytes
     for budget in sorted({least, (least + most) // 2, most}):
-        show_stages(f"{name} {chip.name} within {budget}", folder.choices.fastest(budget).pipelines)
+        show_stages(f"{name} {chip.name} within {budget}", folder.choices.within(budget, None).pipelines)
 
 
 def show_stages(case, pipelines):

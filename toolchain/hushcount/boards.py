@@ -36,6 +36,9 @@ class FlashTiming:
     miss_cycles: int = 0  # what a line that it lacks adds
 
 
+NO_WAITS = FlashTiming("none", 0, 16)
+
+
 @dataclass(frozen=True)
 class Rom:
     """What a boot ROM demands of an image, and what its routines take. A chip without one has the defaults."""

@@ -13,9 +13,6 @@
 extern "C" {
 #endif
 
-typedef void hc_mlp_put(const void *from, void *band, uint32_t pixels, uint32_t step);
-typedef void hc_mlp_row(const void *band, int8_t *out, const uint32_t *table, uint32_t pixels, int32_t *scratch);
-
 /* Some outputs along one axis, and the input that they read. */
 typedef struct {
     uint32_t source, result;        /* the byte offsets of the first */
@@ -25,20 +22,22 @@ typedef struct {
 
 typedef struct {
     const hc_mlp_span *spans, *end;
-    uint32_t source_step, result_step, band_step; /* bytes from one pixel to the next */
 } hc_mlp_axis;
+
+/* Copies a line and its padding into the band. With no source, it is all padding. */
+typedef void hc_mlp_put(const void *source, void *band, const hc_mlp_span *along);
+typedef void hc_mlp_row(const void *band, int8_t *out, const uint32_t *table, uint32_t pixels, int32_t *scratch);
 
 typedef struct {
     hc_mlp_put *put;
     hc_mlp_row *row;
-    const uint32_t *table;
-    const void *padding; /* one pixel */
     hc_mlp_axis down, along;
-    uint32_t lines, stride; /* under one row of outputs, and from there to the next */
-    uint32_t kernel_words;  /* of the scratch; the band follows them */
+    uint32_t source_step, result_step, band_step; /* bytes from one line to the next */
+    uint32_t lines, stride;                       /* under one row of outputs, and from there to the next */
+    uint32_t kernel_words;                        /* of the scratch; the band follows them */
 } hc_mlp_band;
 
-void hc_mlp1_band(const int8_t *in, int8_t *out, const hc_mlp_band *band, int32_t *scratch);
+void hc_mlp2_band(const int8_t *in, int8_t *out, const hc_mlp_band *band, int32_t *scratch, const uint32_t *table);
 
 #ifdef __cplusplus
 }

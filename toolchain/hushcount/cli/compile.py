@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 _LARGE_STACK = 4096
+_FORMS = {"smallest": "The smallest", "least_ram": "The least RAM", "fastest": "The fastest"}
 
 
 def compile_command(
@@ -29,6 +30,9 @@ def compile_command(
     ),
     flash_budget: int | None = typer.Option(
         None, min=0, help="Use the fastest kernels within these bytes of flash.", show_default="a balance"
+    ),
+    ram_budget: int | None = typer.Option(
+        None, min=0, help="Use the fastest kernels within these bytes of RAM.", show_default="a balance"
     ),
     inputs: Path | None = typer.Option(
         None, help="A .npy of int8 or uint8 rows on which to count cycles.", show_default="random rows"
@@ -45,7 +49,7 @@ def compile_command(
         raise HushcountError(f"each model needs its own --name, but {len(models)} are named {', '.join(names)}")
     networks = {name: load_model(model) for name, model in zip(names, models, strict=True)}
     rows = {name: load_inputs(inputs, each) if inputs else sample_inputs(each) for name, each in networks.items()}
-    folder = generate(networks, board, flash_budget)
+    folder = generate(networks, board, flash_budget, ram_budget)
     save(folder, output)
 
     cost = measure(folder, board, rows)
@@ -77,12 +81,12 @@ def compile_command(
     if stack_bytes > _LARGE_STACK:
         name = max(networks, key=lambda name: folder.plans[name][1].stack_bytes)
         print(f"To keep most of that off the stack, give {name}_infer_in an arena of {name.upper()}_ARENA_SIZE bytes.")
-    for title, form in cost.other_forms.items():
-        more = form.flash_budget - folder.flash_bytes
-        print(
-            f"The {title} form (--flash-budget {form.flash_budget}) takes about {abs(more):,} bytes "
-            f"{'more' if more > 0 else 'less'}, and about {form.cycles:.2f} times the cycles."
-        )
+    if cost.other_forms:
+        forms = [
+            [_FORMS[title], form.flash_budget, form.ram_budget, f"{form.cycles:.2f} times"]
+            for title, form in cost.other_forms.items()
+        ]
+        print_table(["Other forms", "--flash-budget", "--ram-budget", "Estimated cycles"], forms)
 
 
 def _print_layers(name: str, layers: list[LayerCost]) -> None:

@@ -22,7 +22,7 @@ from hushcount.cortex.stack import deepest_call
 Inputs = Mapping[str, NDArray[np.int8]]  # rows for each network
 _MAX_SAMPLES = 32
 _WORK_TO_EMULATE = 1_000_000  # for each network, so that a large one gets fewer samples and `compile` stays quick
-_CYCLES_TO_TRACE = 3_000_000  # Counting waits is slow.
+_CYCLES_TO_TRACE = 3_000_000  # Counting waits is slow, but for a cache.
 _MAX_STACK = 1 << 20
 
 
@@ -53,7 +53,8 @@ class LayerCost:
 class Form:
     """Another choice of kernels, by the estimates that choose them."""
 
-    flash_budget: int  # which gives it
+    flash_budget: int  # The two budgets give it.
+    ram_budget: int
     cycles: float  # as a share of the folder's
 
 
@@ -105,8 +106,8 @@ def measure(folder: Folder, chip: Chip, inputs: Inputs) -> FolderCost:
 def _cost(function: str, rows: NDArray[np.int8], machine: cortex.Machine, tracer: cortex.Machine | None) -> Cost:
     results = [machine.call(function, row.tobytes()) for row in rows]
     mean, waited = round(np.mean([result.cycles for result in results])), None
-    if tracer and mean <= _CYCLES_TO_TRACE:
-        traced = [tracer.call(function, row.tobytes()) for row in rows[: _CYCLES_TO_TRACE // mean]]
+    if tracer and (count := _CYCLES_TO_TRACE // mean if tracer.traces else len(rows)):
+        traced = [tracer.call(function, row.tobytes()) for row in rows[:count]]
         waited = round(mean * sum(each.cycles_with_waits for each in traced) / sum(each.cycles for each in traced))
     most_cycles, stack_bytes = max(each.cycles for each in results), max(each.stack_bytes for each in results)
     return Cost(len(results), mean, most_cycles, waited, stack_bytes)
@@ -121,15 +122,18 @@ def builds(sources: Mapping[str, str], chip: Chip, roots: Sequence[str]) -> list
 
 
 def _other_forms(folder: Folder) -> dict[str, Form]:
-    """The smallest and the fastest, where they differ from the folder's by 1% or more."""
-    assert folder.choices
-    cycles, forms = sum(pipeline.cycles for _, pipeline in folder.plans.values()), {}
-    smallest, fastest = folder.choices.fastest(folder.choices.smallest_bytes()), folder.choices.fastest(math.inf)
-    if smallest.flash_bytes <= 0.99 * folder.flash_bytes:
-        forms["smallest"] = Form(smallest.flash_bytes, smallest.cycles / cycles)
-    if fastest.cycles <= 0.99 * cycles:
-        forms["fastest"] = Form(fastest.flash_bytes, fastest.cycles / cycles)
-    return forms
+    """Those that save 1% or more of what they are named for."""
+    choices, cycles = folder.choices, sum(pipeline.cycles for _, pipeline in folder.plans.values())
+    assert choices
+    smallest, leanest = choices.within(choices.smallest_bytes(), None), choices.least_ram()
+    fastest = choices.within(math.inf, math.inf)
+    shares = {
+        "smallest": (smallest, smallest.flash_bytes / folder.flash_bytes),
+        "least_ram": (leanest, leanest.ram_bytes / folder.stack_bytes),
+        "fastest": (fastest, fastest.cycles / cycles),
+    }
+    kept = {title: each for title, (each, share) in shares.items() if share <= 0.99}
+    return {title: Form(each.flash_bytes, each.ram_bytes, each.cycles / cycles) for title, each in kept.items()}
 
 
 def _stage_cycles(folder: Folder, board: Chip, inputs: Inputs) -> dict[str, list[float]]:

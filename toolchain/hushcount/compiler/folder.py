@@ -76,16 +76,23 @@ class Folder:
     choices: Choices | None = field(default=None, repr=False, compare=False)
 
 
-def generate(networks: Mapping[str, Network], board: Chip | None, flash_budget: int | None = None) -> Folder:
+def generate(
+    networks: Mapping[str, Network], board: Chip | None, flash_budget: int | None = None, ram_budget: int | None = None
+) -> Folder:
     """Sources that define `NAME_infer` for each named network, for a board or (with None) in plain C alone.
 
     They use the fastest kernels that fit `flash_budget`, or raise `OverBudget`. With none, they balance speed and size.
+    `ram_budget` bounds `stack_bytes` likewise.
     """
     _check_names(networks)
     simplified = [network.simplified() for network in networks.values()]
     portable = [_portable(steps) for steps in simplified]
-    choices = Choices(simplified, board, [Allowance.of(network) for network in networks.values()]) if board else None
-    tuned = choose(choices, flash_budget) if choices else portable
+    allowances, plain_bytes = (
+        list(map(Allowance.of, networks.values())),
+        max((each.stack_bytes for each in portable), default=0),
+    )
+    choices = Choices(simplified, board, allowances, plain_bytes) if board else None
+    tuned = choose(choices, flash_budget, ram_budget) if choices else portable
     files = {}
     for (name, network), *pipelines in zip(networks.items(), tuned, portable, strict=True):
         macro, shape = name.upper(), " -> ".join(map(str, network.widths))

@@ -6,14 +6,15 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import combinations, islice
 from typing import NamedTuple
 
 from hushcount.base.errors import HushcountError
-from hushcount.boards import Chip
+from hushcount.boards import NO_WAITS, Board, Chip, FlashTiming
 from hushcount.compiler.fixedpoint import word_count
-from hushcount.compiler.kernels import depthwise, pooling, smlad, sparse, unrolled
+from hushcount.compiler.kernels import depthwise, pairs, pooling, smlad, sparse, unrolled
 from hushcount.compiler.kernels.assembly import Isa
 from hushcount.compiler.kernels.dense import Compact, DenseM0, DenseM3, Finish, SparseDense, SparseM0, SparseM3
 from hushcount.compiler.network import Network, Steps, all_bounds
@@ -21,8 +22,13 @@ from hushcount.compiler.ops.dense import Dense, PlainFinish, PlainLayer
 from hushcount.compiler.ops.step import Bounds, Step, WeightedStep
 from hushcount.compiler.stage import LARGE_FRAME_BYTES, KernelCode, Need, Pipeline, Stage, plan
 
-# Without a budget we minimise cycles × flash^_SIZE_EXPONENT, so twice the flash must save 11% of the cycles.
+# Without a budget we minimise cycles × flash^_SIZE_EXPONENT, so twice the flash must save 11% of the cycles,
 _SIZE_EXPONENT = 1 / 6
+_RAM_EXPONENT = 1 / 32  # and twice the RAM 2%.
+_EXCESS_EXPONENT = 3  # Each 1% beyond an Allowance must save 3%.
+_EXCESSES = (1.05, 1.15, 1.3)  # that are tried
+_STAGING_BYTES = 12_000  # Where flash waits for every weight, a network may take this much RAM above its least.
+_USUAL_WAITS = 1.3  # on such a chip, for a kernel that does not count its own
 _FACTOR, _SPARE_BYTES = 1.25, 4096  # of an Allowance
 # Just under the least that CMSIS-NN took for the reference models on any core.
 _DENSE_CODE_BYTES = 7500
@@ -65,14 +71,28 @@ class Target:
     isa: Isa
     dense: tuple[Callable[[Dense, Bounds], Stage], ...]
     sparse: tuple[type[SparseDense], ...]
-    run_offers: tuple[Callable[[Steps], Iterable[Pipeline]], ...]  # more ways to run consecutive dense layers
     portable_slowdown: float  # of the portable C, against the M3 for which it is estimated
     function_bytes: int = 20  # the entry and return of NAME_infer
+    flash: FlashTiming = NO_WAITS
+
+    @staticmethod
+    def of(chip: Chip) -> Target:
+        """Only flash whose data is not cached changes which kernel is fastest."""
+        target = TARGETS[chip.core.kernels]
+        return replace(target, flash=chip.flash) if isinstance(chip, Board) and chip.flash.cache_bytes else target
 
     def offers(self, step: Step, known: list[Bounds]) -> list[Stage]:
         """The generated kernels that can run one step, given the bounds of its sources."""
         found = [stage for offer in _GENERATED for stage in offer(self.isa, step, known)]
-        return [*found, *smlad.offers(step, known)] if self.isa is Isa.M4 else found
+        if self.isa is Isa.M4:
+            found += [*smlad.offers(step, known, self.flash), *depthwise.smlad_offers(step, known, self.flash)]
+        return found
+
+    def run_offers(self, steps: Steps) -> list[Pipeline]:
+        """More ways to run consecutive dense layers."""
+        if self.isa is Isa.M4:
+            return [*pairs.run_offers(steps, self.flash)]
+        return [*unrolled.offers(steps)] if self.isa is Isa.M3 else []
 
     def sum_offers(self, layer: Dense, known: Bounds) -> list[Stage]:
         """Those that leave a layer's sums for a sparse kernel."""
@@ -89,9 +109,9 @@ class Target:
 
 
 TARGETS = {  # by the `kernels` of a core
-    "m0": Target(Isa.M0, (DenseM0,), (SparseM0,), (), portable_slowdown=1.9, function_bytes=8),
-    "m3": Target(Isa.M3, (DenseM0, DenseM3), (SparseM0, SparseM3), (unrolled.offers,), portable_slowdown=1),
-    "m4": Target(Isa.M4, (DenseM0,), (), (smlad.run_offers,), portable_slowdown=0.8),  # DenseM0 where SMLAD cannot
+    "m0": Target(Isa.M0, (DenseM0,), (SparseM0,), portable_slowdown=1.9, function_bytes=8),
+    "m3": Target(Isa.M3, (DenseM0, DenseM3), (SparseM0, SparseM3), portable_slowdown=1),
+    "m4": Target(Isa.M4, (DenseM0,), (), portable_slowdown=0.8),  # DenseM0 where SMLAD cannot
 }
 
 
@@ -132,48 +152,108 @@ class Choice(NamedTuple):
     pipelines: list[Pipeline]  # for each network, or until they are joined for each segment
     flash_bytes: int  # the least budget that allows them
     cycles: float
+    ram_bytes: int = 0  # likewise, once they are joined
 
 
 class Choices:
     """The ways to run each segment. Finding them is the slow part, and choosing among them is quick."""
 
-    def __init__(self, networks: Sequence[Steps], board: Chip, allowances: Sequence[Allowance]) -> None:
-        self._board, self._target, self._allowances = board, TARGETS[board.core.kernels], allowances
+    def __init__(
+        self, networks: Sequence[Steps], board: Chip, allowances: Sequence[Allowance], plain_bytes: int = 0
+    ) -> None:
+        """`plain_bytes` is the RAM of the plain C, which a budget covers too."""
+        self._board, self._target, self._plain_bytes = board, Target.of(board), plain_bytes
         self._segments = [segments(steps) for steps in networks]
         self._found = [[_candidates(part, self._target, board) for part in parts] for parts in self._segments]
         large_frames = sum(len(parts) > 1 for parts in self._segments)
         self._fixed_bytes = self._target.function_bytes * len(networks) + LARGE_FRAME_BYTES * large_frames
+        self._held = list(map(_held_bytes, self._segments, self._found))
+        self._least = [  # RAM, for each network
+            max(others + min(each.stack_bytes for each in some) for some, others in zip(found, held, strict=True))
+            for found, held in zip(self._found, self._held, strict=True)
+        ]
+        self._allowed_flash = Allowance.flash_bytes(allowances)
+        self._allowed_ram = [
+            least + _STAGING_BYTES if self._target.flash.wait_states else max(least, each.ram_bytes)
+            for each, least in zip(allowances, self._least, strict=True)
+        ]
 
     def smallest_bytes(self) -> int:
-        return min(choice.flash_bytes for choice in self._choices(self._in_ram(default=False), 0, 0))
+        return self._smallest_bytes(self._in_ram([math.inf] * len(self._least)))
 
-    def fastest(self, flash_budget: float) -> Choice:
-        return self._best(self._in_ram(default=False), flash_budget, 0)
+    def within(self, flash_budget: float | None, ram_budget: float | None) -> Choice:
+        """The fastest within the budgets. A memory that has none is weighed against speed, near its allowance."""
+        if ram_budget is None:
+            return self._in_default_ram(flash_budget)
+        limit = ram_budget
+        while (choice := self._in_flash(flash_budget, [limit] * len(self._least))).ram_bytes > ram_budget:
+            if limit <= min(self._least) or ram_budget < self._plain_bytes:
+                raise HushcountError(
+                    f"the least RAM that will do is {self.least_ram(flash_budget).ram_bytes:,} bytes, "
+                    f"and the budget is {ram_budget:,}; raise the budget or shrink the model"
+                )
+            # The arena has gaps, or another stage has a larger frame.
+            limit -= max(choice.ram_bytes - ram_budget, (ram_budget - limit) / 2)
+        return choice
 
-    def balanced(self) -> Choice:
-        """The default. A step is left to plain C only if the chip has no room for its kernel."""
-        allowed = Allowance.flash_bytes(self._allowances)
+    def least_ram(self, flash_budget: float | None = None) -> Choice:
+        return self._in_flash(flash_budget, self._least)
+
+    def _in_default_ram(self, flash_budget: float | None) -> Choice:
+        spans = list(zip(self._least, self._allowed_ram, strict=True))
+        tries = [[least + share * (allowed - least) for least, allowed in spans] for share in (1, 1 / 2, 1 / 4)]
+        tries += [
+            [excess * allowed for _, allowed in spans] for excess in _EXCESSES if not self._target.flash.wait_states
+        ]
+        choices, seen = [], []
+        for limits in tries:
+            if (counts := list(map(len, self._in_ram(limits)))) not in seen:
+                seen.append(counts)
+                with suppress(OverBudget):
+                    choices.append(self._in_flash(flash_budget, limits))
+
+        def cost(choice: Choice) -> float:
+            excess = max(1, choice.ram_bytes / max([1, self._plain_bytes, *self._allowed_ram]))
+            speed = choice.cycles if flash_budget is not None else _flash_cost(choice, self._allowed_flash)
+            return float(speed * choice.ram_bytes**_RAM_EXPONENT * excess**_EXCESS_EXPONENT)
+
+        return min(choices, key=cost) if choices else self._in_flash(flash_budget, [math.inf] * len(spans))
+
+    def _in_flash(self, flash_budget: float | None, ram_limits: Sequence[float]) -> Choice:
+        """Without a budget, a step is left to plain C only if the chip has no room for its kernel."""
+        if flash_budget is not None:
+            return self._joined(self._best(self._in_ram(ram_limits), flash_budget, 0))
+        present: float = self._board.flash_bytes
         for avoid_plain in True, False:
-            candidates = self._in_ram(default=True, avoid_plain=avoid_plain)
-            smallest = min(choice.flash_bytes for choice in self._choices(candidates, 0, 0))
-            if smallest <= self._board.flash_bytes:
-                allowed = min(allowed, self._board.flash_bytes)
+            candidates = self._in_ram(ram_limits, avoid_plain)
+            if (smallest := self._smallest_bytes(candidates)) <= present:
                 break
-        return self._best(candidates, max(smallest, allowed), _SIZE_EXPONENT)
+        else:
+            present = math.inf  # It is meant for a larger chip.
+        budgets = {min(present, excess * max(smallest, self._allowed_flash)) for excess in (1, *_EXCESSES)}
+        choices: list[Choice] = []
+        for budget in sorted(budgets, reverse=True):
+            if not choices or choices[-1].flash_bytes > budget:
+                choices.append(self._best(candidates, budget, _SIZE_EXPONENT))
+        return self._joined(min(choices, key=lambda choice: _flash_cost(choice, self._allowed_flash)))
 
-    def _in_ram(self, default: bool, avoid_plain: bool = False) -> list[list[Pipeline]]:
+    def _in_ram(self, limits: Sequence[float], avoid_plain: bool = False) -> list[list[Pipeline]]:
         """The candidates for each segment of each network."""
-        candidates, ram_bytes = [], self._board.ram_bytes
-        for parts, found, allowance in zip(self._segments, self._found, self._allowances, strict=True):
-            held = _held_bytes(parts)
+        candidates, present = [], self._board.ram_bytes
+        for parts, found, held, least, wanted in zip(
+            self._segments, self._found, self._held, self._least, limits, strict=True
+        ):
             # A network that cannot fit this chip is meant for a larger one.
-            room = max(_RAM_SHARE * ram_bytes, *held) if max(held) < ram_bytes else math.inf
-            limit = min(room, allowance.ram_bytes) if default else room
+            limit = max(least, min(wanted, _RAM_SHARE * present if least < present else math.inf))
             for part, some, others in zip(parts, found, held, strict=True):
+                some = [each for each in some if others + each.stack_bytes <= limit]
                 if avoid_plain and not isinstance(part.steps[0][0], Dense):
-                    some = [each for each in some if each.routines and each.stack_bytes <= room - others] or some
-                candidates.append(_within_ram(some, others, limit))
+                    some = [each for each in some if each.routines] or some
+                candidates.append(some)
         return candidates
+
+    def _smallest_bytes(self, candidates: list[list[Pipeline]]) -> int:
+        return min(choice.flash_bytes for choice in self._choices(candidates, 0, 0))
 
     def _best(self, candidates: list[list[Pipeline]], flash_budget: float, size_exponent: float) -> Choice:
         choices = self._choices(candidates, flash_budget, size_exponent)
@@ -182,9 +262,13 @@ class Choices:
         fitting = [each for each in choices if each.flash_bytes <= flash_budget]
         if not fitting:
             raise OverBudget(min(each.flash_bytes for each in choices), int(flash_budget))
-        best = min(fitting, key=lambda each: (each.cycles * each.flash_bytes**size_exponent, each.flash_bytes))
-        chosen = iter(best.pipelines)
-        return best._replace(pipelines=[join(parts, list(islice(chosen, len(parts)))) for parts in self._segments])
+        return min(fitting, key=lambda each: (each.cycles * each.flash_bytes**size_exponent, each.flash_bytes))
+
+    def _joined(self, choice: Choice) -> Choice:
+        chosen = iter(choice.pipelines)
+        pipelines = [join(parts, list(islice(chosen, len(parts)))) for parts in self._segments]
+        ram_bytes = max([self._plain_bytes, *(each.stack_bytes for each in pipelines)])
+        return choice._replace(pipelines=pipelines, ram_bytes=ram_bytes)
 
     def _choices(self, candidates: list[list[Pipeline]], flash_budget: float, size_exponent: float) -> list[Choice]:
         # A kernel's code is paid for once, so settle which may be used before weighing one segment against another.
@@ -221,11 +305,16 @@ class Choices:
         cycles = sum(pipeline.cycles for pipeline in chosen)
         offers: list[tuple[float, int, int, float]] = []
 
+        takers = Counter(routine for some in candidates for routine in {one for each in some for one in each.routines})
+
+        def own_bytes(pipeline: Pipeline) -> float:
+            return pipeline.flash_bytes + sum(routine.code_bytes / takers[routine] for routine in pipeline.routines)
+
         def offer(index: int) -> None:
             now = chosen[index]
             for number, other in enumerate(candidates[index]):
                 if other.cycles < now.cycles:
-                    rate = (now.cycles - other.cycles) / max(other.flash_bytes - now.flash_bytes, 1)
+                    rate = (now.cycles - other.cycles) / max(own_bytes(other) - own_bytes(now), 1)
                     heapq.heappush(offers, (-rate, index, number, now.cycles))
 
         for index in range(len(chosen)):
@@ -246,8 +335,13 @@ class Choices:
         return Choice(chosen, flash, cycles)
 
 
-def choose(choices: Choices, flash_budget: int | None) -> list[Pipeline]:
-    return (choices.balanced() if flash_budget is None else choices.fastest(flash_budget)).pipelines
+def choose(choices: Choices, flash_budget: int | None, ram_budget: int | None) -> list[Pipeline]:
+    return choices.within(flash_budget, ram_budget).pipelines
+
+
+def _flash_cost(choice: Choice, allowed: int) -> float:
+    excess = max(1, choice.flash_bytes / allowed)
+    return float(choice.cycles * choice.flash_bytes**_SIZE_EXPONENT * excess**_EXCESS_EXPONENT)
 
 
 def _candidates(part: Segment, target: Target, board: Chip) -> list[Pipeline]:
@@ -255,7 +349,7 @@ def _candidates(part: Segment, target: Target, board: Chip) -> list[Pipeline]:
     step = part.steps[0][0]
     if layers:
         found = _dense_candidates(layers, board)
-        found += [pipeline for offer in target.run_offers for pipeline in offer(part.steps)]
+        found += target.run_offers(part.steps)
     else:
         portable = step.portable_stages()
         for stage in portable:
@@ -263,19 +357,20 @@ def _candidates(part: Segment, target: Target, board: Chip) -> list[Pipeline]:
         found = [Pipeline((stage,)) for stage in portable]
     if len(part.steps) == 1:
         found += [Pipeline((stage,)) for stage in target.offers(step, part.inputs)]
+    if target.flash.wait_states:
+        for stage in {stage for pipeline in found for stage in pipeline.stages if not stage.counts_waits}:
+            stage.cycles *= _USUAL_WAITS
+        found = [Pipeline(pipeline.stages) for pipeline in found]  # Each remembers its total.
     return found
 
 
-def _held_bytes(parts: Sequence[Segment]) -> list[int]:
+def _held_bytes(parts: Sequence[Segment], found: Sequence[list[Pipeline]]) -> list[int]:
     """For each segment, the arena that its ends and the tensors that wait for later segments take."""
-    needs = [Need(part.sources, (), word_count(part.steps[-1][0].outputs), 0) for part in parts]
+    needs = []
+    for part, some in zip(parts, found, strict=True):
+        reusable = [each for n, each in enumerate(part.sources) if all(n in one.stages[0].overwrites for one in some)]
+        needs.append(Need(part.sources, reusable, word_count(part.steps[-1][0].outputs), 0))
     return [4 * words for words in plan(needs).in_use]
-
-
-def _within_ram(pipelines: list[Pipeline], held_bytes: int, limit: float) -> list[Pipeline]:
-    """Those that fit, or else those that come nearest."""
-    limit = max(limit - held_bytes, min(pipeline.stack_bytes for pipeline in pipelines))
-    return [pipeline for pipeline in pipelines if pipeline.stack_bytes <= limit]
 
 
 def segments(steps: Steps) -> list[Segment]:
@@ -322,7 +417,7 @@ def _dense_candidates(layers: Sequence[tuple[Dense, Bounds]], board: Chip) -> li
 def _extend(pipelines: list[Pipeline], before: Dense | None, step: Dense, known: Bounds, board: Chip) -> list[Pipeline]:
     """Each pipeline with each stage that can run `step` next. One that gives sums comes with and without rescaling."""
     with_bytes = [pipeline for pipeline in pipelines if not pipeline.gives_sums]
-    target = TARGETS[board.core.kernels]
+    target = Target.of(board)
     stages: list[Stage] = [kernel(step, known) for kernel in target.dense]
     offered: list[Stage] = []
     if before and known.rectified and target.sparse:

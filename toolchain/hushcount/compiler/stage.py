@@ -60,6 +60,7 @@ class Stage(ABC):
     result_words: int
     flash_bytes: int  # its tables and calls, but not the kernel
     cycles = 0.0  # an estimate of the mean at zero wait states, needed only where kernels compete
+    counts_waits = False  # whether `cycles` also has those of the flash that it was made for
 
     @abstractmethod
     def code(self, name: str, at: Buffers) -> Code:

@@ -98,6 +98,10 @@ class Machine:
                 unit = 4 if flash.cache_bytes else flash.line_bytes
                 self._core.hook_add(unicorn.UC_HOOK_MEM_READ, self._on_flash_read, unit, 0, board.ram_start - 1)
 
+    @property
+    def traces(self) -> bool:
+        return not self._counter
+
     def call(self, function: str, data: bytes = b"", out_size: int = 0, *, extra_args: Sequence[int] = ()) -> Result:
         """Run `function(in, out, *extra_args)`, with at most two extra arguments of one word each."""
         if function not in self.symbols:

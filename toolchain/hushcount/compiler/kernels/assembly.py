@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
+from functools import cache
 
 from hushcount.compiler.stage import Routine
 
@@ -14,7 +15,7 @@ HIGH = REGISTERS[8:]  # Of the M0's arithmetic, only MOV, ADD and CMP can use th
 LANES = REGISTERS[6:]  # where the sparse kernels keep their packed sums
 RESCALE_OPERANDS = {"total": 2, "shift": 3, "multiplier": 4}  # of that macro, which leaves its result in `total`
 FIFTH_ARGUMENT = "[sp, #FRAME + 36]"  # above what FUNCTION pushes
-_OPPOSITE = {"ne": "eq", "gt": "le"}
+_OPPOSITE = {"ne": "eq", "gt": "le", "ge": "lt"}
 # The macros of hc_mlp_thumb.h
 _MACRO_BYTES = {
     "FUNCTION": 16, "RETURN": 14, "RESCALE": 46, "WIDE_FOUR": 16, "WIDE_STORE": 64, "STORE_FOUR": 36,
@@ -224,6 +225,27 @@ class Writer:
         name = f"hc_mlp1_{self._kind}_{digest}"
         text = text.replace("NAME", name).replace("HASH", digest).replace("FRAME", str(frame))
         return Routine(name, text, self._bytes)
+
+
+@cache
+def staging() -> Routine:
+    """Thumb-2 that copies words, so that a table which is read again and again need not wait for flash."""
+    a, held = Writer(Isa.M3, "stage"), register_list(REGISTERS[3:11])
+    a.name(source=0, copy=1, left=2, word=3)
+    few, done = a.label("few"), a.label("done")
+    a(f"subs left, #8; blt {few}")
+    eight = a.here("eight")
+    a(f"ldm source!, {held}; stm copy!, {held}; subs left, #8; bge {eight}; {few}:; adds left, #8; beq {done}")
+    one = a.here("one")
+    a(f"ldr word, [source], #4; str word, [copy], #4; subs left, #1; bne {one}; {done}:; RETURN FRAME")
+    return a.finished()
+
+
+def staged_table(table: str, words: int, scratch: str) -> tuple[list[str], list[str], str]:
+    """C that declares `staging`, C that calls it, and the pointer to the copy."""
+    function, copy = staging().name, f"(uint32_t *){scratch}"
+    prototype = f"void {function}(const uint32_t *table, uint32_t *copy, uint32_t words);\n"
+    return [prototype], [f"{function}({table}, {copy}, {words});"], copy
 
 
 def register_list(registers: Sequence[str]) -> str:

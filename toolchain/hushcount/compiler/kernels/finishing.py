@@ -5,17 +5,19 @@ It rounds twice: y = (sum × multiplier + 2^30) >> 31, and then y / 2^shift with
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hushcount.compiler.fixedpoint import Integers
+from hushcount.compiler.fixedpoint import ONE, Integers
 from hushcount.compiler.kernels.assembly import RESCALE_OPERANDS, Isa, Writer
 from hushcount.compiler.ops.step import WeightedStep
 
 ESTIMATE_OPERANDS = {"table": 1, "limit": 4, "error_mask": 5, "excess": 6, "output": 7}
 _POINT = 24  # bits after the point, in a RescaleEstimate
 _MAX_SHIFT = 16  # Past this the estimate is useless, and finding its error could overflow.
+_MOVES = 256  # how far a CommonShift may move a bias
 POINT = 23  # and in a FastRescale
 _SHIFT_OFFSET = 31 - POINT
 _MAX_ERROR = 1 << 21  # With no more error than this, a sum 256 above its limit is certain to be clamped.
@@ -65,6 +67,69 @@ def skips_negatives(isa: Isa, layer: WeightedStep) -> bool:
     return isa is Isa.M3 and layer.low == layer.zero_point
 
 
+def least_sums(layer: WeightedStep, multiplier: Integers, shift: Integers) -> Integers:
+    """For columns of multipliers and right shifts, the least sum that gives each output above the lowest."""
+    wanted = np.arange(1, max(layer.high - layer.low, 1) + 1) + layer.low - layer.zero_point
+    least_y = (wanted << shift) - (1 << shift - 1) + (wanted <= 0)
+    return -(((1 << 30) - (least_y << 31)) // multiplier)
+
+
+class CommonShift(NamedTuple):
+    """The M4 rescales `v = 256 × sum` in two instructions, as `((v × factor >> 32) + offset) >> shift`, saturated.
+
+    The layer has one shift, so a channel's factor may lack its last bits, and its bias is moved to make up for the
+    bits that its offset lacks. With no ReLU, a negative v also loses `step`, which sends ties away from zero.
+    Both this and the true output rise with the sum, so agreeing on each side of every step they agree everywhere.
+    """
+
+    bias: Integers
+    rows: Integers  # for each channel: factor, offset, and with no ReLU step
+    shift: int
+
+    @classmethod
+    def of(cls, layer: WeightedStep) -> CommonShift | None:
+        reach = 128 * np.abs(layer.matrix).sum(axis=1)
+        varies, signed = (reach > 0) & (layer.multiplier > 0), layer.low < layer.zero_point
+        least = int(-layer.shift[varies].max(initial=-_MAX_SHIFT + 1))
+        if (layer.largest_sums >= (1 << 23) - _MOVES).any() or layer.shift.min() < -22 or layer.low == layer.high:
+            return None
+        shift, lost = least + 7, (-layer.shift - least).clip(0)[:, None]
+        step = signed * varies[:, None] * (128 >> lost)
+        outputs = np.arange(layer.low + 1, layer.high + 1) << shift
+        low, high = (layer.bias - reach)[:, None], (layer.bias + reach)[:, None]
+        steps = least_sums(layer, layer.multiplier.clip(1)[:, None], -layer.shift[:, None])
+        above, below = steps.clip(low, high), (steps - 1).clip(low, high)
+        reached, missed = steps <= high, steps > low
+
+        # Each bound is on bias moved × factor + offset × 2^24. Of three factors, take that with the widest range.
+        factors = varies[:, None] * ((layer.multiplier[:, None] >> lost) + np.arange(-1, 2)[:, None, None])
+        factors = factors.clip(0, ONE)
+        floor = np.where(reached, (outputs + step * (above < 0) << 24) - above * factors, -1 << 58).max(axis=2)
+        ceiling = np.where(missed, (outputs + step * (below < 0) << 24) - below * factors, 1 << 58).min(axis=2) - 1
+        best = (ceiling - floor).argmax(axis=0), np.arange(layer.channels)
+        factor, floor, ceiling = factors[best], floor[best][:, None], ceiling[best][:, None]
+        floor = np.where(reached.any(axis=1, keepdims=True), floor, ceiling - (1 << 24))
+        moves = np.array(sorted(range(-_MOVES, _MOVES), key=abs))
+        move = moves[((moves * factor - floor) % (1 << 24) <= ceiling - floor).argmax(axis=1)][:, None]
+        offset = -((move * factor - floor) >> 24)
+
+        def result(sums: Integers) -> Integers:
+            return ((sums + move) * factor >> 24) + offset - step * (sums + move < 0)
+
+        agrees = (~reached | (result(above) >= outputs)) & (~missed | (result(below) < outputs))
+        if not agrees.all() or np.abs(offset).max() >= 1 << 30:
+            return None
+        return cls(layer.bias + move.ravel(), np.hstack([factor, offset, step][: 2 + signed]), shift)
+
+    def applied(self, layer: WeightedStep, value: str, row: Sequence[str], spare: str) -> str:
+        """Thumb-2 that leaves the output in `value`."""
+        factor, offset, *step = row
+        line = f"smmla {value}, {value}, {factor}, {offset}"
+        if step:
+            line = f"and {spare}, {step[0]}, {value}, asr #31; {line}; sub {value}, {spare}"
+        return f"{line}; {clamped(value, layer.low, layer.high, self.shift)}"
+
+
 class RescaleEstimate(NamedTuple):
     """The M0 has no long multiply. It takes `low + ((sum - origin) × factor >> 24)`, for sums up to a limit.
 
@@ -82,9 +147,7 @@ class RescaleEstimate(NamedTuple):
         top, levels = layer.high - layer.low, np.arange(1, max(layer.high - layer.low, 1) + 1)
         usable = (-layer.shift <= _MAX_SHIFT) & (layer.multiplier > 0)
         shift, multiplier = np.where(usable, [-layer.shift, layer.multiplier], [[1], [1 << 30]])[..., None]
-        wanted = levels + layer.low - layer.zero_point
-        least_y = (wanted << shift) - (1 << shift - 1) + (wanted <= 0)
-        steps = -(((1 << 30) - (least_y << 31)) // multiplier)  # the least sum that gives each level
+        steps = least_sums(layer, multiplier, shift)
         factor = (multiplier >> (31 - _POINT + shift - 1)) + 1 >> 1
         origins = (steps + (-levels << _POINT) // factor).min(axis=1, keepdims=True)
         errors = ((steps - 1 - origins) * factor - (levels << _POINT)).max(axis=1) + 1

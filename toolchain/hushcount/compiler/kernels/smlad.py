@@ -1,54 +1,61 @@
 """Convolution and dense layers on the M4, whose SMLAD adds two products of halfwords in one cycle.
 
-The band widens the inputs. A halfword of weights holds `w₀ + 256·w₁`, for two outputs, so its sum is `s₀ + 256·s₁`.
-Every sum must be under 2^23 in size, which `suits` proves, and then either coding separates them exactly:
+A halfword of weights holds `w₀ + 256·w₁`, for two outputs, so its sum is `s₀ + 256·s₁`. Four outputs take the three
+halfwords `w₀ + 256·w₁`, `w₁ + 256·w₂` and `w₂ + 256·w₃`. With their sums P, Q and R, `P - 2^8·Q + 2^16·R` is `s₀` in
+its low 24 bits, and each sum then gives the next. So every sum must be under 2^23 in size, and no weight may be -128.
 
-- At a byte a weight, SXTB16 turns that halfword into `w₀`. A second SMLAD gives `s₀`, and the difference is `256·s₁`.
-- At a byte and a half, four outputs have the three halfwords `w₀ + 256·w₁`, `w₁ + 256·w₂` and `w₂ + 256·w₃`. With
-  their sums P, Q and R, `P - 2^8·Q + 2^16·R` is `s₀` in its low 24 bits, and each sum then gives the next.
+Weights are `tripled` if all three are stored, at a byte and a half each. Otherwise they are packed: two instructions
+make the second halfword from the others. For that, 128 is added to w₀ so that it borrows nothing from w₁, and 128 times
+the sum of the inputs is taken from P.
 """
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from hushcount.base.csource import constant
-from hushcount.compiler.fixedpoint import Integers, padded, word_count, words
+from hushcount.boards import FlashTiming
+from hushcount.compiler.fixedpoint import Integers, padded
 from hushcount.compiler.kernels import finishing
-from hushcount.compiler.kernels.assembly import REGISTERS, Isa, Writer, in_blocks
-from hushcount.compiler.kernels.dense import reordered
-from hushcount.compiler.kernels.im2col import Band, Im2colStage, bands, window_of
-from hushcount.compiler.network import Steps
-from hushcount.compiler.ops.dense import Dense
+from hushcount.compiler.kernels.assembly import LR, REGISTERS, Isa, Writer, register_list
+from hushcount.compiler.kernels.finishing import CommonShift
+from hushcount.compiler.kernels.im2col import Band, Im2colStage, Layout, bands, window_of
 from hushcount.compiler.ops.step import Bounds, ConvOrDense, Step
-from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Pipeline, Routine, Stage
+from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Routine
 
-_MAX_UNROLL = 24  # pairs of inputs in a loop
-_MAX_WRITTEN_OUT = 32  # and with no loop
-_MAX_INPUTS = 256
-_MAX_UNSKIPPED = 2048  # weights; a larger layer with no zeros to skip is faster without a list
-_LIVE_PAIRS = 0.6  # assumed
-_REACH = 4080  # of an offset from the table
+ODD_BYTES = 0xFF00FF00
+_LOOP_BYTES = 1600  # of products, so that a loop and its rescaling fit a cache of 2 KB
+_BYTE_WORTH = 1.2  # the cycles that a byte of unrolled code must save
+_STAGED_BYTES = [1 << 16, 10_000, 5000, 2500, 1000]  # the sizes of RAM to offer for weights
+_MAX_PASSES = 16
+_REACH = 3600  # of an offset, less a loop's own
 
 
 def suits(layer: ConvOrDense) -> bool:
-    largest = 128 * np.abs(layer.matrix).sum(axis=1).max()
-    return layer.fast_rescale_is_exact and layer.weights.min() > -128 and largest < 1 << 23
+    return bool(layer.fast_rescale_is_exact and layer.weights.min() > -128)
 
 
-def coded(weights: Integers, tripled: bool) -> Integers:
-    """Halfwords for each four rows of weights, or of biases: three of them, or else two."""
+def coded(weights: Integers) -> Integers:
+    """Three halfwords for each four rows of weights, or of biases."""
     fours = weights.reshape(-1, 4, *weights.shape[1:])
-    pairs = fours[:, :3] + 256 * fours[:, 1:]
-    return (pairs if tripled else pairs[:, ::2]).reshape(-1, *weights.shape[1:])
+    return (fours[:, :3] + 256 * fours[:, 1:]).reshape(-1, *weights.shape[1:])
 
 
 def coded_words(weights: Integers, tripled: bool) -> Integers:
     """A row of words for each pair of inputs."""
-    halves = coded(weights, tripled) & 0xFFFF
+    halves = coded(weights).reshape(-1, 3, weights.shape[1])
+    halves[:, 0] += 128 * (not tripled)
+    halves = halves[:, :: 2 - tripled].reshape(-1, weights.shape[1]) & 0xFFFF
     return (halves[:, 0::2] | halves[:, 1::2] << 16).T
+
+
+def middle(result: str, first: str, last: str) -> str:
+    """The second word of packed weights. It needs ODD_BYTES in a register named `mask`."""
+    return f"and {result}, mask, {last}, lsl #8; sxtab16 {result}, {result}, {first}, ror #8"
 
 
 def separated(p: str, q: str, r: str, first: str) -> str:
@@ -57,333 +64,336 @@ def separated(p: str, q: str, r: str, first: str) -> str:
     return f"sub {first}, {q}, {r}, lsl #8; sub {first}, {p}, {first}, lsl #8; lsl {first}, #8; {rest}"
 
 
-def offers(step: Step, known: list[Bounds]) -> Iterator[Stage]:
-    if isinstance(step, ConvOrDense) and suits(step):
-        window, pad_value = window_of(step, known[0])
-        ways = list(bands(window, step.inputs, step.channels, groups=(1, 2), widened=True))
-        for tripled in (False, True):
-            stages = [Smlad(step, pad_value, band, tripled) for band in ways]
-            yield from sorted(stages, key=lambda stage: stage.cycles)[:1]
+def offers(step: Step, known: list[Bounds], flash: FlashTiming) -> Iterator[Smlad]:
+    """The fastest way with each coding, with and without a band, and with each amount of RAM for weights."""
+    if not isinstance(step, ConvOrDense) or not suits(step):
+        return
+    (window, pad_value), shift = window_of(step, known[0]), CommonShift.of(step)
+    ways = list(bands(window, step.inputs, step.channels, (1, 2), Layout.WIDENED))
+    if window.pixels == 1 and step.matrix.shape[1] >= 4:
+        ways += bands(window, step.inputs, step.channels, [1])
+    for tripled, widened in product((False, True), (True, False)):
+        loops = [Loop(step, band, tripled, shift) for band in ways if band.widened == widened]
+        if not loops:
+            continue
+        stage = min((Smlad(loop, pad_value, flash) for loop in loops), key=lambda each: each.cycles)
+        yield stage
+        if tripled and window.pixels > 2:
+            loop = min(loops, key=lambda each: Smlad(each, pad_value, flash, each.blocks).cycles)
+            for passes in sorted({-(-loop.blocks // max(1, size // loop.block_bytes(True))) for size in _STAGED_BYTES}):
+                if passes <= _MAX_PASSES:
+                    yield Smlad(loop, pad_value, flash, -(-loop.blocks // passes))
+
+
+class Pair(NamedTuple):
+    """Two inputs that one SMLAD takes."""
+
+    offset: int  # of the word that holds them, in the window
+    rotation: int | None = None  # for bytes, of the SXTB16 that takes them from it
+
+
+class Loop:
+    """An hc_mlp_row that makes two pixels by four outputs at a time, or one by eight.
+
+    The table has its own length in bytes, and then for each block of outputs:
+    - the words of each pair of inputs;
+    - with a CommonShift its coded biases and rows, or else each output's doubled bias, multiplier and shift;
+    - if the outputs are not whole blocks, so that the last overlaps the one before, the step to the next block's.
+    """
+
+    def __init__(self, layer: ConvOrDense, band: Band, tripled: bool, shift: CommonShift | None) -> None:
+        self.layer, self.band, self.tripled, self.shift = layer, band, tripled, shift
+        self.inputs, channels = layer.matrix.shape[1], layer.channels
+        self.fours = 2 if band.group == 1 and channels > 4 and channels not in range(9, 13) else 1
+        self.outputs = min(channels, 4 * self.fours)  # of a block
+        self.blocks = -(-channels // self.outputs)
+        self.steps_vary = channels % self.outputs > 0
+        self.firsts = np.minimum(self.outputs * np.arange(self.blocks), channels - self.outputs)
+        # Sums that could outgrow 24 bits are separated after each round, and totalled in the frame.
+        self.wide = bool(128 * np.abs(layer.matrix).sum(axis=1).max() >= 1 << 23)
+        rescaling = 3 * self.fours + shift.rows[: self.outputs].size if shift else 3 * self.outputs
+        self.other_words = rescaling + self.steps_vary
+
+        # A unit is a word of each column of the window. Taking the columns in turn lets two pixels share their loads.
+        along, pair_bytes = band.along, self.fours * (12 * band.group + (12 if tripled else 16)) + 4 * band.group
+        shares = band.group == 2 and band.column_bytes % 4 == 0 and along.step < along.kernel <= 16
+        self.columns = along.kernel if shares and (along.kernel + along.step) * band.column_bytes < _REACH else 1
+        self.unit_pairs = self.columns if band.widened else 2
+        self.units = -(-self.inputs // 2) // self.columns if band.widened else self.inputs // 4
+        self.pairs = self.units * self.unit_pairs + 2 * (not band.widened and self.inputs % 4 > 0)
+
+        def cost(unroll: int) -> float:
+            rounds, rest = divmod(self.units, unroll)
+            size = (unroll + rest) * self.unit_pairs * pair_bytes
+            looping = (rounds > 1) * (4 + rounds * (9 + 50 * self.wide)) * band.groups * self.blocks
+            return looping + _BYTE_WORTH * size if size <= _LOOP_BYTES or unroll == 1 else np.inf
+
+        self.unroll = min(range(1, min(self.units, _LOOP_BYTES // pair_bytes) + 1), key=cost)
+        self.rounds = self.units // self.unroll if self.units >= 2 * self.unroll else 0
+        self.code_bytes = 400 + (self.unroll + self.units % self.unroll) * self.unit_pairs * pair_bytes
+
+    def block_bytes(self, tripled: bool) -> int:
+        return 4 * (self.pairs * self.fours * (2 + tripled) + self.other_words)
+
+    def cycles(self) -> float:
+        """With its table in RAM."""
+        group, sums = self.band.group, self.band.group * self.fours
+        loads = (
+            self.fours * (2 + self.tripled)
+            + (group + (self.columns - 1) * min(group, self.band.along.step)) / self.columns
+        )
+        pair = 3 * sums + 2 * self.fours * (not self.tripled) + loads * (1.18 if self.tripled else 1.22)
+        pair += 1.0 * (not self.band.widened)
+        signed = self.layer.low < self.layer.zero_point
+        output = (4.3 + 2.6 * signed if self.shift else 8 + signed) + 1.5 / group
+        block = pair * self.pairs + self.rounds * (9 + 50 * self.wide) + 10 + sums * (6 + 4 * output - 2 * self.tripled)
+        lifts = (not self.tripled) * group * (6 + self.pairs * 2.5)
+        return self.band.groups * (16 + lifts + block * self.blocks)
+
+    def table(self, tripled: bool) -> Integers:
+        layer, shift, weights = self.layer, self.shift, self.band.ordered(self.layer.weights)
+        if self.band.widened:
+            weights = padded(weights, 1, 2).reshape(layer.channels, self.columns, -1, 2).swapaxes(1, 2)
+        else:  # A last word that is not whole overlaps the one before.
+            weights = np.insert(weights, [4 * self.units] * (-self.inputs % 4), 0, axis=1)
+            weights = weights.reshape(layer.channels, -1, 2, 2).swapaxes(2, 3)
+        weights = weights.reshape(layer.channels, -1)
+        rows = shift.rows if shift else np.column_stack([2 * layer.bias, layer.multiplier, -layer.shift])
+        parts = [np.array([self.blocks * self.block_bytes(tripled)])]
+        for first, step in zip(self.firsts, np.diff(self.firsts, append=0), strict=True):
+            own = slice(first, first + self.outputs)
+            parts.append(coded_words(padded(weights[own], 4 * self.fours, 1), tripled))
+            parts += [coded(padded(shift.bias[own], 4 * self.fours))] if shift else []
+            parts += [rows[own], np.array([step] * self.steps_vary, np.int64)]
+        return np.concatenate([part.ravel() for part in parts])
+
+    @cached_property
+    def routine(self) -> Routine:
+        a = Writer(Isa.M4, "smlad")
+        a.name(given_table=2, length=4)
+        a("ldr length, [given_table], #4; add length, given_table; str length, $table_end")
+        with self.band.each_group(a):
+            a.name(temp=2, mask=7)
+            a("str results, $result")
+            if not self.tripled:
+                self._lifts(a)
+            if self.rounds:
+                a.constant("temp", 4 * self.rounds * self.unroll)
+                a("add temp, window; str temp, $window_end")
+            top = a.here("block")
+            self._block(a)
+            a(f"bne {top}")
+        return a.finished()
+
+    def _pairs(self, units: int, last: bool) -> list[Pair]:
+        if self.band.widened:
+            return [Pair(4 * unit + n * self.band.column_bytes) for unit, n in np.ndindex(units, self.columns)]
+        overlapping = [4 * units - 4 + self.inputs % 4] * (last and self.inputs % 4 > 0)
+        return [Pair(offset, turn) for offset in [*range(0, 4 * units, 4), *overlapping] for turn in (0, 8)]
+
+    def _inputs(self, pair: Pair, pixel: int) -> tuple[str, str]:
+        """Code that prepares a pair, and the operand that then holds it."""
+        word = f"<ldr window {pair.offset + pixel * self.band.source_step}>"
+        return ("", word) if pair.rotation is None else (f"sxtb16 widened, {word}, ror #{pair.rotation}", "widened")
+
+    def _lifts(self, a: Writer) -> None:
+        """128 times the sum of each pixel's inputs."""
+        a.name(left=5, widened=6, ones=7)
+        totals = REGISTERS[3 : 3 + self.band.group]
+        a("mov ones, #0x10001", *(f"movs {total}, #0" for total in totals))
+
+        def add(units: int, last: bool) -> None:
+            steps = []
+            for pair, (pixel, total) in product(self._pairs(units, last), enumerate(totals)):
+                prepare, value = self._inputs(pair, pixel)
+                steps.append(f"{prepare}; smlad {total}, {value}, ones, {total}")
+            a.with_loads(steps, REGISTERS[8:])
+            a.advance("window", 4 * units)
+
+        for units in a.rounds(self.units, max(1, 6 // (self.unit_pairs * self.band.group)), "left"):
+            add(units, last=False)
+        if not self.band.widened and self.inputs % 4:
+            a(f"subs window, #{4 - self.inputs % 4}")
+            add(1, last=False)
+        a(*(f"lsls {total}, #7; str {total}, $lift{pixel}" for pixel, total in enumerate(totals)))
+        a("ldr window, $window")
+
+    def _block(self, a: Writer) -> None:
+        """It leaves the flags equal after the last block."""
+        sums = [REGISTERS[8:][3 * n :][:3] for n in range(self.band.group * self.fours)]  # by pixel, then by four
+        a.name(widened=6 + self.tripled, mask=7)
+        free = REGISTERS[2 : 6 + self.tripled + self.band.widened] + REGISTERS[8 + 3 * len(sums) :]
+        lifts = [f"$lift{n // self.fours}" for n in range(len(sums))]
+        totals = [[a.slot(f"total {n} {each}") for each in range(4)] for n in range(len(sums) * self.wide)]
+        pair_bytes = 4 * self.fours * (2 + self.tripled)
+        weight_bytes, looped = pair_bytes * self.pairs, self.rounds * self.unroll
+        a(f"mov mask, #{ODD_BYTES}" * (not self.tripled))
+        for own, lift in zip(totals, lifts, strict=False):
+            a("movs temp, #0", *(f"str temp, {total}" for total in own[not self.tripled :]))
+            a(f"ldr temp, {lift}; negs temp, temp; str temp, {own[0]}" * (not self.tripled))
+
+        # The biases follow the weights.
+        biases = [f"<ldr table {weight_bytes + 4 * (n % (3 * self.fours))}>" for n in range(3 * len(sums))]
+        start = biases if self.shift else [""] * len(biases)
+        if self.rounds:
+            for total, bias in zip(REGISTERS[8:], start * (not self.wide), strict=False):
+                a(f"ldr {total}, {a.at('table', int(bias[1:-1].split()[2]))}" if bias else f"mov {total}, #0")
+            a.advance("table", 0)
+            top = a.here("round")
+            self._products(a, self._pairs(self.unroll, False), sums, start if self.wide else None, free)
+            a.advance("window", 4 * self.unroll)
+            a.advance("table", pair_bytes * self.unroll * self.unit_pairs)
+            self._add_to_totals(a, sums, totals)
+            a(f"ldr temp, $window_end; cmp window, temp; bne {top}")
+        if rest := self._pairs(self.units - looped, True):
+            if rest[0].offset < 0:
+                a.add("window", rest[0].offset)
+                rest = [pair._replace(offset=0) for pair in rest]
+            self._products(a, rest, sums, start if self.wide or not self.rounds else None, free)
+            self._add_to_totals(a, sums, totals)
+        a.advance("window", None)
+
+        spare, values = [each for each in REGISTERS[2:] if not any(each in own for own in sums)], []
+        if not self.tripled and not self.wide:
+            a(*(f"ldr {each}, {lift}" for each, lift in zip(spare, lifts, strict=False)))
+            a(*(f"sub {own[0]}, {each}" for own, each in zip(sums, spare, strict=False)))
+        for number, own in enumerate(sums):
+            four = [spare.pop(), *own]
+            if self.wide:
+                a(*(f"ldr {value}, {total}" for value, total in zip(four, totals[number], strict=True)))
+            else:
+                a(separated(own[0], own[1], own[2], four[0]))
+            values += four
+        by_pixel = [values[4 * self.fours * pixel :][: self.outputs] for pixel in range(self.band.group)]
+        self._finish(a, by_pixel, pair_bytes * len(rest), [REGISTERS[0], *spare])
+
+    def _products(
+        self, a: Writer, pairs: list[Pair], sums: list[list[str]], start: list[str] | None, free: list[str]
+    ) -> None:
+        """The sums go on, or else begin from the operands in `start`, or from zero where one is empty."""
+        steps, words = [], 2 + self.tripled
+        for (number, pair), four in product(enumerate(pairs), range(self.fours)):
+            stored = [f"<ldr table {4 * ((number * self.fours + four) * words + word)}>" for word in range(words)]
+            steps += [self._inputs(pair, 0)[0]] * (four == 0)
+            lines = []
+            for word, weights in [(0, stored[0]), (2, stored[-1]), (1, stored[1])]:
+                # The last word is spent by now, and gives way to the second.
+                lines += [middle(weights, stored[0], weights)] * (word == 1 and not self.tripled)
+                for pixel in range(self.band.group):
+                    place = pixel * self.fours + four
+                    total = sums[place][word]
+                    before = total if number or start is None else start[3 * place + word]
+                    operands = f"{total}, {self._inputs(pair, pixel)[1]}, {weights}"
+                    lines.append(f"smlad {operands}, {before}" if before else f"smuad {operands}")
+            steps += lines
+        a.with_loads(steps, free)
+
+    def _add_to_totals(self, a: Writer, sums: list[list[str]], totals: list[list[str]]) -> None:
+        held = REGISTERS[3:7]
+        for (p, q, r), own in zip(sums, totals, strict=False):
+            a(separated(p, q, r, "temp"), *(f"ldr {each}, {total}" for each, total in zip(held, own, strict=True)))
+            for each, value, total in zip(held, ["temp", p, q, r], own, strict=True):
+                a(f"add {each}, {each}, {value}, asr #8; str {each}, {total}")
+
+    def _finish(self, a: Writer, values: list[list[str]], table: int, free: Sequence[str]) -> None:
+        """`values` are the registers of each pixel's outputs, and `table` is the offset at which the weights end."""
+        shift, steps = self.shift, []
+        width, place = (shift.rows.shape[1], table + 12 * self.fours) if shift else (3, table)
+        *free, spare = free if shift and width > 2 else [*free, ""]
+        for output, pixel in product(range(self.outputs), range(self.band.group)):
+            value, row = (
+                values[pixel][output],
+                [f"<ldr table {place + 4 * (width * output + n)}>" for n in range(width)],
+            )
+            if shift:
+                steps.append(shift.applied(self.layer, value, row, spare))
+            else:
+                doubled = f"add {value}, {row[0]}, {value}, {'lsl #1' if self.wide else 'asr #7'}"
+                steps.append(f"{doubled}; {finishing.rescaled(Isa.M4, self.layer, value, row[1], row[2])}")
+        a.with_loads(steps, free)
+        a.advance("table", table + 4 * self.other_words)
+        a.name(results=2, table_end=3, following=4)
+        a("ldr window, $window; ldr results, $result; ldr table_end, $table_end")
+        if self.steps_vary:
+            a("ldr following, [table, #-4]; add following, results; str following, $result")
+        elif self.blocks > 1:
+            a(f"adds following, results, #{self.outputs}; str following, $result")
+        for pixel, own in enumerate(values):
+            for output, value in enumerate(own):
+                a(f"strb {value}, {a.at('results', pixel * self.band.result_step + output)}")
+        a.advance("results", None)
+        a("cmp table, table_end")
+
+    @cached_property
+    def tripling(self) -> Routine:
+        """A function that copies some blocks of packed weights, as a table of tripled ones."""
+        a = Writer(Isa.M4, "triple")
+        a.name(packed=0, tripled=1, blocks=2, left=2, length=3, mask=12, lift=LR)
+        a.constant("length", self.block_bytes(True))
+        a(f"muls length, blocks; str length, [tripled], #4; mov mask, #{ODD_BYTES}; mov lift, #0x800080")
+        top = a.here("block")
+        a("str blocks, $blocks")
+        for count in a.rounds(self.pairs * self.fours, 6, "left"):
+            for first in range(0, count, 3):
+                threes = [REGISTERS[3 + 3 * n :][:3] for n in range(min(3, count - first))]
+                a(f"ldm packed!, {register_list([each for own in threes for each in own[::2]])}")
+                a(*(f"{middle(q, p, r)}; ssub16 {p}, {p}, lift" for p, q, r in threes))
+                a(f"stm tripled!, {register_list([each for own in threes for each in own])}")
+        for first in range(0, self.other_words, 9):
+            held = register_list(REGISTERS[3:12][: self.other_words - first])
+            a(f"ldm packed!, {held}; stm tripled!, {held}")
+        a(f"ldr blocks, $blocks; subs blocks, #1; bne {top}; RETURN FRAME")
+        return a.finished()
 
 
 class Smlad(Im2colStage):
-    """Two pixels by four outputs at a time, or one by eight.
+    """The loop reads its table from flash, unless blocks of it are `staged`.
 
-    The table has for each block: the words of each pair of inputs, then each output's doubled bias, multiplier, shift.
+    Flash then holds packed weights. That many blocks at a time are tripled into RAM, and run over the whole image.
     """
 
-    def __init__(self, layer: ConvOrDense, pad_value: int, band: Band, tripled: bool) -> None:
-        super().__init__(Isa.M4, band, layer, pad_value)
-        self.tripled = tripled
-        self.block, self.pairs = 8 // band.group, -(-layer.matrix.shape[1] // 2)
-        self.rounds = 0 if self.pairs <= _MAX_WRITTEN_OUT else -(-(self.pairs - 1) // _MAX_UNROLL)
-        self.unroll = (self.pairs - 1) // max(self.rounds, 1)
-        pair = {(1, False): 18.5, (1, True): 14.4, (2, False): 15, (2, True): 12}[band.group, tripled]
-        block = pair * self.pairs + 8 * self.rounds + (100 if band.group == 1 else 82) + 8 * tripled
-        self.cycles = band.cycles(Isa.M4) + band.groups * (25 + block * -(-layer.channels // 4) * 4 / self.block)
+    counts_waits = True
+    frame_bytes = 320
+
+    def __init__(self, loop: Loop, pad_value: int, flash: FlashTiming, staged: int = 0) -> None:
+        self.loop, self.staged = loop, staged
+        self.kernel_words = (1 + staged * loop.block_bytes(True) // 4) * bool(staged)
+        super().__init__(Isa.M4, loop.band, loop.layer, pad_value)
+        self.passes = -(-loop.blocks // (staged or loop.blocks))
+        self.cycles = loop.cycles() + self.passes * loop.band.cycles(Isa.M4, flash)
+        self.cycles += (self.passes - 1) * 16 * loop.band.groups + flash.miss_cycles * (loop.code_bytes + 600) / 16
+        words = self.table_bytes / 4
+        if staged:
+            self.cycles += 60 * self.passes + 30 * loop.blocks + words * (4.8 + flash.wait_states)
+        else:
+            self.cycles += flash.wait_states * words * loop.band.groups
+
+    @property
+    def table_bytes(self) -> int:
+        return 4 + self.loop.blocks * self.loop.block_bytes(self.loop.tripled and not self.staged)
 
     @cached_property
     def table(self) -> Integers:
-        layer = self.layer
-        weights = padded(self.band.ordered(layer.weights), 4, 2)
-        rescaling = np.column_stack([2 * layer.bias, layer.multiplier, -layer.shift])
-        blocks = [slice(first, first + self.block) for first in range(0, layer.channels, self.block)]
-        parts = [part for block in blocks for part in (coded_words(weights[block], self.tripled), rescaling[block])]
-        return np.concatenate([part.ravel() for part in parts])
+        return self.loop.table(self.loop.tripled and not self.staged)
 
     def row(self) -> Routine:
-        a = Writer(Isa.M4, "smlad")
-        with self.band.each_group(a):
-            a.name(temp=2, following=3)
-            a("str results, $result")
-            if self.rounds:
-                a.constant("temp", 4 * self.pairs)
-                a("add temp, window; str temp, $window_end")
-            for outputs, count in in_blocks(self.layer.channels, self.block):
-                words = -(-outputs // 4) * (2 + self.tripled)
-                with a.until("table", 4 * words * self.pairs + 12 * outputs, count, "temp"):
-                    self._block(a, outputs, words)
-        return a.finished()
+        return self.loop.routine
 
-    def _block(self, a: Writer, outputs: int, words: int) -> None:
-        each = words * (2 - self.tripled)  # sums for one pixel
-        sums = [REGISTERS[::-1][pixel * each :][:each] for pixel in range(self.band.group)]
-        free = REGISTERS[2 : -each * self.band.group]
-        before = self.pairs - self.rounds * self.unroll
-        a.with_loads(self._products(sums, words, before, first=True), free)
-        if self.rounds:
-            a.advance("window", 4 * before)
-            a.advance("table", 4 * words * before)
-            top = a.here("pairs")
-            a.with_loads(self._products(sums, words, self.unroll, first=False), free)
-            a.advance("window", 4 * self.unroll)
-            a.advance("table", 4 * words * self.unroll)
-            a(f"ldr temp, $window_end; cmp window, temp; bne {top}")
-        a.advance("window", None)
-
-        scaled: list[list[str]] = []  # for each pixel and output, an operand that is twice its sum
-        for own in sums:
-            scaled.append([])
-            for first in range(0, each, 3 if self.tripled else 2):
-                if self.tripled:
-                    *free, spare = free
-                    a(separated(own[first], own[first + 1], own[first + 2], spare))
-                    scaled[-1] += [f"{register}, asr #7" for register in [spare, *own[first : first + 3]]]
-                else:
-                    both, low = own[first : first + 2]
-                    a(f"sub {both}, {low}")
-                    scaled[-1] += [f"{low}, lsl #1", f"{both}, asr #7"]
-        self._finish(a, [own[:outputs] for own in scaled], 0 if self.rounds else 4 * words * before, free)
-
-    def _products(self, sums: Sequence[Sequence[str]], words: int, pairs: int, first: bool) -> list[str]:
-        steps, step = [], self.band.source_step
-        for pair, word in product(range(pairs), range(words)):
-            weights = f"<ldr table {4 * (pair * words + word)}>"
-            for number in [word] if self.tripled else [2 * word, 2 * word + 1]:
-                steps += [f"sxtb16 {weights}, {weights}"] * (not self.tripled and number % 2)
-                for pixel, own in enumerate(sums):
-                    operands = f"{own[number]}, <ldr window {4 * pair + pixel * step}>, {weights}"
-                    steps.append(f"smuad {operands}" if first and not pair else f"smlad {operands}, {own[number]}")
-        return steps
-
-    def _finish(self, a: Writer, scaled: list[list[str]], table: int, free: Sequence[str]) -> None:
-        outputs, steps = len(scaled[0]), []
-        for output in range(outputs):
-            bias, multiplier, shift = (f"<ldr table {table + 12 * output + 4 * n}>" for n in range(3))
-            values = [own[output].partition(",")[0] for own in scaled]
-            steps += [f"add {value}, {bias}, {own[output]}" for value, own in zip(values, scaled, strict=True)]
-            steps += [finishing.rescaled(Isa.M4, self.layer, value, multiplier, shift) for value in values]
-        a.with_loads(steps, free)
-        a.advance("table", table + 12 * outputs)
-        a(f"ldr window, $window; ldr results, $result; add following, results, #{outputs}; str following, $result")
-        for pixel, own in enumerate(scaled):
-            for output, operand in enumerate(own):
-                a(f"strb {operand.partition(',')[0]}, {a.at('results', pixel * self.band.result_step + output)}")
-        a.advance("results", None)
-
-
-def run_offers(steps: Steps) -> Iterator[Pipeline]:
-    """With more and more of the layers at a byte and a half a weight, the smallest first."""
-    layers = [(step, known) for step, known in steps if isinstance(step, Dense) and suits(step)]
-    if len(layers) < len(steps):
-        return
-    by_size = sorted((layer for layer, _ in layers), key=lambda layer: layer.weight_count)
-    for count in range(len(layers) + 1):
-        stages: list[Stage] = []
-        for layer, known in layers:
-            tripled = layer in by_size[:count]
-            if not _worth_listing(layer, known):
-                stages.append(list(offers(layer, [known]))[tripled])
-            elif stages and isinstance(run := stages[-1], SparsePairs) and _can_list(run.layers[-1].layer):
-                stages[-1] = SparsePairs([*run.layers, BlockLayout(layer, known, tripled)])
-            else:
-                stages.append(SparsePairs([BlockLayout(layer, known, tripled)]))
-        yield Pipeline(tuple(stages))
-
-
-def _worth_listing(layer: Dense, known: Bounds) -> bool:
-    worth_it = known.rectified or layer.weight_count <= _MAX_UNSKIPPED
-    return worth_it and layer.inputs <= _MAX_INPUTS and layer.largest_sums.max() < 1 << 23
-
-
-def _can_list(layer: Dense) -> bool:
-    """Whether USAT16 can clamp its outputs two at a time."""
-    fit_halfwords = (layer.largest_sums >> -layer.shift).max() < 32767
-    return (layer.zero_point, layer.low, layer.high) == (-128, -128, 127) and bool(fit_halfwords)
-
-
-class BlockLayout:
-    """How one layer's outputs are cut into blocks."""
-
-    def __init__(self, layer: Dense, known: Bounds, tripled: bool, last: bool = True) -> None:
-        self.layer, self.known, self.tripled, self.last = layer, known, tripled, last
-        self.floor = known.floor if known.rectified else 0  # what is taken from each input
-        self.pairs = -(-layer.inputs // 2)
-        self.fours = 1 if layer.outputs <= 4 else 3 if tripled and last and 8 < layer.outputs <= 12 else 2
-        self.blocks = -(-layer.outputs // (4 * self.fours))
-        self.words = self.fours * (2 + tripled)  # of a pair's weights, for each block
-        self.sums = REGISTERS[-self.fours * (4 - tripled) :]
-        self.column_bytes = 4 * self.words * self.blocks
-
-    @property
-    def cycles(self) -> float:
-        entry = 3 + (self.blocks > 1) + self.words * (2 if self.tripled else 4) + 2 * (self.fours == 3)
-        live = self.pairs * (_LIVE_PAIRS if self.known.rectified else 1)
-        return 20 + self.blocks * (22 + live * entry + self.fours * (42 if self.last else 32))
-
-
-class SparsePairs(Stage):
-    """Consecutive dense layers, which skip the pairs of inputs that are both zero.
-
-    Each layer reads a list, on the stack, of (a pair's weights, the pair). The code for the longest possible list is
-    written out, and each block of outputs jumps in as far from its end as the list is long. A ReLU's results go
-    straight from the sums' registers onto the next list.
-
-    The table has the first layer's weights, by pair. Then each block of each layer has its coded biases, and either
-    - for each pair of outputs two multipliers, their shifts, and the next layer's weights for that pair; or
-    - in the last layer, each output's multiplier and shift, and how many of the outputs are real.
-    """
-
-    def __init__(self, layers: Sequence[BlockLayout]) -> None:
-        self.layers = [BlockLayout(each.layer, each.known, each.tripled, each is layers[-1]) for each in layers]
-        self.step_count = len(layers)
-        self.result_words = word_count(layers[-1].layer.outputs)
-        # Layers use the two lists in turn.
-        self.list_words = [2 * max((each.pairs for each in layers[turn::2]), default=0) for turn in (0, 1)]
-        self.frame_bytes = 100 + 4 * sum(self.list_words)
-        self.cycles = 30 + 11 * layers[0].pairs + sum(each.cycles for each in self.layers)
+    @cached_property
+    def routines(self) -> tuple[Routine, ...]:  # type: ignore[override]
+        return (*super().routines, *([self.loop.tripling] if self.staged else []))
 
     @cached_property
     def flash_bytes(self) -> int:  # type: ignore[override]
-        rows = sum(each.blocks * self._row_bytes(number) for number, each in enumerate(self.layers))
-        return C_CALL_BYTES + self.layers[0].pairs * self.layers[0].column_bytes + rows + self._routine.code_bytes
-
-    @property
-    def routines(self) -> tuple[Routine, ...]:  # type: ignore[override]
-        return (self._routine._replace(code_bytes=0),)  # It is large and seldom shared, so `flash_bytes` counts it.
-
-    def _row_bytes(self, number: int) -> int:
-        """Of a block's part of the table."""
-        own = self.layers[number]
-        rest = 32 * own.fours + 4 if own.last else 2 * own.fours * (12 + self.layers[number + 1].column_bytes)
-        return 4 * len(own.sums) + rest
+        return super().flash_bytes + (2 * self.passes - 1) * C_CALL_BYTES * bool(self.staged)
 
     def code(self, name: str, at: Buffers) -> Code:
-        function = self.routines[0].name
-        prototype = f"void {function}(const int8_t *in, int8_t *out, const uint32_t *table);\n"
-        tables = [prototype, constant("uint32_t", f"{name}_table", words(self._table()))]
-        return Code(tables, [f"{function}({at.source}, {at.result}, {name}_table);"])
-
-    def _table(self) -> Integers:
-        layers = reordered([each.layer for each in self.layers], self.layers[0].known)
-        columns: list[Integers] = []
-        rows: list[list[Integers]] = []
-        for own, layer in zip(self.layers, layers, strict=True):
-            # The last layer's block that is not whole comes first, and the next writes over its spare results.
-            width, spare = 4 * own.fours, -layer.outputs % (4 * own.fours)
-            real = width - spare if own.last else layer.outputs
-            places = [real] * spare
-            weights = np.insert(padded(layer.weights, 1, 2), places, 0, axis=0)
-            multiplier, shift = (np.insert(each, places, 0) for each in (layer.multiplier, -layer.shift))
-            bias = np.insert(layer.bias_above(own.floor), places, -1)  # which keeps spare neurons off the next list
-            columns.append(coded_words(weights, own.tripled))
-            sums = coded(bias, own.tripled)
-            sums = (sums if own.tripled else np.column_stack([sums, bias[0::2]])).reshape(own.blocks, -1)
-            if own.last:
-                counts = np.array([real] + [width] * (own.blocks - 1))
-                rows.append([sums, np.column_stack([multiplier, shift]).reshape(own.blocks, -1), counts])
-            else:
-                shifts = shift[0::2] + 7 | shift[1::2] + 7 << 8
-                rows.append([sums, np.column_stack([multiplier.reshape(-1, 2), shifts])])
-        for own, row, following in zip(self.layers, rows, columns[1:], strict=False):
-            row[1] = np.column_stack([row[1], padded(following, len(row[1]), 1)]).reshape(own.blocks, -1)
-        return np.concatenate([columns[0].ravel(), *(np.column_stack(row).ravel() for row in rows)])
-
-    @cached_property
-    def _routine(self) -> Routine:
-        """Between layers, `list` is the start of the list, which grows downwards."""
-        a = Writer(Isa.M4, "paired")
-        a.name(given_inputs=0, results=1, given_table=2, table=0, list=1, jump=1, end=1, temp=2, size=3, table_end=7)
-        a("str results, $results")
-        ends = [a.reserve(size) for size in self.list_words]
-        self._first_list(a, ends[0])
-        for number, own in enumerate(self.layers):
-            end, row_bytes = ends[number % 2], self._row_bytes(number)
-            first, summed, block, done = (a.label(each) for each in ("entries", "summed", "block", "done"))
-            a(f"addw temp, sp, #{end - 8 * own.pairs}; subs list, temp; lsrs list, #3; adr.w temp, {first}")
-            a(f"movw size, #:lower16:({summed} - {first}) / {own.pairs}; mla jump, list, size, temp; str jump, $jump")
-            a.constant("end", own.blocks * row_bytes)
-            a("add end, table; str end, $table_end")
-            a(f"addw list, sp, #{ends[1 - number % 2]}; str list, {a.slot('list')}" * (not own.last))
-            a(f"b {block}; {first}:")
-            for entry in range(end - 8 * own.pairs, end, 8):
-                self._entry(a, own, entry)
-            written, early = "results" if own.last else "list", REGISTERS[7] not in own.sums
-            a(f"{summed}:; ldr table, $table; ldr {written}, ${written}", "ldr table_end, $table_end" * early)
-            if own.last:
-                self._results(a, own)
-            else:
-                self._next_list(a, own, self.layers[number + 1].column_bytes)
-            a("ldr table_end, $table_end" * (not early), f"str {written}, ${written}")
-            a.add("table", row_bytes)
-            a(f"cmp table, table_end; beq {done}; {block}:; ldr temp, $jump")
-            a(*(f"ldr {total}, [table, #{4 * n}]" for n, total in enumerate(own.sums)))
-            a(f"str table, $table; mov pc, temp; {done}:")
-        a("RETURN FRAME")
-        return a.finished()
-
-    def _first_list(self, a: Writer, end: int) -> None:
-        own = self.layers[0]
-        a.name(even=2, odd=3, left=6, inputs=7)
-        a(f"mov inputs, given_inputs; mov table, given_table; addw list, sp, #{end}")
-        for count in a.rounds(own.layer.inputs, 8, "left"):
-            for first in range(0, count, 2):
-                zero, values = a.label("zero"), ["even", "odd"][: count - first]
-                a(*(f"ldrsb {value}, [inputs, #{first + n}]" for n, value in enumerate(values)))
-                for value in values:
-                    a.add(value, -own.floor)
-                if own.known.rectified:
-                    a("orrs even, even, odd, lsl #16" if len(values) == 2 else "cmp even, #0", f"beq {zero}")
-                else:
-                    a("pkhbt even, even, odd, lsl #16")  # A missing input has weights of zero.
-                a(f"str even, [list, #-4]; str table, [list, #-8]!; {zero}:")
-                a.add("table", own.column_bytes)
-            a(f"adds inputs, #{count}")
-
-    def _entry(self, a: Writer, own: BlockLayout, place: int) -> None:
-        """It moves the entry's pointer on to the next block's weights."""
-        free = REGISTERS[2 : -len(own.sums)]
-        a.name(weights=0, pair=1)
-        a(f"ldr.w weights, [sp, #{place}]; ldr.w pair, [sp, #{place + 4}]")
-        for first in range(0, own.words, len(free)):
-            held = list(zip(range(first, own.words), free, strict=False))
-            loads = [f"ldr {register}, [weights, #{4 * word}]" for word, register in reversed(held)]
-            if own.blocks > 1:  # Its words then fit the free registers.
-                loads[-1] = f"ldr {free[0]}, [weights], #{4 * own.words}; str.w weights, [sp, #{place}]"
-            a(*loads)
-            for word, register in held:
-                total, *low = own.sums[word : word + 1] if own.tripled else own.sums[2 * word : 2 * word + 2]
-                a(f"smlad {total}, pair, {register}, {total}")
-                a(*(f"sxtb16 {register}, {register}; smlad {each}, pair, {register}, {each}" for each in low))
-
-    def _separated(self, a: Writer, own: BlockLayout) -> Iterator[tuple[str, str]]:
-        """The registers that hold 256 times the sums of each pair of outputs."""
-        for first in range(0, len(own.sums), 3 if own.tripled else 2):
-            if own.tripled:
-                p, q, r = own.sums[first : first + 3]
-                a(separated(p, q, r, "temp"))
-                yield from [("temp", p), (q, r)]
-            else:
-                both, low = own.sums[first : first + 2]
-                a(f"sub {both}, {low}; lsl {low}, #8")
-                yield low, both
-
-    def _next_list(self, a: Writer, own: BlockLayout, column_bytes: int) -> None:
-        """The upper word of 256 × sum × multiplier, plus 64, is the first rounding's result with seven more bits."""
-        a.name(half=6 if own.tripled else 2, first_factor=3, second_factor=4, shifts=5, column=3, packed=4)
-        a("movs half, #64")
-        moved, fields = 0, ["first_factor", "second_factor", "shifts"]
-        for number, pair in enumerate(self._separated(a, own)):
-            zero, row = a.label("zero"), 4 * len(own.sums) + number * (12 + column_bytes)
-            if row - moved > _REACH:
-                a.add("table", row - moved)
-                moved = row
-            a(f"tst {', '.join(pair)}; bmi {zero}")
-            a(*(f"ldr {field}, [table, #{row - moved + 4 * n}]" for n, field in enumerate(fields)))
-            for value, factor in zip(pair, fields, strict=False):
-                a(f"smmla {value}, {value}, {factor}, half; asrs {value}, shifts; adc {value}, {value}, #0")
-                a("lsrs shifts, #8" * (factor == "first_factor"))
-            a(f"addw column, table, #{row - moved + 12}; pkhbt packed, {pair[0]}, {pair[1]}, lsl #16")
-            a(f"usat16 packed, #8, packed; str packed, [list, #-4]; str column, [list, #-8]!; {zero}:")
-        a.add("table", -moved)
-
-    def _results(self, a: Writer, own: BlockLayout) -> None:
-        row, number = 4 * len(own.sums), 0
-        a.name(multiplier=3, shift=4)
-        for pair in self._separated(a, own):
-            for value in pair[: max(0, own.layer.outputs - number)]:
-                place = row + 8 * number
-                a(f"ldr multiplier, [table, #{place}]; ldr shift, [table, #{place + 4}]; asr {value}, #7")
-                a(finishing.rescaled(Isa.M4, own.layer, value), f"strb {value}, [results, #{number}]")
-                number += 1
-        a(f"ldr temp, [table, #{row + 32 * own.fours}]; add results, temp")
+        if not self.staged:
+            return super().code(name, at)
+        loop, function, table, calls = self.loop, self.routines[-1].name, f"(uint32_t *){at.scratch}", []
+        for first in range(0, loop.blocks, self.staged):
+            packed = f"{name}_table + {1 + first * loop.block_bytes(False) // 4}"
+            calls.append(f"{function}({packed}, {table}, {min(self.staged, loop.blocks - first)});")
+            calls += self._calls(name, at._replace(result=f"{at.result} + {loop.firsts[first]}"), table)
+        prototype = f"void {function}(const uint32_t *packed, uint32_t *tripled, uint32_t blocks);\n"
+        return Code([*self._tables(name), prototype], calls)

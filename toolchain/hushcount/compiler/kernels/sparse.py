@@ -435,7 +435,7 @@ class SparseConvSums(SparseConv):
     gives_sums = True
 
     def __init__(self, isa: Isa, layer: Dense, known: Bounds) -> None:
-        band = Band(SlidingWindow.pointwise(1), layer.inputs, layer.outputs, turned=False, group=1, widened=False)
+        band = Band(SlidingWindow.pointwise(1), layer.inputs, layer.outputs, turned=False, group=1)
         super().__init__(isa, layer, known, band, sliding=False)
         self.result_words = 1 + 2 * self.channels
         self.scratch_words -= 2 * self.channels
