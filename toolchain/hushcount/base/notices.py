@@ -47,10 +47,12 @@ def held(progress_lines: int = 0) -> Iterator[list[str]]:
         _held.reset(before)
 
 
-def notice(message: str) -> None:
+def notice(message: str, remedy: str = "") -> None:
+    """A listener is not told the `remedy`, which needs a terminal."""
     if listener := _listener.get():
-        listener.notice(message)
-    elif holding := _held.get():
+        return listener.notice(message)
+    message += f"; {remedy}" * bool(remedy)
+    if holding := _held.get():
         holding[0].append(message)
     else:
         print(message, file=sys.stderr, flush=True)

@@ -52,7 +52,8 @@ def read_own(
             # Beside an export there may be any file that came with it.
             if not (how.regardless or isinstance(error, NoRows) or (exports and position)):
                 raise
-            notice(f"Going on without a file: {error}")
+            cause, remedy = (error.cause, error.remedy) if isinstance(error, HushcountError) else (error, "")
+            notice(f"Going on without a file: {cause}", remedy)
         else:
             readings |= _within(rows, window)
             headed |= {"time", *rows}
@@ -100,14 +101,15 @@ def _own_rows(lock: Lock, rows: Rows, person: str | None) -> Rows:
     for name, measure in lock.measures.items():
         if measure.traits.joined and measure.columns[0] in rows and "time" not in rows:
             raise HushcountError(
-                f"measure {name!r} joins {' with '.join(measure.columns)} minute by minute, and the table has only "
-                'days; give a table with a `time` column, or use column = "resting_hr"'
+                f"measure {name!r} joins {' with '.join(measure.columns)} minute by minute, "
+                "and the table has only days",
+                'give a table with a `time` column, or use column = "resting_hr"',
             )
     if person is None:
         if (people := len(set(rows["person"]))) > 1:
-            raise HushcountError(f"the table holds {people:,} people; say who wears this device with --person")
+            raise HushcountError(f"the table holds {people:,} people", "say who wears this device with --person")
         return rows
     wearer = unicodedata.normalize("NFC", person)
     if not (own := [row for row, name in enumerate(rows["person"]) if name == wearer]):
-        raise HushcountError(f"the table has no rows of {person!r}; check --person")
+        raise HushcountError(f"the table has no rows of {person!r}", "check --person")
     return {name: [values[row] for row in own] for name, values in rows.items()}

@@ -141,7 +141,8 @@ class _LocalDays:
             if self._usual
             else "the offset from UTC on the day of the export, which is an hour out across a clock change"
         )
-        job.account.notes.append(f"records with no time zone are placed by {guide}; --time-zone gives the wearer's")
+        remedy = "; --time-zone gives the wearer's" * (job.window is None)  # A donor may have no terminal.
+        job.account.notes.append(f"records with no time zone are placed by {guide}{remedy}")
 
     def _is_home(self, zone: str) -> bool:
         """A zone that the export's own offset rules out is that of a journey."""

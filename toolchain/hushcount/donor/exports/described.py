@@ -1,18 +1,21 @@
 """Vendors that are described by their tables, and share one reader: Garmin, Samsung, Google Fit, Oura and Whoop."""
 
+import datetime as dt
 import math
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import accumulate, pairwise
+from itertools import accumulate, count, pairwise
 from operator import add, attrgetter
 from typing import Any
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.spellings import MISSING
-from hushcount.donor.exports import daily
+from hushcount.core.calendar import date_of, day_number
+from hushcount.donor.exports import daily, languages
 from hushcount.donor.exports.members import (
     Account,
     ImportJob,
@@ -41,6 +44,8 @@ class FileKind:
     records: Callable[[Grid, ImportJob], Records]
     measures: str  # Those that the records may have.
     is_json: bool = False
+    is_spare: bool = False  # It is read only if the export has no other table.
+    has_nights: bool = False  # A row is there only once its night is over, so even the latest is whole.
 
     def fits(self, member: Member) -> bool:
         has_sign = all(not member.words.isdisjoint(word.split(b"|")) for word in self.sign.encode().split())
@@ -52,7 +57,7 @@ class FileKind:
         else:
             grid = member.grid(Wanted(self.fields, job.layout))
         job.account.read[self.rows] += grid.height
-        return self.records(grid, job)
+        return self.records(grid, replace(job, member=member))
 
 
 @dataclass(frozen=True)
@@ -60,15 +65,19 @@ class Vendor:
     NAME: str
     tables: tuple[FileKind, ...]  # Where two have the same reading, the earlier counts.
     own_folders: str = ""  # A pattern for the end of a folder's path, where one download has several folders.
+    translate: languages.Translator | None = None
 
     def recognises(self, member: Member) -> bool:
         return self._table_of(member) is not None
 
     def read(self, members: list[Member], job: ImportJob) -> Records:
         editions = defaultdict(list)
-        for member in members:
-            if table := self._table_of(member):
-                editions[table].append((member, table.read(member, job)))
+        kinds = [(member, table) for member in members if (table := self._table_of(member))]
+        needed = [(member, table) for member, table in kinds if not table.is_spare] or kinds
+        job.account.dropped["files that another file of the export repeats"] += len(kinds) - len(needed)
+        for member, table in needed:
+            records = table.read(self._in_english(member), job)
+            editions[table].append((replace(member, modified=()) if table.has_nights else member, records))
         tables = {table: daily.newest(editions[table], job) for table in self.tables if table in editions}
         found = {name: [tables[table] for table in tables if name in table.measures.split()] for name in daily.MEASURES}
         return [day for name, records in found.items() if records for day in _days(records, name, job.account)]
@@ -84,7 +93,11 @@ class Vendor:
         return names
 
     def _table_of(self, member: Member) -> FileKind | None:
+        member = self._in_english(member)
         return next((table for table in self.tables if table.fits(member)), None)
+
+    def _in_english(self, member: Member) -> Member:
+        return languages.in_english(member, self.translate) if self.translate else member
 
 
 def _days(tables: list[Records], measure: str, account: Account) -> Records:
@@ -135,6 +148,7 @@ _RESTING = "currentDayRestingHeartRate"  # `restingHeartRate` is a running mean,
 _UNTIL = "wellnessEndTimeLocal"  # The next midnight, once the day is whole.
 _WEIGHING = ("metaData.calendarDate", "weight.weight")
 _DURATION = r"(?i)(?:(\d{1,2})\s*(?:h|hrs?|:))?\s*(?:(\d{1,3})\s*(?:m|mins?|hrs?)?)?"
+_DAY_AND_MONTH = r"[^\W\d]{3,9}\.? \d\d?|\d\d?\.? [^\W\d]{3,9}\.?"
 _TIME_OF_DAY = r"(?i)\d\d?[:.]\d\d(:\d\d)?\s*([ap]\.?m\.?)?"
 
 
@@ -159,7 +173,7 @@ def _garmin_biometrics(grid: Grid, job: ImportJob) -> Records:
 
 
 def _garmin_step_csv(grid: Grid, job: ImportJob) -> Records:
-    days = _report_dates(grid)
+    days = _report_dates(grid, job)
     is_daily = min((later - day for day, later in pairwise(sorted(set(days)))), default=1) < 7
     records = records_of(days, steps=amounts(grid.need("Actual"), whole=True))
     return job.account.keep(records, lambda _: is_daily, "totals for a week or more (export 4 weeks at a time)")
@@ -170,7 +184,7 @@ def _garmin_sleep_csv(grid: Grid, job: ImportJob) -> Records:
     minutes = {cell: _minutes(text) if _is_present(text) else 0 for cell, text in column.texts.items()}
     column.refuse([cell for cell in minutes if minutes[cell] is None], "is not a duration; write it as 7h 32min")
     return records_of(
-        _report_dates(grid), sleep_min=column.raw.spread(minutes), resting_hr=optional(grid, "resting_hr")
+        _report_dates(grid, job), sleep_min=column.raw.spread(minutes), resting_hr=optional(grid, "resting_hr")
     )
 
 
@@ -201,12 +215,29 @@ def _garmin_weight_csv(grid: Grid, job: ImportJob) -> Records:
     return readings
 
 
-def _report_dates(grid: Grid) -> list[int]:
+def _report_dates(grid: Grid, job: ImportJob) -> list[int]:
     """The dates have no heading, or the report's title, such as `Sleep Score 4 Weeks`."""
     headings = list(map(simplify, grid.headings))
     titled = (at for at, heading in enumerate(headings) if heading.endswith(("days", "weeks")))
     unnamed = (at for at, heading in enumerate(headings) if not heading and any(grid.columns[at]))
-    return dates(grid.find("date") or grid.at(next(titled, next(unnamed, 0)), "date"))
+    column = grid.find("date") or grid.at(next(titled, next(unnamed, 0)), "date")
+    if job.member and column.texts and all(re.fullmatch(_DAY_AND_MONTH, text) for text in column.texts.values()):
+        saved = dt.date(*job.member.modified[:3])
+        job.account.notes.append(
+            f"Garmin's dates have no year, and are taken to be the latest before {saved}, the file's date"
+        )
+        # The file's clock may be a day behind the wearer's.
+        in_a_leap_year = dates(replace(column, cells=column.raw.map(lambda text: f"{text} 2000")))
+        return [_latest(date_of(day), saved + dt.timedelta(1)) for day in in_a_leap_year]
+    return dates(column)
+
+
+def _latest(anniversary: dt.date, until: dt.date) -> int:
+    for years_ago in count():
+        with suppress(ValueError):  # 29 February
+            if (date := anniversary.replace(year=until.year - years_ago)) <= until:
+                break
+    return day_number(date)
 
 
 def _is_present(text: str) -> bool:
@@ -225,7 +256,7 @@ GARMIN = Vendor(
         FileKind("sleeps", _NIGHT_SIGN, _NIGHT_FIELDS, _garmin_nights, "sleep_min", is_json=True),
         FileKind("body measurements", _BODY_SIGN, _WEIGHING, _garmin_biometrics, "weight_kg", is_json=True),
         FileKind("step totals", "actual goal", ("Actual", "Goal"), _garmin_step_csv, "steps"),
-        FileKind("sleeps", _REPORT_SIGN, ("Duration",), _garmin_sleep_csv, "sleep_min resting_hr"),
+        FileKind("sleeps", _REPORT_SIGN, ("Duration",), _garmin_sleep_csv, "sleep_min resting_hr", has_nights=True),
         FileKind("weights", "time weight change bmi", ("Time", "Weight", "Change"), _garmin_weight_csv, "weight_kg"),
     ),
     own_folders=r"(?i)(^|/)DI[-_]Connect[^/]*(/DI[-_]Connect[^/]*)?",
@@ -313,6 +344,19 @@ def _google_fit(grid: Grid, job: ImportJob) -> Records:
     return records_of(dates(grid.need("date")), steps=steps, weight_kg=weights)
 
 
+def _google_fit_day(grid: Grid, job: ImportJob) -> Records:
+    """The quarters of an hour of the day that the file is named for."""
+    assert job.member
+    try:
+        day = day_number(dt.date.fromisoformat(job.member.name[:10]))
+    except ValueError:
+        raise HushcountError(
+            f"{grid.source} is one day of Google Fit, and has lost the date in its name; give the download as it came"
+        ) from None
+    steps, weights = optional(grid, "Step count", whole=True), list(filter(None, optional(grid, "Average weight (kg)")))
+    return records_of([day], steps=[sum(filter(None, steps))], weight_kg=[daily.mean(weights) if weights else None])
+
+
 def _oura(grid: Grid, job: ImportJob) -> Records:
     """The table of trends, with whichever columns the wearer chose."""
     sleep = _OLD_OURA_SLEEP if grid.find(_OLD_OURA_SLEEP) else _OURA_SLEEP
@@ -323,6 +367,22 @@ def _oura(grid: Grid, job: ImportJob) -> Records:
     days, steps = dates(grid.need("date")), optional(grid, "Steps", whole=True)
     minutes = [value and value / 60 for value in seconds]
     return records_of(days, steps=steps, sleep_min=minutes, resting_hr=optional(grid, _OURA_RESTING))
+
+
+def _oura_activity(grid: Grid, job: ImportJob) -> Records:
+    return records_of(dates(grid.need("day")), steps=amounts(grid.need("steps"), whole=True))
+
+
+def _oura_sleeps(grid: Grid, job: ImportJob) -> Records:
+    """As in the trends, the resting rate is the night's average. The one under readiness is a score."""
+    rejected = grid.need("type").raw.rows_like(r"^\s*(deleted|rest)\s*$")
+    job.account.dropped["sleeps that the wearer deleted or rejected"] += len(rejected)
+    grid = grid.without(rejected)
+    starts, ends = clock_times(grid.need("bedtime_start")), clock_times(grid.need("bedtime_end"))
+    rates = zip(amounts(grid.need("average_heart_rate")), grid.need("type").raw, strict=True)
+    resting = [rate if kind == "long_sleep" else None for rate, kind in rates]
+    minutes = minutes_in([grid.need("total_sleep_duration")], whole=True)
+    return records_of(days_at(ends), sleep=ends, start=starts, end=ends, sleep_min=minutes, resting_hr=resting)
 
 
 def _whoop_sleeps(grid: Grid, job: ImportJob) -> Records:
@@ -341,14 +401,29 @@ def _whoop_cycles(grid: Grid, job: ImportJob) -> Records:
 
 _FIT_SIGN = "date stepcount|averageweightkg calorieskcal|moveminutescount|heartpoints|maxweightkg"
 _FIT_FIELDS = ("date", "Step count", "Average weight (kg)")
+_FIT_DAY_SIGN = _FIT_SIGN.replace("date", "starttime endtime")
 GOOGLE_FIT = Vendor(
     "Google Fit",
-    (FileKind("daily summaries", _FIT_SIGN, _FIT_FIELDS, _google_fit, "steps weight_kg"),),
-    own_folders=r"(?i)(^|/)(Takeout ?\d?/)?(Fit/)?Daily (activity metrics|Aggregations)",
+    (
+        FileKind("daily summaries", _FIT_SIGN, _FIT_FIELDS, _google_fit, "steps weight_kg"),
+        FileKind(
+            "quarters of an hour", _FIT_DAY_SIGN, _FIT_FIELDS[1:], _google_fit_day, "steps weight_kg", is_spare=True
+        ),
+    ),
+    translate=languages.google_fit,
+    own_folders=r"(?i)(^|/)(Takeout ?\d?/)?((Google.)?Fit/[^/]+|Daily (activity metrics|Aggregations))",
 )
 _OURA_SIGN = "date totalsleepduration|averagerestingheartrate|totalbedtime|activityburn"
 _OURA_FIELDS = ("date", "Steps", _OURA_SLEEP, _OURA_RESTING)
-OURA = Vendor("Oura", (FileKind("daily summaries", _OURA_SIGN, _OURA_FIELDS, _oura, "steps sleep_min resting_hr"),))
+_OURA_NIGHTS = ("bedtime_start", "bedtime_end", "total_sleep_duration", "average_heart_rate", "type")
+OURA = Vendor(
+    "Oura",
+    (
+        FileKind("daily summaries", _OURA_SIGN, _OURA_FIELDS, _oura, "steps sleep_min resting_hr"),
+        FileKind("daily summaries", "day steps contributors", ("day", "steps"), _oura_activity, "steps"),
+        FileKind("sleeps", " ".join(_OURA_NIGHTS).replace("_", ""), _OURA_NIGHTS, _oura_sleeps, "sleep_min resting_hr"),
+    ),
+)
 _CYCLES_SIGN = "cyclestarttime wakeonset restingheartratebpm|recoveryscore"
 WHOOP = Vendor(
     "Whoop",
@@ -356,4 +431,5 @@ WHOOP = Vendor(
         FileKind("sleeps", "cyclestarttime wakeonset nap", _WHOOP_FIELDS, _whoop_sleeps, "sleep_min"),
         FileKind("cycles", _CYCLES_SIGN, _WHOOP_FIELDS, _whoop_cycles, "sleep_min resting_hr"),
     ),
+    translate=languages.whoop,
 )

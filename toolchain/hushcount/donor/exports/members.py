@@ -143,7 +143,7 @@ def list_members(export: Path, still_open: ExitStack) -> list[Member]:
         members = _in_folder(export)
     elif not export.is_file():
         raise HushcountError(f"{export} is not a file or a folder; save the export and give its name")
-    elif _is_archive(export):
+    elif is_archive(export):
         members = _in_zip(export, still_open)
     else:
         return [_on_disk(export, export, PurePosixPath(export.name), str(export))]
@@ -156,7 +156,7 @@ def list_members(export: Path, still_open: ExitStack) -> list[Member]:
     return sorted(kept, key=lambda member: member.path)
 
 
-def _is_archive(path: Path) -> bool:
+def is_archive(path: Path) -> bool:
     with path.open("rb") as stream:
         return stream.read(4) == ZIP and path.suffix.lower() != ".xlsx"
 
@@ -247,6 +247,7 @@ class ImportJob:
     needs_weights: bool = True  # If not, a doubt about their unit stops nothing, and they are left out.
     window: range | None = None  # Steps, which are most of the work, are read only for these days and some around them.
     cells: type[Cells] = Cells  # How to keep those of tables by the minute, which may be large.
+    member: Member | None = None  # The file that is being read, for tables whose dates are in its name or its time.
 
     def grid(self, member: Member, kind: str, *names: str) -> Grid:
         """A file's table, which has those columns. Its rows are counted in the account as `kind`."""
@@ -260,8 +261,9 @@ class ImportJob:
             return self.home_zone
         if self.layout.time_zone is None:
             raise HushcountError(
-                f"{source} is stamped in UTC, which does not tell the wearer's days; "
-                "give their time zone, such as --time-zone America/New_York"
+                f"{source} is stamped in UTC, which does not tell the wearer's days",
+                "give their time zone, such as --time-zone America/New_York",
+                "time_zone",
             )
         return self.layout.time_zone
 
@@ -273,7 +275,9 @@ class ImportJob:
         size = column.unit_size("kg") or KILOGRAMS.get(self.weight_unit or "")
         if size is None:
             raise HushcountError(
-                f"{column.grid.source} does not state the unit of its weights; give --weight-unit kg, lb or st"
+                f"{column.grid.source} does not state the unit of its weights",
+                "give --weight-unit kg, lb or st",
+                "weight_unit",
             )
         return [number and number * size for number in numbers]
 

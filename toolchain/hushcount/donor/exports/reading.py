@@ -16,9 +16,9 @@ import tzlocal
 
 from hushcount.base.errors import HushcountError
 from hushcount.core.columns import column
-from hushcount.donor.exports import apple, daily, fitabase, fitbit, takeout, withings
+from hushcount.donor.exports import apple, daily, fitabase, fitbit, languages, takeout, withings
 from hushcount.donor.exports.described import GARMIN, GOOGLE_FIT, OURA, SAMSUNG, WHOOP, Vendor
-from hushcount.donor.exports.members import Account, ImportJob, Member, Records, list_members
+from hushcount.donor.exports.members import Account, ImportJob, Member, Records, is_archive, list_members
 from hushcount.donor.tables.cells import Cells
 from hushcount.donor.tables.grid import shown
 from hushcount.donor.tables.layout import KILOGRAMS, Layout
@@ -36,10 +36,8 @@ def is_export(path: Path) -> bool:
         return path.is_dir()
     with ExitStack() as still_open:
         members = list_members(path, still_open)
-        if len(members) != 1:
+        if is_archive(path):
             return not any(member.path.parts[0] == "xl" for member in members)  # A workbook is a zip too.
-        if _is_takeout(members):
-            return True
         vendors = sort_by_vendor(members)
         is_own_weight = withings in vendors and b"weightkg" in members[0].words
         return bool(vendors) and fitabase not in vendors and not is_own_weight
@@ -80,18 +78,27 @@ def open_exports(paths: Sequence[Path], still_open: ExitStack, lenient: bool = F
     files = sort_by_vendor(members)
     account = Account(", ".join(map(str, paths)), [vendor.NAME for vendor in files])
     archives = sum(member.name.endswith(".zip") for member in members)
+    if not files and any(map(languages.is_google_fit_in_another_language, members)):
+        raise HushcountError(
+            f"{account.source} is from Google Fit, in a language that hushcount cannot read. It reads "
+            f"{languages.FIT_LANGUAGES}; set the Google account to one of those, and export again"
+        )
     if not files and _is_takeout(members):
         raise HushcountError(
             f"{account.source} is from Google Takeout, but has no steps, sleep, weight or resting heart rate; "
             "give all the parts of the download together, with Fitbit or Google Fit chosen"
         )
     if not files and archives:
-        raise HushcountError(f"{account.source} holds zip files; name those instead, as in FOLDER/*.zip")
+        raise HushcountError(
+            f"{account.source} holds zip files, which are read only if they are given themselves",
+            "name those instead, as in FOLDER/*.zip",
+        )
     if not files:
         raise HushcountError(
             f"{account.source} is not an export that hushcount reads: it has no steps, sleep, weight or resting heart "
             "rate in the form of Apple Health, Fitabase, Fitbit, Garmin, Google Fit, Oura, Samsung Health, Whoop or "
-            "Withings; give the download as it came. A plain table needs no import"
+            "Withings",
+            "give the download as it came. A plain table needs no import",
         )
     account.dropped["zip files inside it (name them to have them read)"] = archives
     account.dropped["files of other kinds"] = len(members) - archives - sum(map(len, files.values()))

@@ -202,8 +202,9 @@ def _json_unit(source: str, logs: Records, bmis: list[float], known: dict[int, f
     if job.weight_unit and fits(job.weight_unit):
         return job.weight_unit
     raise HushcountError(
-        f"{source}: Takeout's JSON weights are usually in pounds, but the BMI or weight.csv contradicts that here; "
-        "give their true unit with --weight-unit, or leave those files out"
+        f"{source}: Takeout's JSON weights are usually in pounds, but the BMI or weight.csv contradicts that here",
+        "give their true unit with --weight-unit, or leave those files out",
+        "weight_unit",
     )
 
 

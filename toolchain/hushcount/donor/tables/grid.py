@@ -17,6 +17,7 @@ from hushcount.donor.tables.layout import (
     Layout,
     UnreadableUnit,
     how_to_map,
+    how_to_set,
     locate,
     simplify,
     spellings_of,
@@ -33,17 +34,21 @@ class NoRows(HushcountError):
     """The table has its headings and nothing else that can be read."""
 
 
+class NoTable(HushcountError):
+    """The file is something else, such as a photo."""
+
+
 class BadCells(HushcountError):
     """Cells of one column that cannot be read, all for one reason."""
 
-    def __init__(self, column: GridColumn, rows: list[int], problem: str) -> None:
+    def __init__(self, column: GridColumn, rows: list[int], problem: str, remedy: str = "") -> None:
         self.position, self.rows = column.position, rows
         [value] = column.cells.texts(rows[:1])
         cell = shown(value) if value and value.strip() else "an empty cell"
         self.place = column.grid.place(self.rows[0])
         self.detail = f"column {shown(column.heading)}: {cell} {problem}"
         others = f" ({len(self.rows):,} rows are like this)" if len(self.rows) > 1 else ""
-        super().__init__(f"{column.grid.source}, {self.place}, {self.detail}{others}")
+        super().__init__(f"{column.grid.source}, {self.place}, {self.detail}{others}", remedy)
 
     def __reduce__(self) -> tuple[type[HushcountError], tuple[str]]:
         return HushcountError, (str(self),)  # Only the message crosses to another process.
@@ -76,11 +81,11 @@ class Grid:
     def height(self) -> int:
         return len(self.columns[0]) if self.columns else 0
 
-    def say(self, remark: str) -> None:
+    def say(self, remark: str, remedy: str = "") -> None:
         """Give a notice once, however often the table is read."""
         if remark not in self.said:
             self.said.add(remark)
-            notice(f"{self.source}{remark}")
+            notice(f"{self.source}{remark}", remedy)
 
     def find(self, name: str) -> GridColumn | None:
         position = locate(self.source, self.headings, name, self.layout)
@@ -117,7 +122,7 @@ class Grid:
         listed = ", ".join(shown(heading) for heading in self.headings[:12] if heading)
         more = f" and {len(self.headings) - 12} more" if len(self.headings) > 12 else ""
         raise HushcountError(
-            f"{self.source} has no {wanted} column; its headings are {listed}{more}. Add it, or {how_to_map(name)}"
+            f"{self.source} has no {wanted} column; its headings are {listed}{more}", f"add it, or {how_to_map(name)}"
         )
 
 
@@ -167,9 +172,10 @@ class GridColumn:
         texts = {cell: restore(cell).strip() if cell else "" for cell in self.raw.distinct()}
         return {cell: codes.get(text, text) for cell, text in texts.items()} if codes else texts
 
-    def refuse(self, bad: Collection[Any], problem: str) -> None:
+    def refuse(self, bad: Collection[Any], problem: str, remedy: str = "") -> None:
         """Stop at the cells with these values, if there are any. Give all that have the fault."""
-        self.refuse_rows(self.raw.rows(bad) if bad else [], problem)
+        if bad and (rows := self.raw.rows(bad)):
+            raise BadCells(self, rows, problem, remedy)
 
     def refuse_rows(self, rows: list[int], problem: str) -> None:
         if rows:
@@ -180,8 +186,9 @@ class GridColumn:
         if doubtful:
             self.ask_rows(self.raw.rows(doubtful), question)
 
-    def ask_rows(self, rows: list[int], question: str) -> NoReturn:
-        raise HushcountError(str(BadCells(self, rows, question)))
+    def ask_rows(self, rows: list[int], question: str, setting: str = "", values: str = "") -> NoReturn:
+        """`setting` is the key that would answer it, with one of those `values`."""
+        raise HushcountError(BadCells(self, rows, question).cause, setting and how_to_set(setting, values), setting)
 
     def blanked(self, rows: list[int]) -> Cells:
         values = list(self.raw)

@@ -86,7 +86,7 @@ def locate(source: str, headings: Sequence[str], name: str, layout: Layout) -> i
     found = next(filter(None, choices), [])
     if len(found) > 1:
         rivals = " and ".join(f"{headings[at]!r} (column {at + 1})" for at in found[:3])
-        raise HushcountError(f"{source}: both {rivals} could be `{name}`; rename one, or {how_to_map(name)}")
+        raise HushcountError(f"{source}: both {rivals} could be `{name}`", f"rename one, or {how_to_map(name)}")
     return found[0] if found else None
 
 

@@ -90,8 +90,8 @@ def _bare_texts(column: GridColumn) -> dict[Any, str]:
     if column.name == "age" and (bands := [cell for cell, text in texts.items() if re.fullmatch(_AGE_BAND, text)]):
         example = min(map(texts.pop, bands))
         column.grid.say(
-            f": {len(column.raw.rows(bands)):,} ages are bands such as {shown(example)} and "
-            f"count as missing; to put each at an age, {how_to_set('values', shown(f'age:{example}=AGE'))}"
+            f": {len(column.raw.rows(bands)):,} ages are bands such as {shown(example)} and count as missing",
+            f"to put each at an age, {how_to_set('values', shown(f'age:{example}=AGE'))}",
         )
     return texts
 
@@ -116,7 +116,8 @@ def _choose(column: GridColumn, parsed: dict[Any, ByMark], marks_in_table: Calla
     numbers = {cell: by_mark.get(marks[0], by_mark.get(marks[-1])) for cell, by_mark in parsed.items()}
     column.refuse(
         [cell for cell, number in numbers.items() if number is None],
-        f"{problem}; correct it, leave it empty, or {how_to_set('missing', 'VALUE')}",
+        problem,
+        f"correct it, leave it empty, or {how_to_set('missing', 'VALUE')}",
     )
     return column.raw.spread({cell: numbers.get(cell) for cell in column.texts})
 
@@ -138,5 +139,4 @@ def _decimal_mark(column: GridColumn, parsed: dict[Any, ByMark], marks_in_table:
             return min(elsewhere)
         if used == {"."} and column.grid.point_is_decimal:
             return "."
-    either = how_to_set("decimal", "'.' or ','")
-    column.ask_rows(column.raw.rows(doubtful), f"may have decimals or thousands; to name the decimal mark, {either}")
+    column.ask_rows(column.raw.rows(doubtful), "may have decimals or thousands", "decimal", "'.' or ','")

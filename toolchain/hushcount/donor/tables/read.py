@@ -80,13 +80,13 @@ def _retry(
     if faults:
         count = sum(len(fault.rows) for fault in faults)
         first = min(faults, key=lambda fault: int(fault.place.split()[-1]))
-        notice(f"{grid.source}: {outcome}: {count:,}. The first is at {first.place}, {first.detail}")
+        notice(f"{grid.source}: {outcome}: {count:,}. The first is at {first.place}, {first.detail}", first.remedy)
     return grid, result
 
 
 def _leave_out(grid: Grid, fault: BadCells) -> Grid:
     if len(fault.rows) == grid.height:
-        raise NoRows(str(fault))
+        raise NoRows(fault.cause, fault.remedy)
     return grid.without(fault.rows)
 
 
@@ -143,7 +143,8 @@ def _read_sex(column: GridColumn) -> Cells:
     neither = [cell for cell, word in words.items() if re.fullmatch(_NEITHER, word)]
     column.refuse(
         {cell for cell, word in words.items() if word not in ("", *SEXES, *MISSING)}.difference(neither),
-        f"is not F or M; correct it, or to say what it stands for, {how_to_set('values', 'sex:CODE=F')}",
+        "is not F or M",
+        f"correct it, or to say what it stands for, {how_to_set('values', 'sex:CODE=F')}",
     )
     if neither:
         column.grid.say(f": sex is neither F nor M in {len(column.raw.rows(neither)):,} rows, so it is missing")
@@ -200,8 +201,8 @@ def check_one_person(grid: Grid, when: dict[str, Cells], found: list[GridColumn]
     if (repeats and names) if is_own else (repeats or names):
         sign = f"column {shown(names.heading)} may name several" if names else "rows that differ share a date"
         raise HushcountError(
-            f"{grid.source} has no `person` column, and is not read as one person's because {sign}. "
-            f"Add that column, with one id throughout for one wearer, or {how_to_map('person')}"
+            f"{grid.source} has no `person` column, and is not read as one person's because {sign}",
+            f"add that column, with one id throughout for one wearer, or {how_to_map('person')}",
         )
     notice(f"{grid.source} has no `person` column, so it is read as one person, {ONE_PERSON!r}")
 

@@ -19,7 +19,7 @@ from hushcount.base.notices import notice
 from hushcount.base.spellings import SEPARATORS
 from hushcount.donor.tables import limits
 from hushcount.donor.tables.cells import TEXT, Cells
-from hushcount.donor.tables.grid import Grid, without_apostrophe
+from hushcount.donor.tables.grid import Grid, NoTable, without_apostrophe
 from hushcount.donor.tables.layout import ROWS_SEARCHED, Wanted, how_to_set
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def open_grid(path: Path, wanted: Wanted) -> Grid:
     if not path.exists():
         raise HushcountError(f"{path} does not exist; check the name")
     if path.is_dir():
-        raise HushcountError(f"{path} is a folder; give a table, or read an export with `hushcount import`")
+        raise HushcountError(f"{path} is a folder", "give a table, or read an export with `hushcount import`")
     size = path.stat().st_size
     limits.check_size(str(path), size)
     with path.open("rb") as stream:
@@ -145,9 +145,9 @@ def decode(source: str, data: bytes, encoding: str | None) -> str:
     except LookupError:
         raise HushcountError(f"{encoding!r} is not an encoding; try cp1252 or utf-16") from None
     except UnicodeError:
-        raise HushcountError(
-            f"{source} is not {encoding or 'UTF-8'} text; save it as CSV UTF-8, "
-            f"or {how_to_set('encoding', 'cp1252, utf-16 or the like')}"
+        raise NoTable(
+            f"{source} is not {encoding or 'UTF-8'} text",
+            f"save it as CSV UTF-8, or {how_to_set('encoding', 'cp1252, utf-16 or the like')}",
         ) from None
 
 
@@ -163,7 +163,7 @@ def read_delimited(
     is_large = len(start) == _HEAD_BYTES
     head = decode(source, start[: start.rfind(b"\n") + 1 or None] if is_large else start, None)
     if "\0" in head:
-        raise HushcountError(f"{source} is not a table that can be read; save it as CSV UTF-8, Parquet or xlsx")
+        raise NoTable(f"{source} is not a table that can be read", "save it as CSV UTF-8, Parquet or xlsx")
     separator, headings, skipped = _find_headings(source, head, wanted)
     # A short line is filled out with empty cells, so a small file could make a huge table.
     size = len(content) if isinstance(content, bytes) else content.stat().st_size

@@ -14,7 +14,6 @@ from hushcount.base.errors import HushcountError
 from hushcount.core.calendar import day_number
 from hushcount.donor.tables.cells import Cells
 from hushcount.donor.tables.grid import GridColumn
-from hushcount.donor.tables.layout import how_to_set
 
 SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
@@ -56,8 +55,8 @@ class Stamps:
             is_utc = self.offset.map(lambda stated: int(stated == 0))
             return self.written.compute(lambda moment, shift, moves: moment + shift * moves, ahead, is_utc)
         if in_utc:
-            remedy = how_to_set("time_zone", "Europe/Berlin or the like")
-            self.column.ask_rows(self.offset.rows([0]), f"is in UTC, which does not tell the local day; {remedy}")
+            question = "is in UTC, which does not tell the local day"
+            self.column.ask_rows(self.offset.rows([0]), question, "time_zone", "Europe/Berlin or the like")
         return self.written
 
 
@@ -198,8 +197,9 @@ def _read_dates(column: GridColumn) -> Cells:
             column.ask(alike, f"{problem}; write all dates in one order")
         orders = list(filter(dates.get, orders))
     for other in orders[1:]:
-        doubtful = [cell for cell, dates in possible.items() if dates[orders[0]] != dates[other]]
-        column.ask(doubtful, f"can be read as two different dates; {how_to_set('date_order', ' or '.join(orders))}")
+        if doubtful := [cell for cell, dates in possible.items() if dates[orders[0]] != dates[other]]:
+            question = "can be read as two different dates"
+            column.ask_rows(column.raw.rows(doubtful), question, "date_order", " or ".join(orders))
     chosen = {cell: dates[orders[0]] for cell, dates in possible.items()}
     return column.raw.spread({cell: date and day_number(date) * DAY for cell, date in chosen.items()})
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from hushcount.base.errors import HushcountError
 from hushcount.donor.tables import limits
-from hushcount.donor.tables.grid import Grid, shown
+from hushcount.donor.tables.grid import Grid, NoTable, shown
 from hushcount.donor.tables.layout import ROWS_SEARCHED, Wanted, how_to_set
 from hushcount.donor.tables.parquet import as_cells
 from hushcount.donor.tables.sheets import load_sheets
@@ -31,7 +31,7 @@ def read_workbook(source: str, data: bytes, wanted: Wanted, packed: int) -> Grid
     if isinstance(book, str):
         raise HushcountError(f"{source} cannot be read as a workbook ({book}); save it again as xlsx or CSV")
     if wanted.layout.sheet not in (None, *book):
-        raise HushcountError(f"{source} has no sheet {shown(wanted.layout.sheet)}; {_choose(list(book))}")
+        raise HushcountError(f"{source} has no sheet {shown(wanted.layout.sheet)}", _choose(list(book)))
     sheets = {name: cells for name, cells in book.items() if cells is not None}
     for cells in sheets.values():
         limits.check_shape(source, *cells.shape, packed, _MAX_CELLS)
@@ -42,7 +42,7 @@ def read_workbook(source: str, data: bytes, wanted: Wanted, packed: int) -> Grid
         raise HushcountError(f"{source} is empty; give a table with headings and rows")
     best = [name for name, count in matches.items() if count == max(matches.values())]
     if len(best) > 1:
-        raise HushcountError(f"{source} has several sheets that could be the table; {_choose(best)}")
+        raise HushcountError(f"{source} has several sheets that could be the table", _choose(best))
     cells, at = sheets[best[0]], found[best[0]][0]
     headings = [(heading or "").strip() for heading in cells.row(at)]
     # A cell that holds only a time of day is a moment on the spreadsheet's day zero.
@@ -58,6 +58,6 @@ def _check_archive(source: str, data: bytes, packed: int) -> None:
     with limits.unpacking(source), zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = archive.infolist()
         if not any(member.filename.startswith("xl/") for member in members):
-            raise HushcountError(f"{source} is an archive; unpack it, or read an export with `hushcount import`")
+            raise NoTable(f"{source} is an archive", "unpack it, or read an export with `hushcount import`")
         limits.check_zip(source, members, packed)
         limits.check_size(source, sum(member.file_size for member in members))
