@@ -23,7 +23,7 @@ demo: setup ## Train, run on two emulated boards, and estimate a private trial [
 	@$(BIN)/hushcount demo $(call given,DATA,--data) -o build/demo
 
 test: setup ## Run every test, the Renode suites and their regression limits included
-	@sh .ci/require c++ chromium clang ip
+	@sh .ci/require c++ chromium clang ip npm
 	@# The tests start hundreds of commands, each of which would otherwise compile its modules again.
 	@$(BIN)/python -m compileall -q toolchain
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
@@ -71,7 +71,7 @@ LOWEST_TESTS := tests/tables tests/reports tests/study/test_mistakes.py tests/do
 	tests/collector/test_server.py tests/collector/test_two_servers.py tests/analysis/estimate/test_outputs.py \
 	tests/cortex/test_machine.py tests/compiler/test_converter.py tests/device/link/test_link.py tests/test_whole_study.py
 lowest: | $(BIN)/uv ## Test with the oldest release of each library that pyproject.toml allows
-	@sh .ci/require cc arm-none-eabi-gcc chromium
+	@sh .ci/require cc arm-none-eabi-gcc chromium npm
 	$(BIN)/uv venv --quiet --clear --python 3.11 $(LOWEST)
 	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --extra all pyproject.toml > $(LOWEST)/pins.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --requirements $(LOWEST)/pins.txt --group test --editable .

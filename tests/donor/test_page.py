@@ -1,8 +1,9 @@
-"""The donor's journey in a real browser, against real servers."""
+"""The screens of `donate` in a real browser, against real servers. test_site.py has them with nothing installed."""
 
 import datetime as dt
 import json
 import re
+import time
 import zipfile
 
 import httpx
@@ -15,7 +16,7 @@ from hushcount.core.wire import link_to
 from hushcount.study.servers.helper import Accepted
 from hushcount.study.servers.server import BackgroundCollector
 from hushcount.study.synthetic import synthetic_cohort
-from support.browsing import apple_export, chromium, donating, press, tab_to, visiting
+from support.browsing import accessible, apple_export, chromium, donating, on, press, tab_to, visiting
 from support.collector import Collector, relay
 from support.donors import answers, join, opened, sync
 from support.serving import eventually
@@ -72,31 +73,40 @@ def test_one_visit_by_keyboard_from_the_link_to_the_sums_of_two_servers(browser,
                 assert MARKUP in card.locator("h1").inner_text()
 
             with visiting(browser, tmp_path / "home", link, 14) as page:
-                expect(page.locator("#offer")).to_contain_text(f"The study gives its purpose as: “{MARKUP}”")
-                expect(page.locator("#offer")).to_contain_text(f"calls itself “{MARKUP}”")
-                for key in "Tab", "F", "Tab", "4", "0":
-                    page.keyboard.press(key)
+                accessible(page, "offer", f"The study gives its purpose as: “{MARKUP}”", f"calls itself “{MARKUP}”")
+                assert page.locator("#statement .theirs").first.inner_text() == f"“{MARKUP}”"
                 press(page, "agree")
-                expect(page.locator("#now")).to_contain_text("Reports are due")
+                accessible(page, "about")
+                press(page, "join")  # with neither sex nor age
+                accessible(page, "add", "The study has no report from you yet")
                 tab_to(page, "files")
                 with page.expect_file_chooser() as chooser:
                     page.keyboard.press("Space")
                 chooser.value.set_files(export)
-                expect(page.locator("#now")).to_contain_text("Your files cover 12 of these 14 days.")
+                accessible(page, "check", "We read export.zip", "You have 12 of these 14 days.", "you get no rank")
+                press(page, "to-peers")
+                accessible(page, "peers")
+                for key in "Tab", "Space", "Tab", "4", "0", "Enter":
+                    page.keyboard.press(key)
+                on(page, "check")
                 press(page, "send")
-                expect(page.locator("#now")).to_contain_text("The study needs nothing more")
+                on(page, "sending")
+                accessible(page, "done", "The study has 2 reports from you", "The study needs nothing more")
+                on(page, "done", "ranked 1 of 10, where 1 is the lowest", "women aged 18 or over")
 
-                seen = page.locator("#seen")
-                expect(seen).to_contain_text("Received 12 of the 14 days so far.")
-                expect(seen).to_contain_text("10 March 2027 to 11 March 2027")
-                expect(seen).to_contain_text(re.compile("7 March 2027.?decile 1 of 10"))
-                expect(seen).to_contain_text("ε = 200 is spent, of 200")
-                assert page.locator("#days1 .mark").get_attribute("d").count("M") == 12
+                press(page, "to-days")
+                accessible(page, "days", "You have 12 of the 14 days so far. Missing: 10 March 2027 to 11 March 2027")
+                assert page.locator(".mark").last.get_attribute("d").count("M") == 12
+                assert page.locator(".up span").first.inner_text() == "10"
+                press(page, "home")
+                press(page, "to-reports")
+                accessible(page, "reports", "have used 200 of 200")
                 assert page.locator("img").count() == 0
                 shown = [json.loads(text) for text in page.locator(".reports code").all_text_contents()]
                 assert [(report["period"], report["group"]) for report in shown] == [(0, MARKUP), (1, MARKUP)]
+                press(page, "home")
                 press(page, "finish")
-                expect(page.locator("main")).to_contain_text("you can close this page")
+                accessible(page, "finished", "You can close this page")
 
             token = (tmp_path / "helper" / "study-token.txt").read_text().strip()
             hushcount("close", "study.toml", "--token", token, "--today", START + dt.timedelta(21), cwd=tmp_path)
@@ -105,34 +115,48 @@ def test_one_visit_by_keyboard_from_the_link_to_the_sums_of_two_servers(browser,
 
 
 def test_a_wrong_file_costs_nothing_and_what_is_shown_is_what_the_study_gets(browser, study, export, tmp_path):
-    (tmp_path / "holiday.pdf").write_bytes(b"%PDF-1.7\n\0\1")
+    (tmp_path / "holiday.jpg").write_bytes(b"\xff\xd8\xff\xe0")
+    (tmp_path / "download").write_bytes(b"\xff\xd8\xff\xe0")
     (tmp_path / "cut.xml").write_text(apple_export(FORTNIGHT)[:-30])
+    (tmp_path / "half.zip").write_bytes(export.read_bytes()[:200])
+    (tmp_path / "shopping.csv").write_text("item,price\nmilk,2\n")
+    with zipfile.ZipFile(tmp_path / "notes.zip", "w") as archive:
+        archive.writestr("notes.txt", "Buy milk")
     (tmp_path / "empty.xml").write_text(apple_export(FORTNIGHT).replace("2027", "2026"))
     (tmp_path / "other.xml").write_text(apple_export([79] * 14))
+    refusals = {
+        "holiday.jpg": "holiday.jpg is a picture. Add the download from your watch's app",
+        "download": "it is neither an export nor a table",
+        "cut.xml": "cut.xml is cut short, so days are missing; export it again.",
+        "half.zip": "half.zip is damaged or cut short",
+        "shopping.csv": "shopping.csv has no `date` column",
+        "notes.zip": "notes.zip is not an export",
+    }
     with visiting(browser, tmp_path / "home", study.link, 15) as page:
         press(page, "agree")
-        for name in "holiday.pdf", "cut.xml":
+        for name, refusal in refusals.items():
+            on(page, "add")
             page.set_input_files("#files", tmp_path / name)
-            expect(page.locator("#trouble")).to_contain_text(f"We could not use that file: {name}")
-            assert not re.search(r"--|`|/", page.locator("#trouble").inner_text())
-        expect(page.locator("#now")).to_contain_text("Reports are due")
+            on(page, "add", f"We could not use that file: {refusal}")
+            assert not re.search(r"--|`hushcount|/", page.locator("#trouble").inner_text())
         page.set_input_files("#files", tmp_path / "empty.xml")
-        expect(page.locator("#now .trouble")).to_contain_text("cover 0 of these 14 days, so this would say “no data”")
+        accessible(page, "check", "You have 0 of these 14 days. So this would say that there is no data.")
         expect(page.locator("#send")).to_have_text("Send")
         page.set_input_files("#files", tmp_path / "other.xml")
-        expect(page.locator("#seen")).to_contain_text("Received 14 of the 15 days")
-        press(page, "stop")
-        expect(page.locator("#seen")).to_contain_text("Received 0 of the 15 days")
+        on(page, "check", "You have 14 of these 14 days")
+        press(page, "remove")
+        press(page, "to-days")
+        on(page, "days", "You have 0 of the 15 days")
     assert study.reports().is_empty()
 
     with visiting(browser, tmp_path / "home", None, 15) as page:
         (tmp_path / "unzipped" / "health").mkdir(parents=True)
         (tmp_path / "unzipped" / "health" / "export.xml").write_text(apple_export(FORTNIGHT))
         page.set_input_files("#folder", tmp_path / "unzipped")
-        expect(page.locator("#send")).to_have_text("Send")
         press(page, "send")
-        expect(page.locator("#now")).to_contain_text("on 22 March 2027 or later")
-        shown = [json.loads(text)["report"] for text in page.locator(".reports code").all_text_contents()]
+        on(page, "done", "Come back on 22 March 2027")
+        press(page, "to-reports")
+        shown = [json.loads(text)["report"] for text in on(page, "reports").locator("code").all_text_contents()]
     assert answers(study.reports()) == [6, 14]
     assert [report.hex() for report in study.reports().sort("period")["report"]] == shown
     assert not list((tmp_path / "home").rglob("*.xml"))
@@ -141,18 +165,21 @@ def test_a_wrong_file_costs_nothing_and_what_is_shown_is_what_the_study_gets(bro
 def test_a_revision_waits_for_what_is_due_and_leaving_erases(browser, study, export, tmp_path):
     home = tmp_path / "home"
     with visiting(browser, home, study.link, 0) as page:
+        press(page, "decline")
+        accessible(page, "declined", "You have not joined")
+        press(page, "home")
         press(page, "agree")
-        expect(page.locator("#now")).to_contain_text("on 8 March 2027 or later")
+        on(page, "done", "Come back on 8 March 2027")
     study.kill()
     with visiting(browser, home, study.link, 1) as page:
-        expect(page.locator("#trouble")).to_contain_text("The study cannot be reached just now")
-        expect(page.locator("#seen")).to_contain_text("ε = 0 is spent")
+        accessible(page, "closed", "The study cannot be reached just now")
+        press(page, "to-terms")
+        accessible(page, "terms", "Who sees what")
     make_lock(tmp_path, STEPS, days=28, total=120)
     study.start()
 
     with visiting(browser, home, study.link, 7) as page:
-        expect(page.locator("#offer")).to_contain_text("more days, from 21 to 28")
-        assert page.locator("#agree").count() == 0
+        on(page, "add", "The study has changed its terms")
         page.evaluate(
             """text => {
                 const dataTransfer = new DataTransfer();
@@ -161,60 +188,82 @@ def test_a_revision_waits_for_what_is_due_and_leaving_erases(browser, study, exp
             }""",
             apple_export(FORTNIGHT),
         )
-        expect(page.locator("#send")).to_have_text("Send")
         press(page, "send")
-        expect(page.locator("#now")).to_contain_text("You are done for today")
+        accessible(page, "offer", "The study has 1 report from you", "more days, from 21 to 28")
+        press(page, "decline")
+        on(page, "done", "you stay with what you agreed to before")
+    with visiting(browser, home, study.link, 7) as page:
+        on(page, "done")
+        press(page, "to-offer")
         press(page, "agree")
-        expect(page.locator("#seen")).to_contain_text("of 120")
+        press(page, "to-reports")
+        on(page, "reports", "of 120")
         assert answers(study.reports()) == [6]
         assert kept(home)
-        press(page, "leaving")
-        press(page, "leave")
-        expect(page.locator("main")).to_contain_text("You have left the study")
+        press(page, "home")
+        press(page, "to-leave")
+        accessible(page, "leave").locator("#leave").dblclick()
+        accessible(page, "left", "You have left the study", "keeps the 1 report")
+        assert page.locator("#trouble").count() == 0
     assert not kept(home)
 
 
 def test_a_question_is_asked_in_the_donors_words_and_another_link_adds_no_days(browser, tmp_path):
-    make_lock(tmp_path, STEPS.replace("steps", "weight_kg"), days=21, total=90)
+    smoker = '[measure.smokes]\nkind = "counts"\ncolumn = "smoker"\nrange = [0, 1]\nfixed = true\nepsilon = 1\n'
+    make_lock(tmp_path, STEPS.replace("steps", "weight_kg") + smoker, days=21, total=91)
     (tmp_path / "fitbit_export.csv").write_text('Body\nDate,Weight,BMI,Fat\n"2027-03-02","154.3","0","0"\n')
     with Collector(tmp_path / "study.toml") as collector:
         mine, theirs = (link_to(collector.url, token) for token in collector.invite(2))
         with visiting(browser, tmp_path / "home", mine, 3) as page:
             press(page, "agree")
+            page.get_by_label("No", exact=True).check()
+            press(page, "join")
+            press(page, "to-add")
             page.set_input_files("#files", tmp_path / "fitbit_export.csv")
-            expect(page.locator("#trouble")).to_contain_text("Choose the unit of weight under “Units and dates”")
-            page.get_by_label("Unit of weight").select_option("Pounds")
-            page.set_input_files("#files", tmp_path / "fitbit_export.csv")
-            expect(page.locator("#days1 table")).to_contain_text(re.compile("2 March 2027.?70"))
+            accessible(page, "question", "In which unit does your app show your weight?")
+            page.get_by_label("Pounds").check()
+            press(page, "reread")
+            on(page, "check", "No report is due yet")
+            press(page, "send")
+            press(page, "to-days")
+            on(page, "days", re.compile("2 March 2027.?70"))
+        with opened(tmp_path / "home") as own:
+            assert own.record.settings.wearer.fixed == {"smoker": "0"}
         with visiting(browser, tmp_path / "home", theirs, 3) as page:
-            expect(page.locator("#offer")).to_contain_text("already joined the study with another link")
-            assert page.locator("#files, figure").count() == 0
+            on(page, "offer", "already joined the study with another link")
+            assert page.locator("nav").count() == 0
         with visiting(browser, tmp_path / "home", theirs[:-1], 3) as page:
-            expect(page.locator("#trouble")).to_contain_text("The study does not know this link")
-            assert page.locator("#files, figure").count() == 0
+            on(page, "closed", "The study does not know this link")
+            assert page.locator("nav").count() == 0
+
+
+def test_an_alert_is_at_the_top_and_names_the_reading_that_moved(browser, tmp_path):
+    make_lock(tmp_path, '[measure.ill]\nkind = "departure"\ncolumns = ["resting_hr"]', days=35)
+    rates = [f"{START + dt.timedelta(day)},{rate}" for day, rate in enumerate([*[58, 59, 60] * 8, 59, 59, 78, 80])]
+    (tmp_path / "pulse.csv").write_text("\n".join(["date,resting_hr", *rates]))
+    with (
+        Collector(tmp_path / "study.toml") as collector,
+        visiting(browser, tmp_path / "home", link_to(collector.url, "any"), 28) as page,
+    ):
+        press(page, "agree")
+        press(page, "to-add")
+        page.set_input_files("#files", tmp_path / "pulse.csv")
+        press(page, "send")
+        alert = accessible(page, "done", "is an alert").locator("header + .alarm").inner_text()
+    assert alert.startswith(
+        "28 March 2027 was an unusual day for you. Your resting heart rate: 80, against your usual 59."
+    )
 
 
 def test_coming_back_to_leave_sends_nothing(browser, study, tmp_path):
     join(tmp_path / "home", study.url, token=study.link.partition("#")[2])
     assert [entry.state for entry in sync(tmp_path / "home", 7, None)[1]] == ["waiting"]
     with visiting(browser, tmp_path / "home", None, 12) as page:
-        expect(page.locator("#send")).to_have_text("Send them again")
-        press(page, "leaving")
+        accessible(page, "resend", "1 report is still to be sent")
+        press(page, "to-leave")
         press(page, "leave")
-        expect(page.locator("main")).to_contain_text("You have left the study")
+        on(page, "left")
     assert study.reports().is_empty()
-
-
-def test_the_parts_of_an_export_can_be_added_one_at_a_time(browser, study, tmp_path):
-    for part, (hour, steps) in enumerate([(9, 30), (15, 40)]):
-        days = [{"dateTime": f"03/0{day}/27 {hour:02}:00:00", "value": str(steps)} for day in range(1, 7)]
-        with zipfile.ZipFile(tmp_path / f"takeout-00{part}.zip", "w") as archive:
-            archive.writestr(f"Takeout/Fitbit/Global Export Data/steps-2027-03-0{1 + part}.json", json.dumps(days))
-    with visiting(browser, tmp_path / "home", study.link, 7) as page:
-        press(page, "agree")
-        for part, total in enumerate([30, 70]):
-            page.set_input_files("#files", tmp_path / f"takeout-00{part}.zip")
-            expect(page.locator("#days1 table")).to_contain_text(re.compile(f"3 March 2027.?{total}"))
 
 
 def test_only_the_page_itself_gets_an_answer(study, tmp_path):
@@ -234,11 +283,11 @@ def test_only_the_page_itself_gets_an_answer(study, tmp_path):
         assert [response.status_code for response in refused] == [403] * len(refused)
         assert not list((tmp_path / "home").rglob("*.sqlite"))
         assert "default-src 'none'" in http.get(address).headers["content-security-policy"]
-        assert http.post(address + "agree", headers={"origin": origin}).status_code == 303
+        assert http.post(address + "agree", headers={"origin": origin}).json()["screen"] == "add"
 
         listed = [{"path": "../../../escaped.csv", "size": 1, "modified": 0}]
-        http.post(address + "export", content=json.dumps(listed) + "\nx", headers={"origin": origin})
-        assert "We could not use that file" in http.get(address).text
+        drawn = http.post(address + "add", content=json.dumps(listed) + "\nx", headers={"origin": origin}).json()
+        assert "We could not use that file" in drawn["html"]
         assert not list(tmp_path.rglob("escaped.csv"))
 
 
@@ -267,11 +316,13 @@ def test_the_study_hears_nothing_between_the_agreement_and_the_reports(study, tm
                 wire.heard.clear()
                 content = apple_export(text)
                 listed = [{"path": "export.xml", "size": len(content), "modified": 0}]
-                http.post("export", content=f"{json.dumps(listed)}\n{content}", timeout=60)
+                http.post("add", content=f"{json.dumps(listed)}\n{content}", timeout=60)
                 assert not wire.heard
-                http.post("send", timeout=60)
-                while "Close hushcount" not in (page := http.get("").text):
-                    assert 'class="trouble"><p>' not in page
+                wait = http.post("send", timeout=60).json()["wait"]
+                assert http.post("post").json()["screen"] == "sending"  # It is too early.
+                assert not wire.heard
+                time.sleep(wait)
+                assert http.post("post", timeout=60).json()["screen"] == "done"
             said = b"".join(wire.heard)
             heard.append((re.findall(rb"(?:GET|POST) \S+", said), len(said)))
     assert heard == [([b"POST /v1/reports", b"GET /v1/reports"], heard[0][1])] * 3

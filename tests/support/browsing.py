@@ -1,16 +1,20 @@
-"""A real `hushcount donate`, and the system's Chromium."""
+"""A real `hushcount donate`, the static site, and the system's Chromium."""
 
 import datetime as dt
+import os
 import shutil
 import subprocess
 import sys
+import zlib
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
+from hushcount.donor.site.parts import Pinned
 from support.studies import START
 
 expect.set_options(timeout=60_000)
+AXE = Pinned("axe-core", "4.14.1", "e6b0ce02b84d892e2e33e403485e7f3d6c29e2be6df65daf44d89ba564139745", "npm")
 
 
 @contextmanager
@@ -46,22 +50,61 @@ def donating(home, link, day, wait=2, browser=False):
 
 
 @contextmanager
+def phone(browser, *origins):
+    """A browser profile whose window is as narrow as a small phone's. It may ask nothing of any other origin."""
+    options = {"viewport": {"width": 320, "height": 640}, "timezone_id": "Europe/Berlin", "ignore_https_errors": True}
+    with browser.new_context(**options) as profile:
+        asked, faults = [], []
+        profile.on("request", lambda request: asked.append(request.url))
+        profile.on("weberror", lambda error: faults.append(error.error))
+        profile.on(
+            "console",
+            lambda said: ("Content Security" in said.text or "Traceback" in said.text) and faults.append(said.text),
+        )
+        yield profile
+        assert [fault for fault in faults if "data:,probe" not in str(fault)] == []
+        assert [url for url in asked if not url.removeprefix("blob:").startswith(origins)] == []
+
+
+@contextmanager
 def visiting(browser, home, link, day, wait=2):
-    """In a window as narrow as a small phone's. The page must ask nothing of anyone else, and fit."""
-    with donating(home, link, day, wait) as address, browser.new_context(viewport={"width": 320, "height": 640}) as tab:
-        page, asked, faults = tab.new_page(), [], []
-        page.on("request", lambda request: asked.append(request.url))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+    """The page of `donate`."""
+    with donating(home, link, day, wait) as address, phone(browser, address) as profile:
+        page = profile.new_page()
         page.goto(address)
         yield page
-        assert page.evaluate("document.documentElement.scrollWidth") <= 320
-        assert not faults
-        assert all(url.startswith(address) for url in asked)
+
+
+def on(page, screen, *texts):
+    """Wait for that screen, which must say these things and fit the window. HUSHCOUNT_SCREENSHOTS names a folder."""
+    shown = page.locator(f'#screen[data-screen="{screen}"][aria-busy="false"]')
+    try:
+        expect(shown).to_be_visible()
+        for text in texts:
+            expect(shown).to_contain_text(text, timeout=10_000)
+    except AssertionError as error:
+        raise AssertionError(f"{screen}, {texts}: the page says {page.locator('main').inner_text()}") from error
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    if folder := os.environ.get("HUSHCOUNT_SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{screen}-{zlib.crc32(shown.inner_text().encode()):08x}.png", full_page=True)
+    return shown
+
+
+def accessible(page, screen, *texts):
+    """As `on`, and axe-core must find no fault, in light colours or dark."""
+    shown = on(page, screen, *texts)
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(AXE.contents["axe.min.js"].decode())
+    for scheme, rules in ("dark", {"runOnly": ["color-contrast"]}), ("light", {}):
+        page.emulate_media(color_scheme=scheme)
+        faults = page.evaluate("rules => axe.run({ preload: false, ...rules })", rules)["violations"]
+        assert [(fault["id"], fault["nodes"][0]["html"]) for fault in faults] == []
+    return shown
 
 
 def tab_to(page, name):
     """As far as the element with that id, by the keyboard alone."""
+    page.locator(f'#screen[aria-busy="false"] #{name}').wait_for()
     for _ in range(60):
         if page.evaluate("document.activeElement.id") == name:
             return

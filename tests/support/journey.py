@@ -81,7 +81,7 @@ def donation(donor, study):
         donor.run(f"collect join {first} --board host --sex F --age 35 --yes --today {start} --home me")
         donor.run(f"collect sync mine.xlsx --today {today} --home me")
         with donor.server(f"donate {second} --no-browser --today {start} --home you", "stdout") as page:
-            _request(page, "agree", b"sex=F&age=15")
+            _request(page, "join?sex=F&age=15", b"")
         with donor.server(f"donate --no-browser --study {url} --today {today} --home you", "stdout") as page:
             _drop_and_finish(page, donor.folder / "export.zip")
     answers, sent = {}, []
@@ -106,10 +106,9 @@ def _request(page, route, body=None):
 def _drop_and_finish(page, export):
     content = export.read_bytes()
     listed = json.dumps([{"path": export.name, "size": len(content), "modified": 0}])
-    _request(page, "export", f"{listed}\n".encode() + content)
-    _request(page, "send", b"")
-    while (status := json.loads(_request(page, "status")))["done"] is not None or status["activity"]:
-        time.sleep(0.2)
+    _request(page, "add", f"{listed}\n".encode() + content)
+    time.sleep(json.loads(_request(page, "send", b""))["wait"])
+    _request(page, "post", b"")
     _request(page, "finish", b"")
 
 

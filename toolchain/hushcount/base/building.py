@@ -65,6 +65,22 @@ def compiler(target: str | None = None, platform: str = PLATFORM) -> list[str]:
 
 
 def build(command: Sequence[str], sources: Mapping[str, str], library: Path, tuning: Sequence[str] = ()) -> None:
+    # Linked without the tuning, for each of which Zig would build its own C library.
+    library.write_bytes(_linked([*command, *tuning], [*command, "-shared"], sources, f"host{library.suffix}"))
+
+
+def webassembly(sources: Mapping[str, str]) -> bytes:
+    """A side module for Pyodide, which lends it the C library. WASI's headers declare the same functions."""
+    if not importlib.util.find_spec("ziglang"):
+        raise HushcountError("building the page needs Zig; in hushcount's source, run `pip install '.[page]'`")
+    zig = [sys.executable, "-m", "ziglang"]
+    target = ["-target", "wasm32-wasi", "-mcpu=mvp+mutable_globals", "-D__thread="]  # A page has one thread.
+    compiling = [*zig, "cc", *target, *FLAGS, "-fPIC", "-fvisibility=default", "-g0"]
+    linking = [*zig, "wasm-ld", "--shared", "--experimental-pic", "-Bsymbolic", "--export-dynamic", "--strip-debug"]
+    return _linked(compiling, [*linking, "--unresolved-symbols=import-dynamic"], sources, "host.wasm")
+
+
+def _linked(compiling: Sequence[str], linking: Sequence[str], sources: Mapping[str, str], name: str) -> bytes:
     """Compile each `.c` file among `sources` that no other includes."""
     from concurrent.futures import ThreadPoolExecutor
 
@@ -72,19 +88,18 @@ def build(command: Sequence[str], sources: Mapping[str, str], library: Path, tun
     units = [name for name in sources if name.endswith(".c") and name not in included]
     with tempfile.TemporaryDirectory() as folder:
 
-        def run(*arguments: str) -> None:
-            result = subprocess.run([*command, *arguments], cwd=folder, capture_output=True)
+        def run(*command: str) -> None:
+            result = subprocess.run(command, cwd=folder, capture_output=True)
             if result.returncode:
                 complaint = result.stderr.decode(errors="replace").strip()
                 raise HushcountError(f"the runtime could not be compiled:\n{complaint}")
 
-        for name, text in sources.items():
-            Path(folder, name).write_bytes(text.encode())
+        for source, text in sources.items():
+            Path(folder, source).write_bytes(text.encode())
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(lambda unit: run(*tuning, "-c", unit, "-o", f"{unit}.o"), units))
-        # Linked without the tuning, for each of which Zig would build its own C library.
-        run("-shared", *(f"{unit}.o" for unit in units), "-o", made := f"host{library.suffix}")
-        shutil.copyfile(Path(folder, made), library)
+            list(pool.map(lambda unit: run(*compiling, "-c", unit, "-o", f"{unit}.o"), units))
+        run(*linking, *(f"{unit}.o" for unit in units), "-o", name)
+        return Path(folder, name).read_bytes()
 
 
 def declarations(sources: Mapping[str, str], headers: Sequence[str]) -> str:

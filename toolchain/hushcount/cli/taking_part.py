@@ -260,10 +260,10 @@ def donate_command(
     if ca_file:
         given = given.model_copy(update={"ca_file": ca_file.absolute()})
     visit = Visit(computer_at(home, today), given, wait)
-    visit.open()
+    visit.take("open", {})
     try:
         serve(visit, port, browser)
     finally:
-        if visit.is_sending:
+        if visit.screen == "sending":
             notice("Your reports have not left. Open your link again to send them.")
-        visit.close()
+        visit.forget_files()

@@ -12,14 +12,13 @@ from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import read_stored, store_model
 from hushcount.core.calendar import date_of, day_number
-from hushcount.core.client import Unreachable
+from hushcount.core.client import Server, Unreachable
 from hushcount.core.device import Donor, HostedFirmware, blank_memory
 from hushcount.core.lock import Lock, parse_lock
 from hushcount.core.member.computer import Source
 from hushcount.core.member.record import KeyHolder, Record, Settings
 from hushcount.core.wire import SentReport, is_url
-from hushcount.donor import folder, hpke
-from hushcount.donor.https import HttpsServer
+from hushcount.donor import folder
 
 _FIRST_DAY, _LAST_DAY = 1, 2**16 - 2  # of the device's calendar
 
@@ -42,7 +41,6 @@ class LockFile:
 class OwnComputer:
     path: Path  # of the donor's folder for one study, while that is open
     record: Record
-    encrypt = staticmethod(hpke.encrypt)
 
     def __init__(self, home: Path, rehearsed: dt.date | None = None) -> None:
         self.home, self.rehearsed, self.is_rehearsal = home, rehearsed, rehearsed is not None
@@ -71,8 +69,19 @@ class OwnComputer:
     def read_lock(self, path: Path) -> Lock:
         return parse_lock(path.read_bytes(), path)
 
-    def server(self, url: str, ca_file: Path | None) -> HttpsServer:
+    def server(self, url: str, ca_file: Path | None) -> Server:
+        from hushcount.donor.https import HttpsServer  # A browser has neither its library nor `hpke`'s.
+
         return HttpsServer(url, ca_file, self.rehearsed)
+
+    def encrypt(self, message: bytes, key: bytes, info: bytes) -> bytes:
+        from hushcount.donor import hpke
+
+        return hpke.encrypt(message, key, info)
+
+    def unfit_for(self, lock: Lock) -> str | None:
+        """Why a donor cannot safely take part on this computer."""
+        return None
 
     def prepare(self, settings: Settings, lock: Lock, fetch: Callable[[str], bytes]) -> None:
         # Every scenario's, in a fixed order, so that the requests show neither sex nor age.

@@ -8,7 +8,7 @@ from pathlib import Path
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.padding import Padding
-from hushcount.core.calendar import date_of
+from hushcount.core.calendar import in_words
 from hushcount.core.member import joining, steps
 from hushcount.core.member.due import Due
 from hushcount.core.member.joining import Offer
@@ -49,7 +49,7 @@ def read(
     record = computer.record
     found, has_any = read_own(record.running, paths, how, range(record.first_day, computer.today), parts)
     if has_any and not found:
-        notice(f"Your files have no day from {date_of(record.first_day)} on that is over, and only those are used.")
+        notice(f"Your files have no whole day from {in_words(record.first_day)} on, and only those are used.")
     away = [range(*days) for days in record.settings.away]
     return {key: values for key, values in found.items() if not any(key[1] in days for days in away)}, has_any
 

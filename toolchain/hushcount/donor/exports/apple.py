@@ -72,7 +72,7 @@ def _read_one(member: Member, job: ImportJob) -> list[Records]:
     account, calendar = job.account, _LocalDays()
     steps = StepTally(account, corrects=False)
     others: dict[str, list[Tag]] = defaultdict(list)
-    for tags in _batches(member, job):
+    for tags in _batches(member, job, calendar):
         walks = defaultdict(list)
         for tag in tags:
             if (kind := tag.get("type", "")) == STEPS:
@@ -230,7 +230,7 @@ def _field(
     return [0 if math.isnan(value) else value for value in values]
 
 
-def _batches(member: Member, job: ImportJob) -> Iterator[list[Tag]]:
+def _batches(member: Member, job: ImportJob, calendar: _LocalDays) -> Iterator[list[Tag]]:
     pending, started, ended = b"", False, False
     with progress(f"Reading {member.label}", member.size) as advance:
         for piece in member.pieces(_PIECE):
@@ -241,25 +241,28 @@ def _batches(member: Member, job: ImportJob) -> Iterator[list[Tag]]:
                 root = _ROOT.search(whole)
                 started, whole = root is not None, whole[root.start() :] if root else b""
             ended = ended or b"</HealthData" in whole[-4096:]
-            yield _parse(member, _within(_CANDIDATE.findall(whole), job))
+            yield _parse(member, _within(_CANDIDATE.findall(whole), job, calendar))
             advance(len(piece))
     if not ended and b"</HealthData" not in pending:
         raise HushcountError(f"{member.label} is cut short, so days are missing; export it again")
 
 
-def _within(records: list[bytes], job: ImportJob) -> list[bytes]:
-    """Less the steps that are plainly days away from the window. One that names a zone helps to place the others."""
+def _within(records: list[bytes], job: ImportJob, calendar: _LocalDays) -> list[bytes]:
+    """Less the steps and sleep that are plainly days away from the window. The zones that they name still count."""
     if job.window is None:
         return records
     edges = (min(max(day, DAYS[0]), DAYS[-1]) for day in (job.window.start - 4, job.window.stop + 4))
     first, last = (str(date_of(day)).encode() for day in edges)
 
-    def is_outside(record: bytes) -> bool:
+    kinds, kept = tuple(f'<Record type="{kind}"'.encode() for kind in (STEPS, SLEEP)), []
+    zones: Counter[bytes] = Counter()
+    for record in records:
         date = record.partition(b' startDate="')[2][:10]
-        return date[4:5] == b"-" and not first <= date <= last and b"HKTimeZone" not in record
-
-    steps = f'<Record type="{STEPS}"'.encode()
-    kept = [record for record in records if not (record.startswith(steps) and is_outside(record))]
+        if not record.startswith(kinds) or date[4:5] != b"-" or first <= date <= last:
+            kept.append(record)
+        elif _METADATA in record and (record.startswith(kinds[0]) or b"SleepAnalysisAsleep" in record):
+            zones.update(_ZONE.findall(record)[:1])
+    calendar.named.update({zone.decode(): count for zone, count in zones.items() if _is_zone(zone.decode())})
     job.account.dropped[OUTSIDE_WINDOW] += len(records) - len(kept)
     return kept
 

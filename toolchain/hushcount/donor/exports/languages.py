@@ -42,7 +42,7 @@ def in_english(member: Member, translate: Translator) -> Member:
 
 
 def _first_rows(member: Member) -> tuple[list[str], list[str]]:
-    rows = [*csv.reader(member.head.decode("utf-8-sig", "replace").splitlines()[:2]), [], []]
+    rows: list[list[str]] = [*csv.reader(member.head.decode("utf-8-sig", "replace").splitlines()[:2]), [], []]
     return rows[0], rows[1]
 
 

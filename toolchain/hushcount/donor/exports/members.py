@@ -191,7 +191,7 @@ def _in_zip(path: Path, still_open: ExitStack) -> Iterator[Member]:
             )
 
 
-OUTSIDE_WINDOW = "step records and files of other days than those asked for"
+OUTSIDE_WINDOW = "records and files of other days than those asked for"
 
 
 class Measurement(NamedTuple):

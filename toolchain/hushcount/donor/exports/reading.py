@@ -48,7 +48,7 @@ def import_own(
 ) -> tuple[Rows, Account]:
     """A donor's own exports, on their own computer. A value that cannot be read counts as missing.
 
-    Outside the `window`, steps may be absent or wrong.
+    Outside the `window`, steps and sleep may be absent or wrong.
     """
     job = ImportJob(layout, checked_unit(weight_unit), Account(""), _home_zone(), needs_weights, window)
     with ExitStack() as still_open:
@@ -113,7 +113,8 @@ def _is_takeout(members: list[Member]) -> bool:
 def sort_by_vendor(members: list[Member]) -> Files:
     files: Files = defaultdict(list)
     for member in members:
-        if vendor := next((vendor for vendor in VENDORS if vendor.recognises(member)), None):
+        probe = replace(member)  # A member keeps its first bytes, and a Takeout has tens of thousands of other files.
+        if vendor := next((vendor for vendor in VENDORS if vendor.recognises(probe)), None):
             files[vendor].append(member)
     return dict(files)
 

@@ -1,1 +1,1 @@
-"""`donate`: a page on the donor's own computer, over the steps behind `collect`."""
+"""The donor's screens, over the steps behind `collect`. `donate` serves them, and `site` runs them in a browser."""

@@ -1,104 +1,137 @@
-"""What the donor filled in, and the files that they dropped.
+"""What the donor is asked, and what their answers come to. The study's text names no field."""
 
-Those come as one request: a line of JSON that lists them, and then the content of each.
-"""
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import itertools
-import os
-import re
-import shutil
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from hushcount.base.errors import HushcountError
-from hushcount.base.notices import progress
+from hushcount.base.native import C
+from hushcount.core.columns import MILLI
+from hushcount.core.lock import Lock
 from hushcount.core.member.joining import Offer
 from hushcount.core.member.record import Wearer
-from hushcount.core.readings import fixed_columns
-from hushcount.donor.exports.members import MAX_FILES, MAX_STREAM
+from hushcount.core.quoting import quoted
 from hushcount.donor.own_files import Reading
 from hushcount.donor.tables.layout import Layout
-from hushcount.donor.tables.limits import MB
 
 
-def fixed_fields(offer: Offer) -> dict[str, str]:
-    """The columns whose value is asked once and has not been given, by field. The study's text names no field."""
-    unanswered = sorted(fixed_columns(offer.lock) - set(offer.settings.wearer.fixed))
-    return {f"fixed{number}": column for number, column in enumerate(unanswered)}
+class Option(NamedTuple):
+    value: str
+    text: str
+    message: str | None = None  # the study's, to whoever chooses it
+
+
+@dataclass(frozen=True)
+class Question:
+    """One of `options`, or else a number within `ends`, or else any text."""
+
+    field: str
+    text: str
+    options: Sequence[Option] = ()
+    ends: tuple[float, float] | None = None
+    is_whole: bool = False
+    is_required: bool = False
+    hint: str = ""
+
+    def answer(self, answers: Mapping[str, str]) -> str | None:
+        if not (given := answers.get(self.field, "").strip()):
+            if self.is_required:
+                raise HushcountError(f"{self.text} Choose one answer")
+            return None
+        if self.options and given not in (option.value for option in self.options):
+            raise HushcountError(f"{self.text} Choose one answer")
+        if self.ends:
+            low, high = self.ends
+            digits = given.removeprefix("-").replace(".", "", not self.is_whole)
+            if not digits.isdecimal() or not low <= float(given) <= high:
+                raise HushcountError(f"{self.text} Give a {'whole ' * self.is_whole}number from {low:g} to {high:g}")
+        return given
+
+
+SKIP = Option("", "I would rather not say")
+_SEX = Question("sex", "What is your sex?", [Option("F", "Female"), Option("M", "Male"), SKIP])
+_AGE = Question("age", "How old are you, in years?", ends=(0, C.HC_OLDEST_AGE), is_whole=True)
+
+
+def about_peers(lock: Lock, wearer: Wearer) -> list[Question]:
+    if not any(measure.peer for measure in lock.measures.values()):
+        return []
+    return [question for question, known in ((_SEX, wearer.sex), (_AGE, wearer.age)) if known is None]
+
+
+def with_peers(wearer: Wearer, answers: Mapping[str, str]) -> Wearer:
+    age = _AGE.answer(answers)
+    return Wearer.given(_SEX.answer(answers) or wearer.sex, wearer.age if age is None else int(age), wearer.fixed)
+
+
+def on_joining(offer: Offer) -> list[Question]:
+    return [*_group(offer), *about_peers(offer.lock, offer.settings.wearer), *_fixed(offer).values()]
 
 
 def about_the_donor(offer: Offer, answers: Mapping[str, str]) -> dict[str, object]:
     """As changes to `Settings`."""
-    groups = {str(number): group for number, group in enumerate(offer.lock.groups)}
-    group = offer.settings.group or groups.get(answers.get("group", ""))
-    if groups and group is None:
-        raise HushcountError("no group is chosen; choose yours from the list")
-    if not (age := answers.get("age", "0")).isdecimal() or len(age) > 3:
-        raise HushcountError("the age is not a whole number of years; correct it or leave it empty")
-    fixed = {column: answers[name] for name, column in fixed_fields(offer).items() if name in answers}
+    group = offer.settings.group
+    for question in _group(offer):
+        group = offer.lock.groups[int(question.answer(answers) or 0)]
+    fixed = {column: given for column, question in _fixed(offer).items() if (given := question.answer(answers))}
     kept = {column: value for column, value in offer.settings.wearer.fixed.items() if column in offer.lock.columns}
-    wearer = Wearer.given(answers.get("sex"), int(age) if "age" in answers else None, kept | fixed if fixed else {})
-    return {"group": group, "wearer": wearer}
+    return {"group": group, "wearer": with_peers(Wearer(fixed=kept | fixed if fixed else {}), answers)}
+
+
+def _group(offer: Offer) -> Iterator[Question]:
+    if offer.lock.groups and not offer.settings.group:
+        options = [Option(str(number), quoted(group)) for number, group in enumerate(offer.lock.groups)]
+        yield Question("group", "Which group are you in?", options, is_required=True, hint="The study sees this.")
+
+
+def _fixed(offer: Offer) -> dict[str, Question]:
+    """By column, for the values that are asked once and have not been given."""
+    found = {}
+    for number, (name, release) in enumerate(offer.lock.releases.items()):
+        column, field = offer.lock.measures[name].columns[0], f"fixed{number}"
+        if not release.memoised or column in offer.settings.wearer.fixed:
+            continue
+        text = f"What is your answer for {quoted(column)}?"
+        ends = (release.scale.low / MILLI, release.scale.high / MILLI) if release.scale else None
+        if ends == (0, 1):
+            found[column] = Question(field, text, [Option("1", "Yes"), Option("0", "No"), SKIP])
+        else:
+            found[column] = Question(field, text, ends=ends, hint="You can leave this empty.")
+    return found
+
+
+# By the setting that a file leaves in doubt.
+ABOUT_A_FILE = {
+    question.field: question
+    for question in (
+        Question(
+            "weight_unit",
+            "In which unit does your app show your weight?",
+            [Option("kg", "Kilograms"), Option("lb", "Pounds"), Option("st", "Stones")],
+            is_required=True,
+        ),
+        Question(
+            "date_order",
+            "How does your file write the last day of 2027?",
+            [Option("dmy", "31/12/2027"), Option("mdy", "12/31/2027"), Option("ymd", "2027/12/31")],
+            is_required=True,
+        ),
+        Question(
+            "decimal",
+            "How does your file write seventy-two and a half?",
+            [Option(".", "72.5"), Option(",", "72,5")],
+            is_required=True,
+        ),
+        Question("time_zone", "Which time zone do you live in?", is_required=True, hint="Such as Europe/Berlin."),
+    )
+}
 
 
 def how_to_read(answers: Mapping[str, str]) -> Reading:
     try:
         layout = Layout.model_validate({key: answers.get(key) for key in ("date_order", "decimal", "time_zone")})
     except ValidationError as error:
-        raise HushcountError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        raise HushcountError(error.errors()[0]["msg"].removeprefix("Value error, "), setting="time_zone") from None
     return Reading(layout, weight_unit=answers.get("weight_unit"))
-
-
-_MAX_LIST_BYTES = 64 * MB
-# What Windows refuses in a name or takes for a device, and a name of dots alone, which would leave the folder.
-_UNSAFE = re.compile(r'(?i)[\x00-\x1f<>:"\\|?*]|[. ]+$|^$|^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$))')
-
-
-class _File(BaseModel):
-    path: str = Field(max_length=1000)
-    size: int = Field(ge=0)
-    modified: float = Field(ge=0, lt=2**32)  # seconds since 1970
-
-
-def receive(body: Iterator[bytes], folder: Path) -> list[Path]:
-    """Write the files into `folder`. Returns what was dropped: files and whole folders."""
-    listed, body = _split_list(body)
-    total = sum(file.size for file in listed)
-    if not listed:
-        raise HushcountError("there is no file in it")
-    if len(listed) > MAX_FILES or total > MAX_STREAM:
-        raise HushcountError(f"it is over {MAX_FILES:,} files or {MAX_STREAM // MB // 1024} GB")
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    if total > shutil.disk_usage(folder).free:
-        raise HushcountError(f"this computer needs {total / 1e9:.1f} GB free for a moment; make some room")
-
-    rest = memoryview(b"")
-    with progress("Receiving your export", total) as advance:
-        for file in listed:
-            path, lacking = folder.joinpath(*(_UNSAFE.sub("_", part) for part in file.path.split("/"))), file.size
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as stream:
-                while lacking:
-                    rest = rest or memoryview(next(body, b""))
-                    if not rest:
-                        raise HushcountError("it did not arrive whole; add it again")
-                    written = stream.write(rest[:lacking])
-                    rest, lacking = rest[written:], lacking - written
-                    advance(written)
-            os.utime(path, (file.modified, file.modified))  # Of two downloads, the newer one counts.
-    return sorted(folder.iterdir())
-
-
-def _split_list(body: Iterator[bytes]) -> tuple[list[_File], Iterator[bytes]]:
-    head = bytearray()
-    for chunk in body:
-        head += chunk
-        if b"\n" in chunk or len(head) > _MAX_LIST_BYTES:
-            break
-    line, _, rest = head.partition(b"\n")
-    try:
-        return TypeAdapter(list[_File]).validate_json(line), filter(None, itertools.chain([bytes(rest)], body))
-    except ValidationError:
-        raise HushcountError("it did not arrive whole; add it again") from None

@@ -12,23 +12,20 @@ import anyio.from_thread
 import uvicorn
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse
+from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse
 from starlette.requests import ClientDisconnect
 
-from hushcount.base import pages
 from hushcount.base.errors import HushcountError
-from hushcount.base.native import C
 from hushcount.base.notices import notice
-from hushcount.core.statement import statement
 from hushcount.core.wire import NO_TELEMETRY
-from hushcount.donor.page.forms import fixed_fields
+from hushcount.donor.page.drawing import POLICY, Drawn, draw, shell
+from hushcount.donor.page.receiving import receive
 from hushcount.donor.page.visit import Visit
 
-_HERE = Path(__file__).parent
-_MAX_FORM_BYTES = 1 << 16
+_WEB = Path(__file__).with_name("web")
+_POLICY = f"{POLICY}; script-src 'self'; connect-src 'self'"
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": f"{_POLICY}; frame-ancestors 'none'",
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cross-Origin-Opener-Policy": "same-origin",
@@ -80,62 +77,37 @@ def make_app(visit: Visit, host: str, secret: str, ticket: str, finish: Callable
         response.headers.update(_HEADERS)
         return response
 
-    @routes.get("/")
-    async def page() -> Response:
-        return _render(visit, finished=False)
-
-    @routes.get("/page.css")
-    async def style() -> Response:
-        return FileResponse(_HERE / "page.css", media_type="text/css")
-
-    @routes.get("/page.js")
-    async def script() -> Response:
-        return FileResponse(_HERE / "page.js", media_type="text/javascript")
+    one_step, status = threading.Lock(), dict[str, object]()
+    visit.tell = lambda activity, share_done: status.update(activity=activity, done=share_done)
 
     @routes.get("/status")
-    async def status() -> Response:
-        return JSONResponse({"version": visit.version, "activity": visit.activity, "done": visit.share_done})
+    async def get_status() -> Response:
+        return JSONResponse(status)
 
-    @routes.post("/export")
-    async def export(request: Request) -> Response:
-        await run_in_threadpool(visit.add, _blocking(request), dict(parse_qsl(request.url.query)))
-        return Response(status_code=204)
+    @routes.post("/{step}")
+    async def take(step: str, request: Request) -> Response:
+        """The answers are in the query, and any files in the body."""
 
-    @routes.post("/agree")
-    async def agree(request: Request) -> Response:
-        if int(request.headers.get("content-length", _MAX_FORM_BYTES)) >= _MAX_FORM_BYTES:
-            return PlainTextResponse("The answers are too long. Go back and shorten them.", 413)
-        answers = parse_qsl((await request.body()).decode(errors="replace"))
-        await run_in_threadpool(visit.agree, {name: text.strip() for name, text in answers if text.strip()})
-        return RedirectResponse("./", 303)
+        def work() -> Drawn:
+            with one_step:
+                visit.take(step, dict(parse_qsl(request.url.query)), lambda: receive(body, visit.folder_for_copies()))
+                return draw(visit)
 
-    @routes.post("/finish")
-    async def finished() -> Response:
-        if visit.is_sending or visit.activity:
-            return RedirectResponse("./", 303)
-        finish()
-        return _render(visit, finished=True)
+        body = _blocking(request)
+        drawn = await run_in_threadpool(work)
+        if drawn["screen"] == "finished":
+            finish()
+        return JSONResponse(drawn)
 
-    def button(step: Callable[[], None]) -> Callable[[], Response]:
-        def press() -> Response:
-            step()
-            return RedirectResponse("./", 303)
+    def serve_text(name: str, text: str, kind: str) -> None:
+        routes.get(f"/{name}")(lambda: Response(text, media_type=kind))
 
-        return press
-
-    for step in visit.open, visit.send, visit.stop, visit.leave:
-        routes.post(f"/{step.__name__}")(button(step))
+    serve_text("", shell(_POLICY, ""), "text/html")
+    serve_text("page.css", (_WEB / "page.css").read_text("utf-8"), "text/css")
+    for script in "page.js", "engine.js":
+        serve_text(script, (_WEB / script).read_text("utf-8"), "text/javascript")
     app.include_router(routes)
     return app
-
-
-def _render(visit: Visit, finished: bool) -> Response:
-    version, offer = visit.version, visit.offer  # The version is read first, so that a later change is not missed.
-    asked = (
-        {"statement": statement(offer.lock), "fixed": fixed_fields(offer), "oldest": C.HC_OLDEST_AGE} if offer else {}
-    )
-    values = {"visit": visit, "version": version, "offer": offer, "view": visit.view, "finished": finished}
-    return HTMLResponse(pages.render(_HERE / "donate.html", **values, **asked))
 
 
 def _blocking(request: Request) -> Iterator[bytes]:

@@ -1,14 +1,15 @@
-"""One run of the page: what each of its buttons does."""
+"""One run of the page: which screen is up, and what each button does."""
 
+import os
 import shutil
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from hushcount.base import notices
+from hushcount.base import files, notices
 from hushcount.base.errors import HushcountError
 from hushcount.base.padding import Padding
 from hushcount.core.member import joining, steps
@@ -22,55 +23,169 @@ from hushcount.donor.folder import with_link
 from hushcount.donor.page import forms, wording
 from hushcount.donor.page.view import View, look
 
+Answers = Mapping[str, str]
+_SIDE_SCREENS = ("add", "check", "days", "reports", "terms", "peers", "leave", "offer")  # that a member can turn to
+
 
 class Visit:
-    """Only opening the page, agreeing and sending contact the study. Showing the page never does."""
+    """Only opening the page, agreeing and sending contact the study. Its caller takes one step at a time."""
 
     def __init__(self, computer: OwnComputer, given: Settings, wait: float | None = None) -> None:
         """`wait` is for a rehearsal."""
-        self._computer, self._given, self._wait = computer, given, wait
-        self._one_step = threading.Lock()
-        record = with_link(computer.home, given)  # Results must show even when the study is out of reach.
-        self._path = record.path if record else None
+        self.computer, self.given, self._wait = computer, given, wait
+        self._path: Path | None = None  # of the donor's folder
+        self._chosen: str | None = None  # a screen, in place of the one that is due
         self._fresh: Readings | None = None  # read, and kept apart until the donor sends
-        self._exports: list[Path] = []  # Their copies stay, since one export may come in several parts.
+        self._exports: list[Path] = []  # They are read again, since one export may come in several parts.
+        self._in_doubt: list[Path] = []  # files that wait for the answer to `question`
+        self._sources: set[Path] = set()  # the folders that all those are in
+        self._how: dict[str, str] = {}  # to read them
         self._padding = Padding(steps.READING_SECONDS)  # of all the steps since the last contact
-        self._waits: tuple[float, float] | None = None  # to send, from when to about when
+        self._after_sending: Callable[[], None] | None = None
+        self._leaves_at: float | None = None
 
         self.offer: Offer | None = None  # if there is something to agree to
         self.view: View | None = None  # if the donor has joined
         self.is_in_touch = False  # with the study, so that reports can be sent
+        self.is_declined = False  # the offer
+        self.unfit: str | None = None  # why this computer cannot take the offer
+        self.added: list[str] = []  # the names of the files that were read
+        self.question: forms.Question | None = None  # about a file
         self.trouble: str | None = None
+        self.answers: Answers = {}  # that were refused, to be shown again
         self.notes: list[str] = []
-        self.activity: str | None = None
-        self.version = 0  # rises whenever the page would differ
-        self._done: float | None = None
+        self.tell: Callable[[str, float | None], None] = lambda activity, share_done: None
 
-    def open(self) -> None:
-        with self._step("Contacting the study", wording.OPENING):
-            self.is_in_touch = False
-            if self._path:
-                with self._computer.open(self._path) as computer:
-                    if not self._exports:
-                        self._remove_copies()
-                    if not computer.record.settings.left:
-                        try:
-                            steps.contact(computer)
-                            self.is_in_touch = True
-                        except HelperChanged as error:  # The offer shows the change.
-                            self.trouble = wording.trouble(error, wording.OPENING, None)
-            try:
-                with sitting.offered(self._computer, self._given) as offer:
-                    self._path = self._computer.path if offer.earlier else None
-                self.offer = offer if offer.is_new else None
-            except HushcountError as error:
-                if not self.is_in_touch:
-                    raise
-                self.notice(str(error))  # A revision that cannot be agreed to holds up no report.
-            finally:
-                self._start_padding()
+    @property
+    def screen(self) -> str:
+        view = self.view
+        if self._chosen:
+            return self._chosen
+        if self.offer and not self.is_member:
+            return "install" if self.unfit else "offer"
+        if view is None or not view.is_member:
+            return "left" if view else "closed"
+        applies = {
+            "sending": self._after_sending,
+            "question": self.question,
+            "check": self._fresh is not None or (view.is_due and not view.needs_export),
+            "offer": self.offer and self.can_agree and not (self.is_declined or self.unfit),
+            "closed": not self.is_in_touch,
+            "add": view.is_due,
+            "resend": view.has_to_send,
+        }
+        return next((name for name, is_up in applies.items() if is_up), "done")
 
-    def agree(self, answers: Mapping[str, str]) -> None:
+    @property
+    def is_aside(self) -> bool:
+        return self._chosen is not None
+
+    @property
+    def is_member(self) -> bool:
+        """Not under somebody else's link, which would mix two people's days."""
+        return bool(self.view and self.view.is_member and not (self.offer and self.offer.is_another_link))
+
+    @property
+    def can_agree(self) -> bool:
+        """A new agreement does not cover the periods that have ended, so those are reported first."""
+        skips = self.offer and self.offer.skips_ended_periods
+        return not (skips and self.is_in_touch and self.view and self.view.is_due)
+
+    @property
+    def seconds_to_wait(self) -> float | None:
+        """Until the step `post`, if reports wait for it. Ask last, so that all the work before is hidden."""
+        if self._after_sending is None:
+            return None
+        self._leaves_at = self._leaves_at or time.monotonic() + self._padding.rest
+        return max(self._leaves_at - time.monotonic(), 0)
+
+    @contextmanager
+    def hiding(self) -> Iterator[None]:
+        """For any work that may take longer with some readings than with others."""
+        with self._padding.hiding():
+            yield
+
+    def take(self, step: str, answers: Answers, receive: Callable[[], list[Path]] = list) -> None:
+        """`step` is a button's. `receive` gives the files that come with `add`."""
+        if step == "show":  # as after a reload
+            return
+        if step == "home" or (self.is_member and step in (f"to-{name}" for name in _SIDE_SCREENS)):
+            self._chosen, self.trouble, self.answers = None if step == "home" else step.removeprefix("to-"), None, {}
+            if self._chosen == "offer" and not self.offer:
+                self._chosen = None
+            return
+        task, work = {
+            "open": (wording.OPENING, self._open),
+            "agree": (wording.JOINING, self._agree),
+            "join": (wording.JOINING, lambda: self._join(answers)),
+            "decline": (wording.OTHER, self._decline),
+            "peers": (wording.OTHER, lambda: self._give_peers(answers)),
+            "add": (wording.READING, lambda: self._add(receive)),
+            "reread": (wording.READING, lambda: self._reread(answers)),
+            "remove": (wording.OTHER, self.forget_files),
+            "send": (wording.SENDING, self._send),
+            "post": (wording.SENDING, self._post),
+            "stop": (wording.OTHER, self._stop),
+            "leave": (wording.OTHER, self._leave),
+            "finish": (wording.OTHER, self._finish),
+        }.get(step, (wording.OTHER, lambda: None))
+        before, self._chosen, self.trouble, self.notes = self._chosen, None, None, []
+        self.tell(task.activity, None)
+        with notices.told_to(self):
+            if not self._attempt(task, work):
+                self._chosen = before
+            self._attempt(wording.OPENING, self._look)
+        self.answers = answers if self.trouble else {}
+
+    def _attempt(self, task: wording.Task, work: Callable[[], None]) -> bool:
+        """A fault becomes a message on the page."""
+        try:
+            with self.hiding():
+                work()
+        except Exception as error:
+            host, has_answered = urlsplit(self.given.source).netloc, bool(self._path or self.offer)
+            self.trouble = self._without_folders(wording.trouble(error, task, host, has_answered))
+            return False
+        return True
+
+    def _look(self) -> None:
+        if self._path:
+            with self.computer.open(self._path) as computer:
+                self.view = look(computer, self._fresh)
+
+    def _open(self) -> None:
+        self.is_in_touch, self._after_sending = False, None
+        if record := with_link(self.computer.home, self.given):  # Results must show even with the study out of reach.
+            self._path = record.path
+            with self.computer.open(self._path) as computer:
+                if not self._sources:
+                    self._remove_copies()
+                if not computer.record.settings.left:
+                    try:
+                        steps.contact(computer)
+                        self.is_in_touch = True
+                    except HelperChanged as error:  # The offer shows the change.
+                        self.trouble = wording.trouble(error, wording.OPENING, "", has_answered=True)
+        self.notes = []  # The screens say what they do.
+        try:
+            with sitting.offered(self.computer, self.given) as offer:
+                self._path = self.computer.path if offer.earlier else None
+            self.offer, self.unfit = offer if offer.is_new else None, self.computer.unfit_for(offer.lock)
+            self.is_declined = self._declined(offer).exists()
+        except HushcountError as error:
+            if not self.is_in_touch:
+                raise
+            self.notice(error.cause)  # A revision that cannot be agreed to holds up no report.
+        finally:
+            self._start_padding()
+
+    def _agree(self) -> None:
+        if self.offer and forms.on_joining(self.offer):
+            self._chosen = "about"
+        else:
+            self._join({})
+
+    def _join(self, answers: Answers) -> None:
         def is_what_was_shown(offer: Offer) -> bool:
             assert shown is not None
             keys = [each.settings.server_keys for each in (offer, shown)]
@@ -78,154 +193,155 @@ class Visit:
                 raise HushcountError("the study has changed since this page was opened; open your link again")
             return True
 
-        with self._step("Joining", wording.OPENING):
-            if (shown := self.offer) is None or not self.can_agree:
-                return
-            given = self._given.model_copy(update=forms.about_the_donor(shown, answers))
-            self._path = sitting.join(self._computer, given, is_what_was_shown)
-            self.offer, self.notes, self.is_in_touch = None, [], True
-            self._forget_files()  # They were read for the columns of the earlier version.
-            self._start_padding()
-
-    @property
-    def can_agree(self) -> bool:
-        """A new agreement does not cover the periods that have ended, so those are reported first."""
-        return not (self.offer and self.offer.skips_ended_periods and self.is_in_touch and self.view and self.view.due)
-
-    @property
-    def can_add(self) -> bool:
-        """Not under somebody else's link, which would mix two people's days."""
-        return bool(self.view and self.view.is_member and not (self.offer and self.offer.is_another_link))
-
-    @property
-    def has_files(self) -> bool:
-        return self._fresh is not None
-
-    def add(self, body: Iterator[bytes], answers: Mapping[str, str]) -> None:
-        """Read some files. If reports are due, nothing is kept or sent until the donor says so."""
-        with self._step("Receiving your export", wording.READING), self._folder() as computer:
-            self._waits = None
-            (computer.path / "dropped").mkdir(0o700, exist_ok=True)
-            copies, exports = Path(tempfile.mkdtemp(dir=(computer.path / "dropped"))), []
-            try:
-                paths = forms.receive(body, copies)
-                self.progress("Reading your export", 0)
-                parts = [path for path in self._exports if path.exists()]
-                fresh, _ = sitting.read(computer, paths, forms.how_to_read(answers), parts)
-                exports = paths if any(map(is_export, paths)) else []
-            finally:
-                if not exports:
-                    shutil.rmtree(copies, ignore_errors=True)
-            self._exports += exports
-            self._fresh = (self._fresh or {}) | fresh
-            if not steps.due(computer, self._fresh):
-                steps.feed(computer, self._fresh)()
-                self._fresh = None
-
-    def send(self) -> None:
-        """The donor is here with their files, and may not come again, so no period waits for a fresher export."""
-        with self._step("Preparing your reports", wording.SENDING), self._folder() as computer:
-            if self._waits or not self.is_in_touch:
-                return
-            show_results = steps.feed(computer, self._fresh)
-            self._forget_files()
-            if not steps.can_send_today(computer.record):
-                steps.send(computer)
-                show_results()
-                return
-            self._waits = time.monotonic(), time.monotonic() + self._padding.rest
-            threading.Thread(target=self._post, args=(self._waits, show_results), daemon=True).start()
-
-    def _post(self, waits: tuple[float, float], show_results: Callable[[], None]) -> None:
-        with self._one_step:  # The step that made the reports ends first, so that all of its time is hidden.
-            rest = self._padding.rest
-        time.sleep(rest)
-        if waits is not self._waits:  # The donor has left, or added another file.
+        if (shown := self.offer) is None or not self.can_agree:
             return
-        with self._step("Sending", wording.SENDING), self._folder() as computer:
-            self._waits = None
-            try:
-                steps.send(computer, at_once=True)
-            finally:
-                self._padding = sitting.padding(computer, self._wait)
-                with self._padding.hiding():
-                    show_results()
+        given = self.given.model_copy(update=forms.about_the_donor(shown, answers))
+        self._path = sitting.join(self.computer, given, is_what_was_shown)
+        self.offer, self.notes, self.is_in_touch = None, [], True
+        self.forget_files()  # They were read for the columns of the earlier version.
+        self._start_padding()
 
-    def stop(self) -> None:
-        with self._step("Stopping", wording.SENDING):
-            self._forget_files()
+    def _decline(self) -> None:
+        if self.offer and self.is_member:
+            files.write(self._declined(self.offer), "")
+            self.is_declined = True
+            self.notice("You said no to the change, so you stay with what you agreed to before.")
+        elif self.offer:
+            self._chosen = "declined"
 
-    def leave(self) -> None:
-        with self._step("Leaving", wording.SENDING), self._folder() as computer:
-            self._waits = None
-            self._forget_files()
-            self.offer = None
-            self._remove_copies()
-            joining.leave(computer)
+    def _declined(self, offer: Offer) -> Path:
+        """A member who said no to a revision is not asked again."""
+        return self.computer.path / f"{offer.lock.id}.declined"
 
-    def close(self) -> None:
-        self._waits = None
-        self._forget_files()
+    def _give_peers(self, answers: Answers) -> None:
+        with self._folder() as computer:
+            computer.record.change(wearer=forms.with_peers(computer.record.settings.wearer, answers))
+            if computer.record.readings:
+                self._fresh = self._fresh or {}
 
-    @property
-    def is_sending(self) -> bool:
-        return self._waits is not None
+    def _add(self, receive: Callable[[], list[Path]]) -> None:
+        """Nothing is kept or sent until the donor says so."""
+        self._stop()
+        self._in_doubt, self.question = receive(), None
+        self._sources |= {path.parent for path in self._in_doubt}
+        try:
+            wording.check_kinds(self._in_doubt)
+            self._reread({})
+        except Exception:
+            for copies in {path.parent for path in self._in_doubt if self._path in path.parents}:
+                shutil.rmtree(copies, ignore_errors=True)
+            self.question = None
+            raise
 
-    @property
-    def share_done(self) -> float | None:
-        waits = self._waits
-        return (time.monotonic() - waits[0]) / (waits[1] - waits[0]) if waits and not self.activity else self._done
+    def _reread(self, answers: Answers) -> None:
+        if self.question:
+            self._how[self.question.field] = self.question.answer(answers) or ""
+        paths, self.question = self._in_doubt, None
+        self.tell(wording.READING.activity, None)
+        try:
+            with self._folder() as computer:
+                fresh, _ = sitting.read(computer, paths, forms.how_to_read(self._how), self._exports)
+        except HushcountError as error:
+            self.question = forms.ABOUT_A_FILE.get(error.setting)
+            if self._how.pop(error.setting, "") or not self.question:  # An answer that did not help is told so.
+                raise
+        else:
+            self._exports += filter(is_export, paths)
+            self.added += (path.name for path in paths)
+            self._fresh, self._in_doubt = (self._fresh or {}) | fresh, []
 
-    def notice(self, message: str) -> None:
-        self.notes += wording.notes(message, self._path)
+    def folder_for_copies(self) -> Path:
+        """For files that cannot be read where they are. It is removed with them."""
+        with self._folder() as computer:
+            (computer.path / "dropped").mkdir(0o700, exist_ok=True)
+            self._sources.add(copies := Path(tempfile.mkdtemp(dir=computer.path / "dropped")))
+        return copies
 
-    def progress(self, description: str, total: int) -> Callable[[int], None]:
-        def advance(amount: int) -> None:
-            self._done = (self._done or 0) + amount / max(total, 1)
-
-        self.activity, self._done = wording.without_folder(description, self._path), None
-        return advance
-
-    def _start_padding(self) -> None:
-        if self._path:
-            with self._computer.open(self._path) as computer:
-                self._padding = sitting.padding(computer, self._wait)
+    def forget_files(self) -> None:
+        self._remove_copies()
+        self._fresh, self._exports, self._in_doubt, self._how, self._sources = None, [], [], {}, set()
+        self.added, self.question = [], None
 
     def _remove_copies(self) -> None:
         """Of exports that an earlier visit left behind too."""
-        shutil.rmtree(self._computer.path / "dropped", ignore_errors=True)
+        if self._path:
+            shutil.rmtree(self._path / "dropped", ignore_errors=True)
 
-    def _forget_files(self) -> None:
-        for copies in {path.parent for path in self._exports}:
-            shutil.rmtree(copies, ignore_errors=True)
-        self._fresh, self._exports = None, []
+    def _send(self) -> None:
+        """The donor is here with their files, and may not come again, so no period waits for a fresher export."""
+        if self._after_sending:
+            return
+        with self._folder() as computer:
+            show_results = steps.feed(computer, self._fresh)
+            self.forget_files()
+            if self.is_in_touch and steps.can_send_today(computer.record):
+                self._after_sending, self._leaves_at = show_results, None
+            else:
+                self._show(show_results)
+
+    def _post(self) -> None:
+        if (show_results := self._after_sending) is None or self.seconds_to_wait:
+            return
+        self._after_sending = None
+        with self._folder() as computer:
+            try:
+                steps.send(computer, at_once=True)
+                if not steps.can_send_today(computer.record):
+                    self.notes = []  # The top of the screen says what counted.
+            finally:
+                self._padding = sitting.padding(computer, self._wait)
+                with self.hiding():
+                    self._show(show_results)
+
+    def _show(self, show_results: Callable[[], None]) -> None:
+        notes = list(self.notes)
+        show_results()
+        self.notes = notes  # Its remarks are for a terminal, and the screens show the same.
+
+    def _stop(self) -> None:
+        show_results, self._after_sending = self._after_sending, None
+        if show_results:
+            with self._folder():
+                self._show(show_results)
+
+    def _leave(self) -> None:
+        if self.is_member:
+            with self._folder() as computer:
+                self._after_sending, self.offer = None, None
+                self.forget_files()
+                joining.leave(computer)
+
+    def _finish(self) -> None:
+        self._chosen = None if self._after_sending else "finished"
+
+    def notice(self, message: str) -> None:
+        self.notes.append(self._without_folders(message))
+
+    def progress(self, description: str, total: int) -> Callable[[int], None]:
+        done = 0
+
+        def advance(amount: int) -> None:
+            nonlocal done
+            done += amount
+            self.tell(activity, done / max(total, 1))
+
+        activity = self._without_folders(description).replace("Feeding the device", "Working out your reports")
+        return advance
+
+    def _without_folders(self, message: str) -> str:
+        """The donor knows their file by its name, and not by where it lies."""
+        for folder in self._sources:
+            message = message.replace(f"{folder}{os.sep}", "")
+        return message
+
+    def _start_padding(self) -> None:
+        if self._path:
+            with self.computer.open(self._path) as computer:
+                self._padding = sitting.padding(computer, self._wait)
 
     @contextmanager
     def _folder(self) -> Iterator[OwnComputer]:
-        if self._path is None or not self.can_add:
+        if self._path is None or not self.is_member:
             raise HushcountError("you have not joined this study; open your link again")
-        with self._computer.open(self._path) as computer:
+        with self.computer.open(self._path) as computer:
             yield computer
-
-    @contextmanager
-    def _step(self, activity: str, task: wording.Task) -> Iterator[None]:
-        """One at a time. A fault becomes a message on the page."""
-        with self._one_step, notices.told_to(self):
-            self.trouble, self.notes, self.activity, self._done = None, [], activity, None
-            try:
-                with self._padding.hiding():
-                    yield
-            except Exception as error:
-                self.trouble = wording.trouble(error, task, self._path)
-            try:
-                with self._padding.hiding():
-                    self.view = self._look()
-            except Exception as error:
-                self.trouble = wording.trouble(error, wording.OPENING, self._path)
-            self.activity, self.version = None, self.version + 1
-
-    def _look(self) -> View | None:
-        if self._path is None:
-            return None
-        with self._computer.open(self._path) as computer:
-            return look(computer, self._fresh)

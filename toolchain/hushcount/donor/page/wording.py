@@ -1,63 +1,77 @@
-"""Messages for a donor who has no terminal. Ours give a cause and then a remedy, and only the remedy names options."""
+"""Refusals in the words of a donor who has no terminal."""
 
-import re
 import traceback
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from hushcount.base.errors import HushcountError
 from hushcount.core.client import TokenRefused, Unreachable
 from hushcount.core.member.joining import HelperChanged
+from hushcount.donor.tables.grid import NoTable
 
 
 @dataclass(frozen=True)
 class Task:
+    activity: str
     failure: str
-    remedy: str  # in place of one that needs a terminal
+    remedy: str = "Ask the study for help"  # in place of one that needs a terminal
 
 
-OPENING = Task("We could not open the study", "Ask the study for help")
-READING = Task("We could not use that file", "Add the download from your watch's app, just as it came")
-SENDING = Task("That did not work", "Ask the study for help")
+OPENING = Task("Opening the study", "We could not open the study")
+JOINING = Task("Joining", "You have not joined yet")
+READING = Task(
+    "Reading your export", "We could not use that file", "Add the download from your watch's app, just as it came"
+)
+SENDING = Task("Sending", "That did not work")
+OTHER = Task("One moment", "That did not work")
 
-_QUESTIONS = {
-    "--weight-unit": "the unit of weight",
-    "--date-order": "the order of day and month",
-    "--decimal": "the decimal mark",
-    "--time-zone": "your time zone",
+_NO_EXPORTS = {
+    "a picture": ".gif .heic .jpeg .jpg .png .webp",
+    "a video": ".mov .mp4",
+    "a document": ".doc .docx .htm .html .pages .pdf .rtf",
+    "a record of one workout": ".fit .gpx .tcx",
 }
-_NEEDS_A_TERMINAL = re.compile(r"(?<![\w-])--[a-z]|`(hushcount|collect|pip)")
+_OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".tgz", ".tar.gz")
 
 
-def trouble(error: Exception, task: Task, folder: Path | None) -> str:
-    if isinstance(error, TokenRefused):
-        return "The study does not know this link. Check that you copied all of it, or ask the study for a new one."
-    if isinstance(error, HelperChanged):
-        return "The helper is not the one that you agreed to, so nothing is sent unless you agree again."
-    if isinstance(error, Unreachable):
-        return "The study cannot be reached just now. Nothing is lost. Check your internet connection, and try again."
-    if isinstance(error, OSError):
-        return f"{task.failure}, because this computer says: {error.strerror or error}."
-    if not isinstance(error, HushcountError):
-        traceback.print_exception(error)
-        return f"{task.failure}, because of a fault in hushcount. The window that started it has the details."
-    message = without_folder(str(error), folder)
-    kept, remedy = _without_commands(message), task.remedy
-    if question := next((words for option, words in _QUESTIONS.items() if option in message), None):
-        remedy = f"Choose {question} under “Units and dates”, and add the export again"
-    return f"{task.failure}: {kept}." + f" {remedy}." * (kept != message.rstrip("."))
+def check_kinds(paths: Iterable[Path]) -> None:
+    """Refuse what is plainly no export, before any of it is read."""
+    causes = [_not_an_export(path) for path in paths]
+    if causes and (first := causes[0]) and all(causes):  # Beside an export there may be any file that came with it.
+        raise first
 
 
-def notes(message: str, folder: Path | None) -> list[str]:
-    lines = (_without_commands(line.strip()) for line in without_folder(message, folder).splitlines())
-    return [line for line in lines if line]
+def _not_an_export(path: Path) -> HushcountError | None:
+    if path.name.lower().endswith(_OTHER_ARCHIVES):
+        return HushcountError(f"{path.name} is packed in a way that we cannot open. Export again, and choose zip")
+    kinds = (kind for kind, suffixes in _NO_EXPORTS.items() if path.suffix.lower() in suffixes.split())
+    return next((HushcountError(f"{path.name} is {kind}", READING.remedy) for kind in kinds), None)
 
 
-def without_folder(message: str, folder: Path | None) -> str:
-    """The donor knows their file by its name, and not by where its copy lies."""
-    return re.sub(rf"{re.escape(str(folder / 'dropped'))}[\\/]\w+[\\/]", "", message) if folder else message
-
-
-def _without_commands(message: str) -> str:
-    clauses = re.split(r"(?<=[;.]) ", message)
-    return " ".join(clause for clause in clauses if not _NEEDS_A_TERMINAL.search(clause)).rstrip(";.")
+def trouble(error: Exception, task: Task, host: str, has_answered: bool) -> str:
+    """`has_answered` says that the study at that host has been reached before, so that the link is right."""
+    match error:
+        case TokenRefused():
+            return "The study does not know this link. Check that you copied all of it, or ask the study for a new one."
+        case HelperChanged():
+            return "The helper is not the one that you agreed to, so nothing is sent unless you agree again."
+        case Unreachable() if has_answered:
+            return "The study cannot be reached just now. Nothing is lost. Check your connection, or try again later."
+        case Unreachable():
+            return (
+                f"We could not reach a study at {host}, or its helper. Check that address against your invitation. If "
+                "it is right, either you are offline or one of those is down, so try again later."
+            )
+        case NoTable():
+            return f"{task.failure}: it is neither an export nor a table saved as CSV UTF-8. {task.remedy}."
+        case HushcountError():
+            return f"{task.failure}: {error.cause}." + f" {task.remedy}." * bool(error.remedy and not error.setting)
+        case ModuleNotFoundError(name="polars"):
+            return f"{task.failure}: this page cannot open a workbook or Parquet. Save it as CSV, and add that."
+        case MemoryError():
+            return f"{task.failure}, because this device ran out of memory. Open your link on a computer."
+        case OSError():
+            return f"{task.failure}, because this device says: {error.strerror or error}. Try again."
+    traceback.print_exception(error)
+    return f"{task.failure}, because of a fault in hushcount. Please tell the study."
