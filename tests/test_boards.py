@@ -16,7 +16,7 @@ M4_ONLY = ["smlad r0, r1, r2, r3", "sxtb16 r0, r1", "pkhbt r0, r1, r2", "qadd8 r
 M3_ONLY = ["udiv r0, r0, r1", "cbz r0, 1f; nop; 1:", "itt eq; moveq r0, r1; moveq r0, r1", "smlal r0, r1, r2, r3"]
 
 
-@pytest.mark.parametrize("name", ["cortex-m7", ""])
+@pytest.mark.parametrize("name", ["cortex-a53", ""])
 def test_a_board_with_an_unknown_core_is_refused(name, monkeypatch):
     monkeypatch.setitem(boards._BOARDS["lpc11u24"]["build"], "cpu", name)
     with pytest.raises(HushcountError, match=r"no core .* choose cortex-m0 or cortex-m0plus"):

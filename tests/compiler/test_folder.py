@@ -1,18 +1,23 @@
 """What an engineer gets: the command, and a folder that builds anywhere."""
 
 import contextlib
+import io
 import json
 import os
+import re
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from hushcount import boards, compiler, cortex
 from hushcount.base.errors import HushcountError
 from hushcount.compiler import cost
-from hushcount.cortex.stack import deepest_call
+from hushcount.compiler.cost import other_forms
+from hushcount.cortex.elf import Elf
+from hushcount.cortex.stack import CallGraph, deepest_call
 from support.graphs import Graph
 from support.models import random_chain, random_inputs, random_mlp
 from support.tflite_micro_oracle import tflite_micro_outputs
@@ -145,6 +150,54 @@ def test_command_prints_each_layer_and_what_another_budget_would_give(compile_mo
     small = json.loads(compile_model("-o", "a", "--json", "--flash-budget", smallest["flash_budget"]).stdout)
     assert small["flash_bytes"] < printed["flash_bytes"]
     assert small["models"]["my_net"]["mean_cycles"] / cycles == pytest.approx(smallest["cycles"], rel=0.4)
+
+
+def test_each_other_form_is_what_its_budgets_give(compile_model, tmp_path):
+    model = Graph([1, 12, 12, 16], zero_point=-128).conv(32, (3, 3)).depthwise(1, (3, 3)).conv(8, (1, 1))
+    (tmp_path / "my-net.tflite").write_bytes(model.tflite())
+    networks, chip = {"m": compiler.read_model(model.tflite())}, boards.board("nrf52840")
+    default = compiler.generate(networks, chip)
+    forms = other_forms(default)
+    assert forms["least_ram"].ram_budget < default.stack_bytes <= forms["least_ram"].ram_budget + 12_288
+    for form in forms.values():
+        folder = compiler.generate(networks, chip, form.flash_budget, form.ram_budget)
+        assert folder.stack_bytes <= form.ram_budget
+        assert folder.plans["m"][1].cycles <= 1.01 * form.cycles * default.plans["m"][1].cycles
+    assert "the least RAM that will do is" in compile_model("-o", "a", "--ram-budget", 99, refused=True).stderr
+    assert not (tmp_path / "a").exists()
+
+
+@pytest.mark.parametrize("core", ["cortex-m7", "cortex-m55"])
+def test_larger_cores_get_the_m4s_code_and_no_cycles(hushcount, tmp_path, core):
+    model = Graph([1, 1, 30, 4]).conv(8, (1, 3)).reshape(1, -1).units(4).tflite()
+    (tmp_path / "m.tflite").write_bytes(model)
+    printed = json.loads(hushcount("compile", "m.tflite", "--core", core, "-o", "c", "--json", cwd=tmp_path).stdout)
+    m4 = compiler.generate({"m": compiler.read_model(model)}, boards.bare("cortex-m4"))
+    assert all((tmp_path / "c" / name).read_text().endswith(m4.files[name]) for name in ("m.c", "m_kernels.S"))
+    assert not printed["models"] and {each["cycles"] for each in printed["layers"]["m"]} == {None}
+    assert 240 + 200 < printed["stack_bytes"] <= m4.stack_bytes
+
+
+@pytest.mark.parametrize("core", ["cortex-m0", "cortex-m4"])
+def test_every_kernel_has_an_exception_table_on_request(core):
+    chip = boards.bare(core)
+    files = compiler.generate({"m": compiler.read_model(random_mlp([7, 40, 40, 10]))}, chip).files
+    files["unwinder.c"] = "void __aeabi_unwind_cpp_pr0(void) {} void __aeabi_unwind_cpp_pr1(void) {}"
+    content = cortex.link(files, chip, ["m_infer"], ["-Os", "-DHC_MLP_UNWIND_TABLES"])
+    (tables,) = ELFFile(io.BytesIO(content)).get_ehabi_infos()
+    # pyelftools counts from the place in the file.
+    text_shift = tables._arm_idx_section["sh_addr"] - tables.section_offset()
+    entries = {
+        (each.function_offset + text_shift) % 2**32: each for each in map(tables.get_entry, range(tables.num_entry()))
+    }
+    elf = Elf(content)
+    kernels = [function for function in elf.functions if function.name.startswith("hc_mlp")]
+    assert kernels
+    for function in kernels:
+        steps = " ".join(
+            each.mnemonic for each in entries[max(n for n in entries if n <= function.start)].mnmemonic_array()
+        )
+        assert sum(map(int, re.findall(r"vsp \+ (\d+)", steps))) + 36 == CallGraph(elf).deepest(function).size, steps
 
 
 def test_the_stated_stack_covers_the_plain_c_with_or_without_the_arm_compiler(hushcount, tmp_path):

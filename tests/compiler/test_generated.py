@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from hushcount import boards, compiler, cortex
+from hushcount.compiler.kernels import straight
 from hushcount.compiler.kernels.dense import Finish
 from hushcount.compiler.network import all_bounds
-from hushcount.compiler.selection import TARGETS
+from hushcount.compiler.selection import Target
 from hushcount.compiler.stage import Pipeline
 from hushcount.cortex.elf import Elf
 from hushcount.cortex.stack import CallGraph
@@ -90,6 +91,25 @@ def addition(random):
     return graph.units(graph.shape[1], "NONE").join(pick(random, "ADD", "SUB"), start, pick(random, *ACTIVATIONS))
 
 
+def multiplication(random):
+    """Of equal shapes, or with either source broadcast."""
+    graph = image(random)
+    start, axes = graph.last, pick(random, None, [1, 2], [2], [3])
+    pair = [start, (graph.reduce("MEAN", axes) if axes else graph.conv(graph.shape[3], (1, 1))).last]
+    first, second = pair[:: pick(random, 1, -1)]
+    return graph.at(first).join("MUL", second, pick(random, *ACTIVATIONS))
+
+
+def activation(random):
+    return Graph([1, random.integers(64, 200)], random).activate(pick(random, "TANH", "LEAKY_RELU"))
+
+
+def long_sums(random):
+    """They outgrow the 24 bits that SMLAD's packed sums have."""
+    graph = Graph([1, 1, pick(random, 1, 1, 4), pick(random, 1801, 2100)], random, pick(random, -128, None))
+    return graph.conv(pick(random, 3, 6, 14), (1, pick(random, 1, 2)), activation=pick(random, *ACTIVATIONS))
+
+
 def pooling(random):
     graph = image(random)
     if random.random() < 0.25:
@@ -133,12 +153,13 @@ def offers_for_run(steps, target):
 
 def check_every_offer(graphs, core, monkeypatch, random, offers=offers_for_last_step):
     """Return the estimate and the counts of each."""
-    chip, networks, pipelines, cases = boards.bare(core), {}, [], {}
+    chip = boards.bare(core) if core in boards.CORES else boards.board(core)
+    networks, pipelines, cases = {}, [], {}
     for graph in graphs:
         network = compiler.read_model(graph.tflite())
         rows = inputs(graph, network.input_size, random)
         expected = tflite_micro_outputs(graph.tflite(), rows)
-        for pipeline in offers(network.simplified(), TARGETS[chip.core.kernels]):
+        for pipeline in offers(network.simplified(), Target.of(chip)):
             pipelines.append(pipeline)
             name = f"m{len(networks)}"
             networks[name], cases[name] = network, (rows, expected)
@@ -174,6 +195,8 @@ def check_every_offer(graphs, core, monkeypatch, random, offers=offers_for_last_
         (small_weights, 5),
         (extreme_scales, 10),
         (addition, 6),
+        (multiplication, 8),
+        (long_sums, 4),
         (pooling, 20),
         (large, 4),
     ],
@@ -184,9 +207,30 @@ def test_random_layers_are_exact(make, count, core, monkeypatch):
     assert len(found) >= (count // 4 if make is dense else count * 0.7)
 
 
+def test_kernels_that_stage_their_tables_are_exact(monkeypatch):
+    random = np.random.default_rng(SEED)
+    graphs = [make(random) for make in [depthwise] * 6 + [addition, activation, activation]]
+    assert len(check_every_offer(graphs, "nrf52840", monkeypatch, random)) >= 16
+
+
+@pytest.mark.parametrize("core", CORES)
+def test_straight_line_networks_are_exact(core, monkeypatch):
+    random, graphs = np.random.default_rng(SEED), []
+    for _ in range(12):
+        graphs.append(Graph([1, pick(random, 1, 7, 40)], random, pick(random, -128, None), pick(random, 0.1, 1, 4)))
+        for _ in range(random.integers(1, 4)):
+            graphs[-1].units(pick(random, 1, 4, 7, 13), pick(random, "RELU", *ACTIVATIONS), dead=pick(random, 0, 0.2))
+    graphs.append(Graph([1, 3], random).units(50, "NONE"))
+
+    def offers(steps, target):
+        return straight.offers(target.isa, steps, target.flash)
+
+    assert len(check_every_offer(graphs, core, monkeypatch, random, offers)) >= 9
+
+
 def test_few_inputs_are_exact_on_each_side_of_their_limit(suite):
     random, cases = np.random.default_rng(SEED), []
-    for size, zero_point, outputs in [(1, 127, 256), (7, -96, 64), (8, 0, 37)]:
+    for size, zero_point, outputs in [(1, 127, 624), (7, -96, 96), (8, 0, 77)]:
         weights = random.choice([-127, 127], (outputs, size))
         weights[:2] = [[127], [-127]]
         model = Chain([1, size], 1, zero_point).dense(weights, 1 / 300, random.integers(-99, 99, outputs), 1, 0)

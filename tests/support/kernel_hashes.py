@@ -19,7 +19,7 @@ from support.models import random_mlp
 from support.wearables import NETWORKS
 
 LAYERS = [shapes.convolution, shapes.depthwise, shapes.dense, shapes.small_weights, shapes.extreme_scales]
-LAYERS += [shapes.addition, shapes.pooling, shapes.large]
+LAYERS += [shapes.addition, shapes.multiplication, shapes.activation, shapes.long_sums, shapes.pooling, shapes.large]
 WIDTHS = [[7, 64, 128, 64, 10], [5, 33, 37, 11], [3, 40, 256, 256, 3], [300, 20, 3], [8, 32, 50], [9, 5, 2]]
 
 
@@ -50,7 +50,7 @@ if __name__ == "__main__":
         for make in LAYERS:
             for number in range(6 if make is shapes.large else 30):
                 steps = compiler.read_model(make(random).tflite()).simplified()
-                offers = shapes.offers_for_last_step(steps, shapes.TARGETS[chip.core.kernels])
+                offers = shapes.offers_for_last_step(steps, shapes.Target.of(chip))
                 show_stages(f"{make.__name__} {number} {chip.name}", offers)
         for name, network in every_kernel().items():
             show_folders(name, network, chip)

@@ -1,7 +1,7 @@
 """Boards and cores as data: boards/NAME.json, which PlatformIO also reads, and boards/cores/NAME.json."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,14 @@ class Core:
     name: str  # as GCC's -mcpu spells it
     title: str
     kernels: str  # a key of the compiler's TARGETS
-    emulated_as: str  # Unicorn's name for a core with the same instructions
     exception_frame_bytes: int  # the stacked registers, and a word of alignment
     wide_instructions: list[str]  # patterns for the names of the 32-bit instructions that it has
     missing_instructions: list[str]  # and for those of any size that it lacks
-    cycles: dict[str, int]  # where not the usual number, before any refill
-    refill_cycles: int  # after a jump
-    immediate_store_cycles: int
-    pipelines_loads: bool
+    emulated_as: str = ""  # Unicorn's name for a core with the same instructions; none if we cannot price them
+    cycles: dict[str, int] = field(default_factory=dict)  # where not the usual number, before any refill
+    refill_cycles: int = 0  # after a jump
+    immediate_store_cycles: int = 0
+    pipelines_loads: bool = False
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,14 @@
     .endr
 .endm
 
+/* Arm's exception tables let a fault handler or a C++ exception walk the stack on the chip. They take flash, and bring in
+ * the unwinder, so they are written only for a build that has exceptions or defines HC_MLP_UNWIND_TABLES. */
+.macro UNWIND directive:vararg
+#if defined(HC_MLP_UNWIND_TABLES) || defined(__EXCEPTIONS)
+    \directive
+#endif
+.endm
+
 /* Start a function with `frame` bytes of locals. The linker keeps one copy, however many folders bring it. */
 .macro FUNCTION name, frame
     .section .text.\name, "axG", %progbits, \name, comdat
@@ -39,24 +47,30 @@
     .balign 4
 \name:
     .cfi_startproc
+    UNWIND .fnstart
 #ifdef HC_MLP_M3
     push {r4-r11, lr}
+    UNWIND .save {r4-r11, lr}
     PUSHED 14, 11, 10, 9, 8, 7, 6, 5, 4
 #else
     push {r4-r7, lr}
+    UNWIND .save {r4-r7, lr}
     PUSHED 14, 7, 6, 5, 4
     mov r4, r8
     mov r5, r9
     mov r6, r10
     mov r7, r11
     push {r4-r7}
+    UNWIND .save {r8-r11}
     PUSHED 11, 10, 9, 8
 #endif
     sub sp, #\frame
+    UNWIND .pad #\frame
     .cfi_adjust_cfa_offset \frame
 .endm
 
 .macro END_FUNCTION name
+    UNWIND .fnend
     .cfi_endproc
     .size \name, . - \name
 .endm

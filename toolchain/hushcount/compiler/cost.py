@@ -90,17 +90,22 @@ def measure(folder: Folder, chip: Chip, inputs: Inputs) -> FolderCost:
             raise _TooLarge(f"the emulator's stack holds {_MAX_STACK:,} bytes")
         with ThreadPoolExecutor() as pool:  # GCC works while this thread emulates.
             linking = pool.submit(builds, folder.files, chip, calls)
-            cycles, linked = _stage_cycles(folder, chip, inputs), linking.result()
-        machine = cortex.Machine(linked[0], chip, waits=False)
-        tracer = cortex.Machine(linked[0], chip) if isinstance(chip, Board) else None
-        costs = {name: _cost(f"{name}_infer", rows, machine, tracer) for name, rows in inputs.items()}
-        flash = machine.flash_bytes
+            cycles, linked = _stage_cycles(folder, chip, inputs) if chip.core.emulated_as else {}, linking.result()
+        if chip.core.emulated_as:
+            machine = cortex.Machine(linked[0], chip, waits=False)
+            tracer = cortex.Machine(linked[0], chip) if isinstance(chip, Board) else None
+            costs = {name: _cost(f"{name}_infer", rows, machine, tracer) for name, rows in inputs.items()}
+        else:
+            notice(
+                f"The {chip.core.title} runs the M4's code. Its cycles are not counted, as there is no model of them."
+            )
+        flash = sum(len(each.content) for each in linked[0].sections.values())
         with suppress(HushcountError):  # The arena may be too large to follow.
             stack = max(deepest_call(elf, calls) for elf in linked)
     except (cortex.MissingCompiler, _TooLarge) as error:
         notice(f"The C is written, but cycles were not counted and the sizes are upper bounds: {error}")
     layers = {name: _layers(folder, name, cycles.get(name)) for name in inputs}
-    return FolderCost(flash, 0, stack, costs, layers, _other_forms(folder))
+    return FolderCost(flash, 0, stack, costs, layers, other_forms(folder))
 
 
 def _cost(function: str, rows: NDArray[np.int8], machine: cortex.Machine, tracer: cortex.Machine | None) -> Cost:
@@ -121,7 +126,7 @@ def builds(sources: Mapping[str, str], chip: Chip, roots: Sequence[str]) -> list
         return [Elf(each) for each in pool.map(lambda flags: cortex.link(sources, chip, roots, flags), choices)]
 
 
-def _other_forms(folder: Folder) -> dict[str, Form]:
+def other_forms(folder: Folder) -> dict[str, Form]:
     """Those that save 1% or more of what they are named for."""
     choices, cycles = folder.choices, sum(pipeline.cycles for _, pipeline in folder.plans.values())
     assert choices

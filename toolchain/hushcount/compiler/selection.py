@@ -14,7 +14,7 @@ from typing import NamedTuple
 from hushcount.base.errors import HushcountError
 from hushcount.boards import NO_WAITS, Board, Chip, FlashTiming
 from hushcount.compiler.fixedpoint import word_count
-from hushcount.compiler.kernels import depthwise, pairs, pooling, smlad, sparse, unrolled
+from hushcount.compiler.kernels import depthwise, elementwise, pairs, pooling, smlad, sparse, straight, unrolled
 from hushcount.compiler.kernels.assembly import Isa
 from hushcount.compiler.kernels.dense import Compact, DenseM0, DenseM3, Finish, SparseDense, SparseM0, SparseM3
 from hushcount.compiler.network import Network, Steps, all_bounds
@@ -41,7 +41,7 @@ _MIN_GAIN = 0.15  # Where flash is scarce, a larger form must save this share of
 _SCARCE_FLASH = 64 << 10
 _MIN_GENERATED = 256  # weights; a smaller layer cannot repay code of its own
 _MAX_CANDIDATES = 12
-_GENERATED = sparse.offers, depthwise.offers, pooling.add_offers, pooling.pool_offers
+_GENERATED = sparse.offers, depthwise.offers, pooling.pool_offers
 # Where Thumb-2 makes a kernel smaller than on the M0
 _THUMB2_BYTES = {
     "hc_mlp_compact.S": 352,
@@ -84,15 +84,19 @@ class Target:
     def offers(self, step: Step, known: list[Bounds]) -> list[Stage]:
         """The generated kernels that can run one step, given the bounds of its sources."""
         found = [stage for offer in _GENERATED for stage in offer(self.isa, step, known)]
+        found += elementwise.offers(self.isa, step, known, self.flash)
         if self.isa is Isa.M4:
             found += [*smlad.offers(step, known, self.flash), *depthwise.smlad_offers(step, known, self.flash)]
         return found
 
     def run_offers(self, steps: Steps) -> list[Pipeline]:
         """More ways to run consecutive dense layers."""
-        if self.isa is Isa.M4:
-            return [*pairs.run_offers(steps, self.flash)]
-        return [*unrolled.offers(steps)] if self.isa is Isa.M3 else []
+        found = list(straight.offers(self.isa, steps, self.flash))
+        if self.isa is Isa.M3:
+            found += unrolled.offers(steps)
+        elif self.isa is Isa.M4:
+            found += pairs.run_offers(steps, self.flash)
+        return found
 
     def sum_offers(self, layer: Dense, known: Bounds) -> list[Stage]:
         """Those that leave a layer's sums for a sparse kernel."""

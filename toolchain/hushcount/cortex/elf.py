@@ -2,6 +2,7 @@
 
 import io
 from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -16,6 +17,7 @@ from elftools.elf.relocation import RelocationSection
 from hushcount.base.errors import HushcountError
 from hushcount.cortex.timing import DISASSEMBLER, EmulationError
 
+_WIDE_NOP = bytes.fromhex("aff30080")
 _BRANCH_RELOCATIONS = {
     ENUM_RELOC_TYPE_ARM[f"R_ARM_THM_{kind}"] for kind in ("CALL", "JUMP24", "JUMP19", "JUMP11", "JUMP8")
 }
@@ -120,6 +122,17 @@ class Elf:
         for start, end in pairwise(sorted(is_code)):
             if is_code[start]:
                 owner = functions[bisect_right(functions, start, key=lambda function: function.start) - 1]
-                for instruction in DISASSEMBLER.disasm(self.read(start, end - start), start):
+                for instruction in _disassembled(self.read(start, end - start), start):
                     owner.instructions[instruction.address] = instruction
         return functions
+
+
+def _disassembled(code: bytes, address: int) -> Iterator[Any]:
+    """Capstone lacks Armv8.1-M's loops and selections. They neither call nor move the stack, so they pass as NOPs."""
+    done = 0
+    while done < len(code):
+        for instruction in list(DISASSEMBLER.disasm(code[done:], address + done)) or DISASSEMBLER.disasm(
+            _WIDE_NOP, address + done
+        ):
+            done += instruction.size
+            yield instruction

@@ -72,6 +72,8 @@ class Machine:
     INPUT, OUTPUT = _INPUT, _OUTPUT  # where `call` puts its two buffers
 
     def __init__(self, elf: bytes | Path | Elf, board: Chip, *, waits: bool = True) -> None:
+        if not board.core.emulated_as:
+            raise EmulationError(f"there is no model of the {board.core.title}'s cycles")
         self.board = board
         image = elf if isinstance(elf, Elf) else Elf(elf if isinstance(elf, bytes) else elf.read_bytes())
         self.symbols = image.addresses

@@ -24,6 +24,9 @@ Cortex-M4 (DDI 0439, checked against TI's reprint of its load timings and LLVM's
 
 Cortex-M33
   We have found no table from Arm, so it is priced as the M4.
+
+Cortex-M7 and Cortex-M55
+  They overlap instructions in ways that no table of ours follows, so their cycles are not counted.
 """
 
 import re

@@ -15,6 +15,7 @@ HIGH = REGISTERS[8:]  # Of the M0's arithmetic, only MOV, ADD and CMP can use th
 LANES = REGISTERS[6:]  # where the sparse kernels keep their packed sums
 RESCALE_OPERANDS = {"total": 2, "shift": 3, "multiplier": 4}  # of that macro, which leaves its result in `total`
 FIFTH_ARGUMENT = "[sp, #FRAME + 36]"  # above what FUNCTION pushes
+_LITERAL_REACH = 760
 _OPPOSITE = {"ne": "eq", "gt": "le", "ge": "lt"}
 # The macros of hc_mlp_thumb.h
 _MACRO_BYTES = {
@@ -52,6 +53,7 @@ class Writer:
         self._names: dict[str, str] = {}
         self._frame = 0
         self._out_of_line: list[str] = []
+        self._literals_from: int | None = None  # where the first that is not yet placed was loaded
         self._moved: dict[str, int] = {}  # by `at`
 
     def __call__(self, *texts: str) -> None:
@@ -111,6 +113,21 @@ class Writer:
             zeros = (value & -value).bit_length() - 1
             self.constant(register, value >> zeros)
             self(f"lsls {register}, #{zeros}")
+
+    def literal(self, register: str, value: int) -> None:
+        """A constant that the M0 may load from flash. Call `place_literals` every 200 bytes or so."""
+        if self.isa > Isa.M0 or 0 <= value < 256:
+            self.constant(register, value)
+        else:
+            self._literals_from = self._literals_from or self._bytes
+            self(f"ldr {register}, ={value}")
+            self._bytes += 4
+
+    def place_literals(self) -> None:
+        """Once they are nearly out of reach."""
+        if self._literals_from and self._bytes - self._literals_from > _LITERAL_REACH:
+            after, self._literals_from = self.label("after"), None
+            self(f"b {after}; .ltorg; {after}:")
 
     def add(self, register: str, value: int, spare: str = "") -> None:
         """The M0's immediates end at 255, so it adds a large value in pieces, or else builds it in `spare`."""
@@ -219,6 +236,7 @@ class Writer:
 
     def finished(self) -> Routine:
         """It is named after its text, so layers of one shape share it, and so do folders."""
+        self(".ltorg" * bool(self._literals_from))
         frame = self._frame
         text = "\n".join([f"FUNCTION NAME, {frame}", *self._lines, "END_FUNCTION NAME\n"])
         digest = hashlib.sha256(f"{self.isa}{text}".encode()).hexdigest()[:12]

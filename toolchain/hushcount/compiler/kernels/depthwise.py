@@ -4,7 +4,7 @@ The sums are plain 32-bit ones.
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -14,7 +14,7 @@ from hushcount.compiler.fixedpoint import Integers, pack_bytes, padded, round_up
 from hushcount.compiler.kernels import finishing
 from hushcount.compiler.kernels.assembly import HIGH, REGISTERS, Isa, Writer, register_list, staged_table, staging
 from hushcount.compiler.kernels.finishing import CommonShift
-from hushcount.compiler.kernels.im2col import Band, Im2colStage, Layout, bands
+from hushcount.compiler.kernels.im2col import Band, Im2colStage, Layout, bands, fastest_and_leanest
 from hushcount.compiler.ops.convolution import Depthwise
 from hushcount.compiler.ops.copies import LOOP_BYTES, repeated
 from hushcount.compiler.ops.step import Bounds, Step
@@ -28,8 +28,8 @@ _HELD = 3  # weights in registers
 def offers(isa: Isa, step: Step, known: list[Bounds]) -> Iterator[Stage]:
     if isinstance(step, Depthwise) and step.fast_rescale_is_exact:
         groups = range(1, min(6, _MAX_PRODUCTS // step.window.taps) + 1)
-        stages = [DepthwiseRow(isa, step, band) for band in bands(step.window, step.inputs, step.channels, groups)]
-        yield from sorted(stages, key=lambda stage: stage.cycles)[:1]
+        ways = partial(bands, step.window, step.inputs, step.channels, groups)
+        yield from fastest_and_leanest(lambda lean: (DepthwiseRow(isa, step, band) for band in ways(lean=lean)))
 
 
 def smlad_offers(step: Step, known: list[Bounds], flash: FlashTiming) -> Iterator[Stage]:
@@ -39,13 +39,15 @@ def smlad_offers(step: Step, known: list[Bounds], flash: FlashTiming) -> Iterato
     inputs, shift = step.inputs, CommonShift.of(step)
     groups = range(1, min(6, _MAX_PRODUCTS // step.window.taps) + 1)[-3:]
     groups = groups if max(step.window.out) >= groups[0] else range(1, groups[0])
-    divisors = [count for count in range(1, min(inputs, _MAX_PLANES) + 1) if inputs % count == 0][-4:]
-    ways = [
-        each for taken in divisors for each in bands(step.window, inputs, step.channels, groups, Layout.PLANES, taken)
-    ]
+
+    def stages(staged: bool, lean: bool) -> Iterator[DepthwiseSmlad]:
+        most = _MAX_PLANES // (4 if lean else 1)
+        for taken in [count for count in range(1, most + 1) if inputs % count == 0][-3:]:
+            for band in bands(step.window, inputs, step.channels, groups, Layout.PLANES, taken, lean):
+                yield DepthwiseSmlad(step, band, shift, flash, staged)
+
     for staged in [False, True][: 1 + bool(flash.wait_states)]:
-        stages = [DepthwiseSmlad(step, band, shift, flash, staged) for band in ways]
-        yield from sorted(stages, key=lambda stage: stage.cycles)[:1]
+        yield from fastest_and_leanest(partial(stages, staged))
 
 
 class DepthwiseSmlad(Im2colStage):

@@ -56,6 +56,8 @@ def rescaled(
 
 
 def clamped(value: str, low: int, high: int, shift: int = 0) -> str:
+    if (low, high) == (0, 255):
+        return f"usat {value}, #8, {value}" + f", asr #{shift}" * (shift > 0)
     lines = [f"ssat {value}, #8, {value}" + f", asr #{shift}" * (shift > 0)]
     for limit, condition in [(low, "lt")] * (low > -128) + [(high, "gt")] * (high < 127):
         lines += [f"cmp {value}, #{limit}", f"it {condition}", f"mov{condition} {value}, #{limit}"]
@@ -179,11 +181,11 @@ def exact_path(a: Writer, layer: WeightedStep, label: str) -> None:
     """The subroutine that `estimated` calls."""
     inside, above = a.label("inside"), a.label("above")
     a.name(**RESCALE_OPERANDS, excess=6, row=7, output=7)
-    a(f"{label}:; push {{total-excess, lr}}; ldr total, [row, #8]; adds total, excess")
+    a(f"{label}:; push {{total-excess, lr}}; .cfi_adjust_cfa_offset 24; ldr total, [row, #8]; adds total, excess")
     a("ldr shift, [row, #4]; ldr multiplier, [row, #12]; RESCALE 0; movs output, #0")
     a(f"adds total, #{layer.zero_point - layer.low}; bmi {inside}; movs output, #{layer.high - layer.low}")
     a(f"cmp total, output; bhi {above}; movs output, total; {above}:; {inside}:")
-    a(f"adds output, #{layer.low & 0xFF}; pop {{total-excess, pc}}")
+    a(f"adds output, #{layer.low & 0xFF}; pop {{total-excess, pc}}; .cfi_adjust_cfa_offset -24")
 
 
 class FastRescale(NamedTuple):

@@ -6,13 +6,13 @@ window is one run of values.
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,9 +26,11 @@ from hushcount.compiler.ops.step import Bounds, ConvOrDense, WeightedStep
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Routine, Stage
 
 _BAND_BYTES = 2560  # It is larger only if one window is, or if this is under an eighth of the image.
+_LEAN_BYTES = 512
 _MAX_SPAN = 1 << 14  # inputs; an hc_mlp_span counts in 16 bits
 _DESCRIPTION_BYTES, _SPAN_BYTES = 48, 16
 _PUT_TOGETHER = 16  # loads, for which pixels of few channels share a round of the loop
+Offer = TypeVar("Offer", bound="Im2colStage")
 
 
 class Layout(Enum):
@@ -112,8 +114,12 @@ class Band:
         group: int,
         layout: Layout = Layout.BYTES,
         taken: int = 0,
+        lean: bool = False,
     ) -> None:
-        """`inputs` and `outputs` are channels, of which it may hold only `taken`. `turned` transposes the image."""
+        """`inputs` and `outputs` are channels, of which it may hold only `taken`. `turned` transposes the image.
+
+        A `lean` band is smaller and slower, for a tight budget of RAM.
+        """
         if window.taps == 1 and window.out == window.size and not window.padded:
             window = SlidingWindow.pointwise(window.pixels)
         self.channels, self.turned, self.group, self.layout = taken or inputs, turned, group, layout
@@ -132,7 +138,8 @@ class Band:
         # A plain sequence is already laid out as the band would be.
         self.needed = self.widened or turned or window.padded or window.size[0] > 1 or self.along.gap > 1
 
-        room = max(_BAND_BYTES, math.prod(window.size) * inputs // 8) // (self.pixel_bytes * planes)
+        room = _LEAN_BYTES if lean else max(_BAND_BYTES, math.prod(window.size) * inputs // 8)
+        room //= self.pixel_bytes * planes
         self.rows = self.down.spans(room // 2)
         drift = self.down.inputs(max(span.outputs for span in self.rows)) - self.down.kernel
         self.strips = self.along.spans((room - drift) // self.down.kernel if self.needed else _MAX_SPAN, group)
@@ -310,10 +317,11 @@ def bands(
     groups: Sequence[int],
     layout: Layout = Layout.BYTES,
     taken: int = 0,
+    lean: bool = False,
 ) -> Iterator[Band]:
     """Each way, along the image or down it, whose spans can be counted in 16 bits and hold a whole group."""
     for turned, group in product((False, True), groups):
-        band = Band(window, inputs, outputs, turned, group, layout, taken)
+        band = Band(window, inputs, outputs, turned, group, layout, taken, lean)
         longest = max(span.before + span.inside + span.after for span in band.rows + band.strips)
         if longest < 1 << 16 and min(span.outputs for span in band.strips) >= group:
             yield band
@@ -324,6 +332,15 @@ def window_of(layer: ConvOrDense, known: Bounds) -> tuple[SlidingWindow, int]:
     if isinstance(layer, Convolution):
         return layer.window, layer.pad_value
     return SlidingWindow.pointwise(1), known.floor if known.rectified else 0
+
+
+def fastest_and_leanest(stages: Callable[[bool], Iterable[Offer]]) -> Iterator[Offer]:
+    """Given those with or without a lean band, the fastest, and the fastest lean one if that halves a large band."""
+    for usual in sorted(stages(False), key=lambda stage: stage.cycles)[:1]:
+        yield usual
+        if 4 * usual.band.words > 2 * _LEAN_BYTES:
+            leaner = [stage for stage in stages(True) if 2 * stage.band.words < usual.band.words]
+            yield from sorted(leaner, key=lambda stage: stage.cycles)[:1]
 
 
 class Im2colStage(Stage):

@@ -12,18 +12,18 @@ the sum of the inputs is taken from P.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from hushcount.boards import FlashTiming
-from hushcount.compiler.fixedpoint import Integers, padded
+from hushcount.compiler.fixedpoint import Integers, padded, round_up
 from hushcount.compiler.kernels import finishing
 from hushcount.compiler.kernels.assembly import LR, REGISTERS, Isa, Writer, register_list
 from hushcount.compiler.kernels.finishing import CommonShift
-from hushcount.compiler.kernels.im2col import Band, Im2colStage, Layout, bands, window_of
+from hushcount.compiler.kernels.im2col import Band, Im2colStage, Layout, bands, fastest_and_leanest, window_of
 from hushcount.compiler.ops.step import Bounds, ConvOrDense, Step
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Routine
 
@@ -69,20 +69,26 @@ def offers(step: Step, known: list[Bounds], flash: FlashTiming) -> Iterator[Smla
     if not isinstance(step, ConvOrDense) or not suits(step):
         return
     (window, pad_value), shift = window_of(step, known[0]), CommonShift.of(step)
-    ways = list(bands(window, step.inputs, step.channels, (1, 2), Layout.WIDENED))
-    if window.pixels == 1 and step.matrix.shape[1] >= 4:
-        ways += bands(window, step.inputs, step.channels, [1])
-    for tripled, widened in product((False, True), (True, False)):
-        loops = [Loop(step, band, tripled, shift) for band in ways if band.widened == widened]
-        if not loops:
-            continue
-        stage = min((Smlad(loop, pad_value, flash) for loop in loops), key=lambda each: each.cycles)
-        yield stage
-        if tripled and window.pixels > 2:
-            loop = min(loops, key=lambda each: Smlad(each, pad_value, flash, each.blocks).cycles)
-            for passes in sorted({-(-loop.blocks // max(1, size // loop.block_bytes(True))) for size in _STAGED_BYTES}):
-                if passes <= _MAX_PASSES:
-                    yield Smlad(loop, pad_value, flash, -(-loop.blocks // passes))
+
+    @cache
+    def loops(tripled: bool, layout: Layout, lean: bool) -> list[Loop]:
+        groups = (1, 2) if layout is Layout.WIDENED else [1]
+        return [
+            Loop(step, band, tripled, shift)
+            for band in bands(window, step.inputs, step.channels, groups, layout, lean=lean)
+        ]
+
+    def stages(tripled: bool, layout: Layout, lean: bool) -> Iterator[Smlad]:
+        return (Smlad(loop, pad_value, flash) for loop in loops(tripled, layout, lean))
+
+    layouts = [Layout.WIDENED] + [Layout.BYTES] * (window.pixels == 1 and step.matrix.shape[1] >= 4)
+    for tripled, layout in product((False, True), layouts):
+        yield from fastest_and_leanest(partial(stages, tripled, layout))
+    if window.pixels > 2 and (tripling := loops(True, Layout.WIDENED, False)):
+        loop = min(tripling, key=lambda each: Smlad(each, pad_value, flash, each.blocks).cycles)
+        for passes in sorted({-(-loop.blocks // max(1, size // loop.block_bytes(True))) for size in _STAGED_BYTES}):
+            if passes <= _MAX_PASSES:
+                yield Smlad(loop, pad_value, flash, round_up(-(-loop.blocks // passes), loop.together))
 
 
 class Pair(NamedTuple):
@@ -130,7 +136,16 @@ class Loop:
 
         self.unroll = min(range(1, min(self.units, _LOOP_BYTES // pair_bytes) + 1), key=cost)
         self.rounds = self.units // self.unroll if self.units >= 2 * self.unroll else 0
-        self.code_bytes = 400 + (self.unroll + self.units % self.unroll) * self.unit_pairs * pair_bytes
+        # Where blocks are short, a round of their loop takes several.
+        each = 200 + (self.unroll + self.units % self.unroll) * self.unit_pairs * pair_bytes
+        counts = [n for n in range(1, (_LOOP_BYTES + 200) // each + 1) if self.blocks % n == 0 and not self.steps_vary]
+        counts += [self.blocks] * (self.blocks * each <= _LOOP_BYTES + 200)
+        self.together = min(counts, key=lambda n: self._turns(n) * band.groups + _BYTE_WORTH * n * each, default=1)
+        self.code_bytes = 200 + self.together * each
+
+    def _turns(self, together: int) -> int:
+        """Cycles for the loop over blocks."""
+        return 8 * self.blocks // together * (together < self.blocks)
 
     def block_bytes(self, tripled: bool) -> int:
         return 4 * (self.pairs * self.fours * (2 + tripled) + self.other_words)
@@ -146,9 +161,9 @@ class Loop:
         pair += 1.0 * (not self.band.widened)
         signed = self.layer.low < self.layer.zero_point
         output = (4.3 + 2.6 * signed if self.shift else 8 + signed) + 1.5 / group
-        block = pair * self.pairs + self.rounds * (9 + 50 * self.wide) + 10 + sums * (6 + 4 * output - 2 * self.tripled)
+        block = pair * self.pairs + self.rounds * (9 + 50 * self.wide) + 3 + sums * (6 + 4 * output - 2 * self.tripled)
         lifts = (not self.tripled) * group * (6 + self.pairs * 2.5)
-        return self.band.groups * (16 + lifts + block * self.blocks)
+        return self.band.groups * (16 + self._turns(self.together) + lifts + block * self.blocks)
 
     def table(self, tripled: bool) -> Integers:
         layer, shift, weights = self.layer, self.shift, self.band.ordered(self.layer.weights)
@@ -181,8 +196,10 @@ class Loop:
                 a.constant("temp", 4 * self.rounds * self.unroll)
                 a("add temp, window; str temp, $window_end")
             top = a.here("block")
-            self._block(a)
-            a(f"bne {top}")
+            for number in range(self.together):
+                self._block(a, number)
+            a(f"cmp table, table_end; bne {top}" * (self.together < self.blocks))
+            a.advance("table", None)
         return a.finished()
 
     def _pairs(self, units: int, last: bool) -> list[Pair]:
@@ -218,8 +235,8 @@ class Loop:
         a(*(f"lsls {total}, #7; str {total}, $lift{pixel}" for pixel, total in enumerate(totals)))
         a("ldr window, $window")
 
-    def _block(self, a: Writer) -> None:
-        """It leaves the flags equal after the last block."""
+    def _block(self, a: Writer, place: int) -> None:
+        """`place` is among the blocks that are written together."""
         sums = [REGISTERS[8:][3 * n :][:3] for n in range(self.band.group * self.fours)]  # by pixel, then by four
         a.name(widened=6 + self.tripled, mask=7)
         free = REGISTERS[2 : 6 + self.tripled + self.band.widened] + REGISTERS[8 + 3 * len(sums) :]
@@ -266,6 +283,7 @@ class Loop:
             values += four
         by_pixel = [values[4 * self.fours * pixel :][: self.outputs] for pixel in range(self.band.group)]
         self._finish(a, by_pixel, pair_bytes * len(rest), [REGISTERS[0], *spare])
+        self._store(a, by_pixel, place)
 
     def _products(
         self, a: Writer, pairs: list[Pair], sums: list[list[str]], start: list[str] | None, free: list[str]
@@ -312,17 +330,23 @@ class Loop:
                 steps.append(f"{doubled}; {finishing.rescaled(Isa.M4, self.layer, value, row[1], row[2])}")
         a.with_loads(steps, free)
         a.advance("table", table + 4 * self.other_words)
+
+    def _store(self, a: Writer, values: list[list[str]], place: int) -> None:
         a.name(results=2, table_end=3, following=4)
-        a("ldr window, $window; ldr results, $result; ldr table_end, $table_end")
-        if self.steps_vary:
+        turns = place == self.together - 1 and self.together < self.blocks
+        a(
+            "ldr window, $window" * (place < self.blocks - 1),
+            "ldr results, $result",
+            "ldr table_end, $table_end" * turns,
+        )
+        if turns and self.steps_vary:
             a("ldr following, [table, #-4]; add following, results; str following, $result")
-        elif self.blocks > 1:
-            a(f"adds following, results, #{self.outputs}; str following, $result")
+        elif turns:
+            a(f"add following, results, #{self.together * self.outputs}; str following, $result")
         for pixel, own in enumerate(values):
             for output, value in enumerate(own):
-                a(f"strb {value}, {a.at('results', pixel * self.band.result_step + output)}")
+                a(f"strb {value}, {a.at('results', pixel * self.band.result_step + self.firsts[place] + output)}")
         a.advance("results", None)
-        a("cmp table, table_end")
 
     @cached_property
     def tripling(self) -> Routine:

@@ -36,7 +36,7 @@ from hushcount.compiler.kernels.assembly import (
     register_list,
 )
 from hushcount.compiler.kernels.dense import LIVE_SHARE, lanes
-from hushcount.compiler.kernels.im2col import Band, Im2colStage, bands, window_of
+from hushcount.compiler.kernels.im2col import Band, Im2colStage, bands, fastest_and_leanest, window_of
 from hushcount.compiler.ops.convolution import Convolution, SlidingWindow
 from hushcount.compiler.ops.dense import Dense
 from hushcount.compiler.ops.step import Bounds, ConvOrDense, Step
@@ -53,12 +53,15 @@ _SMALL_SPAN, _MANY_OUTPUTS = 100, 32  # Signed values repay narrow lanes only wi
 def offers(isa: Isa, step: Step, known: list[Bounds]) -> Iterator[Stage]:
     if isinstance(step, ConvOrDense) and step.fast_rescale_is_exact:
         window, _ = window_of(step, known[0])
-        ways = [(band, False) for band in bands(window, step.inputs, step.channels, groups=[1])]
-        ways += [(band, True) for band, _ in ways if band.along.step == 1 < band.along.kernel <= _MAX_SLIDING_TAPS]
-        stages = [SparseConv(isa, step, known[0], *way, lists) for way in ways for lists in (True, False)]
-        # Dense layers have better kernels for wide lanes.
-        stages = [stage for stage in stages if stage.narrow or isinstance(step, Convolution)]
-        yield from sorted(stages, key=lambda stage: stage.cycles)[:1]
+
+        def stages(lean: bool) -> list[SparseConv]:
+            ways = [(band, False) for band in bands(window, step.inputs, step.channels, groups=[1], lean=lean)]
+            ways += [(band, True) for band, _ in ways if band.along.step == 1 < band.along.kernel <= _MAX_SLIDING_TAPS]
+            found = [SparseConv(isa, step, known[0], *way, lists) for way in ways for lists in (True, False)]
+            # Dense layers have better kernels for wide lanes.
+            return [stage for stage in found if stage.narrow or isinstance(step, Convolution)]
+
+        yield from fastest_and_leanest(stages)
 
 
 def sum_offers(isa: Isa, layer: Dense, known: Bounds) -> Iterator[Stage]:
