@@ -14,7 +14,7 @@ from hushcount.compiler.fixedpoint import Integers, pack_bytes, padded, round_up
 from hushcount.compiler.kernels import finishing
 from hushcount.compiler.kernels.assembly import HIGH, REGISTERS, Isa, Writer, register_list, staged_table, staging
 from hushcount.compiler.kernels.finishing import CommonShift
-from hushcount.compiler.kernels.im2col import Band, Im2colStage, Layout, bands, fastest_and_leanest
+from hushcount.compiler.kernels.im2col import Band, BandLayout, Im2colStage, bands, fastest_and_leanest
 from hushcount.compiler.ops.convolution import Depthwise
 from hushcount.compiler.ops.copies import LOOP_BYTES, repeated
 from hushcount.compiler.ops.step import Bounds, Step
@@ -43,7 +43,7 @@ def smlad_offers(step: Step, known: list[Bounds], flash: FlashTiming) -> Iterato
     def stages(staged: bool, lean: bool) -> Iterator[DepthwiseSmlad]:
         most = _MAX_PLANES // (4 if lean else 1)
         for taken in [count for count in range(1, most + 1) if inputs % count == 0][-3:]:
-            for band in bands(step.window, inputs, step.channels, groups, Layout.PLANES, taken, lean):
+            for band in bands(step.window, inputs, step.channels, groups, BandLayout.PLANES, taken, lean):
                 yield DepthwiseSmlad(step, band, shift, flash, staged)
 
     for staged in [False, True][: 1 + bool(flash.wait_states)]:

@@ -33,7 +33,7 @@ _PUT_TOGETHER = 16  # loads, for which pixels of few channels share a round of t
 Offer = TypeVar("Offer", bound="Im2colStage")
 
 
-class Layout(Enum):
+class BandLayout(Enum):
     """Of the values in the band."""
 
     BYTES = auto()
@@ -112,7 +112,7 @@ class Band:
         outputs: int,
         turned: bool,
         group: int,
-        layout: Layout = Layout.BYTES,
+        layout: BandLayout = BandLayout.BYTES,
         taken: int = 0,
         lean: bool = False,
     ) -> None:
@@ -123,7 +123,7 @@ class Band:
         if window.taps == 1 and window.out == window.size and not window.padded:
             window = SlidingWindow.pointwise(window.pixels)
         self.channels, self.turned, self.group, self.layout = taken or inputs, turned, group, layout
-        self.widened, planes = layout is not Layout.BYTES, self.channels if layout is Layout.PLANES else 1
+        self.widened, planes = layout is not BandLayout.BYTES, self.channels if layout is BandLayout.PLANES else 1
         pairs = zip(window.kernel, window.stride, window.dilation, strict=True)
         gaps = [gap if taps > 1 else stride for taps, stride, gap in pairs]
         shape = window.size, window.kernel, window.stride, gaps, window.before, window.out
@@ -147,7 +147,7 @@ class Band:
         # SMLAD reads values in pairs, and so may read one more.
         self.plane_bytes = round_up(columns * self.column_bytes + drift * self.pixel_bytes + 2, 4)
         self.words = planes * self.plane_bytes // 4 * self.needed
-        self.whole_words = self.channels % 4 == 0 and layout is not Layout.PLANES  # can be copied
+        self.whole_words = self.channels % 4 == 0 and layout is not BandLayout.PLANES  # can be copied
         self.calls = self.down.out * len(self.strips)
         self.groups = self.down.out * sum(-(-span.outputs // group) for span in self.strips)
 
@@ -219,7 +219,7 @@ class Band:
 
     def _value_step(self) -> int:
         """Bytes of the band from one channel to the next."""
-        return self.plane_bytes if self.layout is Layout.PLANES else 1 + self.widened
+        return self.plane_bytes if self.layout is BandLayout.PLANES else 1 + self.widened
 
     def _fill(self, a: Writer, pad_value: int) -> None:
         """That many `pixels` of padding, or none."""
@@ -315,7 +315,7 @@ def bands(
     inputs: int,
     outputs: int,
     groups: Sequence[int],
-    layout: Layout = Layout.BYTES,
+    layout: BandLayout = BandLayout.BYTES,
     taken: int = 0,
     lean: bool = False,
 ) -> Iterator[Band]:

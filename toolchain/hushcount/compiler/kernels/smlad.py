@@ -23,7 +23,7 @@ from hushcount.compiler.fixedpoint import Integers, padded, round_up
 from hushcount.compiler.kernels import finishing
 from hushcount.compiler.kernels.assembly import LR, REGISTERS, Isa, Writer, register_list
 from hushcount.compiler.kernels.finishing import CommonShift
-from hushcount.compiler.kernels.im2col import Band, Im2colStage, Layout, bands, fastest_and_leanest, window_of
+from hushcount.compiler.kernels.im2col import Band, BandLayout, Im2colStage, bands, fastest_and_leanest, window_of
 from hushcount.compiler.ops.step import Bounds, ConvOrDense, Step
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Routine
 
@@ -71,20 +71,20 @@ def offers(step: Step, known: list[Bounds], flash: FlashTiming) -> Iterator[Smla
     (window, pad_value), shift = window_of(step, known[0]), CommonShift.of(step)
 
     @cache
-    def loops(tripled: bool, layout: Layout, lean: bool) -> list[Loop]:
-        groups = (1, 2) if layout is Layout.WIDENED else [1]
+    def loops(tripled: bool, layout: BandLayout, lean: bool) -> list[Loop]:
+        groups = (1, 2) if layout is BandLayout.WIDENED else [1]
         return [
             Loop(step, band, tripled, shift)
             for band in bands(window, step.inputs, step.channels, groups, layout, lean=lean)
         ]
 
-    def stages(tripled: bool, layout: Layout, lean: bool) -> Iterator[Smlad]:
+    def stages(tripled: bool, layout: BandLayout, lean: bool) -> Iterator[Smlad]:
         return (Smlad(loop, pad_value, flash) for loop in loops(tripled, layout, lean))
 
-    layouts = [Layout.WIDENED] + [Layout.BYTES] * (window.pixels == 1 and step.matrix.shape[1] >= 4)
+    layouts = [BandLayout.WIDENED] + [BandLayout.BYTES] * (window.pixels == 1 and step.matrix.shape[1] >= 4)
     for tripled, layout in product((False, True), layouts):
         yield from fastest_and_leanest(partial(stages, tripled, layout))
-    if window.pixels > 2 and (tripling := loops(True, Layout.WIDENED, False)):
+    if window.pixels > 2 and (tripling := loops(True, BandLayout.WIDENED, False)):
         loop = min(tripling, key=lambda each: Smlad(each, pad_value, flash, each.blocks).cycles)
         for passes in sorted({-(-loop.blocks // max(1, size // loop.block_bytes(True))) for size in _STAGED_BYTES}):
             if passes <= _MAX_PASSES:
