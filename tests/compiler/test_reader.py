@@ -36,8 +36,8 @@ def with_float16_weights():
 @pytest.mark.parametrize(
     ("chain", "cause"),
     [
-        (layer().apply("PRELU", 1 / 128, 0), r"unsupported operator PRELU \(from PReLU\)"),
-        (layer().apply("PACK", 1, 0).apply("WHILE", 1, 0), r"operator WHILE \(from a recurrent layer: LSTM"),
+        (layer().apply("GELU", 1 / 128, 0), r"unsupported operator GELU \(from the activation gelu\)"),
+        (layer().apply("WHILE", 1, 0), r"operator WHILE \(from a recurrent layer: convert"),
         (Chain([1, 4]).apply("CONV_2D", 0.1, 0), "CONV_2D needs constant weights"),
         (Graph([2, 4, 4, 1]).conv(2, (2, 2)), "a batch of 2"),
         (Graph([1, 4, 4, 3]).reduce("MEAN", [1, 3]), "neighbouring axes"),

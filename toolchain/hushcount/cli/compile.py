@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _LARGE_STACK = 4096
 _FORMS = {"smallest": "The smallest", "least_ram": "The least RAM", "fastest": "The fastest"}
+_LITTLE_SAVED = 0.9
 
 
 def compile_command(
@@ -34,6 +36,9 @@ def compile_command(
     ram_budget: int | None = typer.Option(
         None, min=0, help="Use the fastest kernels within these bytes of RAM.", show_default="a balance"
     ),
+    hop: int | None = typer.Option(
+        None, help="Also define NAME_step, which slides the window by so many positions and reuses what it can."
+    ),
     inputs: Path | None = typer.Option(
         None, help="A .npy of int8 or uint8 rows on which to count cycles.", show_default="random rows"
     ),
@@ -49,7 +54,7 @@ def compile_command(
         raise HushcountError(f"each model needs its own --name, but {len(models)} are named {', '.join(names)}")
     networks = {name: load_model(model) for name, model in zip(names, models, strict=True)}
     rows = {name: load_inputs(inputs, each) if inputs else sample_inputs(each) for name, each in networks.items()}
-    folder = generate(networks, board, flash_budget, ram_budget)
+    folder = generate(networks, board, flash_budget, ram_budget, hop)
     save(folder, output)
 
     cost = measure(folder, board, rows)
@@ -65,6 +70,12 @@ def compile_command(
                 "over time unresolved. The C computes those layers as Keras defines them. To compare the two, "
                 "convert with Input(batch_size=1)."
             )
+    for name in networks if hop else ():
+        if folder.plans[f"{name}_step"][1].cycles > _LITTLE_SAVED * folder.plans[name][1].cycles:
+            notice(
+                f"The hop saves {name} little: only convolutions and pooling along the input's first axis can reuse "
+                "their work, and only away from their padding."
+            )
 
     if json:
         facts = {"board": board.name if board_name else None, "core": board.core.name, "files": sorted(folder.files)}
@@ -74,13 +85,15 @@ def compile_command(
     for name, own in cost.layers.items():
         _print_layers(name, own)
     if cost.models:
-        _print_cycles(cost.models, board, str(inputs or "random inputs (see --inputs)"))
+        _print_cycles(cost.models, networks, board, str(inputs or "random inputs (see --inputs)"))
     print(f"Flash: {flash_bytes:,} bytes. RAM: {stack_bytes:,} bytes, all of it stack.")
     if tuned_stack < 0.9 * stack_bytes:
         print(f"That is enough for the plain C too. The assembly takes {tuned_stack:,}.")
     if stack_bytes > _LARGE_STACK:
         name = max(networks, key=lambda name: folder.plans[name][1].stack_bytes)
         print(f"To keep most of that off the stack, give {name}_infer_in an arena of {name.upper()}_ARENA_SIZE bytes.")
+    for name, size in cost.state_bytes.items():
+        print(f"{name}_step also needs {size:,} bytes of state, which you keep and {name}_reset makes fresh.")
     if cost.other_forms:
         forms = [
             [_FORMS[title], form.flash_budget, form.ram_budget, f"{form.cycles:.2f} times"]
@@ -101,10 +114,10 @@ def _print_layers(name: str, layers: list[LayerCost]) -> None:
         print("~ One call runs several layers, so its figures are divided by their multiplications.")
 
 
-def _print_cycles(costs: dict[str, Cost], board: boards.Chip, sample: str) -> None:
+def _print_cycles(costs: dict[str, Cost], models: Container[str], board: boards.Chip, sample: str) -> None:
     headings, rows = ["Function", "Mean cycles", "Most cycles"], []
     for name, cost in costs.items():
-        rows.append([f"{name}_infer", f"{cost.mean_cycles:,}", f"{cost.most_cycles:,}"])
+        rows.append([f"{name}_infer" if name in models else name, f"{cost.mean_cycles:,}", f"{cost.most_cycles:,}"])
         if isinstance(board, boards.Board):
             means = [each for each in (cost.mean_cycles, cost.mean_cycles_with_waits) if each]
             times = [f"{1000 * each / board.clock_hz:.3f}" for each in means]

@@ -20,10 +20,12 @@ from hushcount.cortex.elf import Elf
 from hushcount.cortex.stack import deepest_call
 
 Inputs = Mapping[str, NDArray[np.int8]]  # rows for each network
+Stream = tuple[NDArray[np.int8], NDArray[np.int8]]  # the steps that fill a window, and those that are counted
 _MAX_SAMPLES = 32
 _WORK_TO_EMULATE = 1_000_000  # for each network, so that a large one gets fewer samples and `compile` stays quick
 _CYCLES_TO_TRACE = 3_000_000  # Counting waits is slow, but for a cache.
 _MAX_STACK = 1 << 20
+_MAX_STATE = _MAX_STACK - (1 << 16)  # It lies at the far end of the emulator's output.
 
 
 class _TooLarge(HushcountError):
@@ -68,6 +70,7 @@ class FolderCost:
     models: dict[str, Cost]  # empty if nothing could be emulated
     layers: dict[str, list[LayerCost]]
     other_forms: dict[str, Form]
+    state_bytes: dict[str, int]  # that the caller keeps, for each network with a NAME_step
 
 
 def sample_inputs(network: Network) -> NDArray[np.int8]:
@@ -82,19 +85,29 @@ def sample_inputs(network: Network) -> NDArray[np.int8]:
 
 
 def measure(folder: Folder, chip: Chip, inputs: Inputs) -> FolderCost:
-    """The cost of each named network on its rows of inputs. Without the Arm GCC it has only upper bounds."""
-    calls = [f"{name}_infer" for name in inputs]
+    """The cost of each named network on its rows of inputs. Without the Arm GCC it has only upper bounds.
+
+    That of a network's NAME_step is given under that name.
+    """
+    streams = {f"{name}_step": _stream(each, inputs[name]) for name, each in folder.stepped.items()}
+    calls = [*(f"{name}_infer" for name in inputs), *streams, *(f"{name}_reset" for name in folder.stepped)]
     flash, stack, costs, cycles = folder.flash_bytes, folder.stack_bytes, {}, {}
+    state_bytes = {name: each.state_size for name, each in folder.stepped.items()}
     try:
         if stack > _MAX_STACK:
             raise _TooLarge(f"the emulator's stack holds {_MAX_STACK:,} bytes")
+        if any(each.state_size + each.output_size > _MAX_STATE for each in folder.stepped.values()):
+            raise _TooLarge(f"the emulator holds {_MAX_STATE:,} bytes of state and output")
         with ThreadPoolExecutor() as pool:  # GCC works while this thread emulates.
             linking = pool.submit(builds, folder.files, chip, calls)
-            cycles, linked = _stage_cycles(folder, chip, inputs) if chip.core.emulated_as else {}, linking.result()
+            cycles = _stage_cycles(folder, chip, inputs, streams) if chip.core.emulated_as else {}
+            linked = linking.result()
         if chip.core.emulated_as:
             machine = cortex.Machine(linked[0], chip, waits=False)
             tracer = cortex.Machine(linked[0], chip) if isinstance(chip, Board) else None
             costs = {name: _cost(f"{name}_infer", rows, machine, tracer) for name, rows in inputs.items()}
+            for name, each in folder.stepped.items():
+                costs[f"{name}_step"] = _step_cost(f"{name}_step", each, streams[f"{name}_step"], machine, tracer)
         else:
             notice(
                 f"The {chip.core.title} runs the M4's code. Its cycles are not counted, as there is no model of them."
@@ -104,15 +117,37 @@ def measure(folder: Folder, chip: Chip, inputs: Inputs) -> FolderCost:
             stack = max(deepest_call(elf, calls) for elf in linked)
     except (cortex.MissingCompiler, _TooLarge) as error:
         notice(f"The C is written, but cycles were not counted and the sizes are upper bounds: {error}")
-    layers = {name: _layers(folder, name, cycles.get(name)) for name in inputs}
-    return FolderCost(flash, 0, stack, costs, layers, other_forms(folder))
+    layers = {name: _layers(folder, name, cycles.get(name))[name in streams :] for name in folder.plans}
+    return FolderCost(flash, 0, stack, costs, layers, other_forms(folder), state_bytes)
 
 
-def _cost(function: str, rows: NDArray[np.int8], machine: cortex.Machine, tracer: cortex.Machine | None) -> Cost:
-    results = [machine.call(function, row.tobytes()) for row in rows]
+def _stream(stepped: Network, rows: NDArray[np.int8]) -> Stream:
+    """The rows as one signal, cut into steps."""
+    size, affordable = stepped.input_size, 1 + _WORK_TO_EMULATE // sum(step.work for step in stepped.steps)
+    early = min((rows.shape[1] - 1) // size, 16 * affordable)
+    steps = np.resize(rows, (early + min(rows.size // size, affordable, _MAX_SAMPLES), size))
+    return steps[:early], steps[early:]
+
+
+def _step_cost(
+    function: str, stepped: Network, stream: Stream, machine: cortex.Machine, tracer: cortex.Machine | None
+) -> Cost:
+    state = cortex.Machine.OUTPUT + _MAX_STACK - stepped.state_size
+    machine.write(state, b"".join(stepped.state))
+    for row in stream[0]:
+        machine.call(function, row.tobytes(), extra_args=[state])
+    if tracer:
+        tracer.write(state, machine.read(state, stepped.state_size))
+    return _cost(function, stream[1], machine, tracer, state)
+
+
+def _cost(
+    function: str, rows: NDArray[np.int8], machine: cortex.Machine, tracer: cortex.Machine | None, *state: int
+) -> Cost:
+    results = [machine.call(function, row.tobytes(), extra_args=state) for row in rows]
     mean, waited = round(np.mean([result.cycles for result in results])), None
     if tracer and (count := _CYCLES_TO_TRACE // mean if tracer.traces else len(rows)):
-        traced = [tracer.call(function, row.tobytes()) for row in rows[:count]]
+        traced = [tracer.call(function, row.tobytes(), extra_args=state) for row in rows[:count]]
         waited = round(mean * sum(each.cycles_with_waits for each in traced) / sum(each.cycles for each in traced))
     most_cycles, stack_bytes = max(each.cycles for each in results), max(each.stack_bytes for each in results)
     return Cost(len(results), mean, most_cycles, waited, stack_bytes)
@@ -141,22 +176,30 @@ def other_forms(folder: Folder) -> dict[str, Form]:
     return {title: Form(each.flash_bytes, each.ram_bytes, each.cycles / cycles) for title, each in kept.items()}
 
 
-def _stage_cycles(folder: Folder, board: Chip, inputs: Inputs) -> dict[str, list[float]]:
-    """The mean for each stage of each network, counted in a build that has a function for each."""
+def _stage_cycles(folder: Folder, board: Chip, inputs: Inputs, streams: Mapping[str, Stream]) -> dict[str, list[float]]:
+    """The mean for each stage of each plan, counted in a build that has a function for each."""
     files, functions = dict(folder.files), {}
-    for name, (_, pipeline) in folder.plans.items():
-        _, calls = stage_code(name, pipeline)
-        functions[name] = [f"{name}_alone{number}" for number in range(len(calls))]
-        files[f"{name}.c"] += f"static int32_t arena[{pipeline.arena.words + 1}];\n" + "".join(
-            f"void {function}(const int8_t *in, int8_t *out) {{ {' '.join(lines)} }}\n"
-            for function, lines in zip(functions[name], calls, strict=True)
+    for model in inputs:
+        plans = {name: folder.plans[name][1] for name in (model, f"{model}_step") if name in folder.plans}
+        state = folder.stepped[model].state_size // 4 if model in folder.stepped else 1
+        files[f"{model}.c"] += (
+            f"static int32_t arena[{max(each.arena.words for each in plans.values()) + 1}], state[{state}];\n"
         )
+        for name, pipeline in plans.items():
+            _, calls = stage_code(name, pipeline)
+            functions[name] = [f"{name}_alone{number}" for number in range(len(calls))]
+            files[f"{model}.c"] += "".join(
+                f"void {function}(const int8_t *in, int8_t *out) {{ {' '.join(lines)} }}\n"
+                for function, lines in zip(functions[name], calls, strict=True)
+            )
     roots = [function for own in functions.values() for function in own]
     machine = cortex.Machine(cortex.link(files, board, roots), board, waits=False)
     means = {}
     for name, own in functions.items():
-        counts = [[machine.call(each, row.tobytes()).cycles for each in own] for row in inputs[name][:_MAX_SAMPLES]]
-        means[name] = np.mean(counts, axis=0).tolist()
+        early, rows = ((), inputs[name][:_MAX_SAMPLES]) if name in inputs else streams[name]
+        once = [machine.call(own.pop(0)).cycles] if name not in inputs else []  # A step does not reset.
+        counts = [[machine.call(each, row.tobytes()).cycles for each in own] for row in (*early, *rows)]
+        means[name] = once + np.mean(counts[len(early) :], axis=0).tolist()
     return means
 
 

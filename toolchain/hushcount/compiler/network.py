@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hushcount.compiler.ops.lstm import Lstm
+from hushcount.compiler.ops.reset import Reset
 from hushcount.compiler.ops.step import Bounds, ConvOrDense, Mask, Step, WeightedStep
+from hushcount.compiler.positions import without_unread
 
 Steps = list[tuple[Step, Bounds]]  # each with the bounds of its first source
 
@@ -35,6 +38,8 @@ class Network:
     inputs: tuple[End, ...]
     outputs: tuple[End, ...]
     runs_on_micro: bool = True  # TensorFlow Lite Micro fails on some of what a free batch size leaves.
+    state: tuple[bytes, ...] = ()  # the parts of what it keeps between calls, as they are when fresh
+    unkept: int = 0  # So many of those parts are made fresh for every call.
 
     @property
     def input_size(self) -> int:
@@ -47,18 +52,33 @@ class Network:
     @property
     def widths(self) -> list[int]:
         """The size of the input, and the neurons or filters of each layer."""
-        return [self.input_size, *(step.channels for step in self.steps if isinstance(step, WeightedStep))]
+        return [self.input_size, *(step.channels for step in self.steps if isinstance(step, WeightedStep | Lstm))]
 
-    def simplified(self) -> Steps:
-        """Steps that give the same outputs for every input, with less work."""
-        given = Bounds.any_int8(rectified=all(end.zero_point == -128 for end in self.inputs))
+    @property
+    def state_size(self) -> int:
+        return sum(map(len, self.state))
+
+    @property
+    def given(self) -> Bounds:
+        return Bounds.any_int8(rectified=all(end.zero_point == -128 for end in self.inputs))
+
+    def pruned(self) -> list[Step]:
+        """Steps that give the same outputs for every input, with fewer steps and channels."""
         steps = _fused(self.steps)
         steps = _fused(_reachable([step.replacing(steps) for step in steps]))
         # Where intervals prove that a channel is constant, take away the weights into it and out of it.
-        bounds = all_bounds(steps, given)
+        bounds = all_bounds(steps, self.given)
         steps = [step.simplified(bounds[step.sources[0]], own) for step, own in zip(steps, bounds[1:], strict=True)]
-        steps = _without_dead_channels(steps)
-        bounds = all_bounds(steps, given)
+        return _without_dead_channels(steps)
+
+    def simplified(self) -> Steps:
+        """The same, with fewer positions too. If there is a state, the first step makes it fresh."""
+        pruned = self.pruned()
+        steps = without_unread(pruned, bounds := all_bounds(pruned, self.given), self.input_size)
+        if resets := [Reset.of(parts) for parts in (self.state, self.state[: self.unkept]) if parts]:
+            moved = (replace(each, sources=tuple(n and n + len(resets) for n in each.sources)) for each in steps)
+            steps = [*resets, *moved]
+        bounds = bounds if steps is pruned else all_bounds(steps, self.given)
         return [(step, bounds[step.sources[0]]) for step in steps]
 
 
@@ -81,8 +101,8 @@ def _fused(given: Sequence[Step]) -> list[Step]:
 
 
 def _reachable(steps: Sequence[Step]) -> list[Step]:
-    """Dead code elimination: the steps that the last depends on."""
-    wanted = {0, len(steps)}
+    """Dead code elimination: the steps that the last, or the state, depends on."""
+    wanted = {0, len(steps), *(number for number, step in enumerate(steps, 1) if step.writes_state)}
     for number in range(len(steps), 0, -1):
         wanted.update(steps[number - 1].sources if number in wanted else ())
     numbers = {old: new for new, old in enumerate(sorted(wanted))}

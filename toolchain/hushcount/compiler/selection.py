@@ -14,11 +14,12 @@ from typing import NamedTuple
 from hushcount.base.errors import HushcountError
 from hushcount.boards import NO_WAITS, Board, Chip, FlashTiming
 from hushcount.compiler.fixedpoint import word_count
-from hushcount.compiler.kernels import depthwise, elementwise, pairs, pooling, smlad, sparse, straight, unrolled
+from hushcount.compiler.kernels import depthwise, elementwise, lstm, pairs, pooling, smlad, sparse, straight, unrolled
 from hushcount.compiler.kernels.assembly import Isa
 from hushcount.compiler.kernels.dense import Compact, DenseM0, DenseM3, Finish, SparseDense, SparseM0, SparseM3
 from hushcount.compiler.network import Network, Steps, all_bounds
 from hushcount.compiler.ops.dense import Dense, PlainFinish, PlainLayer
+from hushcount.compiler.ops.lstm import Lstm
 from hushcount.compiler.ops.step import Bounds, Step, WeightedStep
 from hushcount.compiler.stage import LARGE_FRAME_BYTES, KernelCode, Need, Pipeline, Stage, plan
 
@@ -32,7 +33,15 @@ _USUAL_WAITS = 1.3  # on such a chip, for a kernel that does not count its own
 _FACTOR, _SPARE_BYTES = 1.25, 4096  # of an Allowance
 # Just under the least that CMSIS-NN took for the reference models on any core.
 _DENSE_CODE_BYTES = 7500
-_CODE_BYTES = {"Conv": 2000, "DepthwiseConv": 2200, "AveragePool": 1800, "MaxPool": 600, "Add": 2000, "Multiply": 1000}
+_CODE_BYTES = {
+    "Conv": 2000,
+    "DepthwiseConv": 2200,
+    "AveragePool": 1800,
+    "MaxPool": 600,
+    "Add": 2000,
+    "Multiply": 1000,
+    "LSTM": 5000,
+}
 _STACK_BYTES = 300
 _DENSE_ALONE_BYTES = 64 << 10  # A small dense network may take this much, since its unrolled kernels can repay it.
 _MAX_RUN = 12  # The search within a run grows faster than its length.
@@ -85,6 +94,7 @@ class Target:
         """The generated kernels that can run one step, given the bounds of its sources."""
         found = [stage for offer in _GENERATED for stage in offer(self.isa, step, known)]
         found += elementwise.offers(self.isa, step, known, self.flash)
+        found += lstm.offers(self.isa, step, self.flash)
         if self.isa is Isa.M4:
             found += [*smlad.offers(step, known, self.flash), *depthwise.smlad_offers(step, known, self.flash)]
         return found
@@ -131,6 +141,7 @@ class Allowance(NamedTuple):
         layers = [step for step in network.steps if isinstance(step, WeightedStep)]
         # A bias for each channel, and but for dense layers a multiplier and a shift
         tables = sum(each.weights.size + each.channels * (4 if isinstance(each, Dense) else 12) for each in layers)
+        tables += sum(step.weight_count for step in network.steps if isinstance(step, Lstm))
         needs = [Need(step.sources, (), word_count(step.outputs), 0) for step in network.steps]
         ram = 4 * max(plan(needs).in_use) + _STACK_BYTES
         return cls(tables, frozenset(step.title for step in network.steps), int(_FACTOR * ram) + _SPARE_BYTES)
@@ -163,9 +174,15 @@ class Choices:
     """The ways to run each segment. Finding them is the slow part, and choosing among them is quick."""
 
     def __init__(
-        self, networks: Sequence[Steps], board: Chip, allowances: Sequence[Allowance], plain_bytes: int = 0
+        self,
+        networks: Sequence[Steps],
+        board: Chip,
+        allowances: Sequence[Allowance],
+        plain_bytes: int = 0,
+        state_bytes: int = 0,
     ) -> None:
-        """`plain_bytes` is the RAM of the plain C, which a budget covers too."""
+        """`plain_bytes` is the RAM of the plain C. A budget covers that too, and the state."""
+        self._state_bytes = state_bytes
         self._board, self._target, self._plain_bytes = board, Target.of(board), plain_bytes
         self._segments = [segments(steps) for steps in networks]
         self._found = [[_candidates(part, self._target, board) for part in parts] for parts in self._segments]
@@ -191,7 +208,7 @@ class Choices:
             return self._in_default_ram(flash_budget)
         limit = ram_budget
         while (choice := self._in_flash(flash_budget, [limit] * len(self._least))).ram_bytes > ram_budget:
-            if limit <= min(self._least) or ram_budget < self._plain_bytes:
+            if limit <= min(self._least) or ram_budget < self._plain_bytes + self._state_bytes:
                 raise HushcountError(
                     f"the least RAM that will do is {self.least_ram(flash_budget).ram_bytes:,} bytes, "
                     f"and the budget is {ram_budget:,}; raise the budget or shrink the model"
@@ -217,7 +234,7 @@ class Choices:
                     choices.append(self._in_flash(flash_budget, limits))
 
         def cost(choice: Choice) -> float:
-            excess = max(1, choice.ram_bytes / max([1, self._plain_bytes, *self._allowed_ram]))
+            excess = max(1, (choice.ram_bytes - self._state_bytes) / max([1, self._plain_bytes, *self._allowed_ram]))
             speed = choice.cycles if flash_budget is not None else _flash_cost(choice, self._allowed_flash)
             return float(speed * choice.ram_bytes**_RAM_EXPONENT * excess**_EXCESS_EXPONENT)
 
@@ -271,7 +288,7 @@ class Choices:
     def _joined(self, choice: Choice) -> Choice:
         chosen = iter(choice.pipelines)
         pipelines = [join(parts, list(islice(chosen, len(parts)))) for parts in self._segments]
-        ram_bytes = max([self._plain_bytes, *(each.stack_bytes for each in pipelines)])
+        ram_bytes = self._state_bytes + max([self._plain_bytes, *(each.stack_bytes for each in pipelines)])
         return choice._replace(pipelines=pipelines, ram_bytes=ram_bytes)
 
     def _choices(self, candidates: list[list[Pipeline]], flash_budget: float, size_exponent: float) -> list[Choice]:

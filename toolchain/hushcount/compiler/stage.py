@@ -34,8 +34,13 @@ class Code(NamedTuple):
     calls: list[str]
 
 
+def in_state(offset: int) -> str:
+    """A C expression for a byte of what is kept between calls."""
+    return f"((int8_t *)state + {offset})"
+
+
 class Buffers(NamedTuple):
-    """C expressions for pointers. Those into the arena are aligned to a word; the caller's may not be."""
+    """C expressions for pointers. Those into the arena are aligned to a word; the others may not be."""
 
     sources: tuple[str, ...]
     result: str
@@ -55,6 +60,7 @@ class Stage(ABC):
     gives_sums = False
     overwrites: Sequence[int] = ()  # the positions of the sources whose place the result may take
     step_count = 1  # the steps that it begins; 0 if it only finishes that of the stage before
+    kept_at: int | None = None  # the byte of the state at which its result lies, if not in the arena
     scratch_words = 0
     frame_bytes = 0  # where it needs another stack frame than its kernel's
     result_words: int

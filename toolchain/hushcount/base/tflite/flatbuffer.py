@@ -32,6 +32,10 @@ class ModelError(HushcountError):
     """The file is damaged, or holds something that cannot be compiled."""
 
 
+class Damaged(ModelError):
+    """The file contradicts itself."""
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     name: str  # in the model's signature, if it is an end there
@@ -83,6 +87,7 @@ class Graph:
     inputs: list[Tensor]
     outputs: list[Tensor]
     operators: list[Operator]
+    setup: list[Operator]  # those that CALL_ONCE runs, before the first call
 
 
 def unpack(data: bytes) -> Graph:
@@ -91,7 +96,11 @@ def unpack(data: bytes) -> Graph:
     if data[4:8] != b"TFL3":
         raise ModelError("this is not a .tflite model (it lacks the mark TFL3); convert it with TFLiteConverter")
     with _unpacking():
-        return _Unpacker(data).graph()
+        graph = _Unpacker(data, 0).graph()
+        for call in [operator for operator in graph.operators if operator.name == "CALL_ONCE"][:1]:
+            graph.operators.remove(call)
+            graph.setup = _Unpacker(data, call.option("CallOnceOptions", "InitSubgraphIndex")).graph().operators
+        return graph
 
 
 @contextmanager
@@ -103,18 +112,18 @@ def _unpacking() -> Iterator[None]:
         raise damaged("it is cut short, or points outside itself") from error
 
 
-def damaged(fault: str) -> ModelError:
-    return ModelError(f"the model is damaged: {fault}; convert or copy it again")
+def damaged(fault: str) -> Damaged:
+    return Damaged(f"the model is damaged: {fault}; convert or copy it again")
 
 
 class _Unpacker:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, subgraph: int) -> None:
         self._model = tflite.Model.GetRootAs(data, 0)
         if self._model.Version() != 3:
             raise ModelError(f"the model has schema version {self._model.Version()}; only version 3 is supported")
-        if not self._model.SubgraphsLength():
-            raise damaged("it holds no graph")
-        self._graph = self._model.Subgraphs(0)
+        if not 0 <= subgraph < self._model.SubgraphsLength():
+            raise damaged("it lacks a graph")
+        self._graph = self._model.Subgraphs(subgraph)
         self._tensors: dict[int, Tensor] = {}
         self._names: dict[int, bytes] = {}
         if self._model.SignatureDefsLength():
@@ -131,6 +140,7 @@ class _Unpacker:
             inputs=[self._tensor(index) for index in _list(graph.InputsAsNumpy(), _MAX_OPERANDS)],
             outputs=[self._tensor(index) for index in _list(graph.OutputsAsNumpy(), _MAX_OPERANDS)],
             operators=[self._operator(graph.Operators(index)) for index in range(graph.OperatorsLength())],
+            setup=[],
         )
 
     def _operator(self, packed: Any) -> Operator:

@@ -10,21 +10,34 @@ from hushcount.base.tflite.flatbuffer import Graph, ModelError, Operator, Tensor
 
 MAX_VALUES = 1 << 20
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
+_DATA = dict.fromkeys([*RESHAPES, "TILE"], slice(1)) | {"TRANSPOSE_CONV": slice(1, None)}
+_MAX_SHOWN = 20
 _HOW_TO_CONVERT = "convert it with a representative dataset and the target TFLITE_BUILTINS_INT8"
 
 
 def int8_graph(graph: Graph, supported: Collection[str]) -> Graph:
-    """Each operator of the result is supported and has one output."""
+    """Each operator of the result is supported, and has an input and one output."""
+    graph = without_float_ends(graph)
+    refuse(obstacles(graph, supported))
+    for operator in graph.operators:
+        if len(operator.outputs) != 1 or not operator.inputs:
+            raise ModelError(f"{operator.name} has {len(operator.inputs)} inputs and {len(operator.outputs)} outputs")
+    for tensor in graph.inputs + [operator.outputs[0] for operator in graph.operators]:
+        check_tensor("the model", tensor, unsigned=True)
+    return graph
+
+
+def without_float_ends(graph: Graph) -> Graph:
+    """The operators that the outputs or the state depend on, between the int8 inside each float end."""
     if not graph.inputs or not graph.outputs:
         raise damaged(f"it has {len(graph.inputs)} inputs and {len(graph.outputs)} outputs")
-    operators = _needed(graph)
-    if unsupported := [each.name for each in operators if each.name not in {*supported, "DEQUANTIZE"}]:
-        raise ModelError(
-            f"unsupported operator {describe(unsupported)}; docs/compiler.md lists the layers that compile"
-        )
     inner: dict[Tensor, Tensor] = {}  # of each float end
     body = []
-    for operator in operators:
+    for operator in _needed(graph):
+        if operator.name not in _CONVERSIONS:
+            body.append(operator)
+            continue
         if len(operator.outputs) != 1 or not operator.inputs or operator.inputs[0] is None:
             raise damaged(f"{operator.name} has {len(operator.inputs)} inputs and {len(operator.outputs)} outputs")
         source, result = operator.inputs[0], operator.outputs[0]
@@ -32,35 +45,65 @@ def int8_graph(graph: Graph, supported: Collection[str]) -> Graph:
             inner[source] = result
         elif operator.name == "DEQUANTIZE" and result in graph.outputs:
             inner[result] = source
+        elif operator.name == "DEQUANTIZE" and result.type == "int8":
+            raise damaged("DEQUANTIZE gives int8")
         else:
             body.append(operator)
     inputs, outputs = ([inner.get(end, end) for end in ends] for ends in (graph.inputs, graph.outputs))
-    # Layers come first, since they are what the user knows.
-    for operator in sorted(body, key=lambda operator: operator.name in ("QUANTIZE", "DEQUANTIZE")):
-        at_an_end = operator.name == "QUANTIZE" and operator.outputs[0] in outputs
-        check_tensor(operator.name, operator.outputs[0], unsigned=at_an_end)
-    for end in inputs + outputs:
-        check_tensor("an end of the model", end, unsigned=True)
-    if any(operator.name == "DEQUANTIZE" for operator in body):
-        raise damaged("DEQUANTIZE gives int8")
     return replace(graph, inputs=inputs, outputs=outputs, operators=body)
+
+
+def obstacles(graph: Graph, supported: Collection[str]) -> list[str]:
+    """Types that are not int8, and then unsupported operators. Converting again often removes both."""
+    known = {*supported, *_CONVERSIONS}
+    owners: dict[str, list[str]] = {}  # of each wrong type
+    for operator in graph.operators:
+        for tensor in operator.outputs:
+            at_an_end = operator.name == "QUANTIZE" and tensor in graph.outputs
+            if tensor.type not in ("int8", "resource") and not (at_an_end and tensor.type == "uint8"):
+                owners.setdefault(tensor.type, []).append(operator.name)
+    for end in graph.inputs + graph.outputs:
+        if end.type not in ("int8", "uint8") and end.type not in owners:
+            owners[end.type] = ["an end of the model"]
+    unsupported = [each.name for each in graph.operators if each.name not in known]
+    found = []
+    for kind, names in owners.items():
+        # Sizes and flags come with an unsupported operator, which is then the cause.
+        if kind.startswith("float") or kind == "int16" or not unsupported:
+            layers = [name for name in dict.fromkeys(names) if name not in _CONVERSIONS]  # which the user knows
+            found.append(_not_int8(", ".join(layers or names[:1]), kind))
+    if unsupported:
+        found.append(f"unsupported operator {describe(unsupported)}; docs/compiler.md lists the layers that compile")
+    return found
+
+
+def refuse(found: Iterable[str]) -> None:
+    """If there are any obstacles."""
+    if len(lines := list(dict.fromkeys(found))) > 1:
+        shown = "".join(f"\n- {line}" for line in lines[:_MAX_SHOWN])
+        raise ModelError(f"the model has {len(lines)} obstacles:{shown}" + "\n- and so on" * (len(lines) > _MAX_SHOWN))
+    if lines:
+        raise ModelError(lines[0])
 
 
 def data_inputs(operator: Operator) -> list[Tensor]:
     """Those that are not constants. With a free batch size a new shape is not one either, but the result shows it."""
-    operands = operator.inputs[:1] if operator.name in RESHAPES else operator.inputs
+    operands = operator.inputs[_DATA.get(operator.name, slice(None))]
     return [tensor for tensor in operands if tensor and not tensor.data]
 
 
 def check_tensor(owner: str, tensor: Tensor, unsigned: bool) -> None:
-    if tensor.type == "int16":
-        raise ModelError(f"{owner} works on int16: 16x8 quantization is not supported; {_HOW_TO_CONVERT}")
     if tensor.type != "int8" and not (unsigned and tensor.type == "uint8"):
-        raise ModelError(f"{owner} works on {tensor.type}, so the model is not int8; {_HOW_TO_CONVERT}")
+        raise ModelError(_not_int8(owner, tensor.type))
     if min(tensor.shape, default=1) < 1:
         raise damaged(f"{owner} has a tensor of shape {tensor.shape}")
     if tensor.size > MAX_VALUES:
         raise ModelError(f"{owner} has a tensor of {tensor.size:,} values; the limit is {MAX_VALUES:,}")
+
+
+def _not_int8(owner: str, kind: str) -> str:
+    cause = ": 16x8 quantization is not supported" if kind == "int16" else ", so the model is not int8"
+    return f"{owner} works on {kind}{cause}; {_HOW_TO_CONVERT}"
 
 
 def _needed(graph: Graph) -> list[Operator]:
@@ -102,26 +145,19 @@ def clamp_limits(activation: str, tensor: Tensor) -> tuple[int, int]:
 
 
 # The Keras layers that unsupported operators usually come from.
-_RECURRENT = "a recurrent layer: LSTM, GRU or SimpleRNN"
+_RECURRENT = "a recurrent layer: convert an LSTM with tf-keras and batch_size=1, or give any of them unroll=True"
 _LAYERS = {
-    _RECURRENT: "WHILE LSTM RNN UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_LSTM "
-    "BIDIRECTIONAL_SEQUENCE_RNN",
-    "a stateful layer, such as a streaming convolution or LSTM": "VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE CALL_ONCE",
-    "an unrolled LSTM, GRU or SimpleRNN, or a split": "UNPACK SPLIT SPLIT_V",
+    _RECURRENT: "WHILE LSTM RNN UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN",
+    "Bidirectional, or go_backwards": "REVERSE_V2",
     "MultiHeadAttention, Attention or Dot": "BATCH_MATMUL",
     "LayerNormalization or GroupNormalization": "RSQRT SQUARED_DIFFERENCE",
     "UnitNormalization": "L2_NORMALIZATION",
-    "Conv1DTranspose or Conv2DTranspose": "TRANSPOSE_CONV",
     "Conv3D": "CONV_3D CONV_3D_TRANSPOSE",
-    "UpSampling or Resizing": "RESIZE_NEAREST_NEIGHBOR RESIZE_BILINEAR",
-    "UpSampling or RepeatVector": "TILE BROADCAST_TO",
+    "UpSampling2D or Resizing": "RESIZE_NEAREST_NEIGHBOR RESIZE_BILINEAR",
     "Embedding": "GATHER EMBEDDING_LOOKUP",
-    "PReLU": "PRELU",
-    "the activation elu or selu": "ELU",
     "the activation gelu": "GELU",
     "an activation such as softplus, selu or mish": "EXP LOG",
     "the activation log_softmax": "LOG_SOFTMAX",
-    "Maximum, Minimum, or a ReLU whose max_value is not 6": "MAXIMUM MINIMUM",
     "argmax, which the firmware can take itself": "ARG_MAX",
     "padding by reflection": "MIRROR_PAD",
     "a size that is not fixed; give Input a whole shape and batch_size=1": "SHAPE",
@@ -130,11 +166,9 @@ _BY_OPERATOR = {operator: layer for layer, operators in _LAYERS.items() for oper
 
 
 def describe(operators: Iterable[str]) -> str:
-    """Each operator once, with its layer. A recurrent layer is named alone, as it brings many others with it."""
+    """Each operator once, with its layer."""
     layers: dict[str, list[str]] = {}
     for name in dict.fromkeys(operators):
         layer = _RECURRENT if "TensorList" in name else _BY_OPERATOR.get(name, "")
         layers.setdefault(layer, []).append(name)
-    if _RECURRENT in layers:
-        layers = {_RECURRENT: layers[_RECURRENT]}
     return ", ".join(", ".join(names) + (f" (from {layer})" if layer else "") for layer, names in layers.items())

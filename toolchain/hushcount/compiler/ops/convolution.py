@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,17 @@ from hushcount.base.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.fixedpoint import Integers, pack_bytes, padded, round_up, words, wrap
 from hushcount.compiler.ops.copies import Pad
 from hushcount.compiler.ops.node import MAX_WEIGHTS, Node
-from hushcount.compiler.ops.step import Bounds, ConvOrDense, Step, WeightedStep, members, read_integers, read_weights
+from hushcount.compiler.ops.step import (
+    Bounds,
+    ConvOrDense,
+    Reach,
+    Sliding,
+    Step,
+    WeightedStep,
+    members,
+    read_integers,
+    read_weights,
+)
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage
 
 Fields = dict[str, Value]
@@ -65,6 +75,25 @@ class SlidingWindow:
             for size, taps, step, gap, before, out in axes
         ]
 
+    @property
+    def sliding(self) -> Sliding:
+        """A window that lies wholly in the padding would leave nothing to read, so such a layer is kept whole."""
+        axis = self._outer_axis
+        length, reach = self.out[axis], Reach(*(pair[axis] for pair in astuple(self)[:-1]))
+        starts = np.arange(length) * reach.stride - reach.before
+        first = np.maximum(starts, starts % reach.dilation)
+        sees = (first < reach.length) & (first <= starts + (reach.taps - 1) * reach.dilation)
+        return Sliding(length, (reach,)) if length > 1 and sees.all() else Sliding(1, (Reach(1),))
+
+    def resized(self, sliding: Sliding) -> SlidingWindow:
+        axes = list(zip(*astuple(self), strict=True))
+        axes[self._outer_axis] = (*sliding.reaches[0], sliding.length)
+        return SlidingWindow(*zip(*axes, strict=True))
+
+    @property
+    def _outer_axis(self) -> int:
+        return int(self.size[0] == self.out[0] == 1)
+
     def fields(self, channels: int) -> dict[str, Value]:
         """An `hc_mlp_window`."""
         return {**vars(self), "channels": channels}
@@ -111,6 +140,14 @@ class SlidingLayer(WeightedStep):
 
     window: SlidingWindow
     pad_value: int  # what a tap outside the image reads
+
+    @property
+    def sliding(self) -> Sliding:
+        return self.window.sliding
+
+    def resized(self, sliding: Sliding) -> Step:
+        window = self.window.resized(sliding)
+        return replace(self, shape=(1, *window.out, self.channels), window=window)
 
     def after(self, before: Step) -> Step | None:
         window = self.window

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,31 +13,75 @@ from hushcount.base.csource import constant
 from hushcount.base.tflite.flatbuffer import damaged
 from hushcount.compiler.fixedpoint import Integers
 from hushcount.compiler.ops.node import Node
-from hushcount.compiler.ops.step import Bounds, Step
-from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage
+from hushcount.compiler.ops.step import Bounds, Reach, Sliding, Step, outer_length, with_outer_length
+from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage, in_state
+
+STATE = -1  # as the source of a Copy
+_SHORTEST_RUN = 16  # that repays copying by words
 
 
 class Copy(NamedTuple):
-    source: int | None  # its position among the step's sources, or None for the value that fills
+    source: int | None  # its position among the step's sources, STATE, or None for the value that fills
     source_offset: int
     result_offset: int
     axes: list[Axis]  # with the strides of the source and of the result
+
+    @property
+    def run(self) -> Axis | None:
+        """The axis along which it moves bytes that lie side by side, if there are enough."""
+        return next((axis for axis in self.axes if axis[1:] == (1, 1) and axis[0] >= _SHORTEST_RUN), None)
 
 
 def copy_stage(outputs: int, copies: Sequence[Copy], fill: int | None = None) -> Stage:
     def code(name: str, at: Buffers) -> Code:
         calls = []
         for copy in copies:
-            source = f"&{name}_fill" if copy.source is None else f"{at.sources[copy.source]} + {copy.source_offset}"
-            heads, pointers = repeated(copy.axes[:-1], [source, f"{at.result} + {copy.result_offset}"])
-            calls.append(f"{heads}hc_mlp1_copy({', '.join([*pointers, *map(str, copy.axes[-1])])});")
+            start = f"&{name}_fill" if copy.source is None else (*at.sources, in_state(0))[copy.source]
+            outer = list(copy.axes)
+            outer.remove(inner := copy.run or outer[-1])
+            heads, pointers = repeated(
+                outer, [f"{start} + {copy.source_offset}", f"{at.result} + {copy.result_offset}"]
+            )
+            function, sizes = ("move", inner[:1]) if copy.run else ("copy", inner)
+            calls.append(f"{heads}hc_mlp1_{function}({', '.join([*pointers, *map(str, sizes)])});")
         return Code([] if fill is None else [constant("int8_t", f"{name}_fill", fill)], calls)
 
     flash = 4 + sum(C_CALL_BYTES + 16 + LOOP_BYTES * (len(copy.axes) - 1) for copy in copies)
-    cycles = 6 * sum(math.prod(axis[0] for axis in copy.axes) for copy in copies)
-    return Portable(KernelCode("hc_mlp_copy.h", 300), outputs, code, flash, cycles)
+    cycles = sum((1.5 if copy.run else 6) * math.prod(axis[0] for axis in copy.axes) for copy in copies)
+    kernel = MOVE if any(copy.run for copy in copies) else KernelCode("hc_mlp_copy.h", 300)
+    return Portable(kernel, outputs, code, flash, cycles)
 
 
+@dataclass(frozen=True, eq=False)
+class Splice(Step):
+    """Parts of its sources and of the state, put together in order in the arena or in the state."""
+
+    copies: tuple[Copy, ...]
+    known: Bounds
+    kept_at: int | None = None  # as in Stage. With no copies, the result is just those bytes of the state.
+
+    @classmethod
+    def whole(cls, source: int, size: int, known: Bounds, kept_at: int | None = None) -> Splice:
+        return cls((source,), (size,), (Copy(0, 0, 0, [(size, 1, 1)]),), known, kept_at)
+
+    @property
+    def title(self) -> str:
+        return "Copy" if self.kept_at is None else "State"
+
+    @property
+    def writes_state(self) -> bool:
+        return self.kept_at is not None and bool(self.copies)
+
+    def bounds(self, inputs: list[Bounds]) -> Bounds:
+        return self.known
+
+    def portable_stage(self) -> Stage:
+        stage = copy_stage(self.outputs if self.kept_at is None else 0, self.copies)
+        stage.kept_at = self.kept_at
+        return stage
+
+
+MOVE = KernelCode("hc_mlp_move.h", 520)  # with hc_mlp_copy.h
 LOOP_BYTES = 72  # an upper bound for the code of one loop
 Axis = tuple[int, ...]  # its length, and then the stride of each tensor along it
 
@@ -77,11 +121,24 @@ class Pad(Step):
         same_channels = self.inner[-1:] == self.shape[-1:]
         return inputs[0].per_channel(self.channels if same_channels else 1).including(self.value)
 
+    @property
+    def sliding(self) -> Sliding:
+        if (length := outer_length(self.shape)) == 1:
+            return super().sliding
+        axis = self.shape.index(length)
+        return Sliding(length, (Reach(self.inner[axis], before=self.before[axis]),))
+
+    def resized(self, sliding: Sliding) -> Step:
+        axis, (reach,) = self.shape.index(outer_length(self.shape)), sliding.reaches
+        inner, before = list(self.inner), list(self.before)
+        inner[axis], before[axis] = reach.length, reach.before
+        return replace(self, shape=with_outer_length(self.shape, sliding.length), inner=(*inner,), before=(*before,))
+
     def portable_stage(self) -> Stage:
         steps = strides(self.shape)
         start = sum(before * step for before, step in zip(self.before, steps, strict=True))
-        inside = Copy(0, 0, start, nest(self.inner, strides(self.inner), steps))
-        return copy_stage(self.outputs, [Copy(None, 0, 0, [(self.outputs, 0, 1)]), inside], self.value)
+        inside = [Copy(0, 0, start, nest(self.inner, strides(self.inner), steps))] * all(self.inner)
+        return copy_stage(self.outputs, [Copy(None, 0, 0, [(self.outputs, 0, 1)]), *inside], self.value)
 
 
 def read_pad(node: Node) -> Pad | None:

@@ -13,7 +13,7 @@ from hushcount.compiler.ops.node import Node
 from hushcount.compiler.ops.step import ConvOrDense, members, read_integers, read_weights
 from hushcount.compiler.stage import Buffers, Code, KernelCode, Stage
 
-_MAX_WIDTH = 16_384  # of the dense kernels' tables
+MAX_WIDTH = 16_384  # of the dense kernels' tables
 _FEW_OUTPUTS = 2  # With no more, listing the inputs that are not zero costs more than it saves.
 
 
@@ -47,7 +47,7 @@ def read(node: Node) -> Dense | Convolution:
         raise ModelError("FULLY_CONNECTED has shuffled weights")
     integers = read_integers(node, weights, "FullyConnectedOptions")
     layer = Dense(node.sources, (1, outputs), weights, *integers, node.source.quantization[1])
-    return layer if rows == 1 and max(weights.shape) <= _MAX_WIDTH else layer.over_rows(node.sources, rows)
+    return layer if rows == 1 and max(weights.shape) <= MAX_WIDTH else layer.over_rows(node.sources, rows)
 
 
 def forward(layers: Sequence[Dense], values: Integers) -> Integers:

@@ -1,6 +1,6 @@
-"""Activations and changes of scale, each worked out for all 256 inputs; SOFTMAX; and ADD, SUB and MUL.
+"""Activations and changes of scale, each worked out for all 256 inputs; SOFTMAX; and operators on pairs.
 
-The last three take two tensors, which may broadcast, or one and a constant, as in a batch norm.
+Those take two tensors, which may broadcast, or one and a constant, as in a batch norm.
 """
 
 from __future__ import annotations
@@ -22,7 +22,18 @@ from hushcount.compiler import fixedpoint
 from hushcount.compiler.fixedpoint import EVERY_INT8, Integers, divide, rescale, wrap
 from hushcount.compiler.ops.copies import LOOP_BYTES, nest, repeated, strides
 from hushcount.compiler.ops.node import MAX_WEIGHTS, Node
-from hushcount.compiler.ops.step import Bounds, Mask, Step, WeightedStep, members
+from hushcount.compiler.ops.step import (
+    Bounds,
+    Mask,
+    Positionwise,
+    Reach,
+    Sliding,
+    Step,
+    WeightedStep,
+    members,
+    outer_length,
+    with_outer_length,
+)
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage
 
 _INT16 = (-(1 << 15), (1 << 15) - 1)
@@ -34,11 +45,12 @@ _MAX_SOFTMAX = 4095  # Past this, the sum of exponentials can overflow.
 _PAIRWISE = KernelCode("hc_mlp_pairwise.h", 900, 200)
 _HEADROOM = 20
 _TERMS_REPAY = 1024  # values, for ADD's table of 1 KB
+_ELU_SHIFT = 23  # Past this, its result does not fit an int32.
 _HALF = quantize_multiplier(0.5)
 
 
 @dataclass(frozen=True, eq=False)
-class Lookup(Step):
+class Lookup(Positionwise):
     """`out[i] = table[i % len(table), in[i] + 128]`."""
 
     table: Integers
@@ -65,6 +77,11 @@ class Lookup(Step):
     @property
     def channelwise(self) -> bool:
         return len(self.table) in (1, self.channels)
+
+    @property
+    def sliding(self) -> Sliding:
+        alike = self.outputs // outer_length(self.shape) % len(self.table) == 0
+        return super().sliding if alike else Sliding(1, (Reach(1),))
 
     def bounds(self, inputs: list[Bounds]) -> Bounds:
         # One table serves each channel of the source, if they are few enough to try.
@@ -150,6 +167,30 @@ def leaky_relu(node: Node) -> Lookup:
     above = rescale(centred, *node.multiplier(input_scale / output_scale))
     below = rescale(centred, *node.multiplier(input_scale * abs(alpha) / output_scale))
     return Lookup.of_scaled(node, np.where(centred >= 0, above, below if alpha >= 0 else -below))
+
+
+def prelu(node: Node) -> Lookup:
+    source, slopes = _operands(node)
+    if source is not node.source or len(node.variables) > 1:
+        raise ModelError("PRELU needs constant slopes")
+    shape, shapes = _broadcast(node)
+    (input_scale, input_zero_point), (scale, zero_point) = source.quantization, slopes.quantization
+    output_scale, centred = node.result.quantization[0], EVERY_INT8 - input_zero_point
+    above = rescale(centred, *node.multiplier(input_scale / output_scale))
+    products = centred * (_constant_column(node, slopes, shapes[1], shape) - zero_point)
+    below = rescale(products, *node.multiplier(input_scale * scale / output_scale))
+    return Lookup.of_scaled(node, np.where(centred >= 0, above, below))
+
+
+def elu(node: Node) -> Lookup:
+    """In single precision throughout. The exponential is rounded from a double, so that every computer agrees."""
+    (input_scale, input_zero_point), (output_scale, _) = node.source.quantization, node.result.quantization
+    node.multiplier(input_scale / output_scale, max_shift=_ELU_SHIFT)
+    with np.errstate(all="ignore"):
+        real = np.float32(input_scale) * (EVERY_INT8 - input_zero_point).astype(np.float32)
+        real = np.where(real < 0, np.exp(real.astype(float)).astype(np.float32) - np.float32(1), real)
+        scaled = np.nan_to_num(real * (1 / np.float32(output_scale))).astype(float).clip(-512, 512)
+    return Lookup.of_scaled(node, np.trunc(scaled + np.copysign(0.5, scaled)).astype(np.int64))
 
 
 def logistic(node: Node) -> Lookup:
@@ -248,7 +289,7 @@ def _reproduces(lines: Integers, rows: Integers) -> np.typing.NDArray[np.bool_]:
 
 
 @dataclass(frozen=True, eq=False)
-class Softmax(Step):
+class Softmax(Positionwise):
     exponentials: Integers  # Q0.31, by distance below the largest input
 
     def bounds(self, inputs: list[Bounds]) -> Bounds:
@@ -302,6 +343,18 @@ class Pairwise(Step):
     @property
     def channelwise(self) -> bool:
         return self.shapes[0][-1] == self.shapes[1][-1]
+
+    @property
+    def sliding(self) -> Sliding:
+        if (length := outer_length(self.shape)) == 1:
+            return super().sliding
+        axis = self.shape.index(length)
+        return Sliding(length, tuple(Reach(shape[axis], stride=int(shape[axis] > 1)) for shape in self.shapes))
+
+    def resized(self, sliding: Sliding) -> Step:
+        axis = self.shape.index(outer_length(self.shape))
+        shapes = tuple(with_outer_length(each, sliding.length) if each[axis] > 1 else each for each in self.shapes)
+        return replace(self, shape=with_outer_length(self.shape, sliding.length), shapes=shapes)
 
     def bounds(self, inputs: list[Bounds]) -> Bounds:
         ends = np.array([[self.low], [self.high]])
@@ -384,10 +437,40 @@ class Add(Pairwise):
         return self._stage("hc_mlp1_add", [coarse, fine], fields, terms)
 
 
+@dataclass(frozen=True, eq=False)
+class Extreme(Pairwise):
+    """MAXIMUM or MINIMUM, which compare the stored values and ignore their scales."""
+
+    larger: bool
+
+    @property
+    def title(self) -> str:
+        return "Maximum" if self.larger else "Minimum"
+
+    def combined(self, a: Integers, b: Integers) -> Integers:
+        return (np.maximum if self.larger else np.minimum)(a, b) - self.zero_point
+
+    def portable_stage(self) -> Stage:
+        *outer, inner = nest(self.shape, *map(strides, self.shapes), strides(self.shape))
+
+        def code(name: str, at: Buffers) -> Code:
+            heads, pointers = repeated([*outer, inner], [*at.sources, at.result])
+            a, b, result = (f"*({pointer})" for pointer in pointers)
+            return Code([], [f"{heads}{result} = {a} {'>' if self.larger else '<'} {b} ? {a} : {b};"])
+
+        whole = [n for n, shape in enumerate(self.shapes) if shape == self.shape]
+        flash = C_CALL_BYTES + LOOP_BYTES * (1 + len(outer))
+        return Portable(KernelCode("hc_mlp.h"), self.outputs, code, flash, 14 * self.outputs, overwrites=whole)
+
+
+def read_extreme(node: Node) -> Step:
+    return _read_pairwise(node, partial(Extreme, larger=node.name == "MAXIMUM"), quantize_multiplier(1), "NONE")
+
+
 def read_multiply(node: Node) -> Step:
     a, b = _operands(node)
     factor = node.multiplier(a.quantization[0] * b.quantization[0] / node.result.quantization[0])
-    return _read_pairwise(node, Multiply, factor)
+    return _read_pairwise(node, Multiply, factor, node.activation("MulOptions"))
 
 
 def read_add(node: Node) -> Step:
@@ -395,7 +478,8 @@ def read_add(node: Node) -> Step:
     common = 2 * max(scales)
     factor = node.multiplier(common / (node.result.quantization[0] * (1 << _HEADROOM)), max_shift=0)
     factors = tuple(quantize_multiplier(scale / common) for scale in scales)
-    return _read_pairwise(node, partial(Add, factors=factors, signs=(1, 1 if node.name == "ADD" else -1)), factor)
+    make = partial(Add, factors=factors, signs=(1, 1 if node.name == "ADD" else -1))
+    return _read_pairwise(node, make, factor, node.activation(f"{node.name.title()}Options"))
 
 
 def _operands(node: Node) -> list[Tensor]:
@@ -405,7 +489,8 @@ def _operands(node: Node) -> list[Tensor]:
     return operands
 
 
-def _read_pairwise(node: Node, make: Callable[..., Pairwise], factor: tuple[int, int]) -> Step:
+def _broadcast(node: Node) -> tuple[tuple[int, ...], tuple[tuple[int, ...], ...]]:
+    """The shape of the result, and those of the operands with as many dimensions."""
     operands = _operands(node)
     rank = max(1, *(len(tensor.shape) for tensor in operands))
     shapes = tuple((1,) * (rank - len(tensor.shape)) + tensor.shape for tensor in operands)
@@ -413,18 +498,26 @@ def _read_pairwise(node: Node, make: Callable[..., Pairwise], factor: tuple[int,
     fitting = all(length in (1, whole) for each in shapes for length, whole in zip(each, shape, strict=True))
     if not fitting or math.prod(shape) != node.result.size:
         raise damaged(f"{node.name} joins the shapes {shapes[0]} and {shapes[1]} into {node.result.shape}")
-    zero_points = tuple(tensor.quantization[1] for tensor in operands)
-    activation, zero_point = node.activation(f"{node.name.title()}Options"), node.result.quantization[1]
+    return shape, shapes
+
+
+def _constant_column(node: Node, tensor: Tensor, own: tuple[int, ...], shape: tuple[int, ...]) -> Integers:
+    """A constant operand's value for each value of the result, until they repeat."""
+    values = node.constant(tensor, "int8", "operands").reshape(own)
+    first = next((axis for axis, length in enumerate(own) if length > 1), len(own))
+    if 256 * math.prod(shape[first:]) > MAX_WEIGHTS:
+        raise ModelError(f"{node.name} has a constant that spans more than {MAX_WEIGHTS // 256:,} values, the limit")
+    return np.broadcast_to(values.reshape(own[first:]), shape[first:]).reshape(-1, 1)
+
+
+def _read_pairwise(node: Node, make: Callable[..., Pairwise], factor: tuple[int, int], activation: str) -> Step:
+    operands, (shape, shapes) = _operands(node), _broadcast(node)
+    zero_points, zero_point = tuple(tensor.quantization[1] for tensor in operands), node.result.quantization[1]
     step = make(node.sources, shape, shapes, zero_points, *factor, zero_point, *clamp_limits(activation, node.result))
     if len(node.variables) == 2:
         return step
 
-    # An operand is constant, so make a table for each of its values, until they repeat.
-    position = int(node.inputs[0] is node.source)
-    values = node.constant(operands[position], "int8", "operands").reshape(step.shapes[position])
-    first = next((axis for axis, length in enumerate(values.shape) if length > 1), values.ndim)
-    if 256 * math.prod(step.shape[first:]) > MAX_WEIGHTS:
-        raise ModelError(f"{node.name} has a constant that spans more than {MAX_WEIGHTS // 256:,} values, the limit")
-    column = np.broadcast_to(values.reshape(values.shape[first:]), step.shape[first:]).reshape(-1, 1)
+    position = int(node.inputs[0] is node.source)  # of the constant, for each of whose values there is a table
+    column = _constant_column(node, operands[position], shapes[position], shape)
     combined = step.combined(EVERY_INT8, column) if position else step.combined(column, EVERY_INT8)
     return Lookup.of_scaled(node, rescale(combined, step.multiplier, step.shift), activation)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from hushcount.base.tflite.flatbuffer import ACTIVATIONS, ModelError, Operator, Tensor, damaged
-from hushcount.base.tflite.graph import RESHAPES, check_tensor, data_inputs, quantize_multiplier
-from hushcount.compiler.fixedpoint import Integers
+from hushcount.base.tflite.graph import MAX_VALUES, RESHAPES, check_tensor, data_inputs, quantize_multiplier
+from hushcount.compiler.fixedpoint import Integers, round_up
 
 _MAX_SHIFT = 30  # Past this, TensorFlow Lite Micro's result is undefined.
 _MAX_SIZES = 16
@@ -16,11 +16,30 @@ MAX_WEIGHTS = 4_000_000
 _BETWEEN = {"CONV_2D", "DEPTHWISE_CONV_2D", "BATCH_TO_SPACE_ND", *RESHAPES}
 
 
+PREVIOUS = -1  # as a source: the step before, where an operator becomes several
+
+
+@dataclass
+class State:
+    """What a model keeps between calls, laid out as its operators ask for room."""
+
+    parts: list[bytes] = field(default_factory=list)  # as they are when fresh, each a whole number of words
+    offsets: dict[object, int] = field(default_factory=dict)
+
+    def add(self, key: object, fresh: bytes) -> int:
+        self.offsets[key] = sum(map(len, self.parts))
+        self.parts.append((4 * fresh)[: round_up(len(fresh), 4)])
+        if self.offsets[key] + len(fresh) > MAX_VALUES:
+            raise ModelError(f"the model's state takes more than {MAX_VALUES:,} bytes, which is the limit")
+        return self.offsets[key]
+
+
 @dataclass(frozen=True)
 class Node(Operator):
     variables: list[Tensor]  # the inputs that are not constants
     result: Tensor
     sources: tuple[int, ...]  # as in Step, for each variable
+    state: State
     block: tuple[int, ...] = ()  # the dilation that a SPACE_TO_BATCH_ND stands for
 
     @property
@@ -33,6 +52,12 @@ class Node(Operator):
         if tensor is None or tensor.size > _MAX_SIZES:
             raise damaged(f"{self.name} lacks {role}")
         return self.constant(tensor, "int64" if tensor.type == "int64" else "int32", role)
+
+    def axis(self, given: int) -> int:
+        """Of the source."""
+        if not -len(self.source.shape) <= given < len(self.source.shape):
+            raise damaged(f"{self.name} takes axis {given} of the shape {self.source.shape}")
+        return given % len(self.source.shape)
 
     def require_shape(self, shape: Sequence[int]) -> None:
         if self.result.shape != tuple(shape):
@@ -124,9 +149,9 @@ def with_true_sizes(operator: Operator, resized: dict[Tensor, Tensor]) -> Operat
 
     `resized` has the true form of each tensor that needed one, and gains the result's.
     """
-    stored, result = next(iter(data_inputs(operator)), None), operator.outputs[0]
+    stored, result = next(iter(data_inputs(operator)), None), next(iter(operator.outputs), None)
     source = resized.get(stored, stored) if stored else None
-    if source and result.free and (source is not stored or operator.name in RESHAPES):
+    if source and result and result.free and (source is not stored or operator.name in RESHAPES):
         size = source.size
         if operator.name == "FULLY_CONNECTED" and len(operator.inputs) > 1 and (weights := operator.inputs[1]):
             size = size * result.shape[-1] // max((*weights.shape[-1:], 1))
@@ -135,4 +160,4 @@ def with_true_sizes(operator: Operator, resized: dict[Tensor, Tensor]) -> Operat
             resized[result] = replace(result, shape=(rows, *result.shape[1:]))
             check_tensor(operator.name, resized[result], unsigned=True)
     inputs = [tensor and resized.get(tensor, tensor) for tensor in operator.inputs]
-    return replace(operator, inputs=inputs, outputs=[resized.get(result, result)])
+    return replace(operator, inputs=inputs, outputs=[resized.get(each, each) for each in operator.outputs])

@@ -1,7 +1,7 @@
 """MAX_POOL_2D and AVERAGE_POOL_2D, and REDUCE_MAX and MEAN, which global pooling becomes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from hushcount.base.tflite.graph import clamp_limits
 from hushcount.compiler.fixedpoint import rescale
 from hushcount.compiler.ops.convolution import SlidingWindow, read_window
 from hushcount.compiler.ops.node import Node
-from hushcount.compiler.ops.step import Bounds, Step, members
+from hushcount.compiler.ops.step import Bounds, Positionwise, Sliding, Step, members
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage
 
 
@@ -33,6 +33,14 @@ class Pooling(Step):
     @property
     def work(self) -> int:
         return self.outputs * self.window.taps
+
+    @property
+    def sliding(self) -> Sliding:
+        return self.window.sliding
+
+    def resized(self, sliding: Sliding) -> Step:
+        window = self.window.resized(sliding)
+        return replace(self, shape=(1, *window.out, self.channels), window=window)
 
     def bounds(self, inputs: list[Bounds]) -> Bounds:
         seen = inputs[0].per_channel(self.channels)
@@ -63,7 +71,7 @@ def read_reduction(node: Node) -> Pooling:
 
 
 @dataclass(frozen=True, eq=False)
-class Mean(Step):
+class Mean(Positionwise):
     """`out[r, c] = clamp(zero_point + rescale(bias + Σ in[r, i, c]))`, over `count` values of i."""
 
     count: int

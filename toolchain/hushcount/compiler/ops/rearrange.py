@@ -1,4 +1,4 @@
-"""Slices, TRANSPOSE and CONCATENATION, which Cropping, Permute and TimeDistributed become."""
+"""Slices, splits, TILE, TRANSPOSE and CONCATENATION: what only moves values."""
 
 import math
 from collections.abc import Sequence
@@ -11,8 +11,9 @@ from hushcount.base.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.ops.convolution import SlidingLayer, rectangle
 from hushcount.compiler.ops.copies import Copy, copy_stage, nest, strides
 from hushcount.compiler.ops.dense import Dense
+from hushcount.compiler.ops.lstm import Lstm
 from hushcount.compiler.ops.node import Node
-from hushcount.compiler.ops.step import Bounds, Step
+from hushcount.compiler.ops.step import Bounds, Reach, Sliding, Step, outer_length, with_outer_length
 from hushcount.compiler.stage import Stage
 
 
@@ -29,13 +30,50 @@ class StridedView(Step):
     def bounds(self, inputs: list[Bounds]) -> Bounds:
         return inputs[0].per_channel(1)
 
+    @property
+    def sliding(self) -> Sliding:
+        """If each of its positions lies within one of its source's, and they go forwards."""
+        length, whole = outer_length(self.shape), outer_length(self.whole)
+        width, (stride, *inner) = math.prod(self.whole) // whole, self._position_steps
+        ends = [(size - 1) * step for size, step in zip(self.shape, inner, strict=True)]
+        first, last = (self.offset % width + sum(end(0, each) for each in ends) for end in (min, max))
+        if first < 0 or last >= width or stride % width or stride < 1:
+            return super().sliding
+        return Sliding(length, (Reach(whole, stride=stride // width, before=-(self.offset // width)),))
+
+    @property
+    def _position_steps(self) -> list[int]:
+        """The step from one position to the next, and then along each axis within one."""
+        length, width = outer_length(self.shape), math.prod(self.whole) // outer_length(self.whole)
+        axis = self.shape.index(length) if length > 1 else None
+        return [width if axis is None else self.steps[axis], *(step * (n != axis) for n, step in enumerate(self.steps))]
+
+    def resized(self, sliding: Sliding) -> Step:
+        width, (reach,) = math.prod(self.whole) // outer_length(self.whole), sliding.reaches
+        view = replace(self, whole=(reach.length, width), offset=self.offset % width)
+        if (length := outer_length(self.shape)) == 1:
+            return view
+        steps = list(self.steps)
+        steps[self.shape.index(length)] = reach.stride * width
+        return replace(view, shape=with_outer_length(self.shape, sliding.length), steps=tuple(steps))
+
+    @property
+    def moves_nothing(self) -> bool:
+        return self.is_row(0, 1)
+
     def is_row(self, row: int, rows: int) -> bool:
         """Whether it is that one of so many equal parts of its source."""
         contiguous = nest(self.shape, self.steps) == [(self.outputs, 1)]
         return contiguous and self.offset == row * self.outputs and math.prod(self.whole) == rows * self.outputs
 
     def after(self, before: Step) -> Step | None:
-        """A convolution need not compute the end that is then cropped."""
+        """An LSTM need not store outputs that are dropped, nor a convolution compute the end that is cropped."""
+        if (
+            isinstance(before, Lstm)
+            and before.outputs > before.channels
+            and self.is_row(before.times - 1, before.times)
+        ):
+            return replace(before, shape=(1, before.channels))
         if not isinstance(before, SlidingLayer) or self.offset or list(self.steps) != strides(self.whole):
             return None
         kept = rectangle(before.window.out, before.channels, self.whole, (0,) * len(self.whole), self.shape)
@@ -63,6 +101,39 @@ def read_slice(node: Node) -> StridedView | None:
         taken = range(length)[None if open_begin >> axis & 1 else begin : None if open_end >> axis & 1 else end : step]
         ranges.append(range(length)[taken.start :][:1] if single >> axis & 1 else taken)
     return _sliced(node, ranges)
+
+
+def read_box(node: Node) -> StridedView | None:
+    """SLICE, in which a size of -1 takes the rest."""
+    whole, (begins, sizes) = node.source.shape, (node.integers(each, "limits").ravel().tolist() for each in (1, 2))
+    if not len(begins) == len(sizes) == len(whole) or min(begins, default=0) < 0:
+        raise damaged(f"SLICE takes {sizes} from {begins} of the shape {whole}")
+    limits = zip(whole, begins, sizes, strict=True)
+    return _sliced(node, [range(length)[begin:][: size if size >= 0 else None] for length, begin, size in limits])
+
+
+def read_part(node: Node) -> StridedView | None:
+    """One result of SPLIT, SPLIT_V or UNPACK, whose shapes give the sizes."""
+    whole = node.source.shape
+    if node.name == "UNPACK":
+        axis, sizes = node.axis(node.option("UnpackOptions", "Axis")), [1] * len(node.outputs)
+    else:
+        axis = node.axis(int(node.integers(0 if node.name == "SPLIT" else 2, "an axis").flat[0]))
+        sizes = [each.size * whole[axis] // node.source.size for each in node.outputs]
+    if sum(sizes) != whole[axis]:
+        raise damaged(f"{node.name} cuts axis {axis} of the shape {whole} into {len(sizes)} parts that do not fill it")
+    number, ranges = node.outputs.index(node.result), [range(length) for length in whole]
+    ranges[axis] = range(sum(sizes[:number]), sum(sizes[: number + 1]))
+    return _sliced(node, ranges)
+
+
+def read_tile(node: Node) -> StridedView | None:
+    whole, shape = node.source.shape, node.result.shape
+    if len(whole) != len(shape) or any(tiled % length for tiled, length in zip(shape, whole, strict=True)):
+        raise damaged(f"TILE turns the shape {whole} into {shape}")
+    sizes = [size for tiled, length in zip(shape, whole, strict=True) for size in (tiled // length, length)]
+    steps = [step for stride in strides(whole) for step in (0, stride)]
+    return None if shape == whole else StridedView(node.sources, tuple(sizes), whole, 0, tuple(steps))
 
 
 def read_batch_to_space(node: Node) -> StridedView | None:
@@ -98,6 +169,14 @@ def _sliced(node: Node, ranges: Sequence[range]) -> StridedView | None:
 @dataclass(frozen=True, eq=False)
 class Concatenate(Step):
     widths: tuple[int, ...]  # Each row of the result has that many values from each source in turn.
+
+    @property
+    def sliding(self) -> Sliding:
+        length = outer_length(self.shape) if sum(self.widths) < self.outputs else 1
+        return Sliding(length, (Reach(length),) * len(self.sources))
+
+    def resized(self, sliding: Sliding) -> Step:
+        return replace(self, shape=with_outer_length(self.shape, sliding.length))
 
     def bounds(self, inputs: list[Bounds]) -> Bounds:
         if sum(self.widths) == self.channels:

@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +46,33 @@ class Bounds:
         return Bounds(low, high, min(self.floor, value), self.rectified and value >= self.floor)
 
 
+class Reach(NamedTuple):
+    """Position p of a result reads the positions `p × stride + tap × dilation - before` that its source has."""
+
+    length: int  # the positions of the source
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+
+
+class Sliding(NamedTuple):
+    """How a step works along the outermost axis, which in a sequence is time."""
+
+    length: int  # the positions of the result
+    reaches: tuple[Reach, ...]  # for each source
+
+
+def outer_length(shape: Sequence[int]) -> int:
+    """The first dimension longer than 1, unless that is the channels."""
+    return next((length for length in shape[:-1] if length > 1), 1)
+
+
+def with_outer_length(shape: tuple[int, ...], length: int) -> tuple[int, ...]:
+    axis = next(axis for axis, size in enumerate(shape) if size > 1)
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
 @dataclass(frozen=True, eq=False)
 class Step(ABC):
     """A node of the model's graph, as the integers that TensorFlow Lite Micro computes with."""
@@ -81,6 +108,20 @@ class Step(ABC):
         """Whether each channel of the result depends only on the same channel of each source."""
         return False
 
+    @property
+    def writes_state(self) -> bool:
+        """Whether it must run even if nothing reads its result."""
+        return False
+
+    @property
+    def sliding(self) -> Sliding:
+        """By default there is one position, which reads all of each source."""
+        return Sliding(1, (Reach(1),) * len(self.sources))
+
+    def resized(self, sliding: Sliding) -> Step:
+        """The same step for other positions. One whose `sliding` has several must give this."""
+        raise NotImplementedError
+
     @abstractmethod
     def bounds(self, inputs: list[Bounds]) -> Bounds:
         """Those of its result, given those of its sources."""
@@ -108,6 +149,18 @@ class Step(ABC):
     def keeping(self, channels: Mask) -> Self:
         """With only those channels in its result and, if it is channelwise, in its sources."""
         return replace(self, shape=(*self.shape[:-1], int(channels.sum())))
+
+
+class Positionwise(Step):
+    """Each position of the result depends only on the same position of each source."""
+
+    @property
+    def sliding(self) -> Sliding:
+        length = outer_length(self.shape)
+        return Sliding(length, (Reach(length),) * len(self.sources))
+
+    def resized(self, sliding: Sliding) -> Step:
+        return replace(self, shape=with_outer_length(self.shape, sliding.length))
 
 
 @dataclass(frozen=True, eq=False)
