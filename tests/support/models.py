@@ -30,7 +30,7 @@ class Chain:
 
     def tensor(self, shape, scale, zero_point=0, dtype="int8", values=None):
         tensor = filled(schema.TensorT(), shape=list(shape), type=getattr(schema.TensorType, dtype.upper()))
-        if dtype != "float32":
+        if dtype not in ("float32", "resource"):
             scales = np.float32(scale).reshape(-1).tolist()
             zero_points = [int(zero_point)] * len(scales)
             tensor.quantization = filled(schema.QuantizationParametersT(), scale=scales, zeroPoint=zero_points)
@@ -48,7 +48,10 @@ class Chain:
         )
         result = self.tensor(shape or self.shape, scale, zero_point, dtype)
         operator = filled(
-            schema.OperatorT(), opcodeIndex=len(self.graph.operators), inputs=operands or [self.last], outputs=[result]
+            schema.OperatorT(),
+            opcodeIndex=len(self.model.operatorCodes) - 1,
+            inputs=operands or [self.last],
+            outputs=[result],
         )
         if options:
             operator.builtinOptions = options

@@ -141,9 +141,10 @@ class Allowance(NamedTuple):
         layers = [step for step in network.steps if isinstance(step, WeightedStep)]
         # A bias for each channel, and but for dense layers a multiplier and a shift
         tables = sum(each.weights.size + each.channels * (4 if isinstance(each, Dense) else 12) for each in layers)
-        tables += sum(step.weight_count for step in network.steps if isinstance(step, Lstm))
+        recurrent = [step for step in network.steps if isinstance(step, Lstm)]
+        tables += sum(step.weight_count + 32 * step.channels for step in recurrent)
         needs = [Need(step.sources, (), word_count(step.outputs), 0) for step in network.steps]
-        ram = 4 * max(plan(needs).in_use) + _STACK_BYTES
+        ram = 4 * max(plan(needs).in_use) + _STACK_BYTES + max((32 * each.channels for each in recurrent), default=0)
         return cls(tables, frozenset(step.title for step in network.steps), int(_FACTOR * ram) + _SPARE_BYTES)
 
     @staticmethod

@@ -4,7 +4,7 @@ Sigmoid and tanh are both read from the curve, which has an intercept and a slop
 two halves are written out, so there is no branch on the sign.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -36,7 +36,8 @@ def curve(isa: Isa) -> Routine:
     """The sigmoid is `(intercept + slope × argument) >> 10`. The M0 has them in pairs, and others in two arrays."""
     slopes = np.diff(SIGMOID, append=SIGMOID[-1])
     intercepts = 512 * (SIGMOID - np.arange(256) * slopes)
-    table = np.array([[*((1 << 25) - 1 - intercepts[::-1]), *intercepts], [*slopes[::-1], *slopes]]) + [[512], [0]]
+    intercepts = np.append((1 << 25) - 1 - intercepts[::-1], intercepts) + 512
+    table = np.array([intercepts, np.append(slopes[::-1], slopes)])
     name = f"hc_mlp1_curve_{'pairs' if isa is Isa.M0 else 'arrays'}"
     values = words(table.T if isa is Isa.M0 else table)
     lines = [f'.section .rodata.{name}, "aG", %progbits, {name}, comdat', f".weak {name}", f".type {name}, %object"]
@@ -65,16 +66,24 @@ class Thumb2Gates:
     """Two units at a time. It leaves r1 alone, and advances the pointers in `$cells` and `$hidden`."""
 
     VALUES = REGISTERS[6:10], REGISTERS[10:]  # each unit's recurrent sums, shifted by `doubling`
+    TERMS = "r2", "r3"
 
     def __init__(self, a: Writer, layer: Lstm) -> None:
+        """Write what comes before the loop. It uses r4."""
         self._a, self._layer = a, layer
+        self._factors = a.reserve(8) - 32
+        for number, (multiplier, _) in enumerate(layer.parts[0].factors + layer.parts[1].factors):
+            a.constant("r4", multiplier)
+            a(f"str r4, [sp, #{self._factors + 4 * number}]")
 
-    def write(self, given: Sequence[Sequence[str]], doubled: bool) -> None:
-        """`given` has the address of each sum of the input, which may be `doubled` already."""
+    def write(self, given: Callable[[int], tuple[list[str], list[str]]]) -> None:
+        """`given` leaves a gate's input sums in TERMS, shifted too. It gives loads, and then steps for `with_loads`."""
         a = self._a
-        a.name(factor=0, first=2, second=3, spare=4)
+        a.name(spare=4)
         for gate in GATES:
-            self._add_terms(gate, [own[gate] for own in given], doubled)
+            loads, steps = given(gate)
+            a(*loads)
+            a.with_loads([*steps, *self._add_terms(gate)], ["r0", "r5", "r4"][: 2 + (a.isa is Isa.M4)])
         a.name(intercepts=0, slopes=2, slope=3, intercept=4, temp=3, one=4, pointer=5, limit=4, spare=4, multiplier=0)
         a("ldr intercepts, $curve; add slopes, intercepts, #2048")
         self._look_up([(own[gate], gate == CELL) for own in self.VALUES for gate in GATES])
@@ -89,39 +98,31 @@ class Thumb2Gates:
         a("ldr pointer, $hidden; add temp, pointer, #2; str temp, $hidden")
         a(*(f"strb {own[OUTPUT]}, [pointer, #{unit}]" for unit, own in enumerate(self.VALUES)))
 
-    def _add_terms(self, gate: int, addresses: Sequence[str], doubled: bool) -> None:
+    def _add_terms(self, gate: int) -> Iterator[str]:
         """Leave the curve's argument in each of the gate's registers."""
-        a, terms, values = self._a, ("first", "second"), [own[gate] for own in self.VALUES]
-        given, recurrent = (part.factors[gate] for part in self._layer.parts)
         *saturate, saturate_sum = _saturations(self._layer, gate)
-        a(*(f"ldr {term}, {address}" for term, address in zip(terms, addresses, strict=True)))
-        a(*(f"lsl {term}, #{doubling(given)}" for term in terms if not doubled))
-        a.constant("factor", given[0])
-        for term in terms:
-            self._rescale(term, given[1], saturate[0], None)
-        a.constant("factor", recurrent[0])
-        for term, value in zip(terms, values, strict=True):
-            self._rescale(value, recurrent[1], saturate[1], term)
-            a(f"ssat {value}, #16, {value}" * saturate_sum, f"add {value}, {value}, {value}, lsl #1")
-            a(f"ssat {value}, #{CURVE_BITS}, {value}, lsl #1" * (gate == CELL))
+        for term in self.TERMS:
+            yield self._rescaled(term, 0, gate, saturate[0], "")
+        for term, value in zip(self.TERMS, (own[gate] for own in self.VALUES), strict=True):
+            yield self._rescaled(value, 1, gate, saturate[1], term)
+            yield f"ssat {value}, #16, {value};" * saturate_sum + f"add {value}, {value}, {value}, lsl #1"
+            yield f"ssat {value}, #{CURVE_BITS}, {value}, lsl #1" * (gate == CELL)
 
-    def _rescale(self, value: str, shift: int, saturate: bool, addend: str | None) -> None:
+    def _rescaled(self, value: str, part: int, gate: int, saturate: bool, addend: str) -> str:
         """As in finishing.rescaled."""
-        a = self._a
-        if a.isa is Isa.M4:
-            a(f"smmulr {value}, {value}, factor")
-        else:
-            a(f"smull spare, {value}, {value}, factor; add {value}, {value}, spare, lsr #31")
-        if shift < 0:
-            a(f"add {value}, {value}, {value}, asr #31")
-        if shift < 0 and not saturate:
-            a(f"asrs {value}, #{-shift}; adc {value}, {value}, {addend or '#0'}")
-            return
-        if shift < 0:
-            a(f"add {value}, #{1 << -shift - 1}; ssat {value}, #16, {value}, asr #{-shift}")
+        factor, right = f"<ldr sp {self._factors + 16 * part + 4 * gate}>", -self._layer.parts[part].factors[gate][1]
+        lines = [f"smull spare, {value}, {value}, {factor}; add {value}, {value}, spare, lsr #31"]
+        if self._a.isa is Isa.M4:
+            lines = [f"smmulr {value}, {value}, {factor}"]
+        if right > 0:
+            lines += [f"add {value}, {value}, {value}, asr #31"]
+        if right > 0 and not saturate:
+            return ";".join([*lines, f"asrs {value}, #{right}; adc {value}, {value}, {addend or '#0'}"])
+        if right > 0:
+            lines += [f"add {value}, #{1 << right - 1}; ssat {value}, #16, {value}, asr #{right}"]
         elif saturate:
-            a(f"ssat {value}, #16, {value}")
-        a(f"add {value}, {addend}" * bool(addend))
+            lines += [f"ssat {value}, #16, {value}"]
+        return ";".join([*lines, f"add {value}, {addend}" * bool(addend)])
 
     def _look_up(self, values: Sequence[tuple[str, bool]]) -> None:
         """Each is finished after the next one's index is made, which a load would otherwise wait for."""
@@ -268,9 +269,8 @@ class M0Gates:
         if tanh_shift:
             a(f"lsls value, #{tanh_shift}")
             self._saturate(CURVE_BITS)
-        a(
-            "asrs temp, value, #9; lsls temp, #3; add temp, middle; ldm temp, {temp, r5}; muls value, r5; adds value, temp"
-        )
+        a("asrs temp, value, #9; lsls temp, #3; add temp, middle; ldm temp, {temp, r5}")
+        a("muls value, r5; adds value, temp")
         if tanh_shift:
             self._load(4, _TANH_OFFSET)
         a("subs value, temp; asrs value, #9" if tanh_shift else "asrs value, #10")

@@ -1,6 +1,7 @@
 """Generated kernels for an LSTM. Each routine does one time, for a number of units that is padded to be even."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -8,24 +9,40 @@ from hushcount.base.csource import constant
 from hushcount.boards import FlashTiming
 from hushcount.compiler.fixedpoint import Integers, pack_bytes, padded, round_up, word_count, words
 from hushcount.compiler.kernels import gates
-from hushcount.compiler.kernels.assembly import FIFTH_ARGUMENT, HIGH, REGISTERS, Isa, Writer, in_blocks, register_list
+from hushcount.compiler.kernels.assembly import (
+    FIFTH_ARGUMENT,
+    HIGH,
+    LANES,
+    REGISTERS,
+    Isa,
+    Writer,
+    four_weights,
+    in_blocks,
+    register_list,
+    staged_table,
+    staging,
+)
 from hushcount.compiler.kernels.smlad import coded_words, separated
 from hushcount.compiler.ops.copies import LOOP_BYTES, MOVE
 from hushcount.compiler.ops.lstm import Lstm, Part
 from hushcount.compiler.ops.step import Step
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Routine, Stage, in_state
 
-_MAX_PAIRS = 16  # written out, so that a round of units fits 2 KB of cache
+_MAX_PAIRS, _CACHED_PAIRS = 32, 16  # written out, and so that two units' code fits 2 KB
+_ROUND_PAIRS = 8
+_FEW_PAIRS = 3  # With no more, separating packed sums costs more than it saves.
 _ENTRIES = 6  # written out, within the reach of the M0's conditional branch
 _CHANGING = 0.75  # the share of values that differ from the time before, assumed
 _INT16_MAX = 32767
 
 
 def offers(isa: Isa, step: Step, flash: FlashTiming) -> Iterator[Stage]:
-    if isinstance(step, Lstm) and gates.suit(step):
-        unbiased = (part._replace(bias=0 * part.bias) for part in step.parts)
-        packs = all(part.weights.min() > -128 and max(part.largest_sums) < 1 << 23 for part in unbiased)
-        yield PackedLstm(step) if isa is Isa.M4 and packs else LstmByChanges(isa, step)
+    if not isinstance(step, Lstm) or not gates.suit(step):
+        return
+    yield LstmByChanges(isa, step)  # On the M4 it is slower, but takes a byte for a weight.
+    unbiased = (part._replace(bias=0 * part.bias) for part in step.parts)
+    if isa is Isa.M4 and all(part.weights.min() > -128 and max(part.largest_sums) < 1 << 23 for part in unbiased):
+        yield from (PackedLstm(step, flash, staged) for staged in [False, True][: 1 + bool(flash.wait_states)])
 
 
 class _LstmStage(Stage):
@@ -60,91 +77,120 @@ def _point_at_state(a: Writer, layer: Lstm, state: str, spare: str) -> None:
     a(f"str {state}, $hidden")
 
 
+def _shift(part: Part, number: int) -> str:
+    """From 256 times a sum to what the gates take."""
+    right = 8 - gates.doubling(part.factors[number % 4])
+    return f"asr #{right}" if right else "lsl #0"
+
+
 class PackedLstm(_LstmStage):
     """The M4 sums two units at a time, with three SMLADs for a unit's four gates, and finishes them in registers.
 
     The table has for each two units: the words of each pair of inputs, the biases, and those of the recurrent pairs.
+    With few inputs, the recurrent words come first. Each gate then has its biases, and plain halfwords for each pair.
     """
 
-    def __init__(self, layer: Lstm) -> None:
-        self.pairs = [-(-part.width // 2) for part in layer.parts]
-        given, recurrent = (
-            padded(part.weights, 2, 1, 2).reshape(-1, 8, 2 * pairs)
-            for part, pairs in zip(layer.parts, self.pairs, strict=True)
-        )
-        biases = (
-            padded(layer.parts[0].bias, 2, 1) << [gates.doubling(each) for each in layer.parts[0].factors]
-        ).reshape(-1, 8)
-        parts = [
-            (coded_words(x, True), bias, coded_words(h, True))
-            for x, bias, h in zip(given, biases, recurrent, strict=True)
-        ]
-        table = np.concatenate([each.ravel() for block in parts for each in block])
-        super().__init__(Isa.M4, layer, [self._routine(layer, len(table) // len(parts), len(parts))], {"table": table})
-        self.scratch_words = sum(self.pairs)
-        self.cycles = layer.times * (60 + 7 * sum(self.pairs) + len(parts) * (290 + 14.4 * sum(self.pairs)))
+    counts_waits = True
+
+    def __init__(self, layer: Lstm, flash: FlashTiming, staged: bool) -> None:
+        self.pairs, self.staged = [-(-part.width // 2) for part in layer.parts], staged
+        self.few, self.most_pairs = self.pairs[0] <= _FEW_PAIRS, _CACHED_PAIRS if flash.cache_bytes else _MAX_PAIRS
+        blocks = self._blocks(layer)
+        routines = [self._routine(layer, *blocks.shape), *[staging()] * staged]
+        super().__init__(Isa.M4, layer, routines, {"table": blocks.ravel()})
+        self.scratch_words = sum(self.pairs) + blocks.size * staged
+        each_block = 280 + 14.4 * sum(self.pairs) + 20 * flash.wait_states
+        self.cycles = layer.times * (90 + 7 * sum(self.pairs) + len(blocks) * each_block)
+        self.cycles += blocks.size * (2.7 + flash.wait_states if staged else flash.wait_states * layer.times)
+
+    def _blocks(self, layer: Lstm) -> Integers:
+        """A row of the table for each two units."""
+        given, recurrent = (padded(part.weights, 2, 1, 2) for part in layer.parts)
+        shifts = np.array([gates.doubling(factor) for factor in layer.parts[0].factors])
+        biases, count = padded(layer.parts[0].bias, 2, 1) << shifts, len(given) // 2
+
+        def coded(weights: Integers) -> Integers:
+            return np.array([coded_words(block, True).ravel() for block in weights.reshape(count, 8, -1)])
+
+        if not self.few:
+            return np.hstack([coded(given), biases.reshape(count, 8), coded(recurrent)])
+        halves = given << shifts[:, None] & 0xFFFF
+        rows = np.dstack([biases, halves[..., 0::2] | halves[..., 1::2] << 16]).reshape(count, 2, 4, -1)
+        return np.hstack([coded(recurrent), rows.transpose(0, 2, 3, 1).reshape(count, -1)])
 
     def code(self, name: str, at: Buffers) -> Code:
-        function, layer = self.routines[0].name, self.layer
-        prototype = f"void {function}(const int8_t *in, void *state, const uint32_t *table, int32_t *scratch, const uint32_t *curve);\n"
-        arguments = f"{in_state(layer.state)}, {name}_table, {at.scratch}, {self.curve.name}"
-        return self._code(
-            name, at, prototype, [], f"{function}({at.source} + {layer.parts[0].width} * t, {arguments});"
+        function, layer, table = self.routines[0].name, self.layer, f"{name}_table"
+        parameters = "const int8_t *in, void *state, const uint32_t *table, int32_t *scratch, const uint32_t *curve"
+        copy = f"({at.scratch} + {sum(self.pairs)})"
+        declared, before, table = (
+            staged_table(table, self.tables["table"].size, copy) if self.staged else ([], [], table)
         )
+        arguments = f"{at.source} + {layer.parts[0].width} * t, {in_state(layer.state)}, {table}, {at.scratch}"
+        prototypes = "".join([*declared, f"void {function}({parameters});\n"])
+        return self._code(name, at, prototypes, before, f"{function}({arguments}, {self.curve.name});")
 
-    def _routine(self, layer: Lstm, block_words: int, blocks: int) -> Routine:
+    def _routine(self, layer: Lstm, blocks: int, block_words: int) -> Routine:
         a = Writer(Isa.M4, "lstm")
+        frame = a.reserve(8) - 32  # the few inputs, or else the sums of many
+        finish = gates.Thumb2Gates(a, layer)
         a.name(inputs=0, state=1, given_table=2, widened=3, left=4, temp=4)
         a(f"ldr temp, {FIFTH_ARGUMENT}; addw temp, temp, #1024; str temp, $curve; str widened, $widened")
         _point_at_state(a, layer, "state", "temp")
-        for source, part in zip(("inputs", "state"), layer.parts, strict=True):
-            for count in a.rounds(part.width, 8, "left"):
-                values = REGISTERS[5 : 5 + count]
-                a(*(f"ldrsb {value}, [{source}, #{n}]" for n, value in enumerate(values)))
-                for n, value in enumerate(values):
-                    a.add(value, -part.zero_point)
-                    a(f"strh {value}, [widened, #{2 * n}]")
-                a(f"adds {source}, #{count}; adds widened, #{2 * count}")
-            a("adds widened, #2" * (part.width % 2))  # That halfword has weights of zero.
+        a(f"add widened, sp, #{frame}" * self.few)
+        self._widen(a, "inputs", layer.parts[0])
+        a("ldr widened, $widened" * self.few)
+        self._widen(a, "state", layer.parts[1])
+
+        def stored(gate: int) -> tuple[list[str], list[str]]:
+            return [f"ldr {term}, [sp, #{frame + 16 * n + 4 * gate}]" for n, term in enumerate(finish.TERMS)], []
+
+        def summed(gate: int) -> tuple[list[str], list[str]]:
+            row, terms = 8 * gate * (1 + self.pairs[0]), list(enumerate(finish.TERMS))
+            return [f"ldr {term}, [table, #{row + 4 * n}]" for n, term in terms], [
+                f"smlad {term}, <ldr sp {frame + 4 * pair}>, <ldr table {row + 8 + 8 * pair + 4 * n}>, {term}"
+                for pair, (n, term) in product(range(self.pairs[0]), terms)
+            ]
 
         a.name(window=0, table=1, temp=2)
         a("mov table, given_table")
-        slots = [[a.slot(f"given{unit}{gate}") for gate in gates.GATES] for unit in range(2)]
-        values = [value for own in gates.Thumb2Gates.VALUES for value in own]
+        values = list(enumerate(value for own in finish.VALUES for value in own))
         with a.until("table", 4 * block_words, blocks, "temp"):
             a("ldr window, $widened")
-            self._sum(a, self.pairs[0])
-            steps = [
-                f"add {value}, <ldr table {4 * n}>, {value}, {self._shift(layer.parts[0], n)}; str {value}, {slots[n // 4][n % 4]}"
-                for n, value in enumerate(values)
-            ]
-            a.with_loads(steps, REGISTERS[2:6])
-            a.advance("table", 4 * len(values))
+            if not self.few:
+                self._sum(a, self.pairs[0])
+                biased = [f"add {each}, <ldr table {4 * n}>, {each}, {_shift(layer.parts[0], n)}" for n, each in values]
+                a.with_loads(biased, REGISTERS[2:6])
+                a(*(f"str {each}, [sp, #{frame + 4 * n}]" for n, each in values))
+                a.advance("table", 4 * len(values))
             self._sum(a, self.pairs[1])
-            a(*(f"mov {value}, {value}, {self._shift(layer.parts[1], n)}" for n, value in enumerate(values)))
-            gates.Thumb2Gates(a, layer).write(slots, doubled=True)
-            a.name(window=0, table=1, temp=2)
+            a(*(f"mov {each}, {each}, {_shift(layer.parts[1], n)}" for n, each in values))
+            finish.write(summed if self.few else stored)
+            a.advance("table", 32 * (1 + self.pairs[0]) * self.few)
+            a.name(window=0, temp=2)
         a("RETURN FRAME")
         return a.finished()
 
-    @staticmethod
-    def _shift(part: Part, number: int) -> str:
-        """From 256 times a sum to what the gates take."""
-        right = 8 - gates.doubling(part.factors[number % 4])
-        return f"asr #{right}" if right else "lsl #0"
+    def _widen(self, a: Writer, source: str, part: Part) -> None:
+        for count in a.rounds(part.width, 8, "left"):
+            values = REGISTERS[5 : 5 + count]
+            a(*(f"ldrsb {value}, [{source}, #{n}]" for n, value in enumerate(values)))
+            for n, value in enumerate(values):
+                a.add(value, -part.zero_point)
+                a(f"strh {value}, [widened, #{2 * n}]")
+            a(f"adds {source}, #{count}; adds widened, #{2 * count}")
+        a("adds widened, #2" * (part.width % 2))  # That halfword has weights of zero.
 
     def _sum(self, a: Writer, pairs: int) -> None:
         """Leave 256 times each sum in its register, and both pointers past what was read."""
-        rounds = -(-(pairs - 1) // _MAX_PAIRS) if pairs > _MAX_PAIRS else 0
-        unroll = (pairs - 1) // rounds if rounds else 0
-        if rounds > 1:
-            rounds, unroll = divmod(pairs - 1, _MAX_PAIRS // 2)[0], _MAX_PAIRS // 2
-        self._products(a, pairs - rounds * unroll, first=True)
+        rounds = (
+            (pairs - 1) // _ROUND_PAIRS if pairs > self.most_pairs or sum(self.pairs) > 1.5 * self.most_pairs else 0
+        )
+        self._products(a, pairs - rounds * _ROUND_PAIRS, first=True)
         if rounds:
-            with a.until("window", 4 * unroll, rounds, "temp"):
-                self._products(a, unroll, first=False)
-        for first, *three in gates.Thumb2Gates.VALUES:
-            a(separated(three[0], three[1], three[2], first))
+            with a.until("window", 4 * _ROUND_PAIRS, rounds, "temp"):
+                self._products(a, _ROUND_PAIRS, first=False)
+        for first, p, q, r in gates.Thumb2Gates.VALUES:
+            a(separated(p, q, r, first))
 
     def _products(self, a: Writer, pairs: int, first: bool) -> None:
         sums = [total for own in gates.Thumb2Gates.VALUES for total in own[1:]]
@@ -230,39 +276,53 @@ class LstmByChanges(_LstmStage):
         a.place_out_of_line()
         a(f"{cut}:; ldr temp, $list; cmp temp, list; bne {(some := a.label('some'))}; b {done}; {some}:")
         # The weights are lifted by 128, so each lane starts that many times the total change lower.
-        a(
-            "str index, $index; movs temp, #1; negs temp, temp; str temp, [list]; mov temp, total; lsls temp, #7; negs temp, temp"
-        )
-        a("lsls change, temp, #8; adds temp, change; lsls change, temp, #16; adds temp, change; str temp, $start")
-        a.name(list=0, sums=1, weights=2)
+        a("str index, $index; movs temp, #1; negs temp, temp; str temp, [list]")
+        a("mov temp, total; lsls temp, #7; negs temp, temp; lsls change, temp, #8; adds temp, change")
+        a("lsls change, temp, #16; adds temp, change; str temp, $start")
+        a.name(list=0, sums=1, weights=2, row=3, change=4)
         a("ldr sums, $sums; ldr weights, $weights")
-        for units, count in in_blocks(self.units, len(HIGH) // 2):
+        for units, count in in_blocks(self.units, 3 if isa is Isa.M0 else 4):
             with a.until("sums", 32 * units, count, "temp"):
-                self._block(a, units)
+                (self._m0_block if isa is Isa.M0 else self._block)(a, units)
         a.name(index=2)
         a(f"ldr index, $index; cmp index, #0; bmi {done}; b {again}; {done}:; RETURN FRAME")
         return a.finished()
 
     def _block(self, a: Writer, units: int) -> None:
-        """The lanes are those of STORE_FOUR in hc_mlp_thumb.h, but signed. The list ends at an offset that carries."""
-        a.name(row=3, change=4, swapped=7)
+        """The lanes are those of STORE_FOUR in hc_mlp_thumb.h, but signed."""
+        lanes = list(zip(LANES[0::2], LANES[1::2], strict=True))[:units]
+        a("str sums, $block")
+        for _ in _entries(a, LANES[: 2 * units]):
+            for start in range(0, units, 2):
+                held = list(zip(range(start, units), ("r1", "r5"), strict=False))
+                a(*(f"ldr {own}, [row, #{4 * word}]" for word, own in held))
+                a(*(four_weights(word, own, "change", narrow=True, first=False) for word, own in held))
+        a.name(low=2)
+        a("ldr sums, $block; str weights, $next")
+        totals = ["r0", "r3", "r4", "r5"]
+        for unit, (even, odd) in enumerate(lanes):
+            places = [f"{total}, [sums, #{32 * unit + 4 * n}]" for n, total in enumerate(totals)]
+            a(*(f"ldr {place}" for place in places), f"sub {even}, {even}, {odd}, lsl #8")
+            a(f"add {even}, {even}, {even}, lsl #16; sub {odd}, {odd}, {even}, lsl #8")
+            for pair, first, second in zip((even, odd), totals[0::2], totals[1::2], strict=True):
+                a(f"sxth low, {pair}; add {first}, low; sub {pair}, low; add {second}, {second}, {pair}, asr #16")
+            a(*(f"str {place}" for place in places))
+        a(f"ldr weights, $next; adds sums, #{32 * units}")
+
+    def _m0_block(self, a: Writer, units: int) -> None:
+        a.name(swapped=7, low=2, even=6, odd=7)
         held, lanes = ["r3", "r5", "r6"][:units], list(zip(HIGH[0::2], HIGH[1::2], strict=True))[:units]
-        a("ldr list, $list; ldr row, $start", *(f"mov {lane}, row" for lane in HIGH[: 2 * units]))
-        top, summed = a.here("entries"), a.label("summed")
-        for _ in range(_ENTRIES):
-            a(f"ldm list!, {{row, change}}; adds row, weights; bcs {summed}; ldm row, {register_list(held)}")
+        for _ in _entries(a, HIGH[: 2 * units]):
+            a(f"ldm row, {register_list(held)}")
             for word, (plain, other) in zip(held, lanes, strict=True):
-                a(
-                    f"rev16 swapped, {word}; muls {word}, change; add {plain}, {word}; muls swapped, change; add {other}, swapped"
-                )
-        a(f"b {top}; {summed}:; adds weights, #{4 * units}; str weights, $next")
-        a.name(low=2, even=6, odd=7)
+                a(f"rev16 swapped, {word}; muls {word}, change; add {plain}, {word}")
+                a(f"muls swapped, change; add {other}, swapped")
+        a("str weights, $next")
         totals = ["r0", "r3", "r4", "r5"]
         for plain, other in lanes:
-            a(
-                f"mov even, {plain}; mov odd, {other}; lsls low, odd, #8; subs even, low; lsls low, even, #16; adds even, low"
-            )
-            a(f"lsls low, even, #8; subs odd, low; ldm sums!, {register_list(totals)}; subs sums, #16")
+            a(f"mov even, {plain}; mov odd, {other}; lsls low, odd, #8; subs even, low")
+            a("lsls low, even, #16; adds even, low; lsls low, even, #8; subs odd, low")
+            a(f"ldm sums!, {register_list(totals)}; subs sums, #16")
             for pair, first, second in zip(("even", "odd"), totals[0::2], totals[1::2], strict=True):
                 a(f"sxth low, {pair}; adds {first}, low; subs {pair}, low; asrs {pair}, #16; adds {second}, {pair}")
             a(f"stm sums!, {register_list(totals)}; adds sums, #16")
@@ -282,16 +342,26 @@ class LstmByChanges(_LstmStage):
             constants = unit.constants
         else:
             a("add curve, #1024; str curve, $curve; mov r1, sums")
+            pair, (given, recurrent) = gates.Thumb2Gates(a, layer), (part.factors for part in layer.parts)
+
+            def stored(gate: int) -> tuple[list[str], list[str]]:
+                loads = [f"ldr {term}, [r1, #{32 * n + 4 * gate}]" for n, term in enumerate(pair.TERMS)]
+                loads += [f"ldr {own[gate]}, [r1, #{32 * n + 16 + 4 * gate}]" for n, own in enumerate(pair.VALUES)]
+                shifts = [f"lsl {term}, #{gates.doubling(given[gate])}" for term in pair.TERMS]
+                return loads, shifts + [f"lsl {own[gate]}, #{gates.doubling(recurrent[gate])}" for own in pair.VALUES]
+
             with a.until("r1", 64, self.units // 2, "r4"):
-                places = [
-                    (value, 32 * n + 4 * gate, gate)
-                    for n, own in enumerate(gates.Thumb2Gates.VALUES)
-                    for gate, value in enumerate(own)
-                ]
-                a(*(f"ldr {value}, [r1, #{offset + 16}]" for value, offset, _ in places))
-                a(*(f"lsl {value}, #{gates.doubling(layer.parts[1].factors[gate])}" for value, _, gate in places))
-                addresses = [f"[r1, #{offset}]" for _, offset, _ in places]
-                gates.Thumb2Gates(a, layer).write([addresses[:4], addresses[4:]], doubled=False)
+                pair.write(stored)
                 a("adds r1, #64")
         a("RETURN FRAME")
         return a.finished(), constants
+
+
+def _entries(a: Writer, lanes: Sequence[str]) -> Iterator[int]:
+    """A loop over the list, whose body the caller writes several times. The list ends at an offset that carries."""
+    a("ldr list, $list; ldr row, $start", *(f"mov {lane}, row" for lane in lanes))
+    top, summed = a.here("entries"), a.label("summed")
+    for number in range(_ENTRIES):
+        a(f"ldm list!, {{row, change}}; adds row, weights; bcs {summed}")
+        yield number
+    a(f"b {top}; {summed}:; adds weights, #{2 * len(lanes)}")

@@ -123,7 +123,7 @@ class Pad(Step):
 
     @property
     def sliding(self) -> Sliding:
-        if (length := outer_length(self.shape)) == 1:
+        if (length := outer_length(self.shape)) == 1 or not all(self.inner):
             return super().sliding
         axis = self.shape.index(length)
         return Sliding(length, (Reach(self.inner[axis], before=self.before[axis]),))
