@@ -67,7 +67,9 @@ class Positions:
         return plans[::-1]
 
     def plan(self, number: int, wanted: Integers) -> Plan:
-        return Plan((hull(wanted),) * bool(len(wanted)) if number else (range(self.slidings[0].length),))
+        if not number:
+            return Plan((range(self.slidings[0].length),))
+        return Plan((hull(wanted),) if len(wanted) else ())
 
     def work(self, plans: Sequence[Plan]) -> float:
         counted = zip(self.steps, self.slidings[1:], plans[1:], strict=True)

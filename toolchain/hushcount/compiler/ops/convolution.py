@@ -154,7 +154,7 @@ class SlidingLayer(WeightedStep):
         if not isinstance(before, Pad) or (window.padded and before.value != self.pad_value):
             return None
         inner = rectangle(window.size, self.inputs, before.shape, before.before, before.inner)
-        if not inner:
+        if not inner or not all(before.inner):
             return None
         (top, left), size = inner
         window = replace(window, size=size, before=(window.before[0] + top, window.before[1] + left))
