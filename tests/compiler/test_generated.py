@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from hushcount import boards, compiler, cortex
-from hushcount.compiler.kernels import straight
+from hushcount.compiler.kernels import pairs, straight
 from hushcount.compiler.kernels.dense import Finish
 from hushcount.compiler.network import all_bounds
 from hushcount.compiler.selection import Target
@@ -132,6 +132,11 @@ def large(random):
     return pick(random, graph.conv, graph.depthwise)(1 if shape[3] > 20 else 6, kernel, dilation=dilation)
 
 
+def many_outputs(random):
+    """The second pixel's results are out of a store's reach."""
+    return Graph([1, 1, 3, 2], random).conv(pick(random, 4100, 4102), (1, 1))
+
+
 def inputs(graph, size, random):
     """Beside the extremes, small values with many zeros, which keep to narrow lanes."""
     zero_point = graph.graph.tensors[graph.graph.inputs[0]].quantization.zeroPoint[0]
@@ -199,12 +204,24 @@ def check_every_offer(graphs, core, monkeypatch, random, offers=offers_for_last_
         (long_sums, 4),
         (pooling, 20),
         (large, 4),
+        (many_outputs, 1),
     ],
 )
 def test_random_layers_are_exact(make, count, core, monkeypatch):
     random = np.random.default_rng([SEED, CORES.index(core)])
     found = check_every_offer([make(random) for _ in range(count)], core, monkeypatch, random)
     assert len(found) >= (count // 4 if make is dense else count * 0.7)
+
+
+def test_a_flattened_image_is_listed_by_neighbouring_pixels(monkeypatch):
+    def offers(steps, target):
+        for run in pairs.run_offers(steps[1:], target.flash):
+            assert run.stages[0].layers[0].pixel_pairs
+            yield Pipeline((steps[0][0].portable_stage(), *run.stages))
+
+    random, shapes = np.random.default_rng(SEED), [(2, 3), (7, 5), (9, 20), (32, 16)]
+    graphs = [Graph([1, 1, n, 2], random, gain=4).conv(each, (1, 1)).reshape(1, -1).units(13) for n, each in shapes]
+    assert len(check_every_offer(graphs, "cortex-m4", monkeypatch, random, offers)) == 8
 
 
 def test_kernels_that_stage_their_tables_are_exact(monkeypatch):

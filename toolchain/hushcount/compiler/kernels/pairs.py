@@ -18,7 +18,7 @@ from hushcount.compiler.ops.dense import Dense
 from hushcount.compiler.ops.step import Bounds
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Pipeline, Routine, Stage
 
-_MAX_INPUTS = 256
+_MAX_INPUTS = 256  # or twice as many of a flattened image, whose pairs still total under 2^16
 _MAX_UNSKIPPED = 2048  # weights; a larger layer with no zeros to skip is faster without a list
 _MAX_WIDENED = 1024  # inputs of such a layer that are worth RAM of their own
 _LIVE_PAIRS = 0.6  # assumed
@@ -53,7 +53,17 @@ def _unlisted(layer: Dense, known: Bounds, flash: FlashTiming) -> dict[bool, Sta
 
 def _worth_listing(layer: Dense, known: Bounds) -> bool:
     worth_it = known.rectified or layer.weight_count <= _MAX_UNSKIPPED
-    return worth_it and layer.inputs <= _MAX_INPUTS and layer.largest_sums.max() < 1 << 23
+    return (
+        worth_it
+        and layer.inputs <= _MAX_INPUTS * (1 + (_channels(layer, known) > 1))
+        and layer.largest_sums.max() < 1 << 23
+    )
+
+
+def _channels(layer: Dense, known: Bounds) -> int:
+    """Of a flattened image, or else 1. Neighbouring pixels tend to be zero together, so they make the best pairs."""
+    channels = len(known.low)
+    return channels if known.rectified and layer.inputs % channels == 0 and layer.inputs > channels else 1
 
 
 def _can_list(layer: Dense) -> bool:
@@ -74,7 +84,8 @@ class BlockLayout:
     def __post_init__(self) -> None:
         layer, tripled = self.layer, self.tripled
         self.floor = self.known.floor if self.known.rectified or not tripled else 0  # what is taken from each input
-        self.pairs = -(-layer.inputs // 2)
+        self.pairs, self.apart = -(-layer.inputs // 2), _channels(layer, self.known)
+        self.pixel_pairs = layer.inputs // (2 * self.apart) * (self.apart > 1)  # The rest pair with their neighbours.
         self.fours = 1 if layer.outputs <= 4 else 3 if tripled and self.last and 8 < layer.outputs <= 12 else 2
         self.blocks = -(-layer.outputs // (4 * self.fours))
         self.words = self.fours * (2 + tripled)  # of a pair's weights, for each block
@@ -89,7 +100,7 @@ class BlockLayout:
         entry = instructions + 1 + 2 * (self.fours == 3) + 6 / self.round * self.loops + flash.wait_states * self.words
         live = self.pairs * (_LIVE_PAIRS if self.known.rectified else 1)
         block = 22 + 7 * (not self.tripled) + live * entry + self.fours * (42 if self.last else 32)
-        code_bytes = 150 * (1 + self.fours) + 4 * instructions * min(live, self.round)
+        code_bytes = 150 * (1 + self.fours) + 3.5 * instructions * min(live, self.round)
         missed_again = min(code_bytes, 2 * max(0, code_bytes - flash.cache_bytes))
         fetched = flash.miss_cycles * (code_bytes + (self.blocks - 1) * missed_again) / flash.line_bytes
         return 20 + self.blocks * (block + 9 * self.fours * flash.wait_states) + fetched
@@ -148,7 +159,10 @@ class SparsePairs(Stage):
             width, spare = 4 * own.fours, -layer.outputs % (4 * own.fours)
             real = width - spare if own.last else layer.outputs
             places = [real] * spare
-            weights = np.insert(padded(layer.weights, 1, 2), places, 0, axis=0)
+            order = np.arange(2 * own.pairs)
+            paired = order[: 2 * own.pixel_pairs * own.apart]
+            paired[:] = paired.reshape(-1, 2, own.apart).swapaxes(1, 2).ravel()
+            weights = np.insert(padded(layer.weights, 1, 2)[:, order], places, 0, axis=0)
             multiplier, shift = (np.insert(each, places, 0) for each in (layer.multiplier, -layer.shift))
             bias = np.insert(layer.bias_above(own.floor), places, -1)  # which keeps spare neurons off the next list
             columns.append(coded_words(weights, own.tripled))
@@ -219,22 +233,32 @@ class SparsePairs(Stage):
         a.name(even=2, odd=3, total=4, left=6, inputs=7)
         a(f"mov inputs, given_inputs; mov table, given_table; addw list, sp, #{end}")
         a("movs total, #0" * (not own.tripled))
-        for count in a.rounds(own.layer.inputs, 8, "left"):
+        if own.pixel_pairs:
+            with a.until("inputs", 2 * own.apart, own.pixel_pairs, "even"):
+                for count in a.rounds(own.apart, 8, "left"):
+                    for first in range(count):
+                        self._list_pair(a, [first, first + own.apart])
+                    a(f"adds inputs, #{count}")
+                a.add("inputs", own.apart)
+        for count in a.rounds(own.layer.inputs - 2 * own.pixel_pairs * own.apart, 8, "left"):
             for first in range(0, count, 2):
-                zero, values = a.label("zero"), ["even", "odd"][: count - first]
-                a(*(f"ldrsb {value}, [inputs, #{first + n}]" for n, value in enumerate(values)))
-                for value in values:
-                    a.add(value, -own.floor)
-                if own.known.rectified:
-                    a("orrs even, even, odd, lsl #16" if len(values) == 2 else "cmp even, #0", f"beq {zero}")
-                elif len(values) == 2:  # A missing input has weights of zero.
-                    a("pkhbt even, even, odd, lsl #16")
-                a("add total, even" * (not own.tripled))
-                a(f"str even, [list, #-4]; str table, [list, #-8]!; {zero}:")
-                a.add("table", own.column_bytes)
+                self._list_pair(a, range(first, count)[:2])
             a(f"adds inputs, #{count}")
         a("str total, $total" * (not own.tripled))
         a.name(total=7)
+
+    def _list_pair(self, a: Writer, offsets: Sequence[int]) -> None:
+        """A second input that is missing has weights of zero."""
+        own, zero, values = self.layers[0], a.label("zero"), ["even", "odd"][: len(offsets)]
+        a(*(f"ldrsb {value}, [inputs, #{offset}]" for value, offset in zip(values, offsets, strict=True)))
+        for value in values:
+            a.add(value, -own.floor)
+        if own.known.rectified:
+            a("orrs even, even, odd, lsl #16" if len(values) == 2 else "cmp even, #0", f"beq {zero}")
+        elif len(values) == 2:
+            a("pkhbt even, even, odd, lsl #16")
+        a("add total, even" * (not own.tripled), f"str even, [list, #-4]; str table, [list, #-8]!; {zero}:")
+        a.add("table", own.column_bytes)
 
     def _entry(self, a: Writer, own: BlockLayout, place: str) -> None:
         """It moves the entry's pointer on to the next block's weights. Every entry must take as many bytes."""

@@ -114,7 +114,7 @@ class Loop:
         self.outputs = min(channels, 4 * self.fours)  # of a block
         self.blocks = -(-channels // self.outputs)
         self.steps_vary = channels % self.outputs > 0
-        self.firsts = np.minimum(self.outputs * np.arange(self.blocks), channels - self.outputs)
+        self.firsts = [min(self.outputs * block, channels - self.outputs) for block in range(self.blocks)]
         # Sums that could outgrow 24 bits are separated after each round, and totalled in the frame.
         self.wide = bool(128 * np.abs(layer.matrix).sum(axis=1).max() >= 1 << 23)
         rescaling = 3 * self.fours + shift.rows[: self.outputs].size if shift else 3 * self.outputs
