@@ -34,6 +34,7 @@ COMMANDS = {
     "estimate study.toml many.parquet --html report.html": "400,000 reports",
     "estimate long.toml long.parquet --json": "52 periods",
     "estimate study.toml study.sqlite": "40,000 reports stored",
+    "status study.toml --csv links.csv": "40,000 reports stored",
     "export study.toml -o exported.parquet": "40,000 reports stored",
     "invite study.toml -n N": "10,000 tokens",
     "invite study.toml -n N --url https://study.example --cards cards.html": "100 cards",
@@ -53,6 +54,7 @@ COMMANDS = {
     "collect status --home me": "364 days",
     "collect sent --home me": "52 reports",
     "collect leave --home me": "364 days",
+    "page -o site": "with its parts fetched",
     "demo --donors N -o demo": "600 donors",
 }
 
@@ -81,6 +83,8 @@ class Given:
 
 # Each function's usual size, and its arguments.
 CALLS: dict[str, tuple[str, Callable[[Given], tuple[object, ...]]]] = {
+    "init": ("", lambda g: (g.folder / "started",)),
+    "status": ("40,000 reports stored", lambda g: (g.study,)),
     "load_study": (WIDE, lambda g: (g.folder / "wide" / "study.toml",)),
     "lock": (WIDE, lambda g: (g.folder / "wide" / "study.toml",)),
     "plan": (WIDE, lambda g: (g.folder / "wide" / "study.toml",)),
@@ -140,7 +144,10 @@ def untimed(folder: Path) -> list[object]:
 
     lines = [f"{line} " for line in (*COMMANDS, *commands_routes.COMMANDS, *NEEDS_A_BOARD)]
     commands = [c for c in leaves("", typer.main.get_command(app)) if not any(line.startswith(c) for line in lines)]
-    functions = {name for name in api.__all__ if inspect.isfunction(getattr(api, name))} - set(CALLS)
+    functions = {name for name in api.__all__ if inspect.isfunction(getattr(api, name))} - {
+        *CALLS,
+        *commands_routes.CALLS,
+    }
     return [*commands, *functions, *commands_routes.all_routes(folder) - set(commands_routes.ROUTES)]
 
 
@@ -171,6 +178,7 @@ def main() -> None:
 
     commands = [[f"`{line}`", size, *figures(line)] for line, size in (COMMANDS | servers.COMMANDS).items()]
     calls = [[f"`{name}`", size, *figures(name, 1000, True)] for name, (size, _) in CALLS.items()]
+    calls += [[f"`{name}`", size, *figures(name, 1000)] for name, size in servers.CALLS.items()]
     routes = [[key[0], f"`{key[1]}`", size, *figures(key, 1000)] for key, size in servers.ROUTES.items()]
     write_figures(
         "commands",

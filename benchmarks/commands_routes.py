@@ -3,7 +3,6 @@
 import http.client
 import json
 import os
-import re
 import subprocess
 import time
 from collections.abc import Iterable, Iterator
@@ -45,7 +44,9 @@ COMMANDS = {
     "close": "2,000 sealed reports",
     "donate": "52 periods; until it listens",
 }
+CALLS = {"rehearse": "4 periods; joining and one visit"}
 ROUTES = {
+    ("collector", "POST /v1/consent"): STORED,
     ("collector", "GET /join"): STORED,
     ("collector", "GET /v1/lock"): STORED,
     ("collector", "GET /v1/models/{sha256}"): STORED,
@@ -62,9 +63,9 @@ ROUTES = {
     ("helper", "POST /v1/sums"): "200 reports in the part",
     ("helper", "GET /v1/sums"): "1 answer",
     ("helper", "GET /v1/sums/{pool}"): "",
-    ("donate", "POST /export"): "364 days of Apple Health, at 96 records a day",
-    **{("donate", f"GET /{path}"): "364 days" for path in ("", "status", "page.css", "page.js")},
-    **{("donate", f"POST /{step}"): "52 periods" for step in ("agree", "open", "send", "stop", "leave", "finish")},
+    ("donate", "POST /{step}"): "`add`: 364 days of Apple Health, at 96 records a day",
+    **{("donate", f"GET /{path}"): "364 days" for path in ("", "status", "page.css", "page.js", "engine.js")},
+    **{("donate", f"POST /{{step}}, {step}"): "52 periods" for step in ("agree", "open", "send", "stop", "leave")},
 }
 Timings = Iterator[tuple[object, Usage]]
 
@@ -142,6 +143,7 @@ def one_server(folder: Path, scale: int) -> Timings:
         yield collector.get("/v1/lock")
         yield collector.get("/v1/models/{sha256}", sha256=min(open_lock(study).model_hashes))
         yield collector.get("/v1/token", tokens[0])
+        yield collector.ask("POST /v1/consent", [(token, b'{"day": 20000}') for token in tokens])
         yield collector.get("/openapi.json")
         yield collector.get("/v1/reports.parquet", own, SLOW_REPEATS)
         yield collector.get("/v1/estimates", own, SLOW_REPEATS)
@@ -171,7 +173,9 @@ def two_servers(folder: Path, scale: int) -> Timings:
         with closing(Store(study.store)) as store:
             ours = leader.keyring_of(store)
             keys = Keys(ours.public_key, theirs.public_key)
-            sealed = [first.seal(at % 18, os.urandom(16), keys, hpke.encrypt) for at in range(2000 * scale)]
+            sealed = [
+                first.seal([at % 128, 127, 127], os.urandom(16), keys, hpke.encrypt) for at in range(2000 * scale)
+            ]
             store.add([[Sealed(donor, first, report) for donor, report in enumerate(sealed)]])
 
         some, key, public = sorted(sealed[: 200 * scale]), ours.private_key, keys.leader.hex()
@@ -185,17 +189,22 @@ def two_servers(folder: Path, scale: int) -> Timings:
 
         def batch(donor: str) -> bytes:
             reports = (
-                (pool, pool.seal(0, slot_of(donor, lock, "x", pool.period), keys, hpke.encrypt).hex()) for pool in later
+                (pool, pool.seal([127] * 3, slot_of(donor, lock, "x", pool.period), keys, hpke.encrypt).hex())
+                for pool in later
             )
             names = {"measure", "digest", "period"}
             return _batch(lock.name, (pool.model_dump(include=names) | {"report": each} for pool, each in reports))
 
-        collector = _start(running, study.path)[0]
+        collector, address, _ = _start(running, study.path)
         yield collector.get("/v1/key")
         yield collector.ask("POST /v1/reports, sealed", [(each, batch(each)) for each in _tokens(study.store)[0]])
         yield "close", run_hushcount("close", study.path, "--token", token, "--today", day(14), "--yes")
         with closing(Store(study.store)) as store:
             assert len(store.pools.rows()) == 1
+        (folder / "steps.csv").write_text("date,steps\n" + "".join(f"{day(at)},5000\n" for at in range(28 * scale)))
+        link, began = link_to(address, _tokens(study.store)[0][0]), time.perf_counter()
+        api.rehearse(link, folder / "rehearsed", day(0)).visit(day(28 * scale), folder / "steps.csv")
+        yield "rehearse", Usage(time.perf_counter() - began, 0, peak_megabytes())
         yield helper.get("/v1/sums", token)
         yield helper.get("/v1/sums/{pool}", token, pool=first.id.hex())
 
@@ -216,16 +225,12 @@ def donating(folder: Path, scale: int) -> Timings:
         donate = Timed("donate", process.stdout.readline().strip(), process.pid)
         yield "donate", Usage(time.perf_counter() - began, 0, peak_megabytes(process.pid))
 
-        def press(step: str, body: bytes = b"", status: int = 303) -> tuple[tuple[str, str], Usage]:
-            timed = donate.ask(f"POST /{step}", [("", body)], status)
-            donate.get("/", repeats=1)
-            assert not (trouble := re.search(r'id="trouble"[^>]*>(.*?)</', donate.answer.decode(), re.S)[1].strip()), (
-                trouble
-            )
+        def press(route: str, step: str, body: bytes = b"") -> tuple[tuple[str, str], Usage]:
+            timed = donate.ask(route, [("", body)], step=step)
+            assert 'id="trouble"' not in (html := json.loads(donate.answer)["html"]), html
             return timed
 
-        yield press("agree")
-        yield press("export", listed + b"\n" + export, 204)
-        yield from map(donate.get, ("/", "/status", "/page.css", "/page.js"))
-        yield from map(press, ("open", "send", "stop", "leave"))
-        yield donate.ask("POST /finish", [("", b"")])
+        yield press("POST /{step}, agree", "agree")
+        yield press("POST /{step}", "add", listed + b"\n" + export)
+        yield from map(donate.get, ("/", "/status", "/page.css", "/page.js", "/engine.js"))
+        yield from (press(f"POST /{{step}}, {step}", step) for step in ("open", "send", "stop", "leave"))

@@ -130,7 +130,7 @@ def closing_a_pool(folder, count):
         BackgroundCollector(folder / "helper", command="helper") as helper,
         closing(Store(folder / "s.sqlite")) as store,
     ):
-        lock = shared_lock(STEPS | {"epsilon": 1})
+        lock = shared_lock({"kind": "mean", "outcomes": {name: {"range": [0, 1]} for name in "abcd"}, "epsilon": 1})
         Accepted(folder / "helper").add(lock)
         pool = Pool.of(lock, "x", 0, None)
         keys = Keys(leader.keyring_of(store).public_key, Keyring(folder / "helper").public_key)
@@ -138,7 +138,7 @@ def closing_a_pool(folder, count):
             store.add(
                 [
                     [
-                        Sealed(at, pool, pool.seal(at % 18, os.urandom(16), keys, hpke.encrypt))
+                        Sealed(at, pool, pool.seal([at % 128 + 127, 127, 127] * 4, os.urandom(16), keys, hpke.encrypt))
                         for at in range(first, first + 1000)
                     ]
                 ]
@@ -189,11 +189,12 @@ sex and age band.
 
 ## Speed
 
-Measured on {machine()}, for a mean's 18 symbols. From Python, a CPU second splits {split:,.0f} reports, or verifies
+Measured on {machine()}, for 18 symbols. From Python, a CPU second splits {split:,.0f} reports, or verifies
 **{verified:,.0f}** on both servers. Cloudflare's CIRCL, which follows draft 14, verified 46,000 in a separate run on
 an AMD EPYC with AVX2, where ours verified 86,000.
 
-Closing a pool includes reading the store, unsealing on both servers, HTTP on loopback and erasing the shares.
+Closing a pool of four outcomes includes reading the store, unsealing on both servers, HTTP on loopback and erasing
+the shares.
 
 {table(["Reports", "Closed a second", "The helper's peak memory, MB"], pools)}
 

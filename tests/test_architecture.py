@@ -141,7 +141,7 @@ def test_only_a_kind_asks_which_kind_and_only_privacy_which_mechanism():
     mechanisms = r"isinstance\([^()]*\b(Window|Bits|Unary|Subset|Rappor)\b"
     # The audit of the noise must know each mechanism's reports for itself.
     for owners, pattern in (
-        ({"kinds", "rank", "anomaly", "base", "cortex"}, kinds),
+        ({"kinds", "column_kinds.py", "rank", "anomaly", "base", "cortex"}, kinds),
         ({"privacy", "noise.py"}, mechanisms),
     ):
         assert [

@@ -13,3 +13,9 @@ void bloom_batch(const hc_mechanism *mechanism, const int32_t *answers, size_t c
             for (uint32_t hash = 0; hash < mechanism->hashes; hash++)
                 *bits++ = hc_bloom_bit(answers[i], cohort, hash, mechanism->levels);
 }
+
+void block_batch(const hc_block_shape *shape, const int32_t *rows, size_t count, uint8_t *numbers)
+{
+    for (; count--; rows += 3 + shape->covariates)
+        numbers = hc_block(shape, rows[2], rows + 3, rows[1], (uint32_t)rows[0], numbers);
+}

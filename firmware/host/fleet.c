@@ -38,7 +38,7 @@ static hc_status advance(simulated *one, uint16_t day)
 static hc_status enrol(simulated *one, const fleet_donors *donors)
 {
     size_t columns = one->device.study->column_count;
-    hc_enrolment enrolment = {0};
+    hc_enrolment enrolment = {.day_0 = (uint32_t)donors->days_0[one->donor]};
     if (donors->first_rows[one->donor] < donors->end_rows[one->donor])
         enrolment.wearer = donors->wearers[donors->first_rows[one->donor]];
     memcpy(enrolment.key, donors->keys + one->donor * HC_KEY_WORDS, sizeof enrolment.key);
@@ -59,9 +59,10 @@ static hc_status keep_wearer_current(simulated *one, hc_wearer wearer, uint16_t 
     return status ? status : hc_enrol(&one->device, &(hc_enrolment){.wearer = wearer});
 }
 
-static hc_status take_part(simulated *one, const fleet_donors *donors, uint16_t last_day)
+static hc_status take_part(simulated *one, const fleet_donors *donors)
 {
-    size_t columns = one->device.study->column_count;
+    const hc_study *study = one->device.study;
+    size_t columns = study->column_count;
     hc_status status = enrol(one, donors);
     for (int64_t at = donors->first_rows[one->donor]; !status && at < donors->end_rows[one->donor]; at++) {
         const hc_row row = {donors->values + (size_t)at * columns, (uint16_t)donors->days[at], donors->minutes[at]};
@@ -69,12 +70,12 @@ static hc_status take_part(simulated *one, const fleet_donors *donors, uint16_t 
         while ((status = hc_add_readings(&one->device, &row)) == HC_ERR_QUEUE_FULL)
             if ((status = send_reports(one))) break;
     }
-    if (!status) status = advance(one, last_day);
+    if (!status) status = advance(one, (uint16_t)(donors->days_0[one->donor] + study->end - study->start));
     return status ? status : send_reports(one);
 }
 
 static hc_status run(const hc_study *study, const fleet_donors *donors, size_t first, size_t end, size_t count,
-                     uint16_t last_day, const fleet_outbox *outboxes)
+                     const fleet_outbox *outboxes)
 {
     uint32_t block_size = study->state_size + (uint32_t)HC_STORE_OVERHEAD;
     uint64_t state[study->state_size / 8];
@@ -86,18 +87,18 @@ static hc_status run(const hc_study *study, const fleet_donors *donors, size_t f
     for (one.donor = first; one.donor < end; one.donor++) {
         memset(memory, 0xFF, sizeof memory);
         hc_status status = hc_open(&one.device, study, (hc_state *)state, &ram.storage);
-        if (status == HC_ERR_NO_KEY) status = take_part(&one, donors, last_day);
+        if (status == HC_ERR_NO_KEY) status = take_part(&one, donors);
         if (status) return status;
     }
     return HC_OK;
 }
 
 hc_status fleet_run(const hc_study *study, const fleet_donors *donors, size_t first, size_t end, size_t count,
-                    uint16_t last_day, const fleet_outbox *outboxes)
+                    const fleet_outbox *outboxes)
 {
     crc_tables tables;
     quick_crc_start(&tables);
-    hc_status status = run(study, donors, first, end, count, last_day, outboxes);
+    hc_status status = run(study, donors, first, end, count, outboxes);
     quick_crc_stop();
     return status;
 }

@@ -5,6 +5,7 @@
 
 typedef struct {
     const uint32_t *keys;
+    const int32_t *days_0;
     const int64_t *first_rows, *end_rows; /* each donor's rows, which are in order of time */
     const hc_wearer *wearers;             /* like the next three, for each row */
     const int32_t *days;
@@ -18,7 +19,7 @@ typedef struct {
     uint8_t *bytes;
 } fleet_outbox;
 
-/* Run donors `first` to `end` - 1 of `count`, until the start of `last_day`. There is an outbox for each measure.
+/* Run donors `first` to `end` - 1 of `count`, to the end of the study. There is an outbox for each measure.
  * Calls for different donors may overlap. */
 hc_status fleet_run(const hc_study *study, const fleet_donors *donors, size_t first, size_t end, size_t count,
-                    uint16_t last_day, const fleet_outbox *outboxes);
+                    const fleet_outbox *outboxes);

@@ -3,7 +3,8 @@
 import pytest
 from scipy import stats
 
-from hushcount.core.privacy.mechanisms import Shared
+from hushcount.base import resources
+from hushcount.core.privacy.shared import Symbols
 from hushcount.core.sealing import HELPER
 from hushcount.study.audit import audit
 from hushcount.study.audit.noise import FALSE_ALARM
@@ -55,7 +56,7 @@ def plant_no_slots(monkeypatch):
 
 FAULTS = {
     "helper alone adds": plant_silent_helper,
-    "collector alone adds": lambda patch: patch.setattr(Shared, "sensitivity", 1),
+    "collector alone adds": lambda patch: patch.setattr(Symbols, "sensitivity", 1),
     "answers a pool once": lambda patch: patch.setattr(
         Keyring, "answer_once", lambda self, pool, make, once=Keyring.answer_once: (once(self, pool, make), make())[1]
     ),
@@ -71,7 +72,7 @@ FAULTS = {
         Pools, "is_late", lambda self, row: row.pool.id in self.summed()
     ),
     "only a lock that it accepted": lambda patch: patch.setattr(
-        "hushcount.study.servers.helper.any", bool, raising=False
+        "hushcount.study.servers.helper.filter", lambda _, locks: iter([*locks, shared_lock(FLAG)]), raising=False
     ),
 }
 
@@ -82,3 +83,42 @@ def test_the_audit_catches_a_planted_fault(promise, monkeypatch):
     FAULTS[promise](monkeypatch)
     lock = shared_lock(FLAG | {"range": [0, 99], "epsilon": 0.5})
     assert any(promise in finding.promise and not finding.holds for finding in findings(lock, "x"))
+
+
+OUTCOMES = {"kind": "mean", "outcomes": {"steps": {}, "sleep_min": {}}, "epsilon": 1}
+ADJUSTED = OUTCOMES | {"baseline_days": 3, "every_days": 4, "min_days": 2, "outcomes": {"steps": {"slope": 0.7}}}
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        OUTCOMES | {"by_age": [18, 60], "epsilon": 100},
+        ADJUSTED | {"covariates": {"sex": {}, "age": {}, "steps": {}, "bmi": {"usual": 27, "sd": 5}}},
+        {"kind": "association", "column": "steps", "by": "resting_hr", "epsilon": 0.01},
+    ],
+)
+def test_the_audit_passes_sound_sums(measure, tmp_path):
+    assert failed(shared_lock(measure), tmp_path) == []
+
+
+def test_the_audit_catches_noise_that_is_only_enough_for_one_of_the_outcomes(monkeypatch):
+    lock = shared_lock(OUTCOMES | {"outcomes": {name: {"range": [0, 1]} for name in "abcd"}})
+    scale = lock.shared["x"].noise_scale / 4
+    monkeypatch.setattr(
+        laplace, "with_noise", lambda _, sums: [each + laplace.discrete_laplace(scale) for each in sums]
+    )
+    assert sum("alone adds" in finding.promise and not finding.holds for finding in findings(lock, "x")) == 2
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "promise"),
+    [
+        ("hc_block.c", "size < room ? size : room", "size + size / 4 + 0 * room", "one donor moves an outcome's sums"),
+        ("hc_sums.c", "hc_fixed_product(term->slope, above)", "above", "readings are estimated as what they are"),
+    ],
+)
+def test_the_audit_catches_a_fault_in_the_sums(file, old, new, promise, tmp_path):
+    source = resources.sources(resources.RUNTIME, file)[file]
+    assert old in source
+    found = audit(shared_lock(ADJUSTED), tmp_path, samples=20_000, sources={file: source.replace(old, new)})
+    assert any(finding.promise.startswith(promise) and not finding.holds for finding in found)

@@ -10,7 +10,8 @@ from hushcount.core.member import joining
 from hushcount.donor.https import HttpsServer
 from hushcount.study.servers.helper import Accepted
 from hushcount.study.servers.keyring import Keyring
-from hushcount.study.servers.store import export, uncounted
+from hushcount.study.servers.status import export
+from hushcount.study.servers.store import uncounted
 from support.donating import MEAN
 from support.donors import READINGS, computer, donate, join, leave, seen
 from support.shares import shared_lock
@@ -111,7 +112,7 @@ def test_leaving_and_coming_back_wastes_no_trial(tmp_path):
         join(tmp_path / "home", both.collector.url, 10, token=token)
         donate(tmp_path / "home", 14)
         both.close()
-        assert both.counts(1)[2:4] == pytest.approx([16 * 7, 128], abs=40)
+        assert both.counts(1)[2:4] == pytest.approx([127 + 16 * 7, 127], abs=40)
 
 
 def test_nobody_joins_a_lock_that_the_helper_has_not_accepted(both, tmp_path, capsys):

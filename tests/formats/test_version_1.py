@@ -43,7 +43,7 @@ def test_a_report_file_is_read_whole(folder):
 
 def test_the_store_keeps_its_tokens_locks_and_reports(folder, locked):
     with closing(Store(folder / "study.sqlite")) as store:
-        donor, _ = store.invited("41f196213ec5bd824b1bff8066b3917d78fd6b45005cb561")
+        donor, *_ = store.invited("41f196213ec5bd824b1bff8066b3917d78fd6b45005cb561")
         assert store.remember(Lock.model_validate(locked.model_dump() | {"days": 63}))[0].digests == locked.digests
     (frame,) = batches(folder / "study.sqlite")
     assert frame.rows() == [(donor, "pulse", "283d0b3d669ea985", 0, "north", b"\x40\x00")]

@@ -1,5 +1,6 @@
 """The C against the draft's own vectors, with both sizes of limb, and on emulated cores."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -73,6 +74,37 @@ def test_the_drafts_vectors(shared, name, narrow):
     assert all(step["success"] for step in vector["operations"]) != name.startswith("bad")
 
 
+@pytest.mark.parametrize("narrow", [False, True])
+@pytest.mark.parametrize(
+    ("numbers", "most", "chunk", "servers", "digest"),
+    [
+        (range(10), 255, 9, 2, "32a3570ea6d8c8d76f4181853b3b0bb8fe6592df611d061ba000c5a2503387dd"),
+        ([10000, 32000, 9], 32000, 7, 3, "f262d8c960157396c1dd933199fd319f5b6c03711a59d58434a50667dd598612"),
+    ],
+)
+def test_the_first_report_of_each_of_the_drafts_sum_vectors(numbers, most, chunk, servers, digest, narrow):
+    """The digest is of the shares, verifier shares, message and output shares in Prio3SumVec_0.json and _1.json."""
+    c, key, nonce = compiled(narrow), bytes(range(32)), bytes(range(16))
+    context = c.pointer("uint8_t", b"some application")
+    vdaf = c.ffi.new("hc_prio3 *", [context, len(context), len(numbers), chunk, servers, most])
+    size, verifier_size = c.lib.hc_prio3_leader_size(vdaf), c.lib.hc_prio3_verifier_size(vdaf)
+
+    def new(*sizes):
+        return [c.ffi.new("uint8_t[]", each) for each in sizes]
+
+    public, helpers, message, seed = new(32 * servers, 64 * (servers - 1), 32, 32)
+    shares, verifiers, outputs = (new(*[each] * servers) for each in (size, verifier_size, 16 * len(numbers)))
+    c.lib.hc_prio3_shard_vector(vdaf, list(numbers), nonce, bytes(range(64 * servers)), public, shares[0], helpers)
+    for server, (share, verifier, output) in enumerate(zip(shares, verifiers, outputs, strict=True)):
+        if server:
+            c.lib.hc_prio3_expand(vdaf, server, helpers + 64 * (server - 1), share)
+        assert c.lib.hc_prio3_verify_init(vdaf, key, server, nonce, public, share, verifier, seed)
+        c.lib.hc_prio3_aggregate(vdaf, share, output)
+    assert c.lib.hc_prio3_decide(vdaf, verifiers, message)
+    parts = public, shares[0], helpers, *verifiers, message, *outputs
+    assert hashlib.sha256(b"".join(map(bytes, parts))).hexdigest() == digest
+
+
 def test_the_xofs_vector(shared):
     vector = json.loads((shared / "reference" / "vdaf" / "XofTurboShake128.json").read_text())
     c, (tag, seed, binder) = compiled(False), (bytes.fromhex(vector[key]) for key in ("dst", "seed", "binder"))
@@ -99,6 +131,16 @@ def test_every_bucket_adds_up_and_no_bucket_is_refused(length):
         b"\1" * length + b"\0",
         [1] * length,
     )
+
+
+@pytest.mark.parametrize("length", [3, 12, 128])
+def test_every_number_adds_up_and_a_larger_one_is_refused(length):
+    vdaf, sent = (
+        Prio3(length, b"test", 254),
+        [[(first + at) % 255 for at in range(length)] for first in range(0, 255, 3)],
+    )
+    accepted, sums = verified(vdaf, [vdaf.shard(each) for each in (*sent, [256] * length)])
+    assert (accepted, sums) == (b"\1" * len(sent) + b"\0", list(map(sum, zip(*sent, strict=True))))
 
 
 def test_a_change_to_any_byte_is_refused():

@@ -7,8 +7,8 @@ import polars as pl
 
 from hushcount import api
 from hushcount.core.privacy.mechanisms import COIN_SIDES
+from hushcount.study.estimate.answers import answers
 from hushcount.study.estimate.tallying import Tally
-from hushcount.study.estimate.text import answers
 from hushcount.study.privacy import counting
 from support.donating import lock_for
 from support.shares import HELPER, counters

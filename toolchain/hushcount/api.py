@@ -6,6 +6,7 @@ A study is a `Study` or the path of its file, and a table is a Polars or pandas 
 
 from __future__ import annotations
 
+import datetime as dt
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.donor.tables.layout import Layout
 from hushcount.study import locking
-from hushcount.study.schema import Study, load_study
+from hushcount.study.schema import Design, Study, load_study, write_starter
 
 if TYPE_CHECKING:
     import polars as pl
@@ -26,7 +27,9 @@ if TYPE_CHECKING:
     from hushcount.study.plan.planning import Plan
     from hushcount.study.rank.host import Ranks
     from hushcount.study.rank.training import Training
+    from hushcount.study.rehearsal import Participant
     from hushcount.study.screening.finding import Anomalies, Departures
+    from hushcount.study.servers.status import StudyStatus
     from hushcount.study.simulate import Simulated
     from hushcount.study.tables.importing import Imported
 
@@ -43,16 +46,26 @@ __all__ = [
     "estimate",
     "html_report",
     "import_exports",
+    "init",
     "load_study",
     "lock",
     "plan",
     "rank",
+    "rehearse",
     "simulate",
+    "status",
     "synthetic_cohort",
     "synthetic_curves",
     "tally",
     "train",
 ]
+
+
+def init(
+    path: Path | str, template: Design = "survey", *, name: str | None = None, start: dt.date | None = None
+) -> Path:
+    """Write a commented study to a new .toml file, or to study.toml in a folder."""
+    return write_starter(Path(path), name, start, template)
 
 
 def train(study: StudyLike, reports: Table | Sequence[Table] | None = None) -> Training:
@@ -141,6 +154,28 @@ def simulate(
     return stage(_study(study), source, Path(output), donors=donors, seed=seed, layout=layout, synthetic=synthetic)
 
 
+def rehearse(
+    link: str, home: Path | str, today: dt.date, *, sex: str | None = None, age: int | None = None
+) -> Participant:
+    """A donor who agrees on that day to a study on loopback, and keeps their record in `home`."""
+    from hushcount.study.rehearsal import Participant
+
+    return Participant(link, Path(home), today, sex, age)
+
+
+def status(study: StudyLike, *, store: Path | str | None = None, today: dt.date | None = None) -> StudyStatus:
+    """The flow by arm, the recruitment, and a row for each link."""
+    from hushcount.core.calendar import day_number
+    from hushcount.study.allocation import seed_of
+    from hushcount.study.servers.status import status as stage
+
+    study = _study(study)
+    locked = locking.current(study)
+    return stage(
+        locked, Path(store or study.store), seed_of(locked, study.seed_file), day_number(today or dt.date.today())
+    )
+
+
 def tally(study: StudyLike | Lock, reports: Table | Sequence[Table] | Tally) -> Tally:
     """Counts from which `estimate` can work. Those of separate donors add up exactly, with `+`."""
     from hushcount.study.estimate import tallying
@@ -159,16 +194,20 @@ def estimate(
     candidates: Mapping[str, Sequence[str]] | None = None,
     weights: Mapping[str, float] | None = None,
     false_alarms: float = 0.05,
+    contrasts: Mapping[str, Mapping[str, float]] | None = None,
+    population: Mapping[str, float] | None = None,
 ) -> Estimates:
     """Means, shapes and comparisons with 95% intervals.
 
-    `candidates` has the strings to look for, by measure, and `weights` takes the place of the study file's.
+    `candidates` has the strings to look for, by measure. The other mappings take the place of the study file's.
     """
     from hushcount.study.estimate import Estimates
 
     opened = locking.open_study(study)
-    weights = weights or (opened.weights if isinstance(opened, Study) else None)
-    return Estimates(tally(study, reports), candidates, weights, false_alarms)
+    if isinstance(opened, Study):
+        weights, contrasts = weights or opened.weights, contrasts or opened.contrasts
+        population = population or opened.population
+    return Estimates(tally(study, reports), candidates, weights, false_alarms, contrasts, population)
 
 
 def html_report(results: Estimates) -> str:

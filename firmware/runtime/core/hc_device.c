@@ -144,6 +144,8 @@ static hc_status start_afresh(hc_device *device, const hc_enrolment *enrolment)
     hc_state *state = device->state;
     if (!is_key(enrolment->key)) return HC_ERR_NO_KEY;
     if (state->enrolled && state->name != study->name) return HC_ERR_OTHER_STUDY;
+    const uint32_t delay = study->has_own_days ? larger(enrolment->day_0, study->start) - study->start : 0;
+    if (delay > HC_MAX_DELAY_DAYS || (study->has_own_days && !enrolment->day_0)) return HC_ERR_ARGUMENT;
 
     keep_only_the_budget(device);
     if (state->name != study->name) state->budget.spent = state->budget.settled = 0;
@@ -157,9 +159,11 @@ static hc_status start_afresh(hc_device *device, const hc_enrolment *enrolment)
     const hc_row fixed = {enrolment->fixed, 0, 0};
     for (uint32_t i = 0; i < study->measure_count; i++) {
         const hc_measure *measure = &study->measures[i];
+        hc_progress *progress = hc_progress_of(device, i);
+        progress->delay_and_charged = (uint16_t)(delay << 1);
         if (!is_memoised(measure)) continue;
-        measure->add_row(measure, hc_progress_of(device, i), &fixed);
-        if (measure->end_day) measure->end_day(measure, hc_progress_of(device, i), 0, enrolment->wearer);
+        measure->add_row(measure, progress, &fixed);
+        if (measure->end_day) measure->end_day(measure, progress, 0, enrolment->wearer);
     }
     return HC_OK;
 }
@@ -193,6 +197,15 @@ hc_status hc_leave(hc_device *device)
     return status == HC_ERR_NO_KEY ? HC_OK : status;
 }
 
+static int32_t answer_of(const hc_measure *measure, hc_progress *progress, hc_wearer wearer)
+{
+    const hc_release *release = measure->release;
+    if (release->vector) return release->vector->keep(measure, progress, wearer);
+    bool enough = progress->period.count >= release->min_days;
+    int32_t answer = hc_answer(&release->scale, enough ? hc_mean_value(&progress->period) : HC_MISSING);
+    return release->bands ? release->bands->place(release->bands, progress, wearer, answer) : answer;
+}
+
 /* Queue a period's answer if it is this donor's turn and the budget can pay. Neither depends on the readings.
  * The turns step evenly through the periods of all measures, from the donor's phase. */
 static hc_status end_period(hc_device *device, uint32_t measure, uint32_t period)
@@ -202,17 +215,15 @@ static hc_status end_period(hc_device *device, uint32_t measure, uint32_t period
     hc_state *state = device->state;
     uint32_t phase = state->phase ? state->phase : device->phase;
     uint32_t turn = (phase + (release->first_slot + period - release->first_period) * release->rate) & INT32_MAX;
-    uint32_t charge = progress->charged ? 0 : release->charge, total = device->study->epsilon_total;
+    uint32_t charge = progress->delay_and_charged & 1 ? 0 : release->charge, total = device->study->epsilon_total;
     if (period < release->first_period || turn >= release->rate) return HC_OK;
     if (charge > total || state->budget.spent > total - charge) return HC_OK;
     if (state->queued == HC_QUEUE_LENGTH) return HC_ERR_QUEUE_FULL;
 
     state->budget.spent += charge;
-    progress->charged = release->mechanism.memoised;
+    progress->delay_and_charged |= release->mechanism.memoised;
     hc_queued *queued = &state->queue[state->queued++];
-    bool enough = progress->period.count >= release->min_days;
-    queued->answer = hc_answer(&release->scale, enough ? hc_mean_value(&progress->period) : HC_MISSING);
-    if (release->bands) queued->answer = release->bands->place(release->bands, progress, state->wearer, queued->answer);
+    queued->answer = answer_of(&device->study->measures[measure], progress, state->wearer);
     queued->measure = (uint16_t)measure;
     queued->period = (uint16_t)period;
     device->changed = device->unstored_charge = 1;
@@ -228,10 +239,10 @@ static hc_status end_periods(hc_device *device)
         uint32_t measure = 0, earliest = UINT32_MAX;
         for (uint32_t i = 0; i < study->measure_count; i++) {
             const hc_release *release = study->measures[i].release;
-            uint32_t passed = hc_progress_of(device, i)->boundaries;
-            if (!release || passed > release->periods) continue;
-            uint32_t boundary = release->start + passed * release->every_days;
-            if (boundary > study->end) boundary = study->end;
+            const hc_progress *progress = hc_progress_of(device, i);
+            if (!release || progress->boundaries > release->periods) continue;
+            uint32_t boundary = release->start + (uint32_t)progress->boundaries * release->every_days;
+            boundary = (boundary < release->end ? boundary : release->end) + HC_DELAY(progress);
             if (boundary < earliest) {
                 earliest = boundary;
                 measure = i;
@@ -258,10 +269,7 @@ static void end_day(hc_device *device)
         hc_progress *progress = hc_progress_of(device, i);
         const hc_mean before = progress->period;
         if (measure->end_day) measure->end_day(measure, progress, state->day, state->wearer);
-        /* After the clock was set back, a day of a period that has ended must not count in the open one. */
-        const hc_release *release = measure->release;
-        if (release && state->day < release->start + (progress->boundaries - 1) * release->every_days)
-            progress->period = before;
+        if (measure->release && hc_is_past(measure->release, progress, state->day)) progress->period = before;
     }
 }
 
@@ -270,7 +278,8 @@ hc_status hc_advance(hc_device *device, uint16_t day)
     const hc_study *study = device->study;
     hc_state *state = device->state;
     if (device->status) return device->status;
-    if (day > larger(state->day, study->end) + HC_MAX_LEAP_DAYS) return HC_ERR_CLOCK;
+    if (day > larger(state->day, study->end + HC_DELAY(hc_progress_of(device, 0))) + HC_MAX_LEAP_DAYS)
+        return HC_ERR_CLOCK;
     if (day + 1 < state->day) {
         if (day + HC_MAX_WAIT_DAYS >= state->day || day < study->start) return HC_ERR_CLOCK;
         state->budget = hc_mirror(device);
@@ -293,8 +302,9 @@ hc_status hc_add_readings(hc_device *device, const hc_row *row)
     const hc_row on_the_clock = {row->values, day, row->day == day ? row->minute : 0};
     for (uint32_t i = 0; i < study->measure_count; i++) {
         const hc_measure *measure = &study->measures[i];
-        if (is_memoised(measure) || (measure->release && day < study->start)) continue;
-        measure->add_row(measure, hc_progress_of(device, i), &on_the_clock);
+        hc_progress *progress = hc_progress_of(device, i);
+        if (is_memoised(measure) || (measure->release && day < study->start + HC_DELAY(progress))) continue;
+        measure->add_row(measure, progress, &on_the_clock);
     }
     device->state->day_has_readings = device->changed = 1;
     return HC_OK;
@@ -308,10 +318,14 @@ hc_status hc_next_report(hc_device *device, hc_report *report)
     if (!device->state->queued) return HC_ERR_NOTHING_DUE;
 
     const hc_queued *queued = device->state->queue;
-    const hc_release *release = device->study->measures[queued->measure].release;
+    const hc_measure *measure = &device->study->measures[queued->measure];
+    const hc_release *release = measure->release;
     hc_question question;
     ask(&question, device, queued, release->digest);
-    release->encode(&release->mechanism, &question, report->bytes);
+    if (release->vector)
+        release->vector->encode(measure, hc_progress_of(device, queued->measure), &question, report->bytes);
+    else
+        release->encode(&release->mechanism, &question, report->bytes);
     report->measure = queued->measure;
     report->period = queued->period;
     report->size = release->report_size;

@@ -14,8 +14,9 @@ extern "C" {
 
 enum {
     HC_QUEUE_LENGTH = 12,
-    HC_MAX_LEAP_DAYS = 730, /* how far past both the clock and the study's end a date is believed */
-    HC_MAX_WAIT_DAYS = 90   /* how long a clock that is ahead waits for the calendar before it is set back */
+    HC_MAX_LEAP_DAYS = 730,   /* how far past both the clock and the study's end a date is believed */
+    HC_MAX_DELAY_DAYS = 3660, /* from the study's start to a donor's day 0 */
+    HC_MAX_WAIT_DAYS = 90     /* how long a clock that is ahead waits for the calendar before it is set back */
 };
 
 /* What must outlive an image. The donor's computer keeps a copy, the mirror. */
@@ -70,6 +71,7 @@ typedef struct {
     uint16_t has_mirror;            /* if 0, a damaged device counts its whole budget as spent */
     int32_t fixed[HC_MOST_COLUMNS]; /* a row with the values of memoised measures */
     uint32_t phase; /* random, and the same on a donor's devices so that they take the same turns; 0 for the key's */
+    uint32_t day_0; /* the day of the donor's first consent, if the study has `enrol_days` */
 } hc_enrolment;
 
 typedef struct {
@@ -89,7 +91,8 @@ hc_status hc_open_with_vault(hc_device *device, const hc_study *study, hc_state 
                              const hc_vault *vault);
 
 /* Take a key, and the higher of the stored and the mirrored spend. A device that is already enrolled under this
- * lock keeps its key, phase, fixed values and readings. One that is enrolled in another study must leave it first. */
+ * lock keeps its key, phase, fixed values and readings. One that is enrolled in another study must leave it first.
+ * HC_ERR_ARGUMENT means that the study needs `day_0`, and that is 0 or over HC_MAX_DELAY_DAYS after its start. */
 hc_status hc_enrol(hc_device *device, const hc_enrolment *enrolment);
 
 /* Move the clock to the start of `day`, and queue a report for each scheduled period that is now over.
@@ -101,7 +104,7 @@ hc_status hc_enrol(hc_device *device, const hc_enrolment *enrolment);
 hc_status hc_advance(hc_device *device, uint16_t day);
 
 /* hc_advance to the row's day, and then take its readings. They stay in RAM until hc_save.
- * A measure that is reported gets none from before the study's start. */
+ * A measure that is reported gets none from before the donor's day 0. */
 hc_status hc_add_readings(hc_device *device, const hc_row *row);
 
 /* Store whatever has changed. Call it as often as wear allows: daily or hourly. */

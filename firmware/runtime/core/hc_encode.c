@@ -168,6 +168,11 @@ void hc_encode_rappor(const hc_mechanism *mechanism, const hc_question *question
     if (mechanism->cohorts > 1) *report = (uint8_t)cohort;
 }
 
+void hc_fresh_noise(hc_noise *noise, const hc_question *question)
+{
+    start(noise, question, STREAM_FRESH, question->period);
+}
+
 uint32_t hc_key_phase(const hc_question *question)
 {
     hc_noise noise;

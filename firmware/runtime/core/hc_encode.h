@@ -63,6 +63,9 @@ void hc_encode_rappor(const hc_mechanism *mechanism, const hc_question *question
 /* Which of `bits` Bloom bits the cohort's hash number `hash` sets for an answer. */
 uint32_t hc_bloom_bit(int32_t answer, uint32_t cohort, uint32_t hash, uint32_t bits);
 
+/* Start the random words of this question's report. */
+void hc_fresh_noise(hc_noise *noise, const hc_question *question);
+
 /* A number below 2^HC_COIN_BITS that depends on the key alone, for the schedule. */
 uint32_t hc_key_phase(const hc_question *question);
 

@@ -28,11 +28,14 @@ typedef struct {
 
 /* The start of every measure's stored state. What its kind needs besides comes directly after. */
 typedef struct {
-    hc_mean period;      /* the value to report; its count is that of the valid days */
-    uint16_t boundaries; /* how many period boundaries the clock has passed, the start of period 0 included */
-    uint16_t charged;    /* a memoised measure has been paid for */
-    hc_outcome outcome;  /* last, so that the shown bytes follow it */
+    hc_mean period;             /* the value to report; its count is that of the valid days */
+    uint16_t boundaries;        /* how many period boundaries the clock has passed, the start of period 0 included */
+    uint16_t delay_and_charged; /* HC_DELAY, above a bit that says that a memoised measure has been paid for */
+    hc_outcome outcome;         /* last, so that the shown bytes follow it */
 } hc_progress;
+
+/* The days from the study's start to this donor's day 0. Every day in the tables below comes that much later. */
+#define HC_DELAY(progress) ((uint32_t)(progress)->delay_and_charged >> 1)
 
 /* Readings taken at one time. For a summed column, such as steps, give the increment since the row before. */
 typedef struct {
@@ -59,9 +62,19 @@ struct hc_bands {
     uint8_t edge_count;
 };
 
+typedef struct hc_measure hc_measure;
+
+/* For a report of several numbers, which wait in the measure's own state. See hc_sums.h. */
+typedef struct {
+    int32_t (*keep)(const hc_measure *measure, hc_progress *progress, hc_wearer wearer); /* returns their place */
+    void (*encode)(const hc_measure *measure, const hc_progress *progress, const hc_question *question,
+                   uint8_t *report);
+} hc_vector;
+
 typedef struct {
     hc_encoder *encode;
-    const hc_bands *bands; /* or NULL */
+    const hc_vector *vector; /* in place of `encode` and `scale`, or NULL */
+    const hc_bands *bands;   /* or NULL */
     hc_mechanism mechanism;
     hc_scale scale;
     uint32_t digest;
@@ -69,15 +82,15 @@ typedef struct {
     uint32_t rate;       /* the share of periods that a donor reports, in 2^-HC_COIN_BITS */
     uint32_t first_slot; /* reported periods of the measures before this one, which the schedule runs through first */
     uint16_t start;      /* of period 0, so placed that a period starts when the baseline ends */
-    uint16_t every_days, periods; /* the last stops with the study */
-    uint16_t first_period;        /* those before it lie within the baseline, and are neither sent nor charged */
-    uint16_t baseline_end;        /* the day after the baseline, or 0 if values are reported as they are */
+    uint16_t end;        /* the day after the last period, which may be short */
+    uint16_t every_days, periods;
+    uint16_t first_period; /* those before it lie within the baseline, and are neither sent nor charged */
+    uint16_t baseline_end; /* the day after the baseline, or 0 if values are reported as they are */
     uint16_t min_baseline_days;
     uint16_t min_days; /* with fewer valid days a period is "no data" */
     uint8_t report_size;
 } hc_release;
 
-typedef struct hc_measure hc_measure;
 typedef void hc_add_row(const hc_measure *measure, hc_progress *progress, const hc_row *row);
 typedef void hc_end_day(const hc_measure *measure, hc_progress *progress, uint16_t day, hc_wearer wearer);
 
@@ -99,6 +112,7 @@ typedef struct {
     uint16_t start, end;          /* its first day, and the day after its last */
     uint16_t state_size;          /* a multiple of HC_STORAGE_LINE */
     uint8_t measure_count, column_count;
+    bool has_own_days; /* each donor counts from their own day 0 */
 } hc_study;
 
 #ifdef __cplusplus

@@ -23,11 +23,16 @@ int32_t hc_text_reading(const char *text, uint32_t size)
     return (int32_t)(hc_crc32(0, text, size) & INT32_MAX);
 }
 
+bool hc_is_past(const hc_release *release, const hc_progress *progress, uint16_t day)
+{
+    return day - (int32_t)HC_DELAY(progress) < release->start + (progress->boundaries - 1) * release->every_days;
+}
+
 void hc_add_day(const hc_measure *measure, hc_progress *progress, hc_mean *baseline, uint16_t day, int32_t value)
 {
     const hc_release *release = measure->release;
     if (value == HC_MISSING || !release) return;
-    if (day < release->baseline_end) {
+    if (day < release->baseline_end + HC_DELAY(progress)) {
         hc_mean_add(baseline, value);
     } else if (!release->baseline_end) {
         hc_mean_add(&progress->period, value);

@@ -15,6 +15,9 @@ int32_t hc_answer(const hc_scale *scale, int32_t value);
 /* The reading that stands for a string, given as UTF-8. */
 int32_t hc_text_reading(const char *text, uint32_t size);
 
+/* Whether a day lies before the open period, as it can after the clock was set back. */
+bool hc_is_past(const hc_release *release, const hc_progress *progress, uint16_t day);
+
 /* Add a day's value, or HC_MISSING, to the period's mean. If the release has a baseline, the day goes into that, or
  * else its change from that goes into the mean. Without enough of a baseline there is no change to report. */
 void hc_add_day(const hc_measure *measure, hc_progress *progress, hc_mean *baseline, uint16_t day, int32_t value);

@@ -3,7 +3,7 @@
 
 #include "hc_rank.h"
 
-static int32_t edges_up_to(const hc_bands *bands, int32_t value)
+int32_t hc_edges_up_to(const hc_bands *bands, int32_t value)
 {
     int32_t count = 0;
     for (int i = 0; i < bands->edge_count; i++) count += bands->edges[i] <= value;
@@ -18,7 +18,7 @@ static int32_t in_band(const hc_bands *bands, int32_t band, int32_t answer)
 int32_t hc_place_by_age(const hc_bands *bands, const hc_progress *progress, hc_wearer wearer, int32_t answer)
 {
     (void)progress;
-    const int32_t band = edges_up_to(bands, wearer.age) - 1;
+    const int32_t band = hc_edges_up_to(bands, wearer.age) - 1;
     if (band < 0 || wearer.age == HC_AGE_UNKNOWN) return HC_NO_DATA;
     if (wearer.sex == HC_SEX_FEMALE) return in_band(bands, band, answer);
     return wearer.sex == HC_SEX_MALE ? in_band(bands, bands->edge_count + band, answer) : HC_NO_DATA;
@@ -51,5 +51,5 @@ int32_t hc_place_by_column(const hc_bands *bands, const hc_progress *progress, h
 {
     (void)wearer;
     const hc_association_state *state = (const hc_association_state *)(progress + 1);
-    return in_band(bands, edges_up_to(bands, hc_mean_value(&state->period)), answer);
+    return in_band(bands, hc_edges_up_to(bands, hc_mean_value(&state->period)), answer);
 }

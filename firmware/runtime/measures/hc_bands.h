@@ -9,6 +9,9 @@
 extern "C" {
 #endif
 
+/* How many of the edges are at or below a value. */
+int32_t hc_edges_up_to(const hc_bands *bands, int32_t value);
+
 /* Women and then men, each in bands that start at the ages in `edges`. Anyone else has no data. */
 int32_t hc_place_by_age(const hc_bands *bands, const hc_progress *progress, hc_wearer wearer, int32_t answer);
 

@@ -4,7 +4,7 @@
 #include "hc_field128.h"
 #include "hc_turboshake.h"
 
-enum { VERSION = 18, HISTOGRAM = 4, PROOFS = 1, SEED = HC_PRIO3_SEED, ELEMENT = HC_PRIO3_ELEMENT };
+enum { VERSION = 18, SUM_VEC = 3, HISTOGRAM = 4, PROOFS = 1, SEED = HC_PRIO3_SEED, ELEMENT = HC_PRIO3_ELEMENT };
 enum { MEASUREMENT = 1, PROOF, JOINT_RANDOM, PROVE_RANDOM, QUERY_RANDOM, JOINT_SEED, JOINT_PART }; /* XOF usages */
 enum { MOST_NODES = 2 * (HC_PRIO3_MOST_CHUNKS + 1) };
 
@@ -20,9 +20,28 @@ typedef struct {
 static const hc_field ZERO = {{0}}, ONE = {{1}};
 static const uint8_t NO_SEED[SEED] = {0};
 
+/* Elements for each bucket or number. */
+static uint32_t bits_of(const hc_prio3 *vdaf)
+{
+    uint32_t bits = 1;
+    while (vdaf->max_measurement >> bits) bits++;
+    return bits;
+}
+
+/* A number's last bit weighs what the others lack of the maximum, so no bits add up to more. */
+static uint32_t last_weight(const hc_prio3 *vdaf)
+{
+    return vdaf->max_measurement ? vdaf->max_measurement + 1u - (1u << (bits_of(vdaf) - 1)) : 1;
+}
+
+static uint32_t encoded_length(const hc_prio3 *vdaf)
+{
+    return vdaf->length * bits_of(vdaf);
+}
+
 static uint32_t chunks_of(const hc_prio3 *vdaf)
 {
-    return (vdaf->length + vdaf->chunk_length - 1u) / vdaf->chunk_length;
+    return (encoded_length(vdaf) + vdaf->chunk_length - 1u) / vdaf->chunk_length;
 }
 
 static uint32_t order_of(const hc_prio3 *vdaf)
@@ -40,7 +59,7 @@ static uint32_t proof_length(const hc_prio3 *vdaf)
 uint32_t hc_prio3_leader_size(const hc_prio3 *vdaf)
 {
     if (vdaf->servers < 2 || !vdaf->length || !vdaf->chunk_length || chunks_of(vdaf) > HC_PRIO3_MOST_CHUNKS) return 0;
-    return vdaf->context_size > UINT16_MAX - 8 ? 0 : ELEMENT * (vdaf->length + proof_length(vdaf)) + SEED;
+    return vdaf->context_size > UINT16_MAX - 8 ? 0 : ELEMENT * (encoded_length(vdaf) + proof_length(vdaf)) + SEED;
 }
 
 uint32_t hc_prio3_verifier_size(const hc_prio3 *vdaf)
@@ -53,7 +72,8 @@ static void start_xof(hc_turboshake *xof, const hc_prio3 *vdaf, uint8_t usage, c
                       const uint8_t *binder, uint32_t binder_size)
 {
     const uint32_t size = 8u + vdaf->context_size;
-    const uint8_t tag[] = {(uint8_t)size, (uint8_t)(size >> 8), VERSION, 0, 0, 0, 0, HISTOGRAM, 0, usage};
+    const uint8_t algorithm = vdaf->max_measurement ? SUM_VEC : HISTOGRAM;
+    const uint8_t tag[] = {(uint8_t)size, (uint8_t)(size >> 8), VERSION, 0, 0, 0, 0, algorithm, 0, usage};
     memset(xof, 0, sizeof *xof);
     hc_turboshake_absorb(xof, tag, sizeof tag);
     hc_turboshake_absorb(xof, vdaf->context, vdaf->context_size);
@@ -75,7 +95,7 @@ static void helper_part(const hc_prio3 *vdaf, uint8_t server, uint8_t usage, con
                         bool subtract)
 {
     const uint8_t binder[] = {PROOFS, server};
-    const uint32_t of_proof = usage == PROOF, count = of_proof ? proof_length(vdaf) : vdaf->length;
+    const uint32_t of_proof = usage == PROOF, count = of_proof ? proof_length(vdaf) : encoded_length(vdaf);
     hc_turboshake xof;
     start_xof(&xof, vdaf, usage, seed, binder + 1 - of_proof, 1 + of_proof);
     for (uint32_t i = 0; i < count; i++)
@@ -88,7 +108,7 @@ static void joint_part(const hc_prio3 *vdaf, uint8_t server, const uint8_t *blin
     hc_turboshake xof;
     start_xof(&xof, vdaf, JOINT_PART, blind, &server, 1);
     hc_turboshake_absorb(&xof, nonce, HC_PRIO3_NONCE);
-    hc_turboshake_absorb(&xof, share, ELEMENT * (uint32_t)vdaf->length);
+    hc_turboshake_absorb(&xof, share, ELEMENT * encoded_length(vdaf));
     hc_turboshake_squeeze(&xof, part, SEED);
 }
 
@@ -155,7 +175,7 @@ static void find_basis(const circuit *c, uint32_t stride, hc_field point, hc_fie
 static hc_field evaluate(const circuit *c, const uint8_t *share, hc_field one, hc_field point, hc_field *basis,
                          uint8_t *wires)
 {
-    const uint32_t length = c->vdaf->length, width = c->vdaf->chunk_length;
+    const uint32_t length = encoded_length(c->vdaf), width = c->vdaf->chunk_length;
     hc_field *powers = basis + MOST_NODES / 2, offset = ZERO, gadget = ZERO;
     find_basis(c, 2, point, basis);
     for (uint32_t i = 0; i < c->chunks; i++) offset = hc_field_add(offset, powers[i] = basis[i + 1]);
@@ -181,27 +201,35 @@ static hc_field evaluate(const circuit *c, const uint8_t *share, hc_field one, h
     return hc_field_scaled(gadget);
 }
 
-static void write_one_hot(const hc_prio3 *vdaf, uint32_t bucket, uint8_t *vector)
+/* The measurement is a bucket or an array of numbers. */
+static void encode(const hc_prio3 *vdaf, const void *measurement, uint8_t *vector)
 {
-    for (uint32_t i = 0; i < vdaf->length; i++) hc_field_store(vector, i, (hc_field){{((i ^ bucket) - 1) >> 31}});
+    const uint32_t last = bits_of(vdaf) - 1, weight = last_weight(vdaf);
+    for (uint32_t i = 0; i < vdaf->length; i++, vector += ELEMENT * (last + 1)) {
+        const uint32_t number = vdaf->max_measurement ? ((const uint16_t *)measurement)[i]
+                                                      : ((i ^ *(const uint32_t *)measurement) - 1) >> 31;
+        const uint32_t top = number >> last, rest = number - top * weight;
+        for (uint32_t bit = 0; bit < last; bit++) hc_field_store(vector, bit, (hc_field){{rest >> bit & 1}});
+        hc_field_store(vector, last, (hc_field){{top}});
+    }
 }
 
 static void prove(const hc_prio3 *vdaf, const uint8_t *public_share, const uint8_t *prove_seed, uint8_t *share)
 {
-    const uint32_t wires = 2u * vdaf->chunk_length;
+    const uint32_t wires = 2u * vdaf->chunk_length, length = encoded_length(vdaf);
     union { /* They take turns, to save stack. */
         hc_turboshake xof;
         uint8_t seed[SEED];
         hc_field basis[MOST_NODES];
     } room;
     start_xof(&room.xof, vdaf, PROVE_RANDOM, prove_seed, (const uint8_t[]){PROOFS}, 1);
-    for (uint32_t i = 0; i < wires; i++) hc_field_store(share, vdaf->length + i, draw(&room.xof));
+    for (uint32_t i = 0; i < wires; i++) hc_field_store(share, length + i, draw(&room.xof));
 
     circuit c;
     joint_seed(vdaf, public_share, HC_PRIO3_LEADER, public_share, room.seed);
     set_up(&c, vdaf, room.seed);
     for (uint32_t i = 0; i + 1 < c.order; i++)
-        hc_field_store(share, vdaf->length + wires + i, evaluate(&c, share, ONE, c.nodes[i], room.basis, NULL));
+        hc_field_store(share, length + wires + i, evaluate(&c, share, ONE, c.nodes[i], room.basis, NULL));
 }
 
 static void take_helpers_parts(const hc_prio3 *vdaf, uint8_t usage, const uint8_t *helper_shares, uint8_t *vector)
@@ -210,20 +238,20 @@ static void take_helpers_parts(const hc_prio3 *vdaf, uint8_t usage, const uint8_
         helper_part(vdaf, server, usage, helper_shares, vector, true);
 }
 
-void hc_prio3_shard(const hc_prio3 *vdaf, uint32_t bucket, const uint8_t *nonce, const uint8_t *random,
-                    uint8_t *public_share, uint8_t *leader_share, uint8_t *helper_shares)
+static void shard(const hc_prio3 *vdaf, const void *measurement, const uint8_t *nonce, const uint8_t *random,
+                  uint8_t *public_share, uint8_t *leader_share, uint8_t *helper_shares)
 {
     const uint8_t *seeds = random; /* each helper's seed and blind, and then the leader's blind and the prover's seed */
-    uint8_t *proof = leader_share + ELEMENT * vdaf->length;
+    uint8_t *proof = leader_share + ELEMENT * encoded_length(vdaf);
     for (uint8_t server = 1; server < vdaf->servers; server++, seeds += HC_PRIO3_HELPER_SHARE) {
         helper_part(vdaf, server, MEASUREMENT, seeds, leader_share, false);
         joint_part(vdaf, server, seeds + SEED, nonce, leader_share, public_share + SEED * server);
     }
-    write_one_hot(vdaf, bucket, leader_share);
+    encode(vdaf, measurement, leader_share);
     take_helpers_parts(vdaf, MEASUREMENT, random, leader_share);
     joint_part(vdaf, HC_PRIO3_LEADER, seeds, nonce, leader_share, public_share);
 
-    write_one_hot(vdaf, bucket, leader_share);
+    encode(vdaf, measurement, leader_share);
     prove(vdaf, public_share, seeds + SEED, leader_share);
     take_helpers_parts(vdaf, MEASUREMENT, random, leader_share);
     take_helpers_parts(vdaf, PROOF, random, proof);
@@ -231,10 +259,22 @@ void hc_prio3_shard(const hc_prio3 *vdaf, uint32_t bucket, const uint8_t *nonce,
     memcpy(helper_shares, random, (size_t)(seeds - random));
 }
 
+void hc_prio3_shard(const hc_prio3 *vdaf, uint32_t bucket, const uint8_t *nonce, const uint8_t *random,
+                    uint8_t *public_share, uint8_t *leader_share, uint8_t *helper_shares)
+{
+    shard(vdaf, &bucket, nonce, random, public_share, leader_share, helper_shares);
+}
+
+void hc_prio3_shard_vector(const hc_prio3 *vdaf, const uint16_t *numbers, const uint8_t *nonce, const uint8_t *random,
+                           uint8_t *public_share, uint8_t *leader_share, uint8_t *helper_shares)
+{
+    shard(vdaf, numbers, nonce, random, public_share, leader_share, helper_shares);
+}
+
 void hc_prio3_expand(const hc_prio3 *vdaf, uint8_t server, const uint8_t *helper_share, uint8_t *share)
 {
     helper_part(vdaf, server, MEASUREMENT, helper_share, share, false);
-    helper_part(vdaf, server, PROOF, helper_share, share + ELEMENT * vdaf->length, false);
+    helper_part(vdaf, server, PROOF, helper_share, share + ELEMENT * encoded_length(vdaf), false);
     memcpy(share + hc_prio3_leader_size(vdaf) - SEED, helper_share + SEED, SEED);
 }
 
@@ -248,8 +288,8 @@ static bool all_reduced(const uint8_t *vector, uint32_t count)
 bool hc_prio3_verify_init(const hc_prio3 *vdaf, const uint8_t *key, uint8_t server, const uint8_t *nonce,
                           const uint8_t *public_share, const uint8_t *share, uint8_t *verifier_share, uint8_t *seed)
 {
-    const uint32_t wires = 2u * vdaf->chunk_length, elements = vdaf->length + proof_length(vdaf);
-    const uint8_t *polynomial = share + ELEMENT * (vdaf->length + wires);
+    const uint32_t wires = 2u * vdaf->chunk_length, elements = encoded_length(vdaf) + proof_length(vdaf);
+    const uint8_t *polynomial = share + ELEMENT * (encoded_length(vdaf) + wires);
     if (!all_reduced(share, elements)) return false;
     uint8_t *part = verifier_share + ELEMENT * (wires + 2);
     joint_part(vdaf, server, share + ELEMENT * elements, nonce, share, part);
@@ -258,20 +298,23 @@ bool hc_prio3_verify_init(const hc_prio3 *vdaf, const uint8_t *key, uint8_t serv
     set_up(&c, vdaf, seed);
 
     const hc_field one = share_of_one(vdaf);
-    hc_field in_range = ZERO, total = hc_field_subtract(ZERO, one);
-    for (uint32_t i = 1; i <= c.chunks; i++) in_range = hc_field_add(in_range, hc_field_load(polynomial, 2 * i));
-    for (uint32_t i = 0; i < vdaf->length; i++) total = hc_field_add(total, hc_field_load(share, i));
+    hc_field output = ZERO; /* of the circuit; it is 0 if every element is 0 or 1 */
+    for (uint32_t i = 1; i <= c.chunks; i++) output = hc_field_add(output, hc_field_load(polynomial, 2 * i));
     hc_turboshake xof;
     start_xof(&xof, vdaf, QUERY_RANDOM, key, (const uint8_t[]){PROOFS}, 1);
     hc_turboshake_absorb(&xof, nonce, HC_PRIO3_NONCE);
-    in_range = hc_field_multiply(draw(&xof), in_range);
-    total = hc_field_multiply(draw(&xof), total);
+    if (!vdaf->max_measurement) { /* A histogram must also have exactly one 1. */
+        hc_field total = hc_field_subtract(ZERO, one);
+        for (uint32_t i = 0; i < vdaf->length; i++) total = hc_field_add(total, hc_field_load(share, i));
+        output = hc_field_multiply(draw(&xof), output);
+        output = hc_field_scaled(hc_field_add(output, hc_field_multiply(draw(&xof), total)));
+    }
     const hc_field point = hc_field_scaled(draw(&xof));
     for (uint32_t i = 0; i < c.order; i += 2)
         if (hc_field_equal(point, c.nodes[i])) return false; /* The wires would show their inputs. */
 
     hc_field basis[MOST_NODES], gadget = ZERO;
-    hc_field_store(verifier_share, 0, hc_field_scaled(hc_field_add(in_range, total)));
+    hc_field_store(verifier_share, 0, output);
     (void)evaluate(&c, share, one, point, basis, verifier_share + ELEMENT);
     find_basis(&c, 1, point, basis);
     for (uint32_t i = 0; i + 1 < c.order; i++)
@@ -311,6 +354,13 @@ bool hc_prio3_verify_next(const uint8_t *seed, const uint8_t *message)
 
 void hc_prio3_aggregate(const hc_prio3 *vdaf, const uint8_t *share, uint8_t *sums)
 {
-    for (uint32_t i = 0; i < vdaf->length; i++)
-        hc_field_store(sums, i, hc_field_add(hc_field_load(sums, i), hc_field_load(share, i)));
+    const uint32_t last = bits_of(vdaf) - 1;
+    const hc_field weight = hc_field_scaled((hc_field){{last_weight(vdaf)}});
+    for (uint32_t i = 0; i < vdaf->length; i++, share += ELEMENT * (last + 1)) {
+        hc_field number = ZERO, top = hc_field_load(share, last);
+        for (uint32_t bit = last; bit--;)
+            number = hc_field_add(hc_field_add(number, number), hc_field_load(share, bit));
+        if (last) top = hc_field_add(number, hc_field_multiply(weight, top));
+        hc_field_store(sums, i, hc_field_add(hc_field_load(sums, i), top));
+    }
 }

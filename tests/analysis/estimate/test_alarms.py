@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from hushcount import api
+from hushcount.study.estimate.answers import answers
 from hushcount.study.estimate.estimates import as_json
 from hushcount.study.estimate.tallying import Tally
-from hushcount.study.estimate.text import answers
 from hushcount.study.privacy import counting
 from hushcount.study.typical import typical_shares
 from support import monitoring

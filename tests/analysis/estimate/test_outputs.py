@@ -57,7 +57,7 @@ def test_every_output_has_the_same_figures_and_warnings_and_keeps_text_as_text(f
         assert "no privacy guarantee" in output and "synthetic" in output
     assert {row["group"] for row in rows} == {"", "'" + HOSTILE, "south"}
     assert not page.xpath("//script | //link")
-    assert [source[:22] for source in page.xpath("//@src")] == ["data:image/png;base64,"] * 3
+    assert [source[:19] for source in page.xpath("//@src")] == ["data:image/svg+xml;"] * 3
 
 
 def test_estimating_loads_nothing_heavy(folder):

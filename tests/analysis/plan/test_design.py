@@ -52,7 +52,7 @@ def test_each_template_works_as_written(tmp_path, hushcount, template):
     assert planned.objection is None
     api.simulate(tmp_path / "study.toml", None, tmp_path / "reports.parquet", donors=donors, seed=0)
     found = json.loads(hushcount("estimate", "study.toml", "reports.parquet", "--json", cwd=tmp_path).stdout)
-    mean = found["estimates"][-1]["mean"]
+    mean = [each["mean"] for each in found["estimates"] if each["measure"] == planned.measure][-1]
     assert (mean["high"] - mean["low"]) / 2 == pytest.approx(planned.margins.mean, rel=0.15)
     assert bool(found["differences"]) == (template != "survey")
 
@@ -62,11 +62,11 @@ def test_the_ethics_page_has_the_studys_words_as_text_and_a_real_audit(tmp_path,
     write_study(tmp_path, extra=about)
     hushcount("plan", "--donors", 5000, "--effect", 4, "--html", "ethics.html", cwd=tmp_path)
     page = " ".join((tmp_path / "ethics.html").read_text().split())
-    assert "<script>" not in page
+    assert "<script>" not in page and "<code>" not in page and "--" not in page and "Holds" not in page
     for words in (
         "&lt;script&gt;",
         "Dr A, room 1",
-        "no <code>retention",
+        "does not tell participants how long it keeps",
         "8 of 8 checks hold",
         "between groups",
         "Power",

@@ -12,7 +12,8 @@ from hushcount.core.kinds.kind import Wiring
 from hushcount.core.kinds.one_column import LockedColumn
 from hushcount.core.lock import LOCKED_KINDS
 from hushcount.core.privacy.release import Scale
-from hushcount.study.kinds import KINDS, ColumnMeasure
+from hushcount.study.column_kinds import ColumnMeasure
+from hushcount.study.kinds import KINDS
 from hushcount.study.privacy.choose import release_for
 
 

@@ -158,6 +158,7 @@ IMPORTED = _table(
 RANKS = _table("a table of ranks", r"person,date,measure,decile")
 ANOMALIES = _table("a table of anomaly scores", r"person,(score,anomaly,cluster(,\w+)?|date,score,anomaly)")
 ESTIMATES = _table("a table of estimates", r"measure,group,start,reports,.*")
+LINKS = _table("a table that `status` wrote", r"link,state,group,.*")
 ANOMALIES_PAGE = _page("a page that `anomalies` wrote", "Unusual days")
 PLAN_PAGE = _page("a page that `plan` wrote", "Privacy and precision")
 ESTIMATES_PAGE = _page("a page that `estimate` wrote", "Results of the study")

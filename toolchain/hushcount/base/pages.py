@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import base64
 import io
+import textwrap
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,8 +31,16 @@ def figure(width: float, height: float) -> Figure:
     return Figure((width, height), layout="constrained")
 
 
+def label(text: str) -> str:
+    """A name on several lines, since cutting it could make two look alike."""
+    return textwrap.fill(text, 26 if text.isascii() else 16)
+
+
 def image(plot: Figure) -> str:
-    """The figure as the `src` of an `<img>`."""
+    """The figure as the `src` of an `<img>`. Its text stays text, so that the reader's fonts draw any script."""
+    import matplotlib
+
     buffer = io.BytesIO()
-    plot.savefig(buffer, format="png", dpi=110, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}), warnings.catch_warnings(action="ignore"):
+        plot.savefig(buffer, format="svg", metadata={"Creator": None, "Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

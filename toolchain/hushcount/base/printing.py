@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Text(NamedTuple):
     """A paragraph with a style. A plain one is a `str`."""
 
-    style: Literal["h2", "h3", "strong", "note", "warning", "item", "term", "quote"]
+    style: Literal["h2", "h3", "strong", "note", "warning", "item", "term", "quote", "code"]
     text: str
 
 
@@ -32,8 +32,14 @@ class Chart(NamedTuple):
     caption: str
 
 
+class Diagram(NamedTuple):
+    """Rows of boxes, each leading to the next. A box has lines of text."""
+
+    boxes: Sequence[Sequence[Sequence[str]]]
+
+
 class Document(NamedTuple):
-    """Within another document, it is folded under its title unless `is_open`. Only HTML shows those, and plots."""
+    """Within another document, it is folded under its title unless `is_open`. Only HTML shows those, and pictures."""
 
     blocks: Sequence[Block]
     title: str = ""
@@ -50,13 +56,15 @@ class Document(NamedTuple):
         return "".join(map(_printed, self.blocks)).rstrip("\n")
 
 
-Block = str | Text | TextTable | Chart | Document
+Block = str | Text | TextTable | Chart | Diagram | Document
 
 
 def _printed(block: Block) -> str:
     match block:
         case Text("warning", text):  # It may name a file, so it stays on one line.
             return f"{text}\n"
+        case Text("code", text):
+            return f"{text}\n\n"
         case Text("quote", text):
             return textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="  ") + "\n\n"
         case str(text) | Text(_, text):

@@ -322,15 +322,15 @@ def wear(study: api.Study, lock: Lock, settings: Settings, readings: pl.DataFram
 def _sealed(study: api.Study, lock: Lock, days: pl.DataFrame, tokens: Sequence[str], keys: Keys) -> pl.DataFrame:
     """What the donors' computers would send, in the order of `days`."""
     padded = days.with_columns(pl.col("person").cast(pl.String).str.zfill(9))  # so that names sort as the numbers do
-    people, order = from_table(lock, padded, api.Layout()), np.arange(len(tokens))
+    people, order = from_table(lock, padded, api.Layout(), np.random.default_rng()), np.arange(len(tokens))
     reports = pl.concat(Fleet(lock, study.models).run(people.take(order), order.astype(np.uint64), None))
     period = reports["period"][0]
     pools = {group: Pool.of(lock, "change", period, group) for group in lock.groups}
-    symbols = reports.select("group", pl.col("report").bin.reinterpret(dtype=pl.UInt16)).rows()
+    measured = zip(reports["group"], map(list, reports["report"]), strict=True)
     slots = (slot_of(token, lock, "change", period) for token in tokens)
     sealed = [
-        pools[group].seal(symbol, slot, keys, hpke.encrypt)
-        for (group, symbol), slot in zip(symbols, slots, strict=True)
+        pools[group].seal(numbers, slot, keys, hpke.encrypt)
+        for (group, numbers), slot in zip(measured, slots, strict=True)
     ]
     return reports.with_columns(report=pl.Series(sealed))
 

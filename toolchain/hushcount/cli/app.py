@@ -23,7 +23,7 @@ _MODULES = {  # each with its panel in the help, and its commands
     "demo": ("Try it", "demo"),
     "taking_part": ("Take part", "donate collect"),
     "designing": ("Design a study", "init plan train lock simulate audit"),
-    "running": ("Run it", "invite serve helper close export estimate"),
+    "running": ("Run it", "invite serve status helper close export estimate"),
     "page": ("Run it", "page"),
     "readings": ("Work with readings", "import rank anomalies"),
     "compile": ("Make firmware", "compile"),

@@ -25,9 +25,9 @@ def init_command(
     ] = None,
 ) -> None:
     """Write a commented study file to start from."""
-    from hushcount.study.schema import write_starter
+    from hushcount import api
 
-    written = write_starter(path, name, start.date() if start else None, template)
+    written = api.init(path, template, name=name, start=start and start.date())
     notice(f"Wrote {written}. Edit it, and see what it can tell you with `hushcount plan {written}`")
 
 
@@ -52,10 +52,14 @@ def plan_command(
 ) -> None:
     """Show the margins, the donors needed, the ε spent and what leaves the device. No lock is written."""
     from hushcount import api
+    from hushcount.study.flow import is_trial
     from hushcount.study.locking import open_study
+    from hushcount.study.plan.forecast import planned
     from hushcount.study.plan.planning import draft_of
 
-    released = list(draft_of(open_study(study)).releases)
+    outcomes = list(planned(lock := draft_of(open_study(study))).values())
+    # In a trial, a bare figure is in the unit of the primary outcome.
+    released = [each.label for each in outcomes if not is_trial(lock) or each.outcome == outcomes[0].outcome]
     means, shares = _margins("--margin", margin or [], released)
     effects, as_shares = _margins("--effect", effect or [], released)
     result = api.plan(

@@ -14,7 +14,7 @@ from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.printing import print_json, print_table
-from hushcount.cli._options import CaFile, StudyFile, Today, confirm, is_attended
+from hushcount.cli._options import CaFile, Json, StudyFile, Today, confirm, is_attended
 
 if TYPE_CHECKING:
     from hushcount.core.sealing import Pool
@@ -57,6 +57,8 @@ def invite_command(
         raise HushcountError(
             f"--group is for donors' tokens, and takes one of: {', '.join(locked.groups) or 'no group'}"
         )
+    if assigned and locked.randomisation:
+        notice("These links keep that group, so their donors are not randomised. The results will say so.")
     if url or cards:
         _check_links(url, cards, donors, study_token)
     links: list[str] = []
@@ -102,6 +104,7 @@ def serve_command(
     """Hand out the lock and the models, and take donors' reports."""
     from hushcount.core.wire import is_loopback
     from hushcount.study import locking
+    from hushcount.study.allocation import seed_of
     from hushcount.study.schema import load_study
     from hushcount.study.servers.app import make_app
     from hushcount.study.servers.server import CLOSING_SECONDS, check_exposure, run
@@ -109,11 +112,44 @@ def serve_command(
 
     loaded = load_study(study)
     lock = locking.current(loaded)
+    seed = seed_of(lock, loaded.seed_file)
     check_exposure(host, encrypted=behind_proxy or certificate is not None)
     with closing(Store(store or loaded.store)) as opened:
-        app = make_app(lock, loaded.models, opened, ca_file, is_local=is_loopback(host) and not behind_proxy)
+        app = make_app(lock, loaded.models, opened, ca_file, is_local=is_loopback(host) and not behind_proxy, seed=seed)
         run(app, host, port, certificate, key)
         opened.empty_log(CLOSING_SECONDS)  # Closing does that only if nobody else has the store open.
+
+
+def status_command(
+    study: StudyFile,
+    csv: Annotated[
+        Path | None, typer.Option(help="Write a row for each link; - prints them in place of tables.")
+    ] = None,
+    json: Json = False,
+    store: StoreFile = None,
+    today: Today = None,
+) -> None:
+    """Show the flow by arm, the recruitment, and the links that have gone quiet. The collector may be running."""
+    from hushcount import api
+    from hushcount.base import outputs
+    from hushcount.study.tables.write import write_table
+
+    csv_file = _csv_file(csv, json)
+    outputs.check((csv_file, outputs.LINKS), inputs=[study, store])
+    found = api.status(study, store=store, today=today and today.date())
+    if csv:
+        write_table(found.links, csv_file)
+    if json:
+        print_json(found.to_json())
+    elif csv_file or not csv:
+        print(found)
+
+
+def _csv_file(csv: Path | None, json: bool) -> Path | None:
+    """None where it is printed."""
+    if json and csv == Path("-"):
+        raise HushcountError("--json and `--csv -` both print; give --csv a file")
+    return None if csv == Path("-") else csv
 
 
 def helper_command(
@@ -200,14 +236,13 @@ def close_command(
 ) -> None:
     """With the helper, sum the periods that ended a week ago or more. Later reports for them are refused."""
     from hushcount.core.calendar import date_of, day_number
-    from hushcount.core.lock import SUMMED_DAYS
     from hushcount.donor.https import HttpsServer
     from hushcount.study.schema import load_study
     from hushcount.study.servers import leader
     from hushcount.study.servers.store import Store
 
     def may_drop(pool: Pool, dropped: int, given: int) -> bool:
-        question = f"{dropped:,} of the {given:,} reports of {_name(pool)} do not verify. Sum the others?"
+        question = f"{dropped:,} of the {given:,} reports of {_name(pool, delay)} do not verify. Sum the others?"
         return yes or (is_attended() and typer.confirm(question, err=True))
 
     loaded, rehearsed = load_study(study), today.date() if today else None
@@ -220,16 +255,17 @@ def close_command(
     client.answered()
     with closing(Store(path)) as opened, leader.alone(opened):
         closer = leader.Closer(opened, _keyring(opened, moved, new_key, yes), client)
-        _show(closer.recover(), "Fetched back from the helper")
+        delay = opened.most_delay()
+        _show(closer.recover(), "Fetched back from the helper", delay)
         if due := closer.due(day_number(rehearsed or dt.date.today())):
-            _ask(due, yes)
+            _ask(due, yes, delay)
         results: list[Closed] = []
         try:
             results.extend(closer.close(each.pool, may_drop, anyway=anyway) for each in due)
         finally:
-            _show([each for each in results if not each.trouble], "Closed")
-        later = min((date_of(pool.ends + SUMMED_DAYS) for pool, _ in opened.pools.unsummed()), default=None)
-    if troubles := [f"{_name(each.pool)}: {each.trouble}" for each in results if each.trouble]:
+            _show([each for each in results if not each.trouble], "Closed", delay)
+        later = min((date_of(pool.ends + closer.wait_days) for pool, _ in opened.pools.unsummed()), default=None)
+    if troubles := [f"{_name(each.pool, delay)}: {each.trouble}" for each in results if each.trouble]:
         raise HushcountError("\n".join(["these pools were not closed:", *troubles]))
     notice(
         f"The next period can be closed on {later}, by both servers' clocks." if later else "No reports are waiting."
@@ -262,27 +298,28 @@ def _keyring(store: Store, moved: bool, new_key: bool, yes: bool) -> Keyring:
     return keyring
 
 
-def _ask(due: list[DuePool], yes: bool) -> None:
-    rows = [(*_cells(each.pool), each.reports, each.missing) for each in due]
+def _ask(due: list[DuePool], yes: bool, delay: int) -> None:
+    rows = [(*_cells(each.pool, delay), each.reports, each.missing) for each in due]
     print_table(["Measure", "Last day", "Group", "Reports", "Invited, of all groups, and not heard from"], rows, "Due")
     missing = max(each.missing for each in due)
     loss = f"closing would shut out up to {missing:,} invited donors who have not reported" if missing else None
     confirm("A closed period takes no more reports, and cannot be opened again. Close these?", yes, loss)
 
 
-def _show(results: list[Closed], title: str) -> None:
-    if rows := [(*_cells(each.pool), each.reports, each.dropped) for each in results]:
+def _show(results: list[Closed], title: str, delay: int) -> None:
+    if rows := [(*_cells(each.pool, delay), each.reports, each.dropped) for each in results]:
         print_table(["Measure", "Last day", "Group", "Reports", "Dropped"], rows, title)
 
 
-def _cells(pool: Pool) -> tuple[str, dt.date, str]:
+def _cells(pool: Pool, delay: int) -> tuple[str, dt.date, str]:
+    """`delay` is that of the last donor's day 0."""
     from hushcount.core.calendar import date_of
 
-    return pool.measure, date_of(pool.ends - 1), pool.group or ""
+    return pool.measure, date_of(pool.ends + delay - 1), pool.group or ""
 
 
-def _name(pool: Pool) -> str:
-    measure, last_day, group = _cells(pool)
+def _name(pool: Pool, delay: int) -> str:
+    measure, last_day, group = _cells(pool, delay)
     return f"{measure!r}{f' in {group!r}' if group else ''} to {last_day}"
 
 
@@ -294,7 +331,7 @@ def export_command(
     """Write the collector's reports to a Parquet file. The collector may be running."""
     from hushcount.base import outputs
     from hushcount.study.schema import load_study
-    from hushcount.study.servers.store import export
+    from hushcount.study.servers.status import export
 
     source = store or load_study(study).store
     outputs.check((output, outputs.REPORTS), inputs=[study, source])
@@ -319,10 +356,7 @@ def estimate_command(
     from hushcount.study.locking import reporting_lock
     from hushcount.study.tables.write import write_table
 
-    prints_csv = csv == Path("-")
-    if json and prints_csv:
-        raise HushcountError("--json and `--csv -` both print; give --csv a file")
-    csv_file = None if prints_csv else csv
+    csv_file = _csv_file(csv, json)
     outputs.check((csv_file, outputs.ESTIMATES), (html, outputs.ESTIMATES_PAGE), inputs=[study, *reports])
     lock = reporting_lock(study)
     strings = read_candidates([name for name in lock.releases if lock.measures[name].reads_text], candidates or ())
@@ -334,7 +368,7 @@ def estimate_command(
         notice(f"Wrote {html}")
     if json:
         print_json(as_json(results))
-    if json or prints_csv:
+    if json or (csv and not csv_file):
         for note in results.notes:
             notice(note)
     else:

@@ -215,12 +215,17 @@ def _open(
 
 
 def _show_results(record: Record) -> None:
+    from hushcount.core.member.enrolment import about_arm
     from hushcount.core.member.overview import overview
 
     seen = overview(record)
     recent = sorted({day.date for day in seen.days})[-_DAYS_SHOWN:]
     if rows := [(day.measure, day.date, day.text) for day in seen.days if day.alert or day.date in recent]:
         print_table(["Measure", "Day", "Result"], rows, "For your eyes only")
+    if seen.group and (record.running.randomisation or seen.instructions):
+        print(about_arm(record.running, seen.group))
+    if seen.visits and (record.running.enrol_days or record.running.randomisation):
+        print(f"Your day 0 was {seen.day_0}. Come back on {seen.visits[0]}, with a fresh export.")
     if seen.epsilon_total:
         print(
             f"Budget: ε = {seen.epsilon_spent:.7g} spent and {seen.epsilon_left:.7g} left, of {seen.epsilon_total:g}."

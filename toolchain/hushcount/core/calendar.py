@@ -24,30 +24,43 @@ class Periods:
     reported: range  # Any before them lie within the baseline
     every_days: int
     offset: int  # the day on which period 0 starts
-    study_days: int
+    end_day: int  # the day after the last period
+    update_days: int | None = None  # between reports of a period so far
 
     @classmethod
     def of(
-        cls, lock_format: int, days: int, every_days: int, baseline_days: int | None, most_periods: int | None
+        cls,
+        lock_format: int,
+        days: int,
+        every_days: int,
+        baseline_days: int | None = None,
+        window: tuple[int, int] | None = None,
     ) -> Periods:
-        """Periods start when the baseline ends, and the last stops with the study.
+        """Periods start when the baseline ends, and the last stops with the study, or else they fill the window.
 
         Before format 3 they started with the study, and only whole ones were reported.
         """
         first, offset = divmod(baseline_days or 0, every_days)
-        if lock_format < 3:
-            return cls(range(first, days // every_days)[:most_periods], every_days, 0, days)
-        return cls(range(first, -((offset - days) // every_days))[:most_periods], every_days, offset, days)
+        if window:
+            first, offset, days = 0, window[0], min(window[1] + 1, days)
+        elif lock_format < 3:
+            return cls(range(first, days // every_days), every_days, 0, days)
+        return cls(range(first, -((offset - days) // every_days)), every_days, offset, days)
 
     def start(self, period: int) -> int:
         return self.offset + period * self.every_days
 
     def end(self, period: int) -> int:
         """The day after it."""
-        return min(self.start(period + 1), self.study_days)
+        return min(self.start(period + 1), self.end_day)
 
     def length(self, period: int) -> int:
         return self.end(period) - self.start(period)
+
+    def report_days(self, period: int) -> list[int]:
+        """Those on which a report of it falls due: any updates, and then the final one."""
+        step = self.update_days or self.every_days
+        return [*range(self.start(period) + step, self.end(period), step), self.end(period)]
 
     def ending_within(self, first_day: int, end_day: int) -> range:
         """The periods whose last day is one of these."""
@@ -72,6 +85,9 @@ class Calendar:
     def end(self, measure: str, period: int) -> int:
         """The day after it."""
         return self.days(measure, period).stop
+
+    def report_days(self, measure: str, period: int) -> list[int]:
+        return [self.day_0 + day for day in self.periods[measure].report_days(period)]
 
     def ends(self, measure: str) -> dict[int, int]:
         """Of each period that may be reported."""

@@ -72,9 +72,11 @@ class Server(ABC):
     def model(self, digest: str) -> bytes:
         return self._ask("GET", f"{wire.MODELS_PATH}/{digest}")
 
-    def check_token(self, token: str) -> str | None:
-        """Returns any group that the token is bound to."""
-        return self.get(wire.TOKEN_PATH, wire.Invitation, token).group
+    def check_token(self, token: str) -> wire.Invitation:
+        return self.get(wire.TOKEN_PATH, wire.Invitation, token)
+
+    def tell(self, consent: wire.Consent, token: str) -> wire.Invitation:
+        return self.post(wire.CONSENT_PATH, consent, wire.Invitation, token)
 
     def holdings(self, token: str, group: str | None) -> wire.Holdings:
         query = f"?{urlencode({'group': group})}" if group else ""
@@ -91,7 +93,9 @@ class Server(ABC):
 
     def post(self, path: str, message: BaseModel, reply: type[Reply], token: str) -> Reply:
         headers = self._bearer(token) | {"content-type": "application/json"}
-        return self._parsed(self._ask("POST", path, message.model_dump_json().encode(), headers), reply)
+        return self._parsed(
+            self._ask("POST", path, message.model_dump_json(exclude_defaults=True).encode(), headers), reply
+        )
 
     def _parsed(self, content: bytes, reply: type[Reply]) -> Reply:
         try:

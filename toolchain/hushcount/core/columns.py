@@ -1,12 +1,20 @@
 """What a column of readings means, in every command and on the device."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Combine = Literal["mean", "sum", "last"]
 MILLI = 1000  # A reading is an int32 in thousandths of its column's unit.
 MAX_VALUE = 2_000_000  # Ranges stay within this, so a saturated reading is outside every range.
 MAX_MILLI = 2**31 - 1
+
+
+class Adjustment(NamedTuple):
+    """Figures for twelve weeks after a baseline of two, rounded from LifeSnaps (Yfantidou et al., 2022)."""
+
+    slope: float
+    usual: float
+    spread: float  # the SD that is left
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,7 @@ class Column:
     change: tuple[float, float] | None = None  # likewise ± for a change from a baseline, and then its typical SD
     largest_jump: float | None = None  # from one day to the next
     in_other_units: str = ""  # headings to convert from, where none has our own unit
+    adjusted: Adjustment | None = None
 
 
 # A day with no steps or no sleep is a day on which the device was not worn.
@@ -32,16 +41,33 @@ BUILT_IN = {
         (8500, 3200),
         (0, 20_000),
         (5000, 2000),
+        adjusted=Adjustment(0.75, 8500, 1600),
     ),
     "sleep_min": Column(
-        "min", (1, 1440), "sum", "sleepminutes minutesasleep totalminutesasleep", (440, 50), (180, 720), (120, 35)
+        "min",
+        (1, 1440),
+        "sum",
+        "sleepminutes minutesasleep totalminutesasleep",
+        (440, 50),
+        (180, 720),
+        (120, 35),
+        adjusted=Adjustment(0.75, 400, 33),
     ),
     "weight_kg": Column(
         "kg", (20, 350), "mean", "", (78, 16), (35, 165), (10, 1.5), 3, "weightlb weightlbs weightpounds"
     ),
-    "heart_rate": Column("bpm", (20, 250), "mean", "heartratebpm hr", (76, 11), (40, 130), (15, 3)),
+    "heart_rate": Column(
+        "bpm", (20, 250), "mean", "heartratebpm hr", (76, 11), (40, 130), (15, 3), adjusted=Adjustment(0.9, 80, 3)
+    ),
     "resting_hr": Column(
-        "bpm", (25, 150), "mean", "restinghrbpm restingheartrate restingpulse", (66, 8), (40, 110), (15, 2)
+        "bpm",
+        (25, 150),
+        "mean",
+        "restinghrbpm restingheartrate restingpulse",
+        (66, 8),
+        (40, 110),
+        (15, 2),
+        adjusted=Adjustment(0.9, 65, 2),
     ),
 }
 

@@ -19,6 +19,9 @@ _HARMLESS_IN_A_LOCK = {
     "contact",
     "spent",
     "days",
+    "enrol_days",
+    "randomisation",
+    "instructions",
     "epsilon_total_millionths",
     "groups",
     "measures",
@@ -33,6 +36,14 @@ def asks_more(agreed: Lock, revised: Lock, group: str | None) -> list[str]:
     ]
     if revised.sends_anything and _is_longer(agreed, revised):
         asks.append(f"more days, from {agreed.days or 0} to {revised.days}")
+    if bool(revised.enrol_days) != bool(agreed.enrol_days):
+        asks.append("other days, counted from " + ("your own day 0" if revised.enrol_days else "the study's start"))
+    elif revised.most_delay > agreed.most_delay:
+        asks.append(f"more days in which others can join, from {agreed.enrol_days} to {revised.enrol_days}")
+    if revised.randomisation not in (None, agreed.randomisation):
+        asks.append("another lot for the groups")
+    if revised.instructions.items() - agreed.instructions.items():
+        asks.append("other instructions for the groups")
     if revised.epsilon_total_millionths > agreed.epsilon_total_millionths:
         totals = (format_epsilon(lock.epsilon_total_millionths) for lock in (agreed, revised))
         asks.append("a higher total ε, from {} to {}".format(*totals))

@@ -121,10 +121,19 @@ class Donor:
         return status.enrolment if status.status in _HOLDS_A_KEY and status.name == name_hash(self._lock) else None
 
     def enrol(
-        self, key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int] = (), phase: int = 0
+        self,
+        key: bytes,
+        mirror: Budget | None,
+        wearer: Sequence[int],
+        fixed: Sequence[int] = (),
+        phase: int = 0,
+        day_0: int = 1,
     ) -> Status:
-        """`wearer` is a sex code and an age. Columns that `fixed` lacks are missing."""
-        return self._status(self._link.request(C.OP_ENROL, _enrolment(key, mirror, wearer, fixed, phase)))
+        """`wearer` is a sex code and an age. Columns that `fixed` lacks are missing.
+
+        A `day_0` before the study's start counts as the start.
+        """
+        return self._status(self._link.request(C.OP_ENROL, _enrolment(key, mirror, wearer, fixed, phase, day_0)))
 
     def advance(self, day: int) -> Status:
         """Move the clock and store the state."""
@@ -186,7 +195,9 @@ def restore_budget(link: Requester, budget: Budget) -> None:
     link.request(C.OP_LEAVE)
 
 
-def _enrolment(key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int], phase: int = 0) -> bytes:
+def _enrolment(
+    key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: Sequence[int], phase: int = 0, day_0: int = 1
+) -> bytes:
     fields = {
         "key": struct.unpack(f"<{C.HC_KEY_WORDS}I", key),
         "has_mirror": mirror is not None,
@@ -194,6 +205,7 @@ def _enrolment(key: bytes, mirror: Budget | None, wearer: Sequence[int], fixed: 
         "wearer": wearer,
         "fixed": [*fixed, *[C.HC_MISSING] * (C.HC_MOST_COLUMNS - len(fixed))],
         "phase": phase,
+        "day_0": day_0,
     }
     return bytes(C.new("hc_enrolment", fields))
 

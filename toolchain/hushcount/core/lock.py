@@ -24,8 +24,10 @@ from hushcount.core.kinds.anomaly import LockedAnomaly
 from hushcount.core.kinds.departure import LockedDeparture
 from hushcount.core.kinds.kind import Index, Locked, by_kind
 from hushcount.core.kinds.ranking import LockedRank
-from hushcount.core.privacy.mechanisms import MICRO, Shared
+from hushcount.core.kinds.sums import LockedSums
+from hushcount.core.privacy.mechanisms import MICRO
 from hushcount.core.privacy.release import Release, Schedule, Turns, schedule
+from hushcount.core.privacy.shared import Shared
 from hushcount.core.section import Days, Label, Section, Text, explain
 
 LOCKED_KINDS: list[type[Locked]] = [
@@ -37,6 +39,7 @@ LOCKED_KINDS: list[type[Locked]] = [
     LockedAnomaly,
     LockedDeparture,
     one_column.LockedAssociation,
+    LockedSums,
 ]
 LockedMeasure = Annotated[Locked, by_kind(LOCKED_KINDS)]
 MAX_MEASURES = 16
@@ -45,7 +48,7 @@ MAX_EPSILON = 4000  # The device counts millionths in 32 bits.
 LATEST_START = dt.date(2130, 1, 1)  # The device counts days in 16 bits.
 # Plain ASCII and no user name, so that the host that donors are shown is the one that is contacted.
 _URL = r"(https://[a-z0-9.-]+|https?://(localhost|127(\.\d+){3}|\[::1\]))(:\d{1,5})?(/[\w.~/-]*)?"
-LATEST_FORMAT: Final = 3
+LATEST_FORMAT: Final = 4
 MAX_LOCK_BYTES = 8 << 20
 GRACE_DAYS = 3  # `collect` closes a period this long after its end, so that a fresh export can arrive
 SUMMED_DAYS = GRACE_DAYS + 4  # two servers sum it this long after its end, since not all donors send daily
@@ -92,17 +95,20 @@ class Spent(Section):
 
 
 class Lock(Section):
-    format: Literal[1, 2, 3]  # 3 has other periods: see `Periods`
+    format: Literal[1, 2, 3, 4]  # 3 has other periods: see `Periods`. 4 has the keys of trials
     name: Label
     settings: str = Field(pattern="^[0-9a-f]{64}$")  # the fingerprint of the study file that it was made from
     purpose: Text | None = None
     contact: Text | None = None
     retention: Text | None = None
     start: Start | None = None
-    days: Days | None = None
+    days: Days | None = None  # from a donor's day 0
+    enrol_days: Days | None = None  # With these, day 0 is the day of consent, and not `start`.
     epsilon_total_millionths: int = Field(0, ge=0, le=MAX_EPSILON * MICRO)
     spent: Spent | None = None  # set by a revision of a study that is under way
     groups: Groups = ()
+    randomisation: str | None = Field(None, pattern="^[0-9a-f]{64}$")  # the SHA-256 of the seed that allocates arms
+    instructions: dict[Label, Text] = Field({}, max_length=MAX_GROUPS)  # by group
     helper: HelperUrl | None = None
     measures: dict[Label, LockedMeasure] = Field(min_length=1, max_length=MAX_MEASURES)
 
@@ -159,7 +165,7 @@ class Lock(Section):
 
     def _periods_in(self, lock_format: int) -> dict[str, Periods]:
         days = self.days or 0
-        found = {name: Periods.of(lock_format, days, every, None, None) for name, every in self.every_days.items()}
+        found = {name: Periods.of(lock_format, days, every) for name, every in self.every_days.items()}
         return found | {name: release.periods(lock_format, days) for name, release in self.releases.items()}
 
     @cached_property
@@ -179,8 +185,18 @@ class Lock(Section):
 
     @property
     def end(self) -> dt.date | None:
-        """The day after the study."""
-        return self.start + dt.timedelta(days=self.days) if self.start and self.days else None
+        """The day after the study, for whoever joins last."""
+        return self.start + dt.timedelta(days=self.days + self.most_delay) if self.start and self.days else None
+
+    @property
+    def most_delay(self) -> int:
+        """From the start to a donor's day 0."""
+        return (self.enrol_days or 1) - 1
+
+    @property
+    def baseline_days(self) -> int:
+        """Of the longest. A randomised donor learns their arm when it ends."""
+        return max((release.baseline_days or 0 for release in self.releases.values()), default=0)
 
     def spent_by(self, date: dt.date) -> int:
         """The most that a donor who followed every revision has spent when that day begins."""
@@ -221,8 +237,16 @@ class Lock(Section):
 
     @cached_property
     def calendar(self) -> Calendar:
-        """Of a donor whose day 0 is the study's start. A study with no start has no periods."""
+        """Of a donor whose day 0 is the study's start. Its dates name the periods of all donors alike.
+
+        A study with no start has no periods.
+        """
         return Calendar(day_number(self.start) if self.start else 0, self.periods_of)
+
+    def calendar_of(self, consented: int | None) -> Calendar:
+        """Of a donor who first agreed on that day."""
+        own = min(consented or 0, self.calendar.day_0 + C.HC_MAX_DELAY_DAYS) if self.enrol_days else 0
+        return Calendar(max(self.calendar.day_0, own), self.periods_of)
 
     def changed(self, **fields: object) -> Lock:
         """A checked copy, without what this one has worked out."""
@@ -244,10 +268,20 @@ class Lock(Section):
             raise ValueError("a measure has the name that another's index is sent under; rename it")
         if self.shared and not self.helper:
             raise ValueError("a measure has the noise of two servers, and there is no helper")
+        if strays := set(self.instructions) - set(self.groups):
+            raise ValueError(f"`instructions` names {min(strays)!r}, which is not one of `groups`")
+        if self.randomisation and len(self.groups) < 2:
+            raise ValueError("`randomise` needs two or more arms; list them in `groups`")
         if not self.sends_anything:
+            if self.enrol_days or self.randomisation:
+                raise ValueError(
+                    "`enrol_days` and `randomise` are for a study with reports; give a measure an `epsilon`"
+                )
             return self
         if self.start is None or self.days is None or not all(map(self.periods, self.every_days)):
             raise ValueError("reports need a `start`, and `days` enough for one period after any baseline")
+        if day_number(self.start) + self.most_delay + self.days >= 2**16 - 2:
+            raise ValueError("the study ends after the device's calendar does")
         once = sum(release.mechanism.charge for release in self.releases.values() if release.memoised)
         costliest = max((r.mechanism.charge for r in self.releases.values() if not r.memoised), default=0)
         if once + costliest > self.epsilon_total_millionths:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 # Of the characters that are not caught by their category. The last two can pad a line, to fake a new paragraph.
 _MISLEADING_NAMES = re.compile(
@@ -25,6 +26,11 @@ def quoted(text: str) -> str:
     if any(unicodedata.bidirectional(character) in ("R", "AL", "AN") for character in kept):
         kept = _ISOLATE + kept + _END_ISOLATE
     return f"“{kept}”"
+
+
+def listed(items: Iterable[str], last_link: str = "and") -> str:
+    *others, last = items
+    return f"{', '.join(others)} {last_link} {last}" if others else last
 
 
 def _misleads(character: str) -> bool:

@@ -1,4 +1,4 @@
-"""A symbol as two sealed shares, which fit one pool, one slot and one pair of servers.
+"""A report as two sealed shares, which fit one pool, one slot and one pair of servers.
 
 They are sealed by HPKE with X25519, HKDF-SHA256 and AES-128-GCM, which is handed in.
 """
@@ -12,8 +12,8 @@ from typing import NamedTuple
 from pydantic import Field
 
 from hushcount.core.lock import Lock, fingerprint
-from hushcount.core.privacy.mechanisms import Shared
 from hushcount.core.privacy.prio3 import HEAD_BYTES, HELPER_SHARE_BYTES, Prio3
+from hushcount.core.privacy.shared import Sums, Symbols
 from hushcount.core.section import Label, Section
 
 Encrypt = Callable[[bytes, bytes, bytes], bytes]  # a message, a public key and the info
@@ -50,14 +50,14 @@ class Pool(Section):
     measure: Label
     digest: str = Field(pattern="^[0-9a-f]{16}$")
     period: int = Field(ge=0, lt=2**16)
-    ends: int = Field(ge=0, lt=2**16)  # the day after the period
+    ends: int = Field(ge=0, lt=2**16)  # the day after the period, by the lock's own calendar
     group: Label | None
-    mechanism: Shared
+    mechanism: Symbols | Sums = Field(discriminator="name")
 
     @classmethod
     def of(cls, lock: Lock, measure: str, period: int, group: str | None) -> Pool:
-        mechanism = lock.releases[measure].shared
-        assert mechanism is not None
+        mechanism = lock.releases[measure].mechanism
+        assert isinstance(mechanism, Symbols | Sums)
         when = {"period": period, "ends": lock.calendar.end(measure, period)}
         return cls(
             study=lock.name, measure=measure, digest=lock.digests[measure], group=group, mechanism=mechanism, **when
@@ -74,15 +74,15 @@ class Pool(Section):
 
     @cached_property
     def vdaf(self) -> Prio3:
-        return Prio3(self.mechanism.symbols, self.id)
+        return self.mechanism.vdaf(self.id)
 
     @property
     def report_size(self) -> int:
         return HEAD_BYTES + self.vdaf.leader_share_bytes + _SEAL_BYTES + _TAIL_BYTES
 
-    def seal(self, symbol: int, slot: bytes, keys: Keys, encrypt: Encrypt) -> bytes:
+    def seal(self, measurement: int | list[int], slot: bytes, keys: Keys, encrypt: Encrypt) -> bytes:
         """The nonce, the public share, each server's sealed share, and the slot."""
-        head, *shares = self.vdaf.shard(symbol)
+        head, *shares = self.vdaf.shard(measurement)
         infos = (self._info(role, head, slot, keys) for role in (LEADER, HELPER))
         return head + b"".join(map(encrypt, shares, keys, infos)) + slot
 

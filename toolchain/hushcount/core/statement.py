@@ -6,15 +6,16 @@ have no quotation marks.
 
 import datetime as dt
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from fractions import Fraction
 
 from hushcount.core.calendar import date_of
 from hushcount.core.columns import BUILT_IN, MAX_MILLI, MILLI, column
 from hushcount.core.kinds.kind import Daily, Locked
+from hushcount.core.kinds.sums import LockedSums, summed
 from hushcount.core.lock import SUMMED_DAYS, Lock
 from hushcount.core.privacy.mechanisms import MICRO, format_epsilon
-from hushcount.core.quoting import quoted
+from hushcount.core.quoting import listed, quoted
 
 ABOUT = ("purpose", "contact", "retention")
 _MAX_LISTED_GROUPS = 12
@@ -35,7 +36,7 @@ def sections(lock: Lock, is_draft: bool = False) -> dict[str, list[str]]:
         "How much the noise protects": _protection(lock),
         "Sending, changes and leaving": _choices(lock),
     }
-    return {heading: listed for heading, paragraphs in found.items() if (listed := list(paragraphs))}
+    return {heading: own for heading, paragraphs in found.items() if (own := list(paragraphs))}
 
 
 def epsilon_in_words(micro: int) -> str:
@@ -50,10 +51,19 @@ def epsilon_in_words(micro: int) -> str:
 
 def _introduction(lock: Lock, is_draft: bool) -> Iterator[str]:
     text = f"Study {quoted(lock.name)}, {'a draft' if is_draft else f'id {lock.id[:16]}'}"
-    if lock.start and lock.end:
+    if lock.start and lock.enrol_days:
+        last = lock.start + dt.timedelta(lock.most_delay)
+        text += (
+            f", covers {lock.days} days from your day 0. That is the day on which you first agree, from {lock.start} "
+            f"to {last}"
+        )
+    elif lock.start and lock.end:
         text += f", covers {lock.start} to {lock.end - dt.timedelta(1)}, including days that have already passed"
     yield f"{text}. Words in quotation marks are its own."
     yield from (f"The study gives its {topic} as: {quoted(own)}" for topic in ABOUT if (own := getattr(lock, topic)))
+    if lock.randomisation:
+        when = f"after your first {lock.baseline_days} days" if lock.baseline_days else "then"
+        yield f"Once you agree, the study draws your group by lot, and it tells you {when}."
 
 
 def _describe(lock: Lock, name: str) -> Iterator[str]:
@@ -72,11 +82,16 @@ def _describe(lock: Lock, name: str) -> Iterator[str]:
         else:
             cost = f"{'It' if turns.most_reports == 1 else 'Each'} costs {cost}"
         yield f"You send {count}, for {_periods(lock, name)}. {cost}."
+        if release.update_days:
+            yield (
+                f"Before it is due, you send an update every {release.update_days} days, at no further cost. Each "
+                "replaces the one before, and the last one counts even if you stop or leave."
+            )
     if name in lock.indexes:
         yield (
             f"You send an index of one day in {'each of ' * (len(lock.periods(name)) > 1)}{_periods(lock, name)}, "
             "without noise. The index has no privacy guarantee, and is outside any ε stated here. It can give away "
-            f"much of that day's curve of {_listed(measure.columns)}, and whether the day was unusual, and can help "
+            f"much of that day's curve of {listed(measure.columns)}, and whether the day was unusual, and can help "
             "to recognise you."
         )
 
@@ -86,18 +101,36 @@ def _limits(measure: Locked) -> Iterator[str]:
     traits, release = measure.traits, measure.release
     assert release is not None
     if traits.joined:
-        yield f"Your {_listed(traits.joined)} tell which minutes count."
+        yield f"Your {listed(traits.joined)} tell which minutes count."
     if traits.trained:
         yield f"The study sets the rule that decides it{', for each sex and age' * bool(traits.peer)}."
     if (scale := release.scale) and (traits.value, scale.low, scale.high) != ("flag", 0, MILLI):
         yield f"It is kept between {_number(scale.low)} and {_number(scale.high)}."
-    for name, rule in zip(measure.columns, measure.day_rules, strict=False):
+    if sums := summed(measure):
+        yield from _terms(sums)
+    for name, rule in dict.fromkeys(zip(measure.columns, measure.day_rules, strict=False)):
         yield from _day_rule(name, rule)
     if release.min_days > 1:
         yield f"With fewer than {release.min_days} days that count, the report says there is no data."
     if bands := release.bands:
-        of = "sex and age" if bands.by == "age" else measure.columns[1]
+        of = "sex and age" if bands.by == "age" else measure.columns[-1]
         yield f"Your band of {of} ({'; '.join(bands.labels)}) is part of the report, and hidden like the rest."
+
+
+def _terms(measure: LockedSums) -> Iterator[str]:
+    has_baseline = bool(measure.release.baseline_days)
+    for name, term in zip(measure.columns, measure.outcomes, strict=False):
+        subject = "It" if len(measure.outcomes) == 1 else f"For {name} it"
+        kept = f"kept between {_number(term.low)} and {_number(term.high)}"
+        if term.slope == MILLI * has_baseline and (has_baseline or not term.usual):
+            yield f"{subject} is {kept}."
+        else:
+            pull = f"{_number(term.slope)} times your baseline plus " * has_baseline
+            level = _number(round(term.usual * (1 - term.slope / MILLI)))
+            yield f"{subject} is measured from {pull}{level}, and {kept}."
+    names = [*measure.columns[len(measure.outcomes) :][: len(measure.covariates)], *measure.of_wearer]
+    if names:
+        yield f"The report also holds your {listed(names)}, hidden like the rest, and says there is no data without."
 
 
 def _day_rule(name: str, rule: Daily) -> Iterator[str]:
@@ -116,6 +149,8 @@ def _periods(lock: Lock, name: str) -> str:
     start, last_start = (lock.calendar.start(name, period) for period in (periods[0], periods[-1]))
     first_end, end = (date_of(lock.calendar.end(name, period)) for period in (periods[0], periods[-1]))
     dates = f"{start} to {end - dt.timedelta(1)}"
+    if lock.start and lock.enrol_days:
+        dates = f"your day {(start - lock.start).days} to day {(end - lock.start).days - 1}"
     if len(periods) == 1:
         return dates
     whole, last = (first_end - start).days, (end - last_start).days
@@ -144,14 +179,17 @@ def _who_sees_what(lock: Lock) -> Iterator[str]:
 
 
 def _what_else_is_seen(lock: Lock) -> str:
-    seen = "The study can tell which reports are yours, and sees whether and when you send, and from which address."
+    seen = (
+        "The study sees which reports are yours, when you join and leave, whether and when you send, and from which "
+        "address."
+    )
     if lock.releases:
         seen += " A report with no readings says there is no data, which is hidden like any value."
     if lock.indexes:
         seen += " The index shows when you had no readings."
     if lock.groups:
         more = len(lock.groups) - _MAX_LISTED_GROUPS
-        groups = _listed([*map(quoted, lock.groups[:_MAX_LISTED_GROUPS]), *[f"{more} more"] * (more > 0)], "or")
+        groups = listed([*map(quoted, lock.groups[:_MAX_LISTED_GROUPS]), *[f"{more} more"] * (more > 0)], "or")
         seen += f" Your group ({groups}) is sent as it is, with no noise, and shows all that its name says about you."
     return seen
 
@@ -160,7 +198,7 @@ def _what_leaves(lock: Lock) -> Iterator[str]:
     """A study names its own columns and groups, so only a built-in column is known to say nothing of sex or age."""
     sent = [lock.measures[name] for name in lock.every_days]
     columns = dict.fromkeys(name for measure in sent for name in measure.columns)
-    text = f"What is sent is worked out from your {_listed(map(_column, columns))}"
+    text = f"What is sent is worked out from your {listed(map(_column, columns))}"
     if any(measure.peer for measure in sent):
         text += ", and from your sex and age"
     elif not lock.groups and set(columns) <= set(BUILT_IN):
@@ -195,7 +233,7 @@ def _protection(lock: Lock) -> Iterator[str]:
     )
     bare = _resendable(lock)
     if bare:
-        which = f" of {_listed(map(quoted, bare))}" * (len(bare) < len(lock.releases))
+        which = f" of {listed(map(quoted, bare))}" * (len(bare) < len(lock.releases))
         text += f" every version of your reports{which}, with no noise."
     if own := [mechanism.on_device.charge for mechanism in lock.shared.values() if mechanism.on_device]:
         total = _total_on_device(lock, bare)
@@ -232,7 +270,7 @@ def _choices(lock: Lock) -> Iterator[str]:
     yield (
         "You agree only to these terms"
         + " and this helper, whose operator has accepted them" * bool(lock.shared)
-        + f". A revision needs your agreement, unless it only {_listed(unasked, 'or')}. You can leave at any time, "
+        + f". A revision needs your agreement, unless it only {listed(unasked, 'or')}. You can leave at any time, "
         "which erases your readings here and on the device."
         + " Reports that were sent stay sent."
         * lock.sends_anything
@@ -262,17 +300,12 @@ def _sending(lock: Lock) -> Iterator[str]:
 def _for(lock: Lock, names: Collection[str], subject: str) -> str:
     """The start of a sentence that is true of these measures' reports."""
     if len(names) < len(lock.releases):
-        return f"For {_listed(map(quoted, names))}, {subject}"
+        return f"For {listed(map(quoted, names))}, {subject}"
     return subject.capitalize()
 
 
 def _column(name: str) -> str:
     return name if name in BUILT_IN else quoted(name)
-
-
-def _listed(items: Iterable[str], last_link: str = "and") -> str:
-    *others, last = items
-    return f"{', '.join(others)} {last_link} {last}" if others else last
 
 
 def _counted(count: int, noun: str) -> str:

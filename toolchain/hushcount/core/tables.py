@@ -101,10 +101,11 @@ def study_table(lock: Lock, settings: Mapping[str, Table | None]) -> Table:
         "lock": lock_words(lock),
         "epsilon_total": lock.epsilon_total_millionths,
         "start": lock.calendar.day_0,
-        "end": day_number(lock.end or LATEST_START),
+        "end": lock.calendar.day_0 + lock.days if lock.end and lock.days else day_number(LATEST_START),
         "state_size": state_size(lock),
         "measure_count": len(measures),
         "column_count": len(lock.columns),
+        "has_own_days": int(bool(lock.enrol_days)),
     }
     return Table("hc_study", "hc_this_study", study)
 
@@ -119,11 +120,18 @@ def _release(lock: Lock, name: str, symbol: str) -> Table | None:
         "encode": mechanism.encoder,
         "mechanism": mechanism.c_fields,
         "scale": ends | {"rounding": f"HC_ROUND_{scale.rounding.upper() if scale else 'NONE'}"},
+    }
+    if release.sums:
+        fields = {
+            "vector": Table("hc_vector", f"{symbol}_vector", {"keep": "hc_sums_keep", "encode": mechanism.encoder})
+        }
+    fields |= {
         "digest": int(lock.digests[name][:8], 16),
         "charge": mechanism.charge,
         "rate": turns.rate,
         "first_slot": turns.first_slot,
         "start": day_number(lock.calendar.start(name, 0)),
+        "end": lock.calendar.day_0 + lock.periods_of[name].end_day,
         "every_days": release.every_days,
         "min_days": release.min_days,
         "periods": turns.periods.stop,
@@ -134,11 +142,10 @@ def _release(lock: Lock, name: str, symbol: str) -> Table | None:
         fields["baseline_end"] = lock.calendar.day_0 + release.baseline_days
         fields["min_baseline_days"] = min(release.min_days, release.baseline_days)
     if bands := release.bands:
-        assert scale is not None
         own: Value = {
             "place": f"hc_place_by_{bands.by}",
             "edges": Table("int32_t", f"{symbol}_edges", bands.edges),
-            "levels": scale.levels,
+            "levels": scale.levels if scale else 1,
             "edge_count": len(bands.edges),
         }
         fields["bands"] = Table("hc_bands", f"{symbol}_bands", own)

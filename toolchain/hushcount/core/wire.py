@@ -18,6 +18,7 @@ from hushcount.core.section import Label
 
 LOCK_PATH, MODELS_PATH, REPORTS_PATH, TOKEN_PATH = "/v1/lock", "/v1/models", "/v1/reports", "/v1/token"
 KEY_PATH, SUMS_PATH, JOIN_PATH = "/v1/key", "/v1/sums", "/join"
+CONSENT_PATH = "/v1/consent"
 TODAY_HEADER = "hushcount-today"  # the date of a rehearsal
 MAX_REPORTS = 256
 MAX_BATCH_BYTES = 256 * 1024
@@ -38,9 +39,10 @@ class SentReport(Message):
     group: str | None = Field(None, max_length=80)
     report: str = Field(
         pattern="^([0-9a-f]{2})*$",
-        max_length=12_000,
+        max_length=40_000,
         description="The device's bytes or their sealed shares, in hex. Empty if it is withheld as late or repeated.",
     )
+    is_update: bool = Field(False, description="It was made before its period ended.")
 
 
 class Batch(Message):
@@ -58,7 +60,7 @@ class Receipt(BaseModel):
 
 class Held(BaseModel):
     measure: str = Field(max_length=100)
-    ends: int = Field(description="The day after the period, counted from 1970.")
+    ends: int = Field(description="The day after the period by the lock's own calendar, counted from 1970.")
     id: Hex = Field(description="A sealed report's nonce, or the first 16 bytes of any other's SHA-256.")
     state: Literal["sent", "dropped", "doubtful"] = "sent"
 
@@ -82,8 +84,19 @@ def report_id(report: bytes, is_sealed: bool) -> str:
     return (report if is_sealed else hashlib.sha256(report).digest())[:NONCE_BYTES].hex()
 
 
+class Consent(Message):
+    """Every visit repeats it, so that a study that was restored from a backup has it again."""
+
+    day: int = Field(ge=1, lt=2**16, description="On which the donor first agreed, counted from 1970.")
+    group: str | None = Field(None, max_length=80, description="The donor's own choice, where they have one.")
+    ticket: str = Field("", max_length=100, description="As the study last gave it.")
+    withdrawn: bool = False
+
+
 class Invitation(BaseModel):
-    group: str | None = Field(None, max_length=80, description="The group that the study assigned to this token.")
+    group: str | None = Field(None, max_length=80, description="That the study assigned, once the donor may know it.")
+    consented: int | None = Field(None, ge=1, lt=2**16, description="The day on which this token first agreed.")
+    ticket: str = Field("", max_length=100, description="The study's own record of that, and of the donor's lot.")
 
 
 class ServerKey(BaseModel):

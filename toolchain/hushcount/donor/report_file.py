@@ -9,7 +9,7 @@ from typing import Literal
 
 import polars as pl
 from polars.io.plugins import register_io_source
-from pydantic import PositiveInt
+from pydantic import BaseModel, PositiveInt
 
 from hushcount.base import files, outputs
 from hushcount.base.errors import HushcountError
@@ -30,16 +30,23 @@ SCHEMA = pl.Schema(
 )
 BATCH_ROWS = 1 << 19
 _CELLS_PER_BYTE = 100  # Half a bit a report. They pack tighter than readings, and are not all held at once.
-_FORMAT_KEY, UNCOUNTED_KEY = "hushcount.reports", "hushcount.uncounted"
+_FORMAT_KEY, UNCOUNTED_KEY, FLOW_KEY = "hushcount.reports", "hushcount.uncounted", "hushcount.flow"
 # From devices, from one donor's device, simulated from a table of readings, or simulated from invented people.
 Origin = Literal["devices", "donor", "simulated", "synthetic"]
 Uncounted = tuple[Label, Literal["late", "repeated", "dropped"], PositiveInt]  # a measure, why, and how many reports
 
 
 def write_reports(
-    frames: Iterable[pl.DataFrame], path: Path, origin: Origin = "devices", uncounted: Sequence[Uncounted] = ()
+    frames: Iterable[pl.DataFrame],
+    path: Path,
+    origin: Origin = "devices",
+    uncounted: Sequence[Uncounted] = (),
+    flow: Sequence[BaseModel] = (),
 ) -> int:
-    """Write the frames as they come, and return the number of rows. On any failure `path` is left as it was."""
+    """Write the frames as they come, and return the number of rows. On any failure `path` is left as it was.
+
+    `flow` is read after the last frame.
+    """
     rows = 0
     failures: list[Exception] = []
 
@@ -52,12 +59,16 @@ def write_reports(
         except Exception as error:  # Polars would turn it into an error of its own.
             failures.append(error)
 
+    def metadata(_: object) -> dict[str, str]:
+        about = {UNCOUNTED_KEY: json.dumps(uncounted), FLOW_KEY: json.dumps([each.model_dump() for each in flow])}
+        return {_FORMAT_KEY: str(FORMAT), outputs.ORIGIN_KEY: origin} | about
+
     with files.replacing(path) as draft, draft.open("wb") as stream:
         register_io_source(source, schema=SCHEMA).sink_parquet(
             stream,
             row_group_size=BATCH_ROWS // 4,
             statistics=False,
-            metadata={_FORMAT_KEY: str(FORMAT), outputs.ORIGIN_KEY: origin, UNCOUNTED_KEY: json.dumps(uncounted)},
+            metadata=metadata,
         )
         if failures:
             raise failures[0]

@@ -45,6 +45,10 @@ class Options(OfAKind, ReleaseOptions):
         """Further measures that this one needs, by what their names add to its own."""
         return {}
 
+    def as_one_level(self) -> Locked | None:
+        """If its reports are sums: as it was locked before there were those, if it could be."""
+        return None
+
     @abstractmethod
     def release(self) -> Release | None: ...
 

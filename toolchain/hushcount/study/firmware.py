@@ -24,13 +24,14 @@ from hushcount.core.kinds.anomaly import INDEX_BYTES, MAX_READING, Detector, Loc
 from hushcount.core.kinds.departure import LockedDeparture
 from hushcount.core.kinds.kind import Locked
 from hushcount.core.kinds.ranking import LockedRank
+from hushcount.core.kinds.sums import LockedSums
 from hushcount.core.lock import Lock, fingerprint
 from hushcount.core.privacy.release import Release
 from hushcount.core.tables import symbols
 from hushcount.device.codegen.program import Benchmark, Program, model_program, program_of, render
 from hushcount.device.image import Binary, Image, build_image
 from hushcount.study import locking
-from hushcount.study.privacy.encoding import LEVEL, NO_DATA, new_keys, questions
+from hushcount.study.privacy.encoding import LEVEL, NO_DATA, block_rows, new_keys, questions
 from hushcount.study.rank.host import HostRanker
 from hushcount.study.rank.training import last_training
 from hushcount.study.schema import Study, load_study
@@ -68,7 +69,10 @@ for (; row.minute <= {last_minute}; row.minute = (uint16_t)(row.minute + {step})
 {end_day}(measure, &state.progress, row.day, (hc_wearer){{0, 0}});
 const uint8_t *shown = (const uint8_t *)&state + sizeof(hc_progress) - sizeof(hc_outcome);
 for (uint32_t i = 0; i < {size}; i++) out[i] = shown[i];"""
-ENCODER_SUFFIX = "encode"
+ENCODER_SUFFIX, BLOCK_SUFFIX = "encode", "block"
+_BLOCK = """\
+const int32_t *row = (const void *)in;
+(void)hc_block(&((const hc_sums *)measure->settings)->shape, row[2], row + 3, row[1], (uint32_t)row[0], out);"""
 _ENCODE = "measure->release->encode(&measure->release->mechanism, (const void *)in, out);"
 _SAMPLES = 24
 
@@ -135,7 +139,7 @@ def study_program(lock: Lock, models: Path, board: Chip, flash_budget: int | Non
     for number, (name, symbol) in enumerate(symbols(lock).items()):
         measure, rng = lock.measures[name], np.random.default_rng(number)
         own = benchmarks(measure, lock.columns, rng)
-        if release := measure.release:
+        if (release := measure.release) and not release.sums:
             title, size = f"{release.mechanism.name} encoder", release.mechanism.report_size
             own.append(Benchmark(title, ENCODER_SUFFIX, _ENCODE, size, _questions(release, rng)))
         found |= {f"{symbol}_{each.suffix}": (number, replace(each, title=f"{name}: {each.title}")) for each in own}
@@ -167,6 +171,14 @@ def _ranks(measure: LockedRank, row: Sequence[str], random: np.random.Generator)
 def week_input(sex: int, age: int, days: ArrayLike) -> bytes:
     """What a rank's benchmark takes. The days are plausible, and in thousandths."""
     return struct.pack("<BBxx", sex, age) + np.asarray(days).astype("<i4").tobytes()
+
+
+@benchmarks.register
+def _blocks(measure: LockedSums, row: Sequence[str], random: np.random.Generator) -> list[Benchmark]:
+    mechanism = measure.mechanism
+    rows = block_rows(random.standard_normal((_SAMPLES, 1 + mechanism.covariates)), mechanism.bands - 1, random)
+    size = mechanism.bands * mechanism.band_size
+    return [Benchmark("an outcome's block", BLOCK_SUFFIX, _BLOCK, size, tuple(map(np.ndarray.tobytes, rows)))]
 
 
 @benchmarks.register

@@ -1,6 +1,7 @@
 """Making a lock from a study file, and keeping the two in step."""
 
 import datetime as dt
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -10,9 +11,12 @@ from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.outputs import head
+from hushcount.core.kinds.kind import Locked
 from hushcount.core.lock import LATEST_FORMAT, Lock, Spent, fingerprint, parse_lock
 from hushcount.core.privacy.mechanisms import format_epsilon
+from hushcount.core.privacy.release import Release
 from hushcount.core.section import explain
+from hushcount.study.allocation import kept_seed, made_seed
 from hushcount.study.context import Context
 from hushcount.study.privacy.choose import is_close_second, to_micro
 from hushcount.study.schema import Study, load_study
@@ -88,7 +92,16 @@ def written(study: Study | Lock) -> Lock | None:
 
 def _revised(study: Study, lock: Lock, reported_to: dt.date | None) -> Lock:
     earlier = _earlier(study)
-    return _after(earlier, _with_locked_mechanisms(study, earlier, lock), reported_to) if earlier else lock
+    lock = _with_locked_mechanisms(study, earlier, lock) if earlier else lock
+    # The oldest format that will do, so that locking an unchanged study again keeps its donors' enrolments.
+    if (
+        lock.enrol_days
+        or lock.randomisation
+        or lock.instructions
+        or any(r.sums or r.window or r.update_days for r in lock.releases.values())
+    ):
+        lock = lock.changed(format=LATEST_FORMAT)
+    return _after(earlier, lock, reported_to) if earlier else lock
 
 
 def _earlier(study: Study) -> Lock | None:
@@ -99,14 +112,16 @@ def _earlier(study: Study) -> Lock | None:
 
 
 def _format(study: Study, draft: bool) -> Literal[2, 3]:
-    """2 where that has the same periods, so that locking an unchanged study again keeps its donors' enrolments."""
+    """2 where that has the same periods."""
     earlier, days, is_alike = _earlier(study), study.days or 0, True
-    is_running = earlier is not None and earlier.format < LATEST_FORMAT and earlier.settings == _settings(study)
+    is_running = earlier is not None and earlier.format < 3 and earlier.settings == _settings(study)
     for name, measure in study.measures.items():
         try:
             release = measure.release()
         except HushcountError as error:
             raise HushcountError(f"{study.path}: `measure.{name}`: {error}") from None
+        except ValidationError as error:
+            raise HushcountError(f"{study.path}: `measure.{name}`: {explain(error, Release)}") from None
         if release is None:
             is_alike &= not (getattr(measure, "release_index", False) and days % measure.every_days)
             continue
@@ -115,22 +130,25 @@ def _format(study: Study, draft: bool) -> Literal[2, 3]:
         if (last := periods.length(periods.reported[-1])) < release.min_days:
             if is_running:
                 return 2
+            remedy = f"set days = {days - last + release.every_days} for a whole one"
+            remedy += f", or days = {days - last} for none" * (len(periods.reported) > 1)
             raise HushcountError(
                 f"{study.path}: the last period of {name!r} would have {last} days, fewer than its min_days of "
-                f"{release.min_days}; set days = {days - last + release.every_days} for a whole one"
-                + f", or days = {days - last} for none"
-                * (len(periods.reported) > 1)
+                f"{release.min_days}; {'make its window whole periods' if release.window else remedy}"
             )
     # A plan describes the lock that donors have.
-    return 2 if is_alike or (is_running and draft) else LATEST_FORMAT
+    return 2 if is_alike or (is_running and draft) else 3
 
 
 def _with_locked_mechanisms(study: Study, earlier: Lock, lock: Lock) -> Lock:
     """Reports pool only under one mechanism, so a slightly better default does not replace one that is locked."""
-    kept = {}
+    kept: dict[str, Locked] = {}
     for name, options in study.measures.items():
         old, new = earlier.releases.get(name), lock.releases.get(name)
-        if old and new and old != new and options.epsilon and not options.mechanism:
+        if old and new and new.sums and not old.sums:
+            with suppress(HushcountError):
+                kept |= {name: earlier.measures[name]} if options.as_one_level() == earlier.measures[name] else {}
+        elif old and new and old != new and options.epsilon and not options.mechanism:
             is_unchanged = new.model_copy(update={"mechanism": old.mechanism}) == old
             if is_unchanged and is_close_second(old.mechanism, new.mechanism, options.epsilon):
                 kept[name] = lock.measures[name].model_copy(update={"release": old})
@@ -144,7 +162,10 @@ def _assemble(study: Study, context: Context, draft: bool) -> Lock:
             format=lock_format,
             name=study.name,
             settings=_settings(study),
-            **study.model_dump(include={"purpose", "contact", "retention", "start", "days", "groups"}),
+            **study.model_dump(
+                include={"purpose", "contact", "retention", "start", "days", "enrol_days", "groups", "instructions"}
+            ),
+            randomisation=_commitment(study, draft) if study.randomise else None,
             helper=study.helper.url if study.helper else None,
             epsilon_total_millionths=to_micro(study.epsilon_total or 0.0),
             measures={name: measure.lock(name, context, draft) for name, measure in study.measures.items()},
@@ -153,9 +174,17 @@ def _assemble(study: Study, context: Context, draft: bool) -> Lock:
         raise HushcountError(f"{study.path}: {explain(error, Lock)}") from None
 
 
+def _commitment(study: Study, draft: bool) -> str:
+    if draft:
+        return seed.commitment if (seed := kept_seed(study.seed_file)) else "0" * 64
+    with files.locked(study.build):
+        return made_seed(study.seed_file).commitment
+
+
 def _settings(study: Study) -> str:
     # How tables are read and groups are weighted changes nothing that ships.
-    return fingerprint(study.model_dump(mode="json", exclude={"table", "weights"}, exclude_defaults=True))
+    unshipped = {"table", "weights", "contrasts", "population"}
+    return fingerprint(study.model_dump(mode="json", exclude=unshipped, exclude_defaults=True))
 
 
 def _write(study: Study, content: bytes) -> None:

@@ -1,6 +1,7 @@
 """What makes a report well formed, and what a file of reports says about itself."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from hushcount.base.outputs import ORIGIN_KEY
 from hushcount.core.lock import Lock
-from hushcount.donor.report_file import UNCOUNTED_KEY, Uncounted, checked_footer
+from hushcount.donor.report_file import FLOW_KEY, UNCOUNTED_KEY, Uncounted, checked_footer
+from hushcount.study.flow import Flow
 from hushcount.study.privacy import counting
 
 
@@ -35,7 +37,15 @@ def origin_of(path: Path) -> str:
 
 def uncounted_in(path: Path) -> list[Uncounted]:
     """What the store that a file was exported from had not counted."""
+    return _listed_in(path, UNCOUNTED_KEY, list[Uncounted])
+
+
+def flow_in(path: Path) -> list[Flow]:
+    return _listed_in(path, FLOW_KEY, list[Flow])
+
+
+def _listed_in(path: Path, key: str, kind: Any) -> Any:
     try:
-        return TypeAdapter(list[Uncounted]).validate_json(checked_footer(path).metadata.get(UNCOUNTED_KEY, "[]"))
+        return TypeAdapter(kind).validate_json(checked_footer(path).metadata.get(key, "[]"))
     except ValidationError:
         return []

@@ -86,15 +86,19 @@ def device_rows(lock: Lock, table: pl.DataFrame) -> Rows:
 
 def count_missing(lock: Lock, name: str, rows: Rows, people: NDArray[np.integer]) -> tuple[int, int]:
     """By the device's rules, a measure's implausible readings, and its days with readings and no plausible value."""
-    c, measure = native.library(), lock.measures[name]
-    readings, days = np.ascontiguousarray(rows.values[:, lock.columns.index(measure.columns[0])]), rows.days
-    if not (given := readings != MISSING).all():
-        readings, days, people = readings[given], days[given], people[given]
-    ends_day = np.ones(len(days), bool)
-    ends_day[:-1] = (days[1:] != days[:-1]) | (people[1:] != people[:-1])
-    values = np.empty(np.count_nonzero(ends_day), np.int32)
-    column = c.table(Table("hc_column", "rule", measure.traits.daily.c_fields))
-    return c.combine_days(column, readings, ends_day, len(days), values), int(np.count_nonzero(values == MISSING))
+    c, implausible, missing = native.library(), 0, 0
+    for column, rule in lock.measures[name].reported.items():
+        readings, days, whose = np.ascontiguousarray(rows.values[:, lock.columns.index(column)]), rows.days, people
+        if not (given := readings != MISSING).all():
+            readings, days, whose = readings[given], days[given], people[given]
+        ends_day = np.ones(len(days), bool)
+        ends_day[:-1] = (days[1:] != days[:-1]) | (whose[1:] != whose[:-1])
+        values = np.empty(np.count_nonzero(ends_day), np.int32)
+        implausible += c.combine_days(
+            c.table(Table("hc_column", "rule", rule.c_fields)), readings, ends_day, len(days), values
+        )
+        missing += int(np.count_nonzero(values == MISSING))
+    return implausible, missing
 
 
 def in_milli(values: pl.Series) -> pl.Series:

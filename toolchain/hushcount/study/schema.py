@@ -16,6 +16,7 @@ from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.core.kinds.kind import by_kind
 from hushcount.core.lock import MAX_EPSILON, MAX_MEASURES, Groups, Start
+from hushcount.core.privacy.release import Bands
 from hushcount.core.section import Days, Label, Section, Text, explain
 from hushcount.donor.tables.layout import Layout
 from hushcount.study.context import ColumnOptions, Context, Options
@@ -49,6 +50,25 @@ def check_weights(weights: Mapping[str, float], groups: Sequence[str]) -> None:
         raise ValueError("`weights` are the groups' sizes or shares in the population, so not negative or all 0")
 
 
+def check_contrasts(contrasts: Mapping[str, Mapping[str, float]], groups: Sequence[str]) -> None:
+    for name, weights in contrasts.items():
+        if strays := set(weights) - set(groups):
+            raise ValueError(f"the contrast {name!r} names {min(strays)!r}, which is not one of the study's groups")
+        sizes = sum(map(abs, weights.values()))
+        if not (0 < sizes < math.inf and abs(sum(weights.values())) < 1e-6 * sizes):
+            raise ValueError(f"the weights of the contrast {name!r} must add up to 0, such as 0.5, 0.5 and -1")
+
+
+def check_population(population: Mapping[str, float], bands: Sequence[Bands | None]) -> None:
+    labels = [each.labels for each in bands if each and each.by == "age"]
+    if population and not labels:
+        raise ValueError("`population` weights bands of sex and age; give a measure `by_age`")
+    if population and set(population) not in map(set, labels):
+        raise ValueError(f"`population` needs one number for each of these bands: {', '.join(labels[0])}")
+    if population and not (0 < sum(population.values()) < math.inf and min(population.values()) >= 0):
+        raise ValueError("`population` has the bands' sizes or shares, so not negative or all 0")
+
+
 class Study(Section):
     format: Literal[1]
     name: Label
@@ -57,9 +77,14 @@ class Study(Section):
     retention: Text | None = None
     start: Start | None = None
     days: Days | None = None
+    enrol_days: Days | None = None
     epsilon_total: float | None = Field(None, ge=0.01, le=MAX_EPSILON, strict=True)
     groups: Groups = ()
     weights: dict[Label, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)  # of groups, in the population
+    randomise: bool = Field(False, strict=True)
+    instructions: dict[Label, Text] = Field(default_factory=dict)  # by group
+    contrasts: dict[Label, dict[Label, float]] = Field(default_factory=dict)  # each has a weight for some groups
+    population: dict[Label, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)  # by band of sex and age
     helper: HelperOptions | None = None
     seed: int = Field(0, ge=0, lt=2**32)  # for training and hashing; never for privacy noise
     table: Layout = Field(default_factory=Layout)
@@ -92,6 +117,11 @@ class Study(Section):
         return self._path.with_suffix(".sqlite")
 
     @property
+    def seed_file(self) -> Path:
+        """Of the randomisation."""
+        return self._path.with_suffix(".seed")
+
+    @property
     def build(self) -> Path:
         return self.folder / "build"
 
@@ -117,6 +147,8 @@ class Study(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         check_weights(self.weights, self.groups)
+        check_contrasts(self.contrasts, self.groups)
+        check_population(self.population, [m.bands for m in self.measure.values()])
         named = [measure.columns_named for measure in self.measure.values()]
         if all(named) and (unread := set(self.column).difference(*filter(None, named))):
             raise ValueError(f"no measure has the column {min(unread)!r}; correct `[column]`, or remove it")
@@ -138,6 +170,10 @@ class Study(Section):
                 )
             if (getattr(measure, "baseline_days", None) or 0) >= self.days:
                 raise ValueError(f"no period of {name!r} ends after its baseline; lower baseline_days or raise days")
+            if measure.window and measure.window[1] >= self.days:
+                raise ValueError(
+                    f"the window of {name!r} ends after day {self.days - 1}, the last when counting from day 0"
+                )
             if measure.every_days > self.days:
                 raise ValueError(
                     f"a period of {name!r} lasts {measure.every_days} days and the study only {self.days}, "

@@ -2,9 +2,9 @@
 
 import hashlib
 import secrets
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from random import Random, SystemRandom
 
@@ -25,12 +25,16 @@ from hushcount.core.lock import Lock
 from hushcount.donor.report_file import SCHEMA, write_reports
 from hushcount.donor.tables.layout import Layout
 from hushcount.study import locking as locks
+from hushcount.study.allocation import Seed
+from hushcount.study.flow import Flow, is_trial, primary_measure
 from hushcount.study.privacy import laplace
+from hushcount.study.privacy.counting import aggregate
 from hushcount.study.privacy.encoding import new_keys
 from hushcount.study.rank.host import wearers
 from hushcount.study.reports import as_binary
 from hushcount.study.rows import Rows, count_missing, device_rows, in_parts, positions, read_readings
 from hushcount.study.schema import Study
+from hushcount.study.tables.read import as_dates
 from hushcount.study.typical import Invented, invented
 
 _ROWS_AT_ONCE = 1 << 21
@@ -38,6 +42,7 @@ _AGES = (18, 76)
 _REPORTS_AT_ONCE = 1 << 20
 USUAL_DONORS = 10_000
 MAX_DONORS = 100_000_000
+_NEVER = 1 << 20  # a day
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,15 @@ class Wearers:
     first_rows: NDArray[np.int64]
     end_rows: NDArray[np.int64]
     groups: NDArray[np.uint32]  # positions in the lock's list
+    days_0: NDArray[np.int32]
+    left: NDArray[np.int32]  # the day from which they never come again
+
+    def before(self, days: NDArray[np.integer]) -> "Wearers":
+        """Without each person's rows from that day on."""
+        cut = self.end_rows.copy()
+        for at in np.flatnonzero(days < _NEVER):
+            cut[at] = self.first_rows[at] + self.rows.days[self.first_rows[at] : cut[at]].searchsorted(days[at])
+        return replace(self, end_rows=cut)
 
 
 @dataclass(frozen=True)
@@ -58,6 +72,7 @@ class Population:
     names: str = ""  # all of them, in order
     rows_outside: int = 0
     missing: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # readings and days, by released measure
+    is_drawn: bool = False  # Their groups are by lot.
 
 
 def study_days(lock: Lock) -> range:
@@ -65,24 +80,44 @@ def study_days(lock: Lock) -> range:
     return range(day_number(lock.start), day_number(lock.start) + lock.days)
 
 
-def from_table(lock: Lock, source: Path | pl.DataFrame, layout: Layout) -> Population:
+def from_table(lock: Lock, source: Path | pl.DataFrame, layout: Layout, random: np.random.Generator) -> Population:
     """Everyone in the table is a donor, even if none of their rows lies in the study."""
     name = source if isinstance(source, Path) else "the table"
-    has_peers = any(lock.measures[name].peer for name in lock.releases)
-    about = [*(["sex", "age"] if has_peers else []), *(["group"] if lock.groups else [])]
-    reported = {column for name in lock.releases for column in lock.measures[name].columns}
-    unreported = [column for column in lock.columns if column not in reported]
-    table = read_readings(lock, source, layout, optional=[*about, *unreported], text=["group"] if lock.groups else [])
-    for column in about:
+    sent = [lock.measures[each] for each in lock.releases]
+    needed = {key: "its reports depend on sex and age" for each in sent if each.peer for key in each.traits.of_wearer}
+    needed |= {"group": "the study has groups"} if lock.groups and not lock.randomisation else {}
+    needed |= {"joined": "the study has `enrol_days`, so each person needs their day 0"} if lock.enrol_days else {}
+    texts = [key for key in ("group", "joined", "left") if key not in lock.columns]
+    texts = [
+        key
+        for key in texts
+        if {"group": lock.groups, "joined": lock.enrol_days}.get(key, lock.enrol_days or is_trial(lock))
+    ]
+    unreported = set(lock.columns).difference(*(each.columns for each in sent))
+    table = read_readings(lock, source, layout, optional=[*needed, *texts, *sorted(unreported)], text=texts)
+    for column, reason in needed.items():
         if column not in table.columns:
-            reason = "the study has groups" if column == "group" else "its reports depend on sex and age"
             raise HushcountError(f"{name} has no `{column}` column, and {reason}; add one")
 
     names = table["person"].unique().sort()
     table = table.with_columns(positions(table["person"], names))
     table = table.sort("person", "time" if "time" in table.columns else "date", maintain_order=True)
     days = study_days(lock)
-    is_inside = table["date"].cast(pl.Int32).is_between(days.start, days.stop, closed="left")
+    joined, left = (
+        _dates(table, key, names, name, layout) if key in texts else np.full(len(names), _NEVER, np.int32)
+        for key in ("joined", "left")
+    )
+    if lock.enrol_days and (late := np.flatnonzero(joined > days.start + lock.most_delay)).size:
+        when = (
+            "on no day"
+            if joined[late[0]] == _NEVER
+            else f"after {date_of(days.start + lock.most_delay)}, when enrolment ends"
+        )
+        raise HushcountError(f"{name} has {names[int(late[0])]!r:.80} join {when}; correct `joined` or `enrol_days`")
+    days_0 = joined.clip(days.start) if lock.enrol_days else np.full(len(names), days.start, np.int32)
+    is_inside = (table["date"].cast(pl.Int32) - days_0[table["person"].to_numpy()]).is_between(
+        0, len(days), closed="left"
+    )
     inside = table.filter(is_inside)
     if inside.is_empty():
         raise HushcountError(
@@ -94,13 +129,36 @@ def from_table(lock: Lock, source: Path | pl.DataFrame, layout: Layout) -> Popul
     end_rows = row_counts.cumsum()
     first_rows = end_rows - row_counts
     codes = np.ascontiguousarray(wearers(table).compress(is_inside.to_numpy(), axis=0))
-    groups = _groups(lock, table, names, name) if lock.groups else np.zeros(len(names), np.uint32)
+    groups, is_drawn = np.zeros(len(names), np.uint32), bool(lock.randomisation) and "group" not in table.columns
+    if is_drawn:
+        groups[np.lexsort((random.random(len(names)), days_0))] = list(islice(_arms(lock, random), len(names)))
+    elif lock.groups:
+        groups = _groups(lock, table, names, name)
 
     def take(chosen: NDArray[np.int64]) -> Wearers:
-        return Wearers(rows, codes, first_rows[chosen], end_rows[chosen], groups[chosen])
+        return Wearers(rows, codes, first_rows[chosen], end_rows[chosen], groups[chosen], days_0[chosen], left[chosen])
 
     counted = {each: count_missing(lock, each, rows, inside["person"].to_numpy()) for each in lock.releases}
-    return Population(len(names), take, len(names), names.str.join("\n").item(), len(table) - len(inside), counted)
+    return Population(
+        len(names), take, len(names), names.str.join("\n").item(), len(table) - len(inside), counted, is_drawn
+    )
+
+
+def _dates(table: pl.DataFrame, column: str, names: pl.Series, source: object, layout: Layout) -> NDArray[np.int32]:
+    """Each person's one day in that column."""
+    found = np.full(len(names), _NEVER, np.int32)
+    if column in table.columns:
+        given = table.select("person", column).drop_nulls().unique()
+        pairs = given.with_columns(as_dates(given[column], source, layout)).unique()
+        for person in pairs.filter(pl.col("person").is_duplicated())["person"].head(1):
+            raise HushcountError(f"{source} gives {names[person]!r:.80} several days in `{column}`; give one")
+        found[pairs["person"].to_numpy()] = pairs[column].cast(pl.Int32).to_numpy()
+    return found
+
+
+def _arms(lock: Lock, random: np.random.Generator) -> Iterator[int]:
+    """From a seed of its own, since the study's would give its real sequence away."""
+    return map(lock.groups.index, Seed(format=1, seed=random.bytes(32).hex()).arms(lock.groups))
 
 
 def _groups(lock: Lock, table: pl.DataFrame, names: pl.Series, source: object) -> NDArray[np.uint32]:
@@ -127,7 +185,7 @@ def synthetic_population(lock: Lock, size: int, random: np.random.Generator) -> 
     moments = [_moments(lock, kind) for kind in kinds]
     timetable = np.unique(np.concatenate(moments, axis=None))
     days, minutes = np.divmod(timetable, MINUTES_A_DAY)
-    rows_each = len(timetable)
+    rows_each, arms = len(timetable), _arms(lock, random) if lock.randomisation else None
 
     def take(chosen: NDArray[np.int64]) -> Wearers:
         count = len(chosen)
@@ -142,15 +200,17 @@ def synthetic_population(lock: Lock, size: int, random: np.random.Generator) -> 
         sexes = random.choice([SEX_CODES["F"], SEX_CODES["M"]], count)
         wearers = np.stack([sexes, random.integers(*_AGES, count)], axis=1).astype(np.uint8)
         groups = random.integers(len(lock.groups) or 1, size=count, dtype=np.uint32)
-        return Wearers(rows, wearers.repeat(rows_each, axis=0), first_rows, first_rows + rows_each, groups)
+        groups = np.fromiter(arms, np.uint32, count) if arms else groups
+        stays = (np.full(count, day, np.int32) for day in (lock.calendar.day_0, _NEVER))
+        return Wearers(rows, wearers.repeat(rows_each, axis=0), first_rows, first_rows + rows_each, groups, *stays)
 
-    return Population(size, take, max(1, _ROWS_AT_ONCE // rows_each))
+    return Population(size, take, max(1, _ROWS_AT_ONCE // rows_each), is_drawn=bool(arms))
 
 
 def _moments(lock: Lock, kind: Invented) -> NDArray[np.int64]:
     """When it has readings, as minutes since 1970 with a row for each day."""
     release = kind.measure.release
-    daily = release.min_days > 1 or kind.needs_every_day
+    daily = release.min_days > 1 or release.window or kind.needs_every_day
     days = np.array(study_days(lock)[:: 1 if daily else release.every_days])
     return days[:, None] * MINUTES_A_DAY + kind.minutes
 
@@ -162,28 +222,33 @@ class Fleet:
         self._lock = lock
         self._c, self._study = load_on_host(lock, stored_in(models))
         self.most_donors = max(1, _REPORTS_AT_ONCE // sum(turns.periods.stop for turns in lock.turns.values()))
+        self.people = np.zeros((3, len(lock.groups) or 1))  # by group: who ran, who reported, and who finished
 
     def run(
         self, people: Wearers, pseudonyms: NDArray[np.uint64], random: np.random.Generator | None
     ) -> Iterator[pl.DataFrame]:
-        """Each measure's reports, by period and then in the order of `people`. Keys come from `random`, if given."""
-        lock, count = self._lock, len(pseudonyms)
-        outboxes = {
-            name: (
-                np.zeros((lock.turns[name].periods.stop, count), np.uint8),
-                np.empty((lock.turns[name].periods.stop * count, release.mechanism.report_size), np.uint8),
+        """Each measure's reports, by period and then in the order of `people`. Keys come from `random`, if given.
+
+        Whoever leaves has sent all that fell due before that day, the last update among it.
+        """
+        lock, count, keys = self._lock, len(pseudonyms), new_keys(len(pseudonyms), random)
+        ran, reported = {}, np.zeros(count, bool)
+        for name in lock.releases:
+            own = lock.periods_of[name]
+            due = np.array([0, *(day for period in own.reported for day in own.report_days(period))])
+            visits = due[(due.searchsorted(people.left - people.days_0) - 1).clip(0)]  # from day 0, or 0 for none
+            # A final report has no later days in any case, so only an update needs its own run.
+            cuts = np.where((visits < due[-1]) & bool(own.update_days), people.days_0 + visits, _NEVER)
+            if (key := cuts.tobytes()) not in ran:
+                ran[key] = self._outboxes(people.before(cuts), keys)
+            sent, reports = ran[key][name]
+            sent = sent.view(np.bool_) & (
+                np.array([own.start(period) for period in range(len(sent))])[:, None] < visits
             )
-            for name, release in lock.releases.items()
-        }
-        rows, keys, last_day = people.rows, new_keys(count, random), study_days(lock).stop
-        arrays = keys, people.first_rows, people.end_rows, people.wearers, rows.days, rows.minutes, rows.values
-        fleet = C.new("fleet_donors", arrays)
-        boxes = C.new("fleet_outbox[]", [outboxes.get(name, ()) for name in lock.measures])
-        statuses = in_parts(lambda *part: self._c.fleet_run(self._study, fleet, *part, count, last_day, boxes), count)
-        if status := max(statuses):
-            raise HushcountError(f"a simulated device answered {C.name_of('hc_status', status)}")
-        for name, (sent, reports) in outboxes.items():
-            places = np.flatnonzero(sent.view(np.bool_))
+            reported |= sent.any(axis=0)
+            if name == primary_measure(lock):
+                finished = sent[-1] & (visits == due[-1])
+            places = np.flatnonzero(sent)
             periods, donors = np.divmod(places.astype(np.uint32), count)
             yield pl.select(
                 donor=pl.Series(pseudonyms[donors]),
@@ -193,6 +258,23 @@ class Fleet:
                 group=pl.Series(lock.groups).gather(people.groups[donors]) if lock.groups else None,
                 report=as_binary(reports.take(places, axis=0)),
             )
+        self.people += [np.bincount(people.groups, each, self.people.shape[1]) for each in (None, reported, finished)]
+
+    def _outboxes(self, people: Wearers, keys: NDArray[np.uint32]) -> Mapping[str, tuple[NDArray[np.uint8], ...]]:
+        lock, count, rows = self._lock, len(keys), people.rows
+        outboxes = {
+            name: (
+                np.zeros((lock.turns[name].periods.stop, count), np.uint8),
+                np.empty((lock.turns[name].periods.stop * count, release.mechanism.report_size), np.uint8),
+            )
+            for name, release in lock.releases.items()
+        }
+        of_rows = people.wearers, rows.days, rows.minutes, rows.values
+        fleet = C.new("fleet_donors", (keys, people.days_0, people.first_rows, people.end_rows, *of_rows))
+        boxes = C.new("fleet_outbox[]", [outboxes.get(name, ()) for name in lock.measures])
+        if status := max(in_parts(lambda *part: self._c.fleet_run(self._study, fleet, *part, count, boxes), count)):
+            raise HushcountError(f"a simulated device answered {C.name_of('hc_status', status)}")
+        return outboxes
 
 
 class Servers:
@@ -203,22 +285,22 @@ class Servers:
         self.reports = 0  # that devices sent
 
     def held(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """What the study ends up with. Each frame has one measure. No symbol without noise is passed on."""
-        pools: defaultdict[tuple[str, int, str | None], defaultdict[int, int]] = defaultdict(lambda: defaultdict(int))
+        """What the study ends up with. Each frame has one measure. No report without noise is passed on."""
+        pools: dict[tuple[str, int, str | None], NDArray[np.int64]] = {}  # the reports, and then their aggregate
         for frame in frames:
             self.reports += len(frame)
-            if frame.is_empty() or not self._lock.releases[name := frame["measure"][0]].shared:
+            if frame.is_empty() or not (mechanism := self._lock.releases[name := frame["measure"][0]].shared):
                 yield frame
                 continue
-            symbols = pl.col("report").bin.reinterpret(dtype=pl.UInt16)
-            for period, group, symbol, count in frame.group_by("period", "group", symbols).len().iter_rows():
-                pools[name, period, group][symbol] += count
+            frame = frame.with_columns(frame["report"].bin.reinterpret(dtype=pl.Array(pl.UInt8, mechanism.report_size)))
+            for (period, group), own in frame.group_by("period", "group"):
+                totals = np.append(len(own), aggregate(mechanism, own["report"].to_numpy()))
+                pools[name, period, group] = pools.get((name, period, group), 0) + totals
         rows = []
-        for (name, period, group), counts in sorted(pools.items()):
+        for (name, period, group), totals in sorted(pools.items()):
             mechanism, random = self._lock.shared[name], self._random
-            histogram = [counts[symbol] for symbol in range(mechanism.symbols)]
-            leaders = laplace.with_noise(mechanism, mechanism.sums_of(histogram), random)
-            stored = mechanism.stored(sum(histogram), laplace.with_noise(mechanism, leaders, random))
+            leaders = laplace.with_noise(mechanism, mechanism.sums_of(totals[1:].tolist()), random)
+            stored = mechanism.stored(int(totals[0]), laplace.with_noise(mechanism, leaders, random))
             rows.append((random.getrandbits(63), name, self._lock.digests[name], period, group, stored))
         if rows:
             yield pl.DataFrame(rows, SCHEMA, orient="row")
@@ -263,13 +345,24 @@ def simulate(
     if table is None:
         population = synthetic_population(lock, donors or USUAL_DONORS, np.random.default_rng([entropy, 0]))
     else:
-        population = from_table(lock, table, layout or study.table)
+        population = from_table(lock, table, layout or study.table, np.random.default_rng([entropy, 1]))
     # Other people get other pseudonyms and keys from the same seed, so that their files can be pooled.
     names = int.from_bytes(hashlib.sha256(population.names.encode()).digest())
-    frames = _frames(lock, study.models, population, np.random.default_rng([entropy, names]), fresh_keys=seed is None)
+    fleet, flow = Fleet(lock, study.models), list[Flow]()
+
+    def frames() -> Iterator[pl.DataFrame]:
+        yield from _frames(fleet, population, np.random.default_rng([entropy, names]), fresh_keys=seed is None)
+        for group, (size, reported, finished) in zip(
+            lock.groups * is_trial(lock), fleet.people.T.astype(int).tolist(), strict=False
+        ):
+            drawn = size * population.is_drawn
+            flow.append(
+                Flow(group=group, invited=size, consented=size, randomised=drawn, reported=reported, finished=finished)
+            )
+
     synthetic = synthetic or table is None
     servers = Servers(lock, None if seed is None else entropy ^ names)
-    write_reports(servers.held(frames), output, "synthetic" if synthetic else "simulated")
+    write_reports(servers.held(frames()), output, "synthetic" if synthetic else "simulated", flow=flow)
     readings, missing = {}, {}
     for name, counts in population.missing.items():
         readings[name], missing[name] = counts
@@ -280,10 +373,9 @@ def simulate(
 
 
 def _frames(
-    lock: Lock, models: Path, population: Population, random: np.random.Generator, fresh_keys: bool
+    fleet: Fleet, population: Population, random: np.random.Generator, fresh_keys: bool
 ) -> Iterator[pl.DataFrame]:
     """Wearers are shuffled and then given rising pseudonyms, so neither these nor the rows' order tell who is who."""
-    fleet = Fleet(lock, models)
     order = random.permutation(population.size)
     pseudonyms = random.integers((1 << 63) - population.size, size=population.size, dtype=np.uint64)
     pseudonyms.sort()

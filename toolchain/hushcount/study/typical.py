@@ -19,6 +19,7 @@ from hushcount.core.kinds.departure import LockedDeparture, Watched
 from hushcount.core.kinds.kind import Daily, Locked
 from hushcount.core.kinds.one_column import LockedAssociation, LockedColumn, LockedCounts, LockedRestingRate
 from hushcount.core.kinds.ranking import WEEK, LockedRank, Ranking, Scenario
+from hushcount.core.kinds.sums import LockedSums, Term, summed
 from hushcount.core.privacy.release import Scale
 from hushcount.study.privacy import counting
 from hushcount.study.privacy.encoding import to_milli
@@ -56,6 +57,16 @@ class Typical:
         """From the wearer's own baseline."""
         known = column(name).change
         return cls(0, known[1] if known else level.spread / 2)
+
+    @classmethod
+    def of_outcome(cls, name: str, term: Term, has_baseline: bool) -> Typical:
+        known = column(name)
+        if not has_baseline:
+            return cls.within(
+                term.low, term.high, "", known.typical and (known.typical[0] - term.usual / MILLI, known.typical[1])
+            )
+        spreads = (known.adjusted if term.slope != MILLI else None) or known.change
+        return cls.within(term.low, term.high, "", spreads and (0, spreads[-1]))
 
     def shares(self, scale: Scale) -> Floats:
         """Of people at each level."""
@@ -111,8 +122,10 @@ def invented(measure: Locked) -> Invented:
     raise TypeError(f"no subclass of Invented is registered for {type(measure).__name__}")
 
 
-def typical_shares(measure: Locked, expected: Typical | None) -> tuple[Typical | None, Floats]:
-    return invented(measure).shares(expected)
+def typical_shares(
+    measure: Locked, expected: Typical | None, outcome: str | None = None
+) -> tuple[Typical | None, Floats]:
+    return _Summed(measure).shares(expected, outcome) if summed(measure) else invented(measure).shares(expected)
 
 
 @invented.register(LockedColumn)
@@ -125,7 +138,7 @@ class _OneColumn(Invented):
     def typical_day(self) -> Typical:
         if not self.baseline_days:
             return Typical.within(self.scale.low, self.scale.high, self.measure.columns[0])
-        return Typical.within(max(self.daily.low, -(10**9)), min(self.daily.high, 10**9), self.measure.columns[0])
+        return _within_rule(self.daily, self.measure.columns[0])
 
     @property
     def typical_value(self) -> Typical:
@@ -196,10 +209,57 @@ class _Association(_OneColumn):
     def readings(self, days: Readings, random: np.random.Generator) -> list[Readings]:
         """Invented donors have no association."""
         assert self.measure.release.bands is not None
-        edges = self.measure.release.bands.edges
-        reach = max(3 * (edges[-1] - edges[0]), MILLI)
-        typical = Typical.within(edges[0] - reach, edges[-1] + reach, self.measure.columns[1])
+        typical = _across(self.measure.release.bands.edges, self.measure.columns[1])
         return [days[:, :, None], typical.days(len(days), days.shape[1], self.measure.second, random)[:, :, None]]
+
+
+@invented.register(LockedSums)
+class _Summed(Invented):
+    """Their outcomes, covariates and bands are unrelated."""
+
+    measure: LockedSums
+
+    def shares(self, expected: Typical | None, outcome: str | None = None) -> tuple[Typical | None, Floats]:
+        outcome = outcome or self.measure.columns[0]
+        term = self.measure.named_outcomes[outcome]
+        typical = expected or Typical.of_outcome(outcome, term, bool(self.measure.release.baseline_days))
+        return typical, typical.shares(term.scale)
+
+    def probe(self, place: float, day: int) -> tuple[int, int | None]:
+        raise TypeError("a report of sums has several values, so audit/sums.py makes its own readings")
+
+    def days(self, people: int, days: int, random: np.random.Generator) -> Readings:
+        return np.zeros((people, days), np.int32)
+
+    def readings(self, days: Readings, random: np.random.Generator) -> list[Readings]:
+        measure, (people, count), baseline = self.measure, days.shape, self.measure.release.baseline_days
+        levels = {name: Typical(term.middle, term.reach) for name, term in measure.named_covariates.items()}
+        if measure.by and measure.release.bands:
+            levels[measure.columns[-1]] = _across(measure.release.bands.edges, measure.columns[-1])
+        rules = dict(zip(measure.columns, measure.day_rules, strict=True))
+        found = {name: levels[name].days(people, count, rule, random) for name, rule in rules.items() if name in levels}
+        for name, term in measure.named_outcomes.items():
+            rule, usual, typical = term.daily, term.usual / MILLI, Typical.of_outcome(name, term, bool(baseline))
+            if not baseline:
+                found[name] = Typical(usual + typical.mean, typical.spread).days(people, count, rule, random)
+                continue
+            own = _within_rule(rule, name) if column(name).typical or not usual else Typical(usual, term.reach)
+            values = found[name] = own.days(people, 1, rule, random).repeat(count, axis=1)
+            later = term.usual + (values[:, :1] - term.usual) * (term.slope / MILLI)
+            values[:, baseline:] = (later + MILLI * random.normal(typical.mean, typical.spread, (people, 1))).clip(
+                rule.low, rule.high
+            )
+        return [found[name][:, :, None] for name in measure.columns]
+
+
+def _within_rule(rule: Daily, name: str) -> Typical:
+    return Typical.within(max(rule.low, -(10**9)), min(rule.high, 10**9), name)
+
+
+def _across(edges: Sequence[int], name: str) -> Typical:
+    """People in all the bands of a column."""
+    reach = max(3 * (edges[-1] - edges[0]), MILLI)
+    return Typical.within(edges[0] - reach, edges[-1] + reach, name)
 
 
 @invented.register(LockedRank)

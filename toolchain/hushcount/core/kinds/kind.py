@@ -59,6 +59,7 @@ class Traits:
     daily: Daily  # which days of its first column are valid
     joined: tuple[str, ...] = ()  # the columns that are matched with the first minute by minute
     peer: tuple[int, int] | None = None  # if the result depends on sex and age, an hc_wearer who gets one
+    of_wearer: tuple[str, ...] = ("sex", "age")  # what it then needs to know
     outcome_text: Callable[[int, int, bool], str] | None = None  # of a day's value, reason and alert, if shown
     trained: tuple[str, ...] = ()  # the fields that come from other people's data
     models: tuple[str, ...] = ()  # SHA-256s in the model store
@@ -108,7 +109,12 @@ class Locked(OfAKind):
 
     @property
     def reads_text(self) -> bool:
-        return self.release is not None and self.release.scale is None
+        return self.release is not None and self.release.scale is None and not self.release.sums
+
+    @property
+    def reported(self) -> dict[str, Daily]:
+        """The columns whose days make a report, with the rule for a valid day."""
+        return {self.columns[0]: self.traits.daily}
 
     @property
     def bands_by(self) -> tuple[str | None, ...]:
@@ -135,6 +141,8 @@ class Locked(OfAKind):
     def _check_bands(self) -> Self:
         if self.release and (self.release.bands and self.release.bands.by) not in self.bands_by:
             raise ValueError("this kind of measure cannot have such bands")
+        if bool(self.release and self.release.sums) != (self.kind == "sums"):
+            raise ValueError("this kind of measure cannot have such a mechanism")
         return self
 
     @property

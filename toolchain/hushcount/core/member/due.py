@@ -6,13 +6,14 @@ on a value, since the study sees whether the donor then sends.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from hushcount.core.calendar import Calendar, date_of, runs
 from hushcount.core.lock import INDEX_SUFFIX
-from hushcount.core.member.outbox import correctable, open_slots
+from hushcount.core.member.outbox import correctable, first_updates, open_slots
 from hushcount.core.member.record import Record
 from hushcount.core.quoting import quoted
 from hushcount.core.readings import Readings, WornDay, about_missing, valid_days
@@ -64,6 +65,7 @@ class Due:
     periods: list[range]  # each one's days
     baseline: range
     dated: set[int] | None  # the days on which the readings have the measure's column, unless it needs none
+    is_update: bool = False  # Its last period has not ended, and has only the days so far.
 
     @property
     def counts(self) -> bool:
@@ -96,12 +98,13 @@ class Due:
             if self.baseline:
                 text += f", and {len(self.dated.intersection(self.baseline))} of the baseline's {len(self.baseline)}"
             text += ", so this would say “no data”." if self.is_empty else "."
-        return f"{text} {_MEANINGS[self.case]}"
+        update = " It is an update, which counts if you send no later one." * self.is_update
+        return f"{text}{update} {_MEANINGS[self.case]}"
 
 
-def due_by(record: Record, readings: Readings, closed: int, *, again: bool) -> list[Due]:
-    """If the periods that end by the day `closed` were sent. With `again`, so would those that can be corrected."""
-    return _grouped(record, readings, _cases(record, closed, again))
+def due_by(record: Record, readings: Readings, closing: Closing, *, again: bool) -> list[Due]:
+    """If the closed periods and any updates were sent. With `again`, so would those that can be corrected."""
+    return _grouped(record, readings, _cases(record, closing, again), closing.today)
 
 
 def sent_without_data(record: Record, readings: Readings) -> list[str]:
@@ -115,7 +118,9 @@ def sent_without_data(record: Record, readings: Readings) -> list[str]:
     return [due.measure for due in _grouped(record, readings, ((*each, "final") for each in periods)) if due.is_empty]
 
 
-def _grouped(record: Record, readings: Readings, cases: Iterable[tuple[str, int, Case]]) -> list[Due]:
+def _grouped(
+    record: Record, readings: Readings, cases: Iterable[tuple[str, int, Case]], today: int = sys.maxsize
+) -> list[Due]:
     by_case: dict[tuple[str, Case], list[range]] = {}
     for name, period, case in cases:
         by_case.setdefault((name, case), []).append(record.calendar.days(name, period))
@@ -123,27 +128,33 @@ def _grouped(record: Record, readings: Readings, cases: Iterable[tuple[str, int,
     def due(name: str, case: Case, periods: list[range]) -> Due:
         measure, day_0 = record.running.measures[name], record.calendar.day_0
         baseline = range(day_0, day_0 + ((measure.release and measure.release.baseline_days) or 0))
-        dated = {day for column, day in readings if column == measure.columns[0]}
-        return Due(name, case, periods, baseline, None if measure.release and measure.release.memoised else dated)
+        columns, is_fixed = measure.reported, measure.release and measure.release.memoised
+        dated = None if is_fixed else {day for column, day in readings if column in columns}
+        so_far = [days[: max(today - days.start, 1)] for days in periods]
+        return Due(name, case, so_far, baseline, dated, so_far != periods)
 
     return [due(name, case, sorted(periods, key=min)) for (name, case), periods in by_case.items()]
 
 
-def _cases(record: Record, closed: int, again: bool) -> Iterator[tuple[str, int, Case]]:
+def _cases(record: Record, closing: Closing, again: bool) -> Iterator[tuple[str, int, Case]]:
     lock, settings, holdings, versions = record.running, record.settings, record.holdings, record.versions
-    for name, periods in periods_ended(record.calendar, record.settled, closed).items():
-        for period in periods:
-            if name in lock.turns and not lock.turns[name].taken(settings.turns_phase, range(period, period + 1)):
-                continue
-            ends = record.calendar.end(name, period)
-            held = holdings.of(name if name in lock.releases else name + INDEX_SUFFIX, ends)
-            if (lock.digests[name], ends) in holdings.closed:
-                yield name, period, "closed"
-            elif correctable(lock, name):
-                yield name, period, "replacing" if held else "first"
-            else:
-                yield name, period, "repeated" if held else "final"
-    for entry in open_slots(record) if again else ():
+    ended = periods_ended(record.calendar, record.settled, closing.closed)
+    new = [(name, period) for name, periods in ended.items() for period in periods]
+    renewed = [e for e in open_slots(record) if again or (e.report.is_update and record.end_of(e) <= closing.today)]
+    updated = {entry.key for entry in renewed if entry.early}
+    for name, period in new + first_updates(record, closing.today):
+        ends = lock.calendar.end(name, period)
+        has_turn = name not in lock.turns or lock.turns[name].taken(settings.turns_phase, range(period, period + 1))
+        if not has_turn or (name, ends) in updated:
+            continue
+        held = holdings.of(name if name in lock.releases else name + INDEX_SUFFIX, ends)
+        if (lock.digests[name], ends) in holdings.closed:
+            yield name, period, "closed"
+        elif correctable(lock, name):
+            yield name, period, "replacing" if held else "first"
+        else:
+            yield name, period, "repeated" if held else "final"
+    for entry in renewed:
         held = holdings.of(*entry.key)
         case: Case = "first" if held is None else "again" if held.id in versions else "replacing"
         yield entry.report.measure, entry.report.period, case if entry.correctable else "final"
@@ -154,12 +165,11 @@ def remarks(
 ) -> Iterator[str]:
     """On a sync that is over. `late` are columns and days that came after closing, and `settled` is from before it."""
     lock = record.running
-    for name in lock.every_days:
-        measure, release = lock.measures[name], lock.releases.get(name)
-        if release and release.memoised:
+    reported = [(name, *each) for name in lock.every_days for each in lock.measures[name].reported.items()]
+    for name, column, rule in reported:
+        if (release := lock.releases.get(name)) and release.memoised:
             continue
-        column = measure.columns[0]
-        found = valid_days(lock, days, column, measure.traits.daily)
+        found = valid_days(lock, days, column, rule)
         if remark := about_missing(found.implausible_readings, found.missing):
             yield f"{name}: {remark}."
         if not correctable(lock, name) and (lost := [day for day in found.values if (column, day) in late]):

@@ -9,11 +9,12 @@ from pathlib import Path
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core import wire
-from hushcount.core.calendar import Calendar, date_of, day_number, in_words, span
+from hushcount.core.calendar import Calendar, date_of
 from hushcount.core.client import Server, Unreachable
 from hushcount.core.consent import asks_more, charged_again, check_columns
 from hushcount.core.device import Budget
 from hushcount.core.lock import Lock
+from hushcount.core.member import enrolment
 from hushcount.core.member.computer import HOST, Computer, Source
 from hushcount.core.member.due import Closing, periods_ended
 from hushcount.core.member.record import KeyHolder, ServerKeys, Settings
@@ -79,7 +80,18 @@ def make_offer(computer: Computer, given: Settings, source: Source, lock: Lock, 
         )
     settings = _completed(given, earlier)
     keys = fetch_keys(computer, source, lock, settings.ca_file)
-    assigned = _check_destination(computer, settings, lock, source)
+    invitation = _check_destination(computer, settings, lock, source)
+    if earlier is None:
+        consented = enrolment.day_of_consent(lock, invitation, day, source.today if isinstance(source, Server) else day)
+        settings = settings.model_copy(update={"consented": consented, "ticket": invitation.ticket})
+    assigned = invitation.group
+    if lock.randomisation:
+        if given.group:
+            raise HushcountError("this study draws your group by lot; leave out --group")
+        same_link = earlier and earlier.link == settings.link
+        is_told = enrolment.arm_day(lock, settings) <= day
+        assigned = (same_link and settings.group) or (assigned if is_told else None)
+        settings = settings.model_copy(update={"group": None})
     group = lock.group_named(assigned or settings.group)
     if assigned and given.group and lock.group_named(given.group) != group:
         raise HushcountError(f"the study has assigned you to the group {assigned!r}; leave out --group")
@@ -112,9 +124,9 @@ def make_offer(computer: Computer, given: Settings, source: Source, lock: Lock, 
     if keys and before and (keys.helper, keys.helper_name) != (before.helper, before.helper_name):
         asks.append(f"a helper with another key or name than {quoted(before.helper_name)} had")
 
-    remarks = list(_remarks(lock, settings, day))
+    remarks = [*_about_helper(settings), *enrolment.about_days(lock, settings, holdings, day)]
     if assigned and group:
-        remarks.append(f"The study has assigned you to the group {quoted(group)}.")
+        remarks.append(enrolment.about_arm(lock, group))
     member = earlier if skips and earlier and not earlier.left else None
     if member and periods_ended(record.calendar, max(record.settled, member.fed_on), day):
         remarks.append("Agreeing now gives up the reports that are due. To keep them, send them first.")
@@ -125,17 +137,11 @@ def make_offer(computer: Computer, given: Settings, source: Source, lock: Lock, 
     return Offer(lock, source, settings, earlier, holdings, asks, skips, remarks)
 
 
-def _remarks(lock: Lock, settings: Settings, day: int) -> Iterator[str]:
+def _about_helper(settings: Settings) -> Iterator[str]:
     if settings.server_keys:
         yield (
             f"The helper calls itself {quoted(settings.server_keys.helper_name)}. Anyone can choose that "
             "name, so judge it by its address."
-        )
-    if lock.sends_anything and lock.start and lock.end and day_number(lock.start) < day:
-        away = [span(max(left, day_number(lock.start)), back - 1) for left, back in settings.away if left < back]
-        yield (
-            f"Agreeing also covers days that have passed: reports can use your readings from {in_words(lock.start)} on"
-            + (f", but not from {' or '.join(away)}, when you had left." if away else ".")
         )
 
 
@@ -156,14 +162,15 @@ def _completed(given: Settings, earlier: Settings | None) -> Settings:
     return Settings.model_validate(kept | changes | {"wearer": kept["wearer"] | changes.get("wearer", {})})
 
 
-def _check_destination(computer: Computer, settings: Settings, lock: Lock, source: Source) -> str | None:
-    """Returns any group that the token is bound to."""
+def _check_destination(computer: Computer, settings: Settings, lock: Lock, source: Source) -> wire.Invitation:
+    if settings.to_file and lock.randomisation:
+        raise HushcountError("this study's collector draws your group, so your reports go to it; leave out --to")
     if settings.to_file and lock.shared:
         raise HushcountError("this study has a helper, so its reports go only to its collector; leave out --to")
     if settings.to_file:
         computer.write_reports(settings.to_file, settings.pseudonym, None)
     if settings.to_file or not lock.sends_anything:
-        return None
+        return wire.Invitation()
     if not isinstance(source, Server):
         raise HushcountError("this study has reports, and no collector was named; give a file for them with --to")
     if not settings.token or not settings.token.isalnum():
@@ -226,7 +233,7 @@ def prepare(computer: Computer, source: Source, settings: Settings, lock: Lock) 
 
 def join(computer: Computer, offer: Offer, given: Settings, agrees: Callable[[Offer], bool]) -> None:
     record, lock, settings, day = computer.record, offer.lock, offer.settings, computer.today
-    if settings.group is None and (lock.groups or given.group):
+    if settings.group is None and not lock.randomisation and (lock.groups or given.group):
         raise HushcountError(f"choose your group with --group: {', '.join(lock.groups) or 'this study has none'}")
     if lacking := fixed_columns(lock) - set(settings.wearer.fixed):
         notice(f'No value was given for {", ".join(sorted(lacking))}, which is reported as "no data".')
@@ -241,6 +248,8 @@ def join(computer: Computer, offer: Offer, given: Settings, agrees: Callable[[Of
     record.keep_holdings(offer.holdings)
     with computer.device(settings, lock) as donor:
         Session(computer, lock, donor).join(afresh=offer.afresh)
+    if isinstance(offer.source, Server) and lock.sends_anything and not settings.to_file:
+        enrolment.announce(computer, offer.source)
     for holder in computer.erase_earlier(lock):
         notice(f"Your earlier board was not erased: {_still_holds(holder)}, and join again.")
 
@@ -255,7 +264,8 @@ def _hand_over(computer: Computer, earlier: Settings, offer: Offer) -> Settings:
     if offer.skips_ended_periods:
         record.raise_mirror(Budget(settled=computer.today))
     if earlier.left:
-        record.raise_mirror(Budget(settled=_last_end_within(offer.lock.calendar, *settings.away[-1])))
+        calendar = offer.lock.calendar_of(settings.consented)
+        record.raise_mirror(Budget(settled=_last_end_within(calendar, *settings.away[-1])))
     return settings.model_copy(update={"key_holders": record.settings.key_holders})
 
 
@@ -288,9 +298,16 @@ def _finish_enrolment(computer: Computer, closing_now: bool) -> None:
 
 def leave(computer: Computer) -> None:
     """This computer forgets first, so that nothing more is sent even if the device is out of reach."""
-    computer.record.forget_the_wearer(computer.today)
-    record = computer.record
+    record, token = computer.record, computer.record.settings.token
+    record.forget_the_wearer(computer.today)
     settings, lock = record.settings, record.running
+    if token and lock.sends_anything and not settings.to_file:
+        try:
+            computer.server(settings.source, settings.ca_file).tell(
+                enrolment.consent_of(settings, lock, withdrawn=True), token
+            )
+        except HushcountError as error:
+            notice(f"The study could not be told that you left, so it may still remind you: {error}")
     unreached = computer.erase_earlier(lock)
     # A board that was erased by an earlier try need not be plugged in again.
     if not settings.port or len(record.settings.key_holders) > len(unreached):

@@ -3,6 +3,7 @@
 Two servers count one report for each slot, so until its pool closes a period can be sent again at no further ε.
 """
 
+from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core import wire
 from hushcount.core.client import NotTaken, Rejected, Server, TooLate
@@ -22,24 +23,30 @@ _FATES: dict[State, str] = {
 
 
 def correctable(lock: Lock, name: str) -> bool:
-    """Not with noise on the device too: servers that work together would see a fresh draw of it in each version."""
-    return name in lock.shared and not lock.shared[name].on_device
+    return name in lock.releases and lock.releases[name].is_correctable
 
 
-def entry_of(computer: Computer, lock: Lock, report: Report, suffix: str = "") -> Entry:
+def entry_of(computer: Computer, lock: Lock, report: Report, suffix: str = "", *, is_update: bool = False) -> Entry:
     """`suffix` marks an index, which is outside the budget."""
     name, period, payload, settings = report.measure, report.period, report.payload, computer.record.settings
     group, sealing = settings.group if lock.groups else None, {}
-    if name + suffix in lock.shared:  # The symbol has no noise, so only its shares are kept.
+    if name + suffix in lock.shared:  # It has no noise, so only its shares are kept.
         keys, slot = settings.server_keys, slot_of(settings.token or "", lock, name, period)
         assert keys is not None
-        symbol, sealing = int.from_bytes(payload, "little"), {"keys": keys.joined, "slot": slot.hex()}
-        payload = Pool.of(lock, name, period, group).seal(symbol, slot, keys.both, computer.encrypt)
+        if (measurement := lock.shared[name].measurement(payload)) is None:
+            raise HushcountError("the device gave a report that the servers' noise would not hide, so none is sent")
+        sealing = {"keys": keys.joined, "slot": slot.hex()}
+        payload = Pool.of(lock, name, period, group).seal(measurement, slot, keys.both, computer.encrypt)
     sent = SentReport(
-        measure=name + suffix, digest=lock.digests[name], period=period, group=group, report=payload.hex()
+        measure=name + suffix,
+        digest=lock.digests[name],
+        period=period,
+        group=group,
+        report=payload.hex(),
+        is_update=is_update,
     )
     charge, ends = 0 if suffix else lock.releases[name].mechanism.charge, lock.calendar.end(name, period)
-    entry = Entry(ends=ends, made=computer.today, charge=charge, state="waiting", report=sent)
+    entry = Entry(ends=ends, made=computer.today, charge=charge, state="waiting", report=sent, early=is_update)
     return entry.model_copy(update=sealing | {"correctable": correctable(lock, name + suffix)})
 
 
@@ -52,20 +59,42 @@ def open_slots(record: Record) -> list[Entry]:
         is_known = keys and (entry.keys or "").endswith(keys.helper) and entry.slot == _slot(record, entry)
         return not entry.posted or bool(entry.correctable and is_known and not entry.retired)
 
-    pools = {(lock.digests[name], end) for name in lock.shared for end in record.calendar.ends(name).values()}
-    pools -= record.holdings.closed
-    return [e for e in record.outbox(erased=True) if e.pool in pools and e.key[0] in lock.shared and is_free(e)]
+    def is_open(entry: Entry) -> bool:
+        """An update follows a revision of its measure, unless that costs more."""
+        name, digest = entry.report.measure, lock.digests[entry.report.measure]
+        follows = entry.report.is_update and lock.shared[name].charge <= entry.charge and correctable(lock, name)
+        return (entry.report.digest == digest or follows) and not {entry.pool, (digest, entry.ends)} & closed
+
+    closed = record.holdings.closed
+    periods = {(name, period, end) for name in lock.shared for period, end in lock.calendar.ends(name).items()}
+    known = (e for e in record.outbox(erased=True) if (e.report.measure, e.report.period, e.ends) in periods)
+    return [entry for entry in known if is_open(entry) and is_free(entry)]
 
 
-def slots_to_renew(record: Record, *, again: bool, has_readings: bool) -> dict[tuple[str, int], int]:
-    """Each one's end, by measure and period. With `again` all that are open, and else those that go out anyway."""
+def first_updates(record: Record, today: int) -> list[tuple[str, int]]:
+    """The measures and periods whose first update is due. The later ones are new versions of that."""
+    lock, taken = record.running, {entry.key for entry in record.outbox(erased=True)}
+    return [
+        (name, period)
+        for name, release in lock.releases.items()
+        for period, ends in (lock.calendar.ends(name).items() if release.update_days else ())
+        if (days := record.calendar.report_days(name, period))[0] <= today < days[-1]
+        and (name, ends) not in taken
+        and (lock.digests[name], ends) not in record.holdings.closed
+        and lock.turns[name].taken(record.settings.turns_phase, range(period, period + 1))
+    ]
+
+
+def slots_to_renew(record: Record, today: int, *, again: bool, has_readings: bool) -> list[Entry]:
+    """With `again` all that are open, and else those that go out anyway."""
     keys = record.settings.server_keys
 
     def is_wanted(entry: Entry) -> bool:
         is_stale = keys and entry.keys and (entry.keys, entry.slot) != (keys.joined, _slot(record, entry))
-        return bool(again or is_stale or (entry.state == "waiting" and not entry.posted and has_readings))
+        is_new = entry.state == "waiting" and not entry.posted and has_readings
+        return bool(again or is_stale or is_new or (entry.report.is_update and record.end_of(entry) <= today))
 
-    return {(e.report.measure, e.report.period): e.ends for e in open_slots(record) if is_wanted(e)}
+    return list(filter(is_wanted, open_slots(record)))
 
 
 def _slot(record: Record, entry: Entry) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from hushcount.core.calendar import date_of
 from hushcount.core.device import Budget, Outcome
+from hushcount.core.member.enrolment import arm_day
 from hushcount.core.member.record import Record
 from hushcount.core.privacy.mechanisms import MICRO, format_epsilon
 
@@ -29,6 +30,10 @@ class Overview:
     sent: int  # and counted, as far as the study says
     waiting: int
     uncounted: int  # late, repeated, dropped or doubtful
+    group: str | None
+    instructions: str | None  # the study's own words for that group
+    day_0: dt.date | None
+    visits: list[dt.date]  # the days still to come on which the arm is told or a report falls due
 
 
 def overview(record: Record, previewed: Sequence[tuple[str, Outcome]] = ()) -> Overview:
@@ -36,7 +41,7 @@ def overview(record: Record, previewed: Sequence[tuple[str, Outcome]] = ()) -> O
     lock = record.running
     entries = record.outbox(erased=True)
     unspent = sum(entry.charge - entry.cost for entry in entries)
-    spent = float(format_epsilon((record.mirror or Budget()).spent - unspent))
+    spent = float(format_epsilon((record.mirror or Budget()).spent + record.spent_early - unspent))
     total = lock.epsilon_total_millionths / MICRO
     days = [
         Day(
@@ -52,7 +57,24 @@ def overview(record: Record, previewed: Sequence[tuple[str, Outcome]] = ()) -> O
     ]
     sent, waiting = sum(entry.is_counted for entry in entries), sum(entry.is_waiting for entry in entries)
     uncounted = sum(entry.state != "erased" for entry in entries) - sent - waiting
-    return Overview(lock.name, days, spent, total, round(max(total - spent, 0), 6), sent, waiting, uncounted)
+    budget, group = (spent, total, round(max(total - spent, 0), 6)), record.settings.group
+    day_0 = date_of(record.calendar.day_0) if lock.start else None
+    visits = [date_of(day) for day in visit_days(record) if day > record.settings.last_day and not record.settings.left]
+    return Overview(
+        lock.name, days, *budget, sent, waiting, uncounted, group, lock.instructions.get(group or ""), day_0, visits
+    )
+
+
+def visit_days(record: Record) -> list[int]:
+    lock, phase = record.running, record.settings.turns_phase
+    due = {
+        day
+        for name in lock.every_days
+        for period in lock.periods(name)
+        if name not in lock.turns or lock.turns[name].taken(phase, range(period, period + 1))
+        for day in record.calendar.report_days(name, period)
+    }
+    return sorted(due | ({arm_day(lock, record.settings)} if lock.randomisation and lock.baseline_days else set()))
 
 
 def _by_day(outcomes: list[Outcome]) -> list[Outcome]:

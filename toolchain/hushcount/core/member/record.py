@@ -77,7 +77,9 @@ class Settings(BaseModel):
     token: str | None = None
     link: str = ""  # a hash of the token, which stays after leaving
     ca_file: Path | None = None
-    group: str | None = None
+    group: str | None = None  # In a randomised study it is None until the baseline has ended.
+    consented: int = 0  # the day of the first consent
+    ticket: str = ""  # the study's own record of that
     board: str = ""
     port: str | None = None
     drive: Path | None = None
@@ -124,7 +126,7 @@ State = Literal["waiting", "sending", "sent", "filed", "late", "repeated", "drop
 
 
 class Entry(BaseModel, frozen=True):
-    ends: int
+    ends: int  # by the lock's own calendar, as the study names the period
     made: int  # the day on which it came off the device
     charge: int
     state: State
@@ -134,6 +136,7 @@ class Entry(BaseModel, frozen=True):
     keys: str | None = None  # that it is sealed to
     slot: str | None = None
     correctable: bool = False
+    early: bool = False  # it began as an update, and the device has yet to charge for its period
     posted: bool = False  # it, or an earlier version, may have left this computer
     retired: bool = False  # it left under another link or helper, or to a file, so sending it again would count twice
 
@@ -208,12 +211,20 @@ class Record:
     @property
     def calendar(self) -> Calendar:
         """This donor's."""
-        return self.running.calendar
+        return self.running.calendar_of(self.settings.consented)
+
+    def end_of(self, entry: Entry) -> int:
+        """The day after its period, by this donor's calendar."""
+        return entry.ends + self.calendar.day_0 - self.running.calendar.day_0
+
+    @property
+    def awaits_arm(self) -> bool:
+        return bool(self.running.randomisation) and self.settings.group is None
 
     @property
     def first_day(self) -> int:
         """That the agreement covers."""
-        return max(self.agreed.calendar.day_0, 1)
+        return max(self.agreed.calendar_of(self.settings.consented).day_0, 1)
 
     @property
     def mirror(self) -> Budget | None:
@@ -225,7 +236,7 @@ class Record:
 
     def raise_mirror(self, budget: Budget) -> Budget:
         old = self.mirror or Budget()
-        higher = max(old.spent, budget.spent, self._taken()), max(old.settled, budget.settled)
+        higher = max(old.spent, budget.spent, self._taken() - self.spent_early), max(old.settled, budget.settled)
         self._storage.write({"mirror": json.dumps(higher)})
         return Budget(*higher)
 
@@ -236,6 +247,11 @@ class Record:
     def _taken(self) -> int:
         return sum(entry.charge for entry in self._entries.values())
 
+    @property
+    def spent_early(self) -> int:
+        """On updates. The mirror leaves that out, or the device would pay for their periods twice."""
+        return sum(entry.charge for entry in self._entries.values() if entry.early)
+
     def outbox(self, *, erased: bool = False) -> list[Entry]:
         listed = (entry for entry in self._entries.values() if erased or entry.state != "erased")
         return sorted(listed, key=lambda entry: entry.key[::-1])
@@ -245,7 +261,9 @@ class Record:
 
         The outbox keeps its own sum, and refuses to pass `total` even if two devices each had budget left.
         """
-        if entry.key in self._entries:
+        if earlier := self._entries.get(entry.key):
+            if earlier.early and not entry.early:
+                self._store([earlier.model_copy(update={"early": False})])
             return True
         payers = (each.paid_once_by for each in self._entries.values() if each.key[0] == entry.key[0])
         charge = 0 if entry.paid_once_by is not None and entry.paid_once_by in payers else entry.charge
@@ -255,7 +273,7 @@ class Record:
 
     def put(self, versions: Iterable[Entry]) -> None:
         """New versions of entries, which are not charged."""
-        kept = {"charge", "posted", "retired"}
+        kept = {"charge", "early", "posted", "retired"}
         self._store([each.model_copy(update=self._entries[each.key].model_dump(include=kept)) for each in versions])
 
     def mark(self, entries: Sequence[Entry], state: State, *, posted: bool = False) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice, progress
-from hushcount.core.calendar import day_number
 from hushcount.core.device import (
     KEY_BYTES,
     MAX_LEAP_DAYS,
@@ -52,7 +51,7 @@ def fixed_row(lock: Lock, given: dict[str, str]) -> list[int]:
 def advance(lock: Lock, donor: Donor, status: Status, day: int, take_reports: Callable[[Status], None]) -> Status:
     """Move its clock, in as many leaps as it will believe, and empty its queue whenever that is full."""
     while True:
-        leap = min(day, max(status.day, day_number(lock.end) if lock.end else day) + MAX_LEAP_DAYS)
+        leap = min(day, max(status.day, lock.calendar.day_0 + (lock.days or 0) if lock.end else day) + MAX_LEAP_DAYS)
         status = donor.advance(leap)
         if status.code == "HC_ERR_QUEUE_FULL":
             take_reports(status)
@@ -140,8 +139,9 @@ class Session:
             self._record.change(enrolment=None, enrolled_from=mirror.settled, phase=phase)
         own, phase = self._record.settings.wearer, self._record.settings.phase
         self._wearer = wearer or wearer_codes(own.sex, own.age)
-        key = bytes(KEY_BYTES) if status.ok else new_key()
-        status = _sound(self._donor.enrol(key, mirror, self._wearer, fixed_row(self._lock, own.fixed), phase))
+        key, fixed = bytes(KEY_BYTES) if status.ok else new_key(), fixed_row(self._lock, own.fixed)
+        day_0 = self._record.calendar.day_0
+        status = _sound(self._donor.enrol(key, mirror, self._wearer, fixed, phase, day_0))
         settings = self._record.settings
         holders = [each for each in settings.key_holders if each.enrolment != status.enrolment]
         if settings.port:
@@ -202,10 +202,10 @@ class Session:
     def _take_indexes(self, name: str, closed: int) -> None:
         """For each period, the index of its last scored day. They are outside the budget."""
         scored = {outcome.day: outcome.shown for outcome in self._record.outcomes(name) if not outcome.reason}
-        enrolled_from = self._record.settings.enrolled_from
-        for period, end in self._lock.calendar.ends(name).items():
+        enrolled_from, calendar = self._record.settings.enrolled_from, self._record.calendar
+        for period, end in calendar.ends(name).items():
             if enrolled_from < end <= closed:
-                days = [day for day in self._lock.calendar.days(name, period) if day in scored]
+                days = [day for day in calendar.days(name, period) if day in scored]
                 report = Report(name, period, scored[days[-1]] if days else bytes(self._lock.indexes[name].report_size))
                 self._record.take(entry_of(self._computer, self._lock, report, INDEX_SUFFIX), 0)
 
@@ -233,7 +233,8 @@ def replay(computer: Computer, days: list[WornDay], until: int) -> Replayed:
                 donor.acknowledge(report)
 
         wearer = wearer_codes(settings.wearer.sex, settings.wearer.age)
-        status = donor.enrol(key, Budget(), wearer, phase=settings.turns_phase)
+        day_0 = computer.record.calendar.day_0
+        status = donor.enrol(key, Budget(), wearer, phase=settings.turns_phase, day_0=day_0)
         for worn in (each for each in days if each.day < until):
             status = advance(lock, donor, status, worn.day, take_reports)
             if worn.wearer != wearer:
@@ -241,8 +242,8 @@ def replay(computer: Computer, days: list[WornDay], until: int) -> Replayed:
             donor.add_readings(worn.rows)
             status = advance(lock, donor, status, worn.day + 1, take_reports)
             found.outcomes += outcomes(lock, donor)
-        if lock.end:
-            take_reports(advance(lock, donor, status, max(status.day, min(until, day_number(lock.end))), take_reports))
+        if lock.end and lock.days:
+            take_reports(advance(lock, donor, status, max(status.day, min(until, day_0 + lock.days)), take_reports))
     return found
 
 

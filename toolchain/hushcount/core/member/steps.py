@@ -11,10 +11,11 @@ from hushcount.core.lock import GRACE_DAYS
 from hushcount.core.member import outbox
 from hushcount.core.member.computer import HOST, Computer
 from hushcount.core.member.due import Closing, Due, due_by, periods_ended, remarks
+from hushcount.core.member.enrolment import announce
 from hushcount.core.member.joining import confirm_keys, fetch_keys, prepare
 from hushcount.core.member.record import Record
 from hushcount.core.member.session import Session, preview, replay
-from hushcount.core.readings import Readings
+from hushcount.core.readings import Readings, WornDay
 from hushcount.core.wire import is_url
 
 READING_SECONDS = 20  # several times what an export of 1 GB takes
@@ -47,6 +48,7 @@ def contact(computer: Computer) -> None:
         if source.today < computer.today:
             notice(f"By the study's clock it is only {date_of(source.today)}, so no later day counts as over.")
         if agreed.sends_anything and not settings.to_file:
+            announce(computer, source)
             outbox.reconcile(record, source)
     if revised.id == record.settings.running or not settings.device_emptied:
         return
@@ -96,6 +98,8 @@ def _closing(computer: Computer, patient: bool) -> Closing:
     lock = record.running
     if lock.sends_anything and is_url(record.settings.source) and not computer.is_rehearsal:
         day = min(day, record.settings.study_day)
+    if record.awaits_arm:  # Every report names it.
+        day = min(day, record.calendar.day_0)
     is_final = not all(outbox.correctable(lock, name) for name in lock.every_days)
     return Closing.on(record.calendar, day, GRACE_DAYS if patient and is_final else 0)
 
@@ -103,7 +107,7 @@ def _closing(computer: Computer, patient: bool) -> Closing:
 def due(computer: Computer, fresh: Readings | None, patient: bool = False) -> list[Due]:
     """What `feed` would report. It changes nothing."""
     record = computer.record
-    return due_by(record, record.readings | (fresh or {}), _closing(computer, patient).closed, again=fresh is not None)
+    return due_by(record, record.readings | (fresh or {}), _closing(computer, patient), again=fresh is not None)
 
 
 def feed(computer: Computer, fresh: Readings | None, patient: bool = False) -> Callable[[], None]:
@@ -123,10 +127,7 @@ def feed(computer: Computer, fresh: Readings | None, patient: bool = False) -> C
     until = closing.today if closing.open is None else closing.closed
     with computer.device(settings, lock) as donor:
         Session(computer, lock, donor).sync([each for each in days if each.day < until], closing)
-    # The slots are made afresh from all the readings. A version goes out whether or not it differs.
-    if slots := outbox.slots_to_renew(record, again=fresh is not None, has_readings=bool(days)):
-        reports = replay(computer, days, max(slots.values())).reports
-        record.put(outbox.entry_of(computer, lock, each) for each in reports if (each.measure, each.period) in slots)
+    _make_versions(computer, days, closing.today, again=fresh is not None)
     if settings.to_file:
         send(computer)
 
@@ -141,6 +142,25 @@ def feed(computer: Computer, fresh: Readings | None, patient: bool = False) -> C
     return show_results
 
 
+def _make_versions(computer: Computer, days: list[WornDay], today: int, again: bool) -> None:
+    """Updates and open slots are made afresh from all the readings. A version goes out whether or not it differs."""
+    record, lock = computer.record, computer.record.running
+    renewed = outbox.slots_to_renew(record, today, again=again, has_readings=bool(days))
+    first = outbox.first_updates(record, today)
+    wanted = [*first, *((entry.report.measure, entry.report.period) for entry in renewed)]
+    if not (ends := {each: record.calendar.end(*each) for each in wanted}):
+        return
+    made = {
+        key: outbox.entry_of(computer, lock, report, is_update=ends[key] > today)
+        for report in replay(computer, days, max(ends.values())).reports
+        if (key := (report.measure, report.period)) in ends
+    }
+    for key in first:
+        if key in made and not record.take(made[key], lock.epsilon_total_millionths):
+            notice(f"No update of {key[0]!r} was made, since it would pass your budget.")
+    record.put(entry for key, entry in made.items() if key not in first)
+
+
 def send(computer: Computer, *, at_once: bool = False) -> None:
     """Unless `at_once`, a collector gets no report that was made today, whose time shows how long that took."""
     record, today = _of_member(computer), computer.today
@@ -150,7 +170,9 @@ def send(computer: Computer, *, at_once: bool = False) -> None:
             filed = [entry.report for entry in record.outbox() if entry.state == "filed" or entry.is_waiting]
             computer.write_reports(settings.to_file, settings.pseudonym, filed)
             record.mark(waiting, "filed", posted=True)
-    elif entries := [entry for entry in waiting if entry.ends <= today and (at_once or entry.made != today)]:
+    elif entries := [
+        e for e in waiting if (e.report.is_update or record.end_of(e) <= today) and (at_once or e.made != today)
+    ]:
         count = outbox.post(record, computer.server(settings.source, settings.ca_file), entries)
     else:
         return

@@ -1,6 +1,10 @@
-"""Prio3Histogram, through the runtime's C. A report is a nonce, the public share and one server's share."""
+"""Prio3Histogram and Prio3SumVec, through the runtime's C.
+
+A report is a nonce, the public share and one server's share.
+"""
 
 import os
+from array import array
 from collections.abc import Sequence
 from functools import cache
 
@@ -15,13 +19,14 @@ HELPER_SHARE_BYTES: int = C.HC_PRIO3_HELPER_SHARE
 
 
 @cache
-def chunk_length(length: int) -> int:
+def chunk_length(length: int, most: int = 0) -> int:
     """The shortest that gives the shortest proof. It is part of the format of a report."""
 
     def size(chunk: int) -> float:
-        return native.library().hc_prio3_leader_size(C.new("hc_prio3", [None, 0, length, chunk, 2])) or float("inf")
+        vdaf = C.new("hc_prio3", [None, 0, length, chunk, 2, most])
+        return native.library().hc_prio3_leader_size(vdaf) or float("inf")
 
-    return min(range(1, length + 1), key=size)
+    return min(range(1, length * max(most.bit_length(), 1) + 1), key=size)
 
 
 def signed(element: int) -> int:
@@ -30,17 +35,24 @@ def signed(element: int) -> int:
 
 
 class Prio3:
-    def __init__(self, length: int, context: bytes) -> None:
+    def __init__(self, length: int, context: bytes, most: int = 0) -> None:
+        """Of `length` buckets, or of as many numbers up to `most`."""
         self._c, self.length = native.library(), length
-        self.parameters = C.new("hc_prio3", [context, len(context), length, chunk_length(length), 2])
+        self.parameters = C.new("hc_prio3", [context, len(context), length, chunk_length(length, most), 2, most])
         self.leader_share_bytes: int = self._c.hc_prio3_leader_size(self.parameters)
         self.opening_bytes: int = self._c.hc_prio3_verifier_size(self.parameters) + C.HC_PRIO3_SEED
 
-    def shard(self, bucket: int, nonce: bytes | None = None, random: bytes | None = None) -> tuple[bytes, bytes, bytes]:
+    def shard(
+        self, measurement: int | list[int], nonce: bytes | None = None, random: bytes | None = None
+    ) -> tuple[bytes, bytes, bytes]:
         """The nonce with the public share, the leader's share, and the helper's."""
         nonce, random = nonce or os.urandom(NONCE_BYTES), random or os.urandom(C.HC_PRIO3_RANDOM)
         parts = [bytearray(size) for size in (HEAD_BYTES - NONCE_BYTES, self.leader_share_bytes, HELPER_SHARE_BYTES)]
-        self._c.hc_prio3_shard(self.parameters, bucket, nonce, random, *parts)
+        if isinstance(measurement, int):
+            self._c.hc_prio3_shard(self.parameters, measurement, nonce, random, *parts)
+        else:
+            assert len(measurement) == self.length
+            self._c.hc_prio3_shard_vector(self.parameters, array("H", measurement), nonce, random, *parts)
         return nonce + parts[0], bytes(parts[1]), bytes(parts[2])
 
     def open(self, key: bytes, reports: Sequence[bytes]) -> list[bytes | None]:

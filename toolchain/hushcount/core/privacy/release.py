@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, zip_longest
 from typing import Annotated, Literal, Self
@@ -15,11 +15,13 @@ from pydantic import AfterValidator, Field, model_validator
 from hushcount.base.errors import HushcountError
 from hushcount.core.calendar import Periods
 from hushcount.core.columns import MAX_VALUE, MILLI
-from hushcount.core.privacy.mechanisms import COIN_SIDES, MAX_LEVELS, Levels, Rappor, Shared, Subset, Unary, Window
+from hushcount.core.privacy.mechanisms import COIN_SIDES, MAX_LEVELS, Levels, Rappor, Subset, Unary, Window
+from hushcount.core.privacy.shared import Shared, Sums, Symbols
 from hushcount.core.section import MAX_DAYS, Days, Section
 
 Reading = Annotated[int, Field(ge=-MAX_VALUE * MILLI, le=MAX_VALUE * MILLI)]
 Rounding = Literal["down", "nearest", "random"]
+DayNumber = Annotated[int, Field(ge=0, lt=MAX_DAYS, strict=True)]  # counted from day 0
 MAX_BINS = 1_000_000
 _FINE_LEVELS = 100
 _SHARED_STEPS, _MAX_SHARED_STEPS = 6, 20
@@ -120,21 +122,33 @@ class Bands(Section):
 
 class Release(Section):
     every_days: Days = Field(description="periods of another length")
-    scale: Scale | None = Field(description="another range or other bins")  # None for strings
-    mechanism: Window | Unary | Subset | Rappor | Shared = Field(discriminator="name")
+    scale: Scale | None = Field(description="another range or other bins")  # None for strings and sums
+    mechanism: Window | Unary | Subset | Rappor | Symbols | Sums = Field(discriminator="name")
     min_days: Days = 1
     baseline_days: Days | None = Field(None, description="another baseline")
     most_periods: Days | None = Field(None, description="another number of periods")
     bands: Bands | None = Field(None, description="other bands")
+    window: tuple[DayNumber, DayNumber] | None = Field(None, description="other days")  # its first and last
+    update_days: Days | None = Field(None, description="updates on other days")
     encoding: Literal[1, 2] = 1  # 2 on a Bloom filter of numbers, unlike those that are `undecodable`
 
     def periods(self, lock_format: int, days: int) -> Periods:
-        return Periods.of(lock_format, days, self.every_days, self.baseline_days, self.most_periods)
+        every = Periods.of(lock_format, days, self.every_days, self.baseline_days, self.window)
+        return replace(every, reported=every.reported[: self.most_periods], update_days=self.update_days)
 
     @property
     def shared(self) -> Shared | None:
         """The mechanism, if two servers add its noise."""
         return self.mechanism if isinstance(self.mechanism, Shared) else None
+
+    @property
+    def sums(self) -> Sums | None:
+        return self.mechanism if isinstance(self.mechanism, Sums) else None
+
+    @property
+    def is_correctable(self) -> bool:
+        """Not with noise on the device too: servers that work together would see a fresh draw of it in each version."""
+        return self.shared is not None and not self.shared.on_device
 
     @property
     def hashed(self) -> bool:
@@ -160,6 +174,10 @@ class Release(Section):
             raise ValueError("the scale and the mechanism have different numbers of levels")
         if (self.shared.bands if self.shared else 1) != (len(self.bands.labels) if self.bands else 1):
             raise ValueError("the mechanism has another number of bands")
+        if self.update_days and not self.is_correctable:
+            raise ValueError("updates replace each other, which needs a `[helper]`, and no noise on the device")
+        if self.window and not (self.baseline_days or 0) <= self.window[0] <= self.window[1]:
+            raise ValueError("the window is reversed, or starts within the baseline")
         if self.baseline_days and self.memoised:
             raise ValueError("a fixed value has no baseline")
         if self.scale and self.scale.rounding == "random" and not self.mechanism.c_field("window"):

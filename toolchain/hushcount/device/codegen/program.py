@@ -109,6 +109,7 @@ def study_tables(lock: Lock) -> dict[str, str]:
             "symbol": symbol,
             "digest": lock.digests[name] if name in lock.releases else None,
             "is_shared": name in lock.shared,
+            "is_sums": name in lock.shared and bool(lock.releases[name].sums),
             "state_words": tables.state_words(wired[name]),
         }
         for name, symbol in tables.symbols(lock).items()

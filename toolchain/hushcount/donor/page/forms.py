@@ -81,7 +81,7 @@ def about_the_donor(offer: Offer, answers: Mapping[str, str]) -> dict[str, objec
 
 
 def _group(offer: Offer) -> Iterator[Question]:
-    if offer.lock.groups and not offer.settings.group:
+    if offer.lock.groups and not offer.settings.group and not offer.lock.randomisation:
         options = [Option(str(number), quoted(group)) for number, group in enumerate(offer.lock.groups)]
         yield Question("group", "Which group are you in?", options, is_required=True, hint="The study sees this.")
 

@@ -19,12 +19,14 @@ from hushcount.core import wire
 from hushcount.core.calendar import date_of
 from hushcount.core.client import Rejected, Server
 from hushcount.core.lock import MAX_EPSILON, SUMMED_DAYS, Lock
-from hushcount.core.privacy.mechanisms import MICRO, Shared, format_epsilon
-from hushcount.core.privacy.prio3 import HEAD_BYTES, elements, signed
+from hushcount.core.privacy.mechanisms import MICRO, format_epsilon
+from hushcount.core.privacy.prio3 import elements, signed
+from hushcount.core.privacy.shared import NORM, Shared, Sums, Symbols
 from hushcount.core.sealing import LEADER, Keys, Pool, for_the_helper, slot_of
 from hushcount.donor import hpke
 from hushcount.donor.https import HttpsServer
 from hushcount.study.audit.noise import FALSE_ALARM, Finding
+from hushcount.study.audit.sums import largest_norm
 from hushcount.study.servers import leader
 from hushcount.study.servers.app import make_app
 from hushcount.study.servers.helper import Accepted, make_helper, token_file
@@ -39,16 +41,28 @@ _SPARE = "spare"  # a group whose pool stays open
 def findings(lock: Lock, name: str) -> list[Finding]:
     mechanism = lock.releases[name].shared
     assert mechanism is not None
-    groups = tuple(f"pool {number}" for number in range(max(_MIN_POOLS, -(-_DRAWS // len(mechanism.matrix)))))
+    groups = tuple(f"pool {number}" for number in range(max(_MIN_POOLS, -(-_DRAWS // len(mechanism.limits)))))
     today = date_of(lock.calendar.end(name, lock.periods(name)[0]) + SUMMED_DAYS)
     with tempfile.TemporaryDirectory(prefix="hushcount-") as folder, closing(Store(Path(folder, "s.sqlite"))) as store:
         keyring = Keyring(Path(folder, "helper"))
         with running(make_helper(keyring, "the audit"), today) as helper:
             keys = {"groups": (*groups, _SPARE), "helper": helper.url, "spent": None}
-            trial = lock.changed(measures={name: lock.measures[name]}, **keys)
+            keys |= {"enrol_days": None, "randomisation": None}
+            trial = lock.changed(measures={name: lock.measures[name]}, instructions={}, **keys)
             with closing(Store(store.path)) as served, running(make_app(trial, None, served), today) as collector:
                 found = _Trial(trial, name, store, collector, helper, keyring)
                 return [Finding(name, *check) for check in found.checks(next(store.invite(len(groups) + 1)))]
+
+
+def _furthest(mechanism: Shared) -> int:
+    """The sensitivity, worked out afresh, since the servers' own figure is among the things checked."""
+    if isinstance(mechanism, Sums):
+        return (
+            2 * largest_norm(mechanism, 10_000, np.random.default_rng()) * mechanism.outcomes // mechanism.joint_blocks
+        )
+    assert isinstance(mechanism, Symbols)
+    columns = np.array(mechanism.matrix).T
+    return max(np.abs(columns - column).sum(axis=1).max() for column in columns)
 
 
 def is_likely(total: int, draws: int, mean: float) -> bool:
@@ -84,13 +98,15 @@ class _Trial:
         self._token, self._accepted = token_file(theirs).read_text().strip(), Accepted(theirs.folder)
         *self._pools, self._spare = (Pool.of(lock, name, lock.periods(name)[0], group) for group in lock.groups)
         self._mechanism: Shared = self._spare.mechanism
+        # For sums, a symbol here stands for a report that has it in its first number.
+        self._symbols = self._mechanism.symbols if isinstance(self._mechanism, Symbols) else 2 * NORM + 1
         self._keyring = leader.keyring_of(store)
         self._keys = Keys(*(bytes.fromhex(server.key().key) for server in (collector, helper)))
         self._private_key, self._verify_key = self._keyring.private_key, self._keyring.verify_key(self._keys.helper)
 
     def checks(self, tokens: list[str]) -> Iterator[tuple[str, bool, str]]:
         pools, first, spare, donor = self._pools, self._pools[0], self._spare, tokens[0]
-        symbols = np.linspace(0, self._mechanism.symbols - 1, len(pools)).round().astype(int).tolist()
+        symbols = np.linspace(0, self._symbols - 1, len(pools)).round().astype(int).tolist()
         reports = [self._sealed(*each) for each in zip(pools, symbols, tokens, strict=False)]
         part = self._for_the_helper(first, reports[0])
         yield "the helper serves only a lock that it accepted", not self._ask(first, part), "asked before it had"
@@ -105,8 +121,8 @@ class _Trial:
         versions = self._accepts(first, b"".join(sorted([part, self._for_the_helper(first, earlier)])))
         moved = [self._accepts(other, part) for other in (self._with_another_epsilon(first), pools[1])]
         yield "a share fits only its own pool and ε", moved == ["00", "00"], "tried under another ε and another group"
-        double = self._for_the_helper(first, self._sealed(first, self._mechanism.symbols, donor))
-        yield "a report that is no symbol is refused", self._accepts(first, double) == "00", "by its proof"
+        double = self._for_the_helper(first, self._sealed(first, self._symbols, donor))
+        yield "a report that is out of range is refused", self._accepts(first, double) == "00", "by its proof"
 
         closed = {each.pool.id: each for each in leader.close_pools(self._store, self._helper, self._token)}
         late = self._is_taken(first, self._sealed(first, 0, tokens[-1]), tokens[-1])
@@ -131,24 +147,28 @@ class _Trial:
 
     def _noise(self, symbols: list[int], reports: list[bytes]) -> Iterator[tuple[str, bool, str]]:
         mechanism, totals = self._mechanism, {answer.pool.id: answer.sums for answer in self._keyring.totals()}
-        draws: dict[str, list[int]] = {"helper": [], "collector": []}
+        draws: dict[str, list[list[int]]] = {"helper": [], "collector": []}
         for pool, symbol, report in zip(self._pools, symbols, reports, strict=True):
             theirs, opened = self._answer(pool, b""), self._opened(pool, report)
             if theirs is None or pool.id not in totals:
                 yield "every pool is summed", False, f"{pool.group} was not"
                 return
-            share = elements(opened[HEAD_BYTES:])[: mechanism.symbols]
-            for row, helpers, total in zip(mechanism.matrix, theirs.sums, totals[pool.id], strict=True):
-                leaders = sum(weight * element for weight, element in zip(row, share, strict=True))
-                draws["helper"].append(signed(helpers + leaders - row[symbol]))
-                draws["collector"].append(signed(total - helpers - leaders))
-        # The sensitivity is worked out afresh, since the servers' own figure is among the things checked.
-        columns = np.array(mechanism.matrix).T
-        furthest = max(np.abs(columns - column).sum(axis=1).max() for column in columns)
-        ratio = np.exp(-mechanism.charge / MICRO / furthest)
-        for server, noise in draws.items():
-            promise = f"the {server} alone adds the noise for ε = {format_epsilon(mechanism.charge)}"
-            sizes, expected = sum(map(abs, noise)), 2 * ratio / (1 - ratio**2)
+            pool.vdaf.add([opened], b"\1", share := pool.vdaf.new_sums())
+            sent, own = self._measurement(symbol), mechanism.sums_of(elements(share))
+            true = mechanism.sums_of(sent if isinstance(sent, list) else [at == sent for at in range(self._symbols)])
+            draws["helper"].append([signed(h + own - t) for h, own, t in zip(theirs.sums, own, true, strict=True)])
+            draws["collector"].append(
+                [signed(t - h - own) for h, own, t in zip(theirs.sums, own, totals[pool.id], strict=True)]
+            )
+        ratio = np.exp(-mechanism.charge / MICRO / _furthest(mechanism))
+        for server, drawn in draws.items():
+            promise, noise = (
+                f"the {server} alone adds the noise for ε = {format_epsilon(mechanism.charge)}",
+                np.ravel(drawn),
+            )
+            # The largest block of joint noise is as large as all the blocks of independent noise would be.
+            by_block = np.abs(noise).reshape(len(drawn), mechanism.joint_blocks, -1).sum(axis=2, dtype=float)
+            sizes, expected = round(by_block.max(axis=1).sum()), 2 * ratio / (1 - ratio**2)
             evidence = (
                 f"its mean size was {sizes / len(noise):.4g} in {len(noise):,} draws, and should be {expected:.4g}"
             )
@@ -162,8 +182,15 @@ class _Trial:
         except Rejected:
             return False
 
+    def _measurement(self, symbol: int) -> int | list[int]:
+        if isinstance(self._mechanism, Symbols):
+            return symbol
+        return [symbol if symbol < self._symbols else 4 * NORM, *[NORM] * (self._mechanism.report_size - 1)]
+
     def _sealed(self, pool: Pool, symbol: int, token: str) -> bytes:
-        return pool.seal(symbol, slot_of(token, self._lock, pool.measure, pool.period), self._keys, hpke.encrypt)
+        return pool.seal(
+            self._measurement(symbol), slot_of(token, self._lock, pool.measure, pool.period), self._keys, hpke.encrypt
+        )
 
     def _opened(self, pool: Pool, report: bytes) -> bytes:
         return pool.unseal(LEADER, partial(hpke.decrypt, self._private_key), self._keys, report) or b""

@@ -12,11 +12,13 @@ from hushcount.base.printing import Document, Shown, Text
 from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.study.context import Context
 from hushcount.study.estimate.analysis import Analysis, Comparison
+from hushcount.study.estimate.answers import answers
 from hushcount.study.estimate.linear import HistogramDecoder
+from hushcount.study.estimate.missing import sensitivities
 from hushcount.study.estimate.ratio import Interval
 from hushcount.study.estimate.results import Estimand, Estimate, by_period
 from hushcount.study.estimate.tallying import Tally
-from hushcount.study.estimate.text import answers, brief_tables
+from hushcount.study.estimate.text import brief_tables
 from hushcount.study.rank import histograms
 from hushcount.study.rank.host import rank_measures
 
@@ -28,9 +30,14 @@ _COMPARISONS = {
     "differences_of_changes": "difference_of_changes",
     "weighted": "weighted_mean",
     "associations": "association",
+    "contrasts": "contrast",
+    "differences_by_band": "band_difference",
+    "standardised": "standardised_mean",
+    "coefficients": "coefficient",
 }
 _KEYS = {"measure": pl.String, "group": pl.String, "start": pl.Date, "reports": pl.Int64, "statistic": pl.String}
-_COLUMNS = pl.Schema(_KEYS | {"label": pl.String, "value": pl.Float64, "low": pl.Float64, "high": pl.Float64})
+_FIGURES = {"label": pl.String, "value": pl.Float64, "low": pl.Float64, "high": pl.Float64}
+_COLUMNS = pl.Schema(_KEYS | _FIGURES | {"outcome": pl.String, "band": pl.String, "se": pl.Float64, "p": pl.Float64})
 
 
 class Estimates(Analysis, Shown):
@@ -40,19 +47,23 @@ class Estimates(Analysis, Shown):
 
     def to_frame(self) -> pl.DataFrame:
         """A row for each figure. One that has too few donors is there with no value, and notes come last."""
-        rows = [row for estimate in (*self.estimates, *self.by_group) for row in _rows(estimate)]
+        rows = [(*row, each.outcome) for each in (*self.estimates, *self.by_group) for row in _rows(each)]
         rows += [
-            (overall.measure, None, None, overall.reports, "overall_mean", None, *_ends(overall.mean))
+            (overall.measure, None, None, overall.reports, "overall_mean", None, *_ends(overall.mean), overall.outcome)
             for overall in self.overall.values()
         ]
         for key, statistic in _COMPARISONS.items():
             for each in getattr(self, key):
-                about = (each.measure, each.group, each.start, None)
-                rows.append((*about, statistic, each.against, *_ends(each.interval)))
-                rows.append((*about, f"simultaneous_{statistic}", each.against, *_ends(each.simultaneous)))
+                about, label, of = (
+                    (each.measure, each.group, each.start, None),
+                    each.against or each.term,
+                    (each.outcome, each.band),
+                )
+                rows.append((*about, statistic, label, *_ends(each.interval), *of, each.se, each.p))
+                rows.append((*about, f"simultaneous_{statistic}", label, *_ends(each.simultaneous), *of))
         rows += [(a.measure, a.group, a.start, None, "alarm", None, *_ends(a.excess)) for a in self.alarms]
         rows += [(None, None, None, None, "note", note, *_ends(None)) for note in self.notes]
-        return pl.DataFrame(rows, _COLUMNS, orient="row")
+        return pl.DataFrame([(*row, *[None] * (len(_COLUMNS) - len(row))) for row in rows], _COLUMNS, orient="row")
 
 
 def as_json(results: Analysis) -> dict[str, Any]:
@@ -60,6 +71,7 @@ def as_json(results: Analysis) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "study": lock.name,
+        "lock": lock.id,
         "answers": answers(results),
         "notes": results.notes,
         "epsilon_spent": float(format_epsilon(lock.schedule.most_spent)),
@@ -67,6 +79,9 @@ def as_json(results: Analysis) -> dict[str, Any]:
         "estimates": [_estimate(estimate) for estimate in results.estimates],
         "by_group": [{"group": estimate.group} | _estimate(estimate) for estimate in results.by_group],
         "by_band": [{"band": estimate.band} | _estimate(estimate) for estimate in results.by_band],
+        "by_group_and_band": [{"group": e.group, "band": e.band} | _estimate(e) for e in results.by_group_and_band],
+        "flow": [each.model_dump() for each in results.flow],
+        "missing": [asdict(each) for each in sensitivities(results)],
         **{key: [_comparison(each) for each in getattr(results, key)] for key in _COMPARISONS},
         "false_alarms": results.false_alarms,
         "alarms": [
@@ -84,6 +99,8 @@ def as_json(results: Analysis) -> dict[str, Any]:
 def _describe(estimand: Estimand) -> dict[str, Any]:
     return {
         "measure": estimand.name,
+        "outcome": estimand.outcome,
+        "unit": estimand.unit or None,
         "kind": estimand.kind,
         "quantity": estimand.quantity,
         "digest": estimand.lock.digests[estimand.name],
@@ -99,9 +116,9 @@ def _interval(interval: Interval | None) -> dict[str, float] | None:
 
 
 def _comparison(each: Comparison) -> dict[str, Any]:
-    names = {"measure": each.measure, "start": each.start.isoformat(), "group": each.group, "against": each.against}
-    figures = {"value": each.value, "low": each.low, "high": each.high, "simultaneous": _interval(each.simultaneous)}
-    return names | {"since": each.since and each.since.isoformat(), "settling": each.settling} | figures
+    keys = ("measure", "outcome", "group", "against", "band", "term", "settling", "value", "low", "high", "se", "p")
+    days = {"start": each.start.isoformat(), "since": each.since and each.since.isoformat()}
+    return {key: getattr(each, key) for key in keys} | days | {"simultaneous": _interval(each.simultaneous)}
 
 
 def _estimate(estimate: Estimate) -> dict[str, Any]:
@@ -109,6 +126,7 @@ def _estimate(estimate: Estimate) -> dict[str, Any]:
     unbiased = [vars(share) | {"standard_error": share.standard_error} for share in estimate.unbiased_shares or ()]
     return {
         "measure": estimate.measure,
+        "outcome": estimate.outcome,
         "period": estimate.period,
         "start": estimate.start.isoformat(),
         "days": estimate.days,

@@ -11,15 +11,16 @@ import numpy as np
 
 from hushcount.base.errors import HushcountError
 from hushcount.core.device import text_reading
-from hushcount.core.privacy.mechanisms import COIN_SIDES, Bits, Mechanism, Shared, Subset, Window
+from hushcount.core.privacy.mechanisms import COIN_SIDES, Bits, Mechanism, Subset, Window
 from hushcount.core.privacy.release import Scale
+from hushcount.core.privacy.shared import Symbols
 from hushcount.study.estimate.ratio import Floats, Interval, Ratios, Z
 from hushcount.study.estimate.shapes import onto_simplex, shape_from_rounded, shape_from_shares, shape_from_wave
 from hushcount.study.privacy import counting
 from hushcount.study.privacy.encoding import LEVEL, NO_DATA, bloom_bits
 
 MIN_DONORS = 10
-_SERVERS = 2
+SERVERS = 2
 MAX_CANDIDATES = 2000
 _SURE_OF_DATA = 3.0  # standard errors by which the share with data must exceed zero
 _LEAST_NOISE = 0.6  # of what is expected. Any nearer to 1, and intervals for few donors cover over 97%.
@@ -308,19 +309,19 @@ class StringDecoder(BitsDecoder):
         return float(squares / expected) if squares > expected + 5 * spread else 1.0
 
 
-class _Sums(Decoder):
+class _OfSymbols(Decoder):
     """For the noisy sums of two servers. It reads some of a report's bands, as if the rest had no data."""
 
-    mechanism: Shared
+    mechanism: Symbols
 
-    def __init__(self, mechanism: Shared, bands: Sequence[int]) -> None:
+    def __init__(self, mechanism: Symbols, bands: Sequence[int]) -> None:
         self.mechanism, self._keep = mechanism, mechanism.keep / COIN_SIDES
         self._matrix, rows = np.array(mechanism.matrix, np.float64), len(mechanism.block)
         chosen = np.kron(np.isin(range(mechanism.bands), bands), np.eye(rows))
         self._by_symbol = chosen @ self._matrix
         at_random = (1 - self._keep) * self._by_symbol.mean(axis=1, keepdims=True)
         self.unbiased = np.hstack([-at_random, 0 * at_random, chosen]) / self._keep  # weights on the counters
-        self._for_a_pool = _SERVERS * mechanism.noise_variance * len(bands) / self._keep**2
+        self._for_a_pool = SERVERS * mechanism.noise_variance * len(bands) / self._keep**2
 
     def servers_noise(self, counts: Floats) -> float:
         return self._for_a_pool * counts[1]
@@ -340,9 +341,9 @@ class _Sums(Decoder):
         return (chance * by_symbol @ by_symbol.T - np.outer(totals, totals)) / self._keep**2
 
 
-class HistogramDecoder(_Sums, ShareDecoder):
-    def __init__(self, mechanism: Shared, bands: Sequence[int], rounded_at_random: bool) -> None:
-        _Sums.__init__(self, mechanism, bands)
+class HistogramDecoder(_OfSymbols, ShareDecoder):
+    def __init__(self, mechanism: Symbols, bands: Sequence[int], rounded_at_random: bool) -> None:
+        _OfSymbols.__init__(self, mechanism, bands)
         self._rounded_at_random = rounded_at_random
         noise = self._devices_noise(np.vstack([self._by_symbol, 1 - self._by_symbol.sum(axis=0)]))
         ShareDecoder.__init__(self, mechanism, np.pad(self.unbiased, [(0, 1), (0, 0)]), 1 / self._keep, noise)
@@ -360,11 +361,11 @@ class HistogramDecoder(_Sums, ShareDecoder):
         return shape_from_rounded(donors / total, variances / total**2)
 
 
-class MomentsDecoder(_Sums):
+class MomentsDecoder(_OfSymbols):
     """The sums give the total of any quadratic in the level, and nothing else."""
 
-    def __init__(self, mechanism: Shared, bands: Sequence[int]) -> None:
-        _Sums.__init__(self, mechanism, bands)
+    def __init__(self, mechanism: Symbols, bands: Sequence[int]) -> None:
+        _OfSymbols.__init__(self, mechanism, bands)
         self._solver, self._levels = np.linalg.pinv(np.array(mechanism.block, np.float64)), np.arange(mechanism.levels)
         self._noise = self._devices_noise(self._by_symbol)
         self._values = np.linspace(0, 1, mechanism.levels)
@@ -415,7 +416,7 @@ def _(mechanism: Bits, scale: Scale | None, candidates: Sequence[str]) -> Decode
     return BitsDecoder(mechanism, _design(mechanism, list(range(0, scale.levels * LEVEL, LEVEL))))
 
 
-def shared_decoder(mechanism: Shared, scale: Scale | None, bands: Sequence[int]) -> Decoder:
+def shared_decoder(mechanism: Symbols, scale: Scale | None, bands: Sequence[int]) -> Decoder:
     if mechanism.statistic == "moments":
         return MomentsDecoder(mechanism, bands)
     return HistogramDecoder(mechanism, bands, scale is not None and scale.rounding == "random")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hushcount.base.errors import HushcountError
 from hushcount.core.columns import MILLI
+from hushcount.core.kinds.sums import summed
 from hushcount.core.lock import Lock
 from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.study.estimate.linear import ShareDecoder
@@ -73,10 +74,18 @@ def about_measure(periods: Sequence[Estimate]) -> list[str]:
     return notes
 
 
+def about_refusal(estimate: Estimate, needed: int) -> str:
+    kept = " The groups are compared without it." * bool(estimate.estimand.lock.randomisation)
+    return (
+        f"The regression of {estimate.estimand.label!r} is refused: among {estimate.reports:,} donors, the noise hides "
+        f"how its covariates vary. It needs about {needed:,} donors, and more if covariates are much alike.{kept}"
+    )
+
+
 def _about_files(tally: Tally) -> list[str]:
     """Nothing in a file proves that its pseudonyms are different people. The collector's own store checked tokens."""
     counts = [f"{donors:,} from {path}" for path, donors in tally.donors.most_common() if donors > 1]
-    if not counts or (len(tally.donors) == 1 and tally.stores):
+    if not counts or (len(tally.donors) == 1 and tally.stores) or set(+tally.origins) <= set(_ORIGINS):
         return []
     if singles := sum(donors == 1 for donors in tally.donors.values()):
         counts.append("1 from the other file" if singles == 1 else f"1 from each of {singles:,} other files")
@@ -126,7 +135,9 @@ def _keys(lock: Lock, name: str) -> dict[str, object]:
     measure = lock.measures[name]
     keys: dict[str, object] = {"name": repr(lock.name), "start": lock.start, "kind": measure.kind}
     keys["column"] = ", ".join(map(repr, measure.columns))
-    own = measure.model_dump(exclude={"kind", "columns", "release", "daily", *measure.traits.trained})
+    own = measure.model_dump(
+        exclude={"kind", "columns", "release", "daily", "outcomes", "covariates", *measure.traits.trained}
+    )
     keys |= {key.rpartition(".")[2]: value for key, value in _leaves(own)}
     if release := measure.release:
         mechanism, scale = release.mechanism, release.scale
@@ -134,6 +145,10 @@ def _keys(lock: Lock, name: str) -> dict[str, object]:
         keys["first period"] = f"from {lock.calendar.start(name, lock.periods(name)[0])}"
         if scale:
             keys |= {"range": f"[{scale.low / MILLI:.10g}, {scale.high / MILLI:.10g}]", "bins": scale.bins or "unset"}
+        if sums := summed(measure):
+            for column, term in (sums.named_outcomes | sums.named_covariates).items():
+                keys[f"range of {column}"] = f"[{term.low / MILLI:.10g}, {term.high / MILLI:.10g}]"
+                keys |= {f"slope of {column}": term.slope / MILLI, f"usual of {column}": term.usual / MILLI}
         if cohorts := mechanism.c_field("cohorts"):
             keys |= {"k": mechanism.levels, "h": mechanism.c_field("hashes")} if release.hashed else {"k": "unset"}
             keys |= {"cohorts": cohorts, "fixed": str(release.memoised).lower()}

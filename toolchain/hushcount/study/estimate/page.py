@@ -11,10 +11,14 @@ from hushcount.base import pages
 from hushcount.base.printing import Block, Chart, Document, Text, TextTable
 from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.core.statement import statement
-from hushcount.study.estimate.analysis import Analysis, Look
+from hushcount.study.estimate import paper
+from hushcount.study.estimate.alarms import Look
+from hushcount.study.estimate.analysis import Analysis
+from hushcount.study.estimate.answers import answers
 from hushcount.study.estimate.ratio import Floats
 from hushcount.study.estimate.results import Estimate
-from hushcount.study.estimate.text import MAX_LISTED_BINS, answers, measure_tables
+from hushcount.study.estimate.text import MAX_LISTED_BINS, measure_tables, with_unit
+from hushcount.study.flow import is_trial
 
 _INK, _PALE = "#1f5fa8", "#8b96a3"
 _ARMS = ("#55616e", _INK, "#c4571b", "#2e8b57")
@@ -32,14 +36,22 @@ def as_html(results: Analysis) -> str:
     lock = results.lock
     noise = "Two servers each added noise to the sums" if lock.shared else "Each donor's device made its reports noisy"
     blocks: list[Block] = [Text("warning", note) for note in results.notes]
-    blocks += [*(Text("item", answer) for answer in answers(results)), Text("note", f"{noise}. {_METHOD}")]
+    plots = {name: _plots(results, name) for name in results.estimands}
+    if is_trial(lock):
+        blocks += [*paper.blocks(results, plots), Text("h2", "All the figures")]
+    else:
+        blocks += [Text("item", answer) for answer in answers(results)]
+    blocks.append(Text("note", f"{noise}. {_METHOD}"))
     for name, estimand in results.estimands.items():
         every, last = estimand.release.every_days, results.by_measure[name][-1].days
         periods = f"Periods of {every} days" + f", and a last one of {last}" * (last < every)
-        about = f"{periods}, at ε = {format_epsilon(estimand.release.mechanism.charge)}. Digest {lock.digests[name]}."
-        blocks += [Text("h2", name), Text("note", about), *_plots(results, name)]
+        epsilon = format_epsilon(estimand.release.mechanism.charge)
+        about = f"{periods}, at ε = {epsilon}. Digest {lock.digests[estimand.name]}."
+        blocks += [Text("h3" if is_trial(lock) else "h2", name), Text("note", about), *plots[name]]
         for at, (headings, rows, title) in enumerate(measure_tables(results, name)):
-            blocks.append(Document([TextTable(headings, rows)], title, is_open=at == 0 and len(rows) < 30))
+            blocks.append(
+                Document([TextTable(headings, rows)], title, is_open=at == 0 and len(rows) < 30 and not is_trial(lock))
+            )
     blocks += [Text("h2", "What donors were promised"), *statement(lock)]
     return Document(blocks, f"Results of the study “{lock.name}”").html()
 
@@ -68,7 +80,7 @@ def _plots(results: Analysis, name: str) -> list[Chart]:
 
 def draw_means(axes: Axes, periods: Sequence[Estimate], colour: str = _INK, band: bool = True) -> None:
     """The mean by period, with a gap where there are too few donors."""
-    days = dates.date2num([estimate.start for estimate in periods])
+    days, lock = dates.date2num([estimate.start for estimate in periods]), periods[0].estimand.lock
     values, lows, highs = np.array([list(e.mean) if e.mean else [np.nan] * 3 for e in periods]).T
     axes.plot(days, values, color=colour, marker="o" if band and len(days) < 60 else "", markersize=4)
     if band:
@@ -76,6 +88,8 @@ def draw_means(axes: Axes, periods: Sequence[Estimate], colour: str = _INK, band
         axes.vlines(days, lows, highs, color=colour, alpha=0.3)
     axes.set_xticks(days[:: -(-len(days) // (8 if axes.get_position().width > 0.5 else 3))])
     axes.xaxis.set_major_formatter(dates.DateFormatter("%d %b" if days[-1] - days[0] < 360 else "%d %b %Y"))
+    if lock.enrol_days:
+        axes.xaxis.set_major_formatter(lambda day, _: f"day {day - dates.date2num(lock.start):.0f}")
     if periods[0].estimand.is_change:
         axes.axhline(0, color="black", linewidth=0.8)
     _tidy(axes, percent=periods[0].estimand.is_share)
@@ -100,7 +114,7 @@ def _plot_alarms(looks: Sequence[Sequence[Look]]) -> Chart:
     axes.scatter(columns, rows, marker="X", color="white", edgecolors="black", s=70)
     ticks = range(0, heights.shape[1], -(-heights.shape[1] // 8))
     axes.set_xticks(ticks, [f"{shown[0][at].start:%d %b}" for at in ticks])
-    axes.set_yticks(range(len(shown)), [(periods[0].group or "everyone")[:28] for periods in shown])
+    axes.set_yticks(range(len(shown)), [pages.label(periods[0].group or "everyone") for periods in shown])
     figure.colorbar(cells, aspect=8).set_ticks([-1, 0, 1], labels=["far below", "usual", "far above"])
     beyond = ", beyond the settling of wearers' normals" * any(look.settling for periods in shown for look in periods)
     caption = f"How far each period is from what is usual{beyond}. A cross is an alarm, and grey has no figure."
@@ -112,10 +126,10 @@ def _plot_means(groups: Mapping[str, Sequence[Estimate]]) -> Chart:
     colours = _ARMS if len(groups) > 1 else [_INK]
     for periods, colour in zip(groups.values(), colours, strict=False):
         draw_means(axes, periods, colour)
-    axes.set(ylabel=periods[0].estimand.quantity, xlabel="start of the period")
+    axes.set(ylabel=with_unit(periods[0].estimand), xlabel="start of the period")
     if len(groups) > 1:
         lines = [Line2D([], [], color=colour, marker="o") for colour in colours[: len(groups)]]
-        figure.legend(lines, [group[:28] for group in groups], loc="outside right upper", frameon=False)
+        figure.legend(lines, list(map(pages.label, groups)), loc="outside right upper", frameon=False)
     return Chart(figure, f"The mean of each period, with its 95% interval.{_settling(periods)}")
 
 
@@ -128,10 +142,11 @@ def _plot_one_period(results: Analysis, name: str) -> Chart:
     """The groups' means, and beside them each one's difference from the first."""
     estimand, groups = results.estimands[name], results.lock.groups[:_MAX_PANELS]
     means = [results.of_group(name, group)[0].mean for group in groups]
-    differences = [None, *(each.interval for each in results.differences if each.measure == name)]
-    figure = pages.figure(9, 1 + 0.4 * len(groups))
+    differences = [None, *(each.interval for each in results.differences if each.label == name)]
+    names = list(map(pages.label, groups))
+    figure = pages.figure(9, 1 + len(groups) * (0.4 + 0.17 * max(each.count("\n") for each in names)))
     left, right = figure.subplots(1, 2, sharey=True)
-    for axes, intervals, label in (left, means, estimand.quantity), (right, differences, f"less {groups[0][:28]}"):
+    for axes, intervals, label in (left, means, with_unit(estimand)), (right, differences, f"less {names[0]}"):
         for row, interval in enumerate(intervals[: len(groups)]):
             if interval:
                 axes.plot([interval.low, interval.high], [row, row], color=_INK)
@@ -142,7 +157,7 @@ def _plot_one_period(results: Analysis, name: str) -> Chart:
             axes.xaxis.set_major_formatter(ticker.PercentFormatter(1))
         axes.set_xlabel(label)
         _tidy(axes)
-    left.set(yticks=range(len(groups)), yticklabels=[group[:28] for group in groups], ylim=(len(groups) - 0.5, -0.5))
+    left.set(yticks=range(len(groups)), yticklabels=names, ylim=(len(groups) - 0.5, -0.5))
     return Chart(figure, "Each group's mean, and its difference from the first, with 95% intervals.")
 
 
@@ -154,10 +169,10 @@ def _plot_groups(whole: Sequence[Estimate], groups: dict[str, list[Estimate]]) -
     for axes, (group, periods) in zip(panels, groups.items(), strict=False):
         draw_means(axes, whole, _PALE, band=False)
         draw_means(axes, periods)
-        axes.set_title(group[:28], fontsize=10)
+        axes.set_title(pages.label(group), fontsize=10)
     for axes in panels[len(groups) :]:
         axes.remove()
-    figure.supylabel(whole[0].estimand.quantity, fontsize=10)
+    figure.supylabel(with_unit(whole[0].estimand), fontsize=10)
     which = "each group" if len(groups) == len(whole[0].estimand.lock.groups) else f"the first {len(groups)} groups"
     return Chart(figure, f"The mean of {which}, with its 95% interval. Grey is all donors.{_settling(whole)}")
 
@@ -181,8 +196,8 @@ def _plot_shapes(periods: Sequence[Estimate]) -> Chart:
         caption += f" Grey is the 95% interval of each bin's own share in the period from {last.start}."
     for estimate, colour in zip(shown, colormaps["viridis"](np.linspace(0.85, 0.1, len(shown))), strict=True):
         assert estimate.shares is not None
-        axes.plot(thinned(centres), thinned(estimate.shares), color=colour, label=str(estimate.start))
-    axes.set(xlabel=estimand.quantity, ylabel="share in each bin, smoothed")
+        axes.plot(thinned(centres), thinned(estimate.shares), color=colour, label=estimate.when)
+    axes.set(xlabel=with_unit(estimand), ylabel="share in each bin, smoothed")
     figure.legend(loc="outside right upper", frameon=False, fontsize=8)
     _tidy(axes, percent=True)
     return Chart(figure, caption)
@@ -203,9 +218,9 @@ def _plot_bars(estimate: Estimate) -> Chart:
     if estimand.value == "rank":
         axes.axhline(1 / len(estimand.labels), color=_PALE, linestyle="--")
         caption += " The dashed line is the training cohort."
-    labels = [estimand.labels[at][:24] for at in bins]
+    labels = [pages.label(estimand.labels[at][:80]) for at in bins]
     slanted = sum(map(len, labels)) > 80
     axes.set_xticks(places, labels, rotation=40 if slanted else 0, ha="right" if slanted else "center")
-    axes.set(xlabel=estimand.quantity, ylabel="share of donors with data")
+    axes.set(xlabel=with_unit(estimand), ylabel="share of donors with data")
     _tidy(axes, percent=True)
     return Chart(figure, caption)

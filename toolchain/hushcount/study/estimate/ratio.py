@@ -7,6 +7,7 @@ numerator - r × denominator = 0 accepts.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -37,6 +38,12 @@ class Interval:
     def standard_error(self) -> float:
         return self.margin / Z
 
+    @property
+    def p(self) -> float:
+        """Two-sided, against 0. It is under 0.05 just when a 95% interval leaves out 0."""
+        reach = self.value - self.low if self.value > 0 else self.high - self.value
+        return math.erfc(Z * abs(self.value) / reach / math.sqrt(2)) if reach else float(not self.value)
+
     def within(self, least: float, most: float) -> Interval:
         """Cut to what is possible, which leaves it as likely to hold the truth.
 
@@ -44,6 +51,9 @@ class Interval:
         """
         inwards = least - self.value if self.high <= least else most - self.value if self.low >= most else 0
         return Interval(*(float(min(max(point + inwards, least), most)) for point in self))
+
+    def times(self, factor: float) -> Interval:
+        return Interval(factor * self.value, *sorted((factor * self.low, factor * self.high)))
 
     def stretched(self, low: float, high: float) -> Interval:
         """From a scale of 0 to 1."""
@@ -61,10 +71,10 @@ def difference(one: Interval | None, other: Interval | None, correlation: float 
 
 
 def weighted_sum(terms: Sequence[tuple[float, Interval | None]]) -> Interval | None:
-    """The same, for independent estimates and weights above 0."""
+    """The same, for independent estimates."""
     total: Interval | None = Interval(0, 0, 0)
     for weight, term in terms:
-        total = difference(total, term and Interval(-weight * term.value, -weight * term.high, -weight * term.low))
+        total = difference(total, term and term.times(-weight))
     return total
 
 

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import copy
 import datetime as dt
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
 
 from hushcount.base.errors import HushcountError
-from hushcount.core.columns import MILLI
+from hushcount.core.calendar import date_of
+from hushcount.core.columns import MILLI, column
+from hushcount.core.kinds.sums import summed
 from hushcount.core.lock import Lock
+from hushcount.core.privacy.shared import Symbols
+from hushcount.study.estimate import sums
 from hushcount.study.estimate.linear import MIN_DONORS, Decoder, ShareDecoder, decoder_for, shared_decoder
 from hushcount.study.estimate.ratio import Floats, Interval, Ratios, Z
 from hushcount.study.estimate.tallying import Tally
+from hushcount.study.flow import primary_measure
 from hushcount.study.privacy import counting
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
@@ -25,13 +30,29 @@ TOLERATED_DRIFT = 0.05  # the share of donors on the wrong side of any one cut p
 
 
 class Estimand:
-    """What a released measure estimates, and how to decode its counters."""
+    """What a released measure estimates of one outcome, by default its first, and how to decode its counters."""
 
-    def __init__(self, lock: Lock, name: str, candidates: Sequence[str] = ()) -> None:
-        self.lock, self.name, self.candidates = lock, name, tuple(candidates)
-        self.kind, self.release = lock.measures[name].kind, lock.releases[name]
-        self.value, self.quantity = lock.measures[name].traits.value, lock.measures[name].traits.quantity
+    def __init__(self, lock: Lock, name: str, candidates: Sequence[str] = (), outcome: str | None = None) -> None:
+        measure = lock.measures[name]
+        self.lock, self.name, self.candidates, self.outcome = (
+            lock,
+            name,
+            tuple(candidates),
+            outcome or measure.columns[0],
+        )
+        self.label = f"{name}.{self.outcome}" if len(measure.reported) > 1 else name
+        self.kind, self.release = measure.kind, lock.releases[name]
+        self.value, self.quantity = measure.traits.value, measure.traits.quantity
+        self.unit = column(self.outcome).unit * (self.value == "reading")
+        self.summed = summed(measure)
         self.scale, self.is_share = self.release.scale, self.value == "flag"  # The mean of a flag is a share.
+        if self.summed:
+            self.scale, self.kind = (
+                self.summed.named_outcomes[self.outcome].scale,
+                "association" if self.summed.by else "mean",
+            )
+            self.quantity = self.summed.quantity(self.outcome)
+        self.covariates = self.summed.named_covariates if self.summed else {}
         self.band: str | None = None
         self.decoder: Decoder | None = None
         self.undecodable: str | None = None  # why, if there is no decoder
@@ -40,7 +61,7 @@ class Estimand:
         elif self.release.undecodable:
             self.undecodable = f"{lock.flaws[name]}; revise the study with `hushcount lock`"
         elif shared := self.release.shared:
-            self.decoder = shared_decoder(shared, self.scale, range(shared.bands))
+            self.decoder = self._of_bands(range(shared.bands))
         else:
             try:
                 self.decoder = decoder_for(self.release.mechanism, self.scale, candidates)
@@ -63,8 +84,23 @@ class Estimand:
             return []
         found = [copy.copy(self) for _ in self.release.bands.labels]
         for at, (estimand, label) in enumerate(zip(found, self.release.bands.labels, strict=True)):
-            estimand.band, estimand.decoder = label, shared_decoder(self.release.shared, self.scale, [at])
+            estimand.band, estimand.decoder = label, self._of_bands([at])
         return found
+
+    def _of_bands(self, bands: Sequence[int]) -> Decoder:
+        if self.summed:
+            return sums.SumsDecoder(self.summed.mechanism, self.summed.columns.index(self.outcome), bands)
+        assert isinstance(self.release.shared, Symbols)
+        return shared_decoder(self.release.shared, self.scale, bands)
+
+    def when(self, first: int, last: int | None = None) -> str:
+        """A period's name, or with `last` that of several."""
+        periods, calendar = self.lock.periods_of[self.name], self.lock.calendar
+        if self.lock.enrol_days:
+            return f"days {periods.start(first)} to {periods.end(last or first) - 1}"
+        return f"{calendar.start(self.name, first)}" + (
+            f" to {date_of(calendar.end(self.name, last) - 1)}" if last else ""
+        )
 
     @cached_property
     def labels(self) -> list[str]:
@@ -98,6 +134,17 @@ class Estimand:
         return mean.stretched(float(values[0]), float(values[-1]))
 
 
+def estimands_of(lock: Lock, candidates: Mapping[str, Sequence[str]]) -> dict[str, Estimand]:
+    """By label, the primary outcome first."""
+    names = dict.fromkeys(filter(None, [primary_measure(lock), *lock.releases]))
+    found = [
+        Estimand(lock, name, candidates.get(name, ()), each) for name in names for each in lock.measures[name].reported
+    ]
+    if len(labelled := {estimand.label: estimand for estimand in found}) < len(found):
+        raise HushcountError("a measure has the name that another's outcome is shown under; rename it")
+    return labelled
+
+
 @dataclass(frozen=True)
 class Drift:
     """Ranks are even among the people that they were trained on. This is how far the reported ones are from that."""
@@ -122,6 +169,14 @@ class Estimate:
         return self.estimand.name
 
     @property
+    def outcome(self) -> str:
+        return self.estimand.outcome
+
+    @property
+    def when(self) -> str:
+        return self.estimand.when(self.period)
+
+    @property
     def start(self) -> dt.date:
         return self.estimand.lock.calendar.start(self.measure, self.period)
 
@@ -140,7 +195,7 @@ class Estimate:
 
     @cached_property
     def bands(self) -> list[Estimate]:
-        return [Estimate(estimand, self.period, self.group, self.counts) for estimand in self.estimand.bands]
+        return [replace(self, estimand=estimand) for estimand in self.estimand.bands]
 
     @property
     def bin_edges(self) -> Floats | None:
@@ -283,6 +338,7 @@ class Overall:
     measure: str
     reports: int
     mean: Interval | None
+    outcome: str
 
 
 def by_period(estimand: Estimand, tally: Tally, group: str | None = None) -> list[Estimate]:
@@ -295,20 +351,41 @@ def by_period(estimand: Estimand, tally: Tally, group: str | None = None) -> lis
     ]
 
 
+@dataclass(frozen=True, eq=False)
+class _OfPanel(Estimate):
+    """Several periods together. Its interval comes from each sampled donor's total over them."""
+
+    totals: Floats  # a column for each donor
+    sampled: int  # their reports
+
+    def mean_within(self, z: float) -> Interval | None:
+        if self._decoder is None or self.totals.shape[1] < MIN_DONORS:
+            return None
+        ratio = Ratios.of_scores(self._decoder.mean_weights @ self.counts, self.totals, self.reports / self.sampled)
+        return self.estimand.in_units(ratio.interval(z))
+
+
+def pooled(periods: list[Estimate], tally: Tally) -> Estimate:
+    """All of one group's periods as one. Take its mean from `mean_within`."""
+    first, decoder = periods[0], periods[0].estimand.decoder
+    whole = replace(first, counts=np.sum([estimate.counts for estimate in periods], axis=0))
+    if len(periods) == 1 or decoder is None or not whole.reports:
+        return whole
+    if first.estimand.release.shared:  # Nothing links a donor's reports, so they are taken to be as alike as can be.
+        count = sum(bool(estimate.reports) for estimate in periods)
+        averaged = whole.counts / count
+        averaged[1] /= count
+        return replace(whole, counts=averaged)
+    sample = tally.panels[first.measure].whole()
+    if first.group is not None:
+        sample = sample.take(np.flatnonzero(sample.groups == tally.lock.groups.index(first.group)))
+    _, donors = np.unique(sample.keys, return_inverse=True)
+    by_report = counting.scores(decoder.mechanism, sample.reports, decoder.mean_weights)
+    totals = np.array([np.bincount(donors, row) for row in by_report], np.float64)
+    return _OfPanel(first.estimand, first.period, first.group, whole.counts, totals, len(sample.reports))
+
+
 def overall(periods: list[Estimate], tally: Tally) -> Overall:
-    estimand, decoder = periods[0].estimand, periods[0].estimand.decoder
-    pooled = Estimate(estimand, 0, None, np.sum([estimate.counts for estimate in periods], axis=0))
-    if len(periods) == 1 or decoder is None or pooled.mean is None:
-        return Overall(estimand.name, pooled.reports, pooled.mean)
-    if estimand.release.shared:  # Nothing links a donor's reports, so they are taken to be as alike as can be.
-        averaged = pooled.counts / len(periods)
-        averaged[1] /= len(periods)
-        return Overall(estimand.name, pooled.reports, Estimate(estimand, 0, None, averaged).mean)
-    keys, _, _, reports = tally.panels[estimand.name].whole()
-    _, donors = np.unique(keys, return_inverse=True)
-    by_report = counting.scores(decoder.mechanism, reports, decoder.mean_weights)
-    sums = np.array([np.bincount(donors, row) for row in by_report], np.float64)
-    if sums.shape[1] < MIN_DONORS:
-        return Overall(estimand.name, pooled.reports, None)
-    mean = Ratios.of_scores(decoder.mean_weights @ pooled.counts, sums, pooled.reports / len(reports)).interval()
-    return Overall(estimand.name, pooled.reports, estimand.possible(estimand.in_units(mean)))
+    estimand, reports = periods[0].estimand, sum(estimate.reports for estimate in periods)
+    mean = pooled(periods, tally).mean_within(Z) if estimand.has_mean else None
+    return Overall(estimand.name, reports, estimand.possible(mean), estimand.outcome)

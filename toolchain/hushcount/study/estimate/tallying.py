@@ -17,10 +17,12 @@ from numpy.typing import ArrayLike, NDArray
 from hushcount.base.errors import HushcountError
 from hushcount.core.lock import INDEX_SUFFIX, Lock
 from hushcount.donor.report_file import BATCH_ROWS, Uncounted, conform, read_reports
+from hushcount.study.flow import Flow, is_trial
 from hushcount.study.privacy import counting
 from hushcount.study.privacy.counting import Counts, Reports, partition, pick
-from hushcount.study.reports import origin_of, uncounted_in
+from hushcount.study.reports import flow_in, origin_of, uncounted_in
 from hushcount.study.servers import store
+from hushcount.study.servers.status import trial_flow
 
 Given = Path | str | pl.DataFrame
 MAX_PANEL_REPORTS = 1 << 18
@@ -63,6 +65,11 @@ class ReportSource:
         if self.path is None or self.origin != "devices" or self.impersonates:
             return []
         return store.uncounted(self.path) if self.is_store else uncounted_in(self.path)
+
+    def flow(self) -> list[Flow]:
+        if self.path is None or self.origin == "donor" or self.impersonates:
+            return []
+        return trial_flow(self.path) if self.is_store else flow_in(self.path)
 
 
 def open_sources(given: Given | Sequence[Given]) -> list[ReportSource]:
@@ -197,8 +204,14 @@ class Tally:
     origins: Counter[str] = field(default_factory=Counter)
     donors: Counter[Path] = field(default_factory=Counter)  # that each file gave to its fullest period
     uncounted: Counter[tuple[str, str]] = field(default_factory=Counter)  # by the collector: by measure and reason
+    flows: set[tuple[Flow, ...]] = field(default_factory=set)  # A store and its export have the same one.
     stores: set[Path] = field(default_factory=set)
     folder: Path | None = None  # the study's. Earlier locks are there and in the stores
+
+    @property
+    def flow(self) -> list[Flow]:
+        """Of a trial. Nothing if the sources disagree, since they may tell of the same people or of others."""
+        return list(next(iter(self.flows))) if len(self.flows) == 1 else []
 
     def __add__(self, other: Tally) -> Tally:
         if self.lock.id != other.lock.id:
@@ -208,6 +221,7 @@ class Tally:
             origins=self.origins + other.origins,
             donors=self.donors + other.donors,
             uncounted=self.uncounted | other.uncounted,  # A store and its export tell of the same ones.
+            flows=self.flows | other.flows,
             stores=self.stores | other.stores,
             folder=self.folder or other.folder,
         )
@@ -303,6 +317,7 @@ class _Pass:
                 if source.path and max(counts):
                     self._tally.donors[source.path] += int(max(counts))
             self._tally.uncounted |= Counter({(name, why): count for name, why, count in first.uncounted()})
+            self._tally.flows |= {tuple(source.flow()) for source in bundle if is_trial(self._lock)} - {()}
             if first.path and first.is_store:
                 self._tally.stores.add(first.path)
         return self._tally

@@ -1,38 +1,56 @@
-"""Estimates as sentences and short tables, for the terminal and the page alike."""
+"""Estimates as tables, for the terminal and the page alike."""
 
 import math
 from collections.abc import Sequence
 
 from hushcount.base.printing import TextTable
-from hushcount.study.estimate.analysis import Analysis, Comparison, Look
+from hushcount.study.estimate.analysis import Analysis, Comparison
 from hushcount.study.estimate.ratio import Interval
 from hushcount.study.estimate.results import Estimand, Estimate
 
 TOO_FEW = "too few"
 MAX_LISTED_BINS = 30
-_MAX_SENTENCES, _MAX_ALARMS = 3, 6
 _MAX_BRIEF_ROWS, _MAX_BRIEF_GROUPS = 14, 30
 
 
 def measure_tables(results: Analysis, name: str) -> list[TextTable]:
-    """Everything about a measure."""
+    """Everything about one outcome. Here and below, `name` is its label."""
     estimand, periods = results.estimands[name], results.by_measure[name]
-    grouped = [estimate for estimate in results.by_group if estimate.measure == name]
+    grouped = [estimate for estimate in results.by_group if estimate.estimand is estimand]
     tables = [_whole(results, name)]
     if _lists_shares(estimand):
         tables.append(_shares(f"{name}: shares", periods if estimand.scale else periods + grouped))
-    tables += _bands(name, periods)
+    tables += _bands(name, periods + grouped)
     if grouped:
         tables.append(_means(f"{name} by group", grouped, with_spread=False))
     families = {
         "differences between groups": results.differences,
+        "contrasts over all periods": results.contrasts,
+        "differences between groups, by band": results.differences_by_band,
+        "regression": results.coefficients,
         "changes from the first period": results.changes,
         "differences between groups' changes": results.differences_of_changes,
         "highest band less lowest": results.associations,
         "weighted to the population": results.weighted,
+        "weighted to the population's sex and age": results.standardised,
     }
-    own = {title: [each for each in family if each.measure == name] for title, family in families.items()}
-    return tables + [_comparisons(f"{name}: {title}", estimand, rows) for title, rows in own.items() if rows]
+    own = {title: [each for each in family if each.label == name] for title, family in families.items()}
+    if len(periods) == 1:  # The contrasts begin with the differences.
+        own["differences between groups"] = own.pop("contrasts over all periods")
+    tables += [comparisons_table(f"{name}: {title}", rows) for title, rows in own.items() if rows]
+    if alarms := [each for each in results.alarms if each.measure == name]:
+        rows = [
+            [each.group or "everyone", str(each.start), *figure_cells(each.excess, estimand.is_share, True)]
+            for each in alarms
+        ]
+        tables.append(
+            TextTable(
+                ["Group", "Period", "Above the usual", "Interval"],
+                sorted(rows, key=lambda row: row[1]),
+                f"{name}: alarms",
+            )
+        )
+    return tables
 
 
 def brief_tables(results: Analysis, name: str) -> list[TextTable]:
@@ -49,11 +67,13 @@ def brief_tables(results: Analysis, name: str) -> list[TextTable]:
         few = len(periods) * len(estimand.labels) <= MAX_LISTED_BINS
         tables.append(_shares(f"{name}: shares", periods if few else [last]))
     tables += _bands(name, [last])
+    if fitted := [each for each in latest_of(results.coefficients, last) if each.interval]:
+        tables.append(comparisons_table(f"{name}: regression", fitted))
     groups = results.lock.groups[:_MAX_BRIEF_GROUPS]
     if not groups or not estimand.has_mean:
         return tables
-    families = {f"Less {groups[0]}": results.differences, f"Change since {periods[0].start}": results.changes}
-    latest = {title: [c for c in _latest(own, last) if not c.settling] for title, own in families.items()}
+    families = {f"Less {groups[0]}": results.differences, f"Change since {periods[0].when}": results.changes}
+    latest = {title: [c for c in latest_of(own, last) if not c.settling] for title, own in families.items()}
     found = {title: {c.group: c.interval for c in own} for title, own in latest.items() if own}
     rows = []
     for group in groups:
@@ -61,16 +81,16 @@ def brief_tables(results: Analysis, name: str) -> list[TextTable]:
         others = [_in_one_cell(own[group], percent) if group in own else "" for own in found.values()]
         rows.append([group, f"{estimate.reports:,}", *figure_cells(estimate.mean, percent), *others])
     which = "by group" if groups == results.lock.groups else f"in the first {len(groups)} groups"
-    title = f"{name} {which}, in the period from {last.start}"
+    title = f"{name} {which}, {during(last)}"
     return [*tables, TextTable(["Group", "Reports", "Mean", "95% interval", *found], rows, title)]
 
 
-def _latest(comparisons: Sequence[Comparison], last: Estimate) -> list[Comparison]:
-    return [each for each in comparisons if (each.measure, each.start) == (last.measure, last.start)]
+def latest_of(comparisons: Sequence[Comparison], last: Estimate) -> list[Comparison]:
+    return [each for each in comparisons if (each.label, each.start) == (last.estimand.label, last.start)]
 
 
 def _bands(name: str, periods: Sequence[Estimate]) -> list[TextTable]:
-    rows = [[str(band.band), str(band.start), *_mean_cells(band)] for estimate in periods for band in estimate.bands]
+    rows = [[str(band.band), _when(band), *_mean_cells(band)] for estimate in periods for band in estimate.bands]
     headings = ["Band", "Period", "Of the reports", "Mean", "95% interval"]
     return [TextTable(headings, rows, f"{name} by band")] if rows else []
 
@@ -87,7 +107,7 @@ def _lists_shares(estimand: Estimand) -> bool:
 
 def _whole(results: Analysis, name: str) -> TextTable:
     estimand, periods = results.estimands[name], results.by_measure[name]
-    whole = _means(f"{name}: {estimand.quantity}", periods, with_spread=True)
+    whole = _means(f"{name}: {with_unit(estimand)}", periods, with_spread=True)
     if len(periods) > 1 and estimand.has_mean:
         overall = results.overall[name]
         cells = ["all periods", f"{overall.reports:,}", "", *figure_cells(overall.mean, estimand.is_share)]
@@ -95,21 +115,51 @@ def _whole(results: Analysis, name: str) -> TextTable:
     return whole
 
 
-def _comparisons(title: str, estimand: Estimand, comparisons: Sequence[Comparison]) -> TextTable:
-    percent, rows = estimand.is_share, []
+def comparisons_table(title: str, comparisons: Sequence[Comparison]) -> TextTable:
+    """Of one outcome. A column that would be empty, or the same in every row, is left out."""
+    estimand, rows = comparisons[0].estimate.estimand, []
     for each in comparisons:
-        who = f"{each.group} less {each.against}" if each.against else each.group or "everyone"
-        signed = bool(each.against or each.since)
-        together = figure_cells(each.simultaneous, percent, signed)[1]
-        settling = [f"a fall, or +{each.settling:.1%}"] if each.settling else []
-        rows.append([who, str(each.start), *figure_cells(each.interval, percent, signed), together, *settling])
-    headings = ["Group", "Period", "Estimate", "95% interval", "95% for all rows together", "Settling alone can give"]
-    return TextTable(headings[: len(rows[0])], rows, title)
+        percent, signed = estimand.is_share, bool(each.against or each.since or each.term)
+        error = format(each.se, figure_format(each.interval, percent)) if each.interval else ""
+        tests = [error, "" if each.p is None else p_text(each.p), figure_cells(each.simultaneous, percent, signed)[1]]
+        settling = f"a fall, or +{each.settling:.1%}" * bool(each.settling)
+        rows.append(
+            [compared(each), each.estimate.when, *figure_cells(each.interval, percent, signed), *tests, settling]
+        )
+    first = "For one more of" if comparisons[0].term in estimand.covariates else "Group"
+    unit = f" ({estimand.unit})" * bool(estimand.unit)
+    headings = [
+        first,
+        "Period",
+        f"Estimate{unit}",
+        "95% interval",
+        "Standard error",
+        "p",
+        "95% for all rows together",
+        "Settling alone can give",
+    ]
+    kept = [at for at in range(len(headings)) if len({row[at] for row in rows} - {""}) > (at == 1)]
+    return TextTable([headings[at] for at in kept], [[row[at] for at in kept] for row in rows], title)
+
+
+def with_unit(estimand: Estimand) -> str:
+    return estimand.quantity + f" ({estimand.unit})" * (estimand.unit not in ("", estimand.outcome))
+
+
+def p_text(p: float) -> str:
+    """Three decimals where two could hide which side of 0.05 it is on."""
+    return "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+
+
+def compared(each: Comparison) -> str:
+    who = f"{each.group} less {each.against}" if each.against else each.group or "everyone"
+    is_sex = each.term == "sex" and "sex" in each.estimate.estimand.covariates
+    return "men less women" if is_sex else each.term or who + f", {each.band}" * bool(each.band)
 
 
 def decimals(margin: float) -> int:
     """Enough to show two digits of a margin."""
-    return min(4, max(0, 1 - math.floor(math.log10(max(margin, 1e-9)))))
+    return min(6, max(0, 1 - math.floor(math.log10(max(margin, 1e-9)))))
 
 
 def figure_format(interval: Interval, percent: bool) -> str:
@@ -130,7 +180,8 @@ def _in_one_cell(interval: Interval | None, percent: bool, signed: bool = True) 
 
 
 def _when(estimate: Estimate) -> str:
-    when = f"{estimate.start}" + f" ({estimate.days} d)" * (estimate.days < estimate.estimand.release.every_days)
+    is_short = estimate.days < estimate.estimand.release.every_days and not estimate.estimand.lock.enrol_days
+    when = estimate.when + f" ({estimate.days} d)" * is_short
     return when if estimate.group is None else f"{estimate.group}, {when}"
 
 
@@ -175,83 +226,8 @@ def _shares(title: str, estimates: Sequence[Estimate]) -> TextTable:
     return TextTable(["Period", "Value", "Share", "95% interval", "Standard error"], rows, title)
 
 
-def answers(results: Analysis) -> list[str]:
-    """About each measure's latest period that has figures. The tables have the rest."""
-    alarmed, sentences = {alarm.measure for alarm in results.alarms}, []
-    for name in results.estimands:
-        about, watch = _about(results, name), _alarms(results, name)
-        sentences += [f"{name}: {each}" for each in (watch + about if name in alarmed else about + watch)]
-    return sentences
-
-
-def _alarms(results: Analysis, name: str) -> list[str]:
-    looks = [look for periods in results.looks.get(name, ()) for look in periods if look.excess]
-    rate = f"The chance of any false alarm in the whole study is at most {100 * results.false_alarms:g}%."
-    raised = sorted((look for look in looks if look.alarm), key=lambda look: look.start, reverse=True)
-    if not raised:
-        return [f"no alarm. {rate}"] if looks else []
-    listed = "; ".join(_alarm(look, results.estimands[name]) for look in raised[:_MAX_ALARMS])
-    more = f"; and {len(raised) - _MAX_ALARMS:,} earlier" * (len(raised) > _MAX_ALARMS)
-    return [f"ALARM, against what is usual: {listed}{more}. {rate}"]
-
-
-def _alarm(look: Look, estimand: Estimand) -> str:
-    assert look.excess is not None
-    form = figure_format(look.excess, estimand.is_share)
-    levels = f" ({look.value:{form}} against {look.usual:{form}})" * (not estimand.is_change)
-    return f"{look.group or 'everyone'} from {look.start}, {look.excess.value:+{form}}{levels}"
-
-
-def _about(results: Analysis, name: str) -> list[str]:
-    estimand = results.estimands[name]
-    answered = [estimate for estimate in results.by_measure[name] if estimate.mean]
-    if not answered:
-        return ["there are too few donors for a figure."] if estimand.has_mean else []
-    last = answered[-1]
-
-    def figure(interval: Interval | None, signed: bool = True) -> str:
-        return "{} (95% interval {})".format(*figure_cells(interval, estimand.is_share, signed))
-
-    def verdict(comparison: Comparison) -> str:
-        """Allowing for all the other comparisons that were made."""
-        if _excludes_zero(comparison.simultaneous):
-            return "which is beyond chance"
-        allowing = ", given how many were compared" * _excludes_zero(comparison.interval)
-        return f"which could be chance{allowing}"
-
-    def latest(comparisons: Sequence[Comparison]) -> list[Comparison]:
-        """A change that the settling of wearers' normals can explain is no finding."""
-        found = (each for each in _latest(comparisons, last) if each.interval)
-        return [c for c in found if not c.settling or (c.simultaneous and c.simultaneous.low > c.settling)]
-
-    is_short = last.days < estimand.release.every_days
-    when = f"in the {f'{last.days}-day ' * is_short}period from {last.start}"
-    sentences = []
-    if len(differences := latest(results.differences)) > _MAX_SENTENCES:
-        clear = [str(each.group) for each in differences if _excludes_zero(each.simultaneous)]
-        named = f": {', '.join(clear[:10])}{' and more' * (len(clear) > 10)}" if clear else ""
-        count = f"{len(clear)} of {len(differences)} groups"
-        sentences.append(f"{when}, {count} differ from {differences[0].against} beyond chance{named}.")
-    else:
-        sentences += [f"{when}, {d.group} less {d.against} is {figure(d.interval)}, {verdict(d)}." for d in differences]
-    if len(double := latest(results.differences_of_changes)) <= _MAX_SENTENCES:
-        sentences += [
-            f"the change since {d.since} in {d.group} less that in {d.against} is {figure(d.interval)}, {verdict(d)}."
-            for d in double
-        ]
-    sentences += [
-        f"{when}, donors with {results.lock.measures[name].columns[1]} {d.group} less those {d.against} is "
-        f"{figure(d.interval)}, {verdict(d)}."
-        for d in latest(results.associations)
-    ]
-    overall = f"{estimand.quantity} is {figure(last.mean, estimand.is_change)} for all donors who sent data {when}"
-    for change in latest(results.changes)[:1]:
-        if change.group is None:
-            overall += f". Since {change.since} that is {figure(change.interval)}, {verdict(change)}"
-    weighted = latest(results.weighted)
-    as_population = [f"weighted to the population, it is {figure(w.interval, estimand.is_change)}." for w in weighted]
-    return [*sentences, f"the {'mean ' * (not estimand.is_share)}{overall}.", *as_population]
-
-
-def _excludes_zero(interval: Interval | None) -> bool:
-    return interval is not None and not interval.low <= 0 <= interval.high
+def during(estimate: Estimate) -> str:
+    if estimate.estimand.lock.enrol_days:
+        return f"over {estimate.when}"
+    is_short = estimate.days < estimate.estimand.release.every_days
+    return f"in the {f'{estimate.days}-day ' * is_short}period from {estimate.start}"

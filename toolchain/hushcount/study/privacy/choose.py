@@ -16,18 +16,16 @@ from hushcount.core.privacy.mechanisms import (
     COIN_SIDES,
     MAX_LEVELS,
     MAX_SUBSET_LEVELS,
-    MAX_SYMBOLS,
     MICRO,
-    MOMENT_LEVELS,
     Mechanism,
     Rappor,
-    Shared,
     Subset,
     Unary,
     Window,
     format_epsilon,
 )
-from hushcount.core.privacy.release import Bands, Release, Scale
+from hushcount.core.privacy.release import Bands, DayNumber, Release, Scale
+from hushcount.core.privacy.shared import MAX_SYMBOLS, MOMENT_LEVELS, Shared, Sums, Symbols
 from hushcount.core.section import Days, Section
 
 Epsilon = Annotated[float, Field(ge=0.01, le=100, strict=True)]
@@ -70,6 +68,8 @@ class ReleaseOptions(Section):
     mechanism: Literal["square_wave", "grr", "subset", "unary", "rappor"] | None = None
     rappor: RapporOptions | None = None
     most_periods: Days | None = None  # later ones are not reported
+    window: tuple[DayNumber, DayNumber] | None = None  # the first and last day that count, from day 0
+    update_days: Days | None = None  # between reports of a period so far
     by_age: tuple[Annotated[int, Field(ge=0, le=120, strict=True)], ...] = Field((), max_length=20)  # first ages
 
     _helper: HelperOptions | None = PrivateAttr(None)
@@ -91,8 +91,20 @@ class ReleaseOptions(Section):
     def mechanism_or(self, usual: str | None) -> str | None:
         return "rappor" if self.rappor else self.mechanism or usual
 
+    @model_validator(mode="before")
+    @classmethod
+    def _one_period_in_a_window(cls, keys: Any) -> Any:
+        match keys:
+            case {"window": [int(first), int(last)]} if first <= last:
+                return {"every_days": last - first + 1} | keys
+        return keys
+
     @model_validator(mode="after")
     def _check_release(self) -> Self:
+        if self.epsilon is None and (self.window or self.update_days):
+            raise ValueError("`window` and `update_days` are about reports; add an `epsilon`")
+        if (self.update_days or 0) >= self.every_days:
+            raise ValueError(f"a period has only {self.every_days} days; lower `update_days` or raise `every_days`")
         if self.rappor and self.mechanism not in (None, "rappor"):
             raise ValueError(f'`rappor` parameters do not apply to "{self.mechanism}"; remove one of the two')
         if self.min_days > self.every_days:
@@ -139,7 +151,18 @@ def release_of_mean(options: ReleaseOptions, ends: tuple[float, float], baseline
     return _release(options, scale, local or _shared(options, scale, "moments"), baseline_days=baseline_days)
 
 
-def _shared(options: ReleaseOptions, scale: Scale, statistic: Literal["histogram", "moments"]) -> Shared:
+def release_of_sums(options: ReleaseOptions, outcomes: int, covariates: int, baseline_days: int | None) -> Release:
+    assert options.epsilon is not None
+    counts = {
+        "outcomes": outcomes,
+        "covariates": covariates,
+        "bands": len(options.bands.labels) if options.bands else 1,
+    }
+    mechanism = Sums(name="sums", epsilon_millionths=to_micro(options.epsilon), **counts)
+    return _release(options, None, mechanism, baseline_days=baseline_days)
+
+
+def _shared(options: ReleaseOptions, scale: Scale, statistic: Literal["histogram", "moments"]) -> Symbols:
     assert options.helper is not None and options.epsilon is not None
     bands, local = len(options.bands.labels) if options.bands else 1, options.helper.local_epsilon
     if scale.levels * bands >= MAX_SYMBOLS:
@@ -147,7 +170,7 @@ def _shared(options: ReleaseOptions, scale: Scale, statistic: Literal["histogram
             f"with a helper a report has under {MAX_SYMBOLS} values, and this would have {scale.levels * bands:,}; "
             "use fewer `bins` or bands"
         )
-    return Shared(
+    return Symbols(
         name="two_servers",
         levels=scale.levels,
         statistic=statistic,
@@ -160,7 +183,7 @@ def _shared(options: ReleaseOptions, scale: Scale, statistic: Literal["histogram
 def _release(options: ReleaseOptions, scale: Scale | None, mechanism: Any, **keys: Any) -> Release:
     if options.bands and not isinstance(mechanism, Shared):
         raise HushcountError("bands inside a report need a `[helper]`, and no `mechanism`, `text` or `fixed`")
-    keys |= options.model_dump(include={"every_days", "min_days", "most_periods"})
+    keys |= options.model_dump(include={"every_days", "min_days", "most_periods", "window", "update_days"})
     return Release(scale=scale, mechanism=mechanism, bands=options.bands, **keys)
 
 

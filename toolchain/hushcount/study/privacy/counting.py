@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from hushcount.core.columns import MILLI
 from hushcount.core.kinds.kind import Index
-from hushcount.core.privacy.mechanisms import COIN_SIDES, DRAWS, LARGEST_SUM, Bits, Mechanism, Shared, Subset, Window
+from hushcount.core.privacy.mechanisms import COIN_SIDES, DRAWS, Bits, Mechanism, Subset, Window
 from hushcount.core.privacy.release import Scale
+from hushcount.core.privacy.shared import LARGEST_SUM, Shared, Symbols
 from hushcount.study import blas
 
 Counts = NDArray[np.int64]
@@ -45,6 +46,13 @@ def count(mechanism: Mechanism, reports: Reports, groups: NDArray[np.uint32] | N
     counts = np.zeros((rows, mechanism.counters), np.int64)
     np.add.at(counts, np.zeros(len(reports), int) if groups is None else groups, _pool_counters(reports))
     return counts
+
+
+def aggregate(mechanism: Shared, reports: Reports) -> Counts:
+    """What two servers' shares of these reports would add up to."""
+    if isinstance(mechanism, Symbols):
+        return np.bincount(reports.view("<u2").ravel(), minlength=mechanism.symbols)
+    return reports.sum(axis=0, dtype=np.int64)
 
 
 def scores(mechanism: Mechanism, reports: Reports, weights: Floats) -> Floats:

@@ -9,6 +9,7 @@ from hushcount.base import native
 from hushcount.base.native import C
 from hushcount.core.columns import MAX_MILLI, MILLI
 from hushcount.core.privacy.mechanisms import Mechanism
+from hushcount.core.privacy.shared import Sums
 
 NO_DATA: int = C.HC_NO_DATA
 LEVEL: int = 1 << C.HC_LEVEL_BITS  # An answer is a level times this.
@@ -48,6 +49,23 @@ def encode(mechanism: Mechanism, asked: NDArray[np.void], library: native.Librar
         mechanism.report_size,
     )
     return reports
+
+
+def block_rows(terms: ArrayLike, bands: ArrayLike, rng: np.random.Generator) -> NDArray[np.int32]:
+    """For `block_batch`. A row of `terms` has an outcome from -1 to 1, and the covariates in SDs. NaN is missing."""
+    fixed = np.nan_to_num((np.asarray(terms) * C.HC_BLOCK_ONE).clip(-MAX_MILLI, MAX_MILLI), nan=C.HC_MISSING)
+    words = rng.integers(-(2**31), 2**31, len(fixed))
+    return np.ascontiguousarray(np.column_stack([words, np.broadcast_to(bands, len(fixed)), fixed]), np.int32)
+
+
+def blocks(
+    mechanism: Sums, terms: ArrayLike, bands: ArrayLike, rng: np.random.Generator, library: native.Library | None = None
+) -> NDArray[np.uint8]:
+    """One outcome's block for each row of `terms`."""
+    rows = block_rows(terms, bands, rng)
+    numbers = np.empty((len(rows), mechanism.bands * mechanism.band_size), np.uint8)
+    (library or native.library()).block_batch(C.new("hc_block_shape", mechanism.shape), rows, len(rows), numbers)
+    return numbers
 
 
 def bloom_bits(mechanism: Mechanism, answers: ArrayLike) -> NDArray[np.int64]:

@@ -53,7 +53,11 @@ def _days(found: Anomalies) -> Iterator[Block]:
         [person, *map(str, day), f"{score:.2f}", "yes" if flag else "no", str(cluster or "none")]
         for _, person, score, flag, cluster, *day in strangest.rows()
     ]
-    yield TextTable(["Person", *map(str.capitalize, when), "Score", "Flagged", "Cluster"], rows)
+    yield TextTable(
+        ["Person", *map(str.capitalize, when), "Score", "Flagged", "Cluster"],
+        rows,
+        f"The {len(rows)} highest of {len(scored):,} days",
+    )
     yield Text("h2", "Clusters")
     peers = scored.filter(pl.col("cluster") != ISOLATED)
     clusters = peers.group_by("cluster").agg(pl.len(), pl.sum("anomaly"), pl.median("score")).sort("cluster")
@@ -136,8 +140,8 @@ def _curves(curves: Curves, scored: pl.DataFrame, strangest: pl.DataFrame) -> Ch
         for day, colour in zip(strange[:, :, position], _CURVE_COLOURS, strict=False):
             present = np.isfinite(day)
             handles += axes.plot(times[present], day[present], color=colour, linewidth=1)
-    names = [f" {person[:30]}" for person in strangest["person"]]
-    plot.legend(handles, names, loc="outside upper center", ncols=_DRAWN, frameon=False)
+    names = [f" {', '.join(map(str, [person[:30], *day]))}" for _, person, _, _, _, *day in strangest.rows()]
+    plot.legend(handles, names, loc="outside upper center", ncols=2, frameon=False)
     return Chart(plot, "Grey shows the median, and the middle 90%, of the days that are not flagged.")
 
 
@@ -146,13 +150,19 @@ def _own_days(found: Departures) -> Iterator[Block]:
     highest = days.drop_nulls("score").sort("score", descending=True, maintain_order=True)
     alerts = highest.filter(pl.col("anomaly") == 1)
     each = max(1, _LISTED // max(1, alerts["person"].n_unique()))  # so that one long illness does not fill the list
+    whole = f"{len(alerts):,} alerts of {alerts['person'].n_unique():,} people"
     alerts = alerts.filter(pl.int_range(pl.len()).over("person") < each).head(_LISTED)
     rows = [[person, str(date), f"{score:.2f}", _moved(found, row)] for row, person, date, score, _ in alerts.rows()]
     if rows:
-        yield from (Text("h2", "The highest alerts"), Text("note", f"At most {each} for each person."))
+        yield from (
+            Text("h2", "The highest alerts"),
+            Text("note", f"These are {len(alerts)} of {whole}, and at most {each} for each person."),
+        )
         yield TextTable(["Person", "Day", "Score", "What moved"], rows)
     if len(highest):
-        yield from (Text("h2", "The people with the highest scores"), Text("note", _OWN_LEGEND))
+        people = highest["person"].n_unique()
+        shown = f"These are {min(people, _PEOPLE_DRAWN)} of {people:,} people. {_OWN_LEGEND}"
+        yield from (Text("h2", "The people with the highest scores"), Text("note", shown))
     for _, person, date, *_ in highest.unique("person", keep="first", maintain_order=True).head(_PEOPLE_DRAWN).rows():
         near = (pl.col("date") - date).dt.total_days().abs() <= _DAYS_DRAWN // 2
         yield from (Text("h3", f"Person {person}"), _plot(found, days.filter(near, person=person)))

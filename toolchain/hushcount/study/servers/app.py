@@ -2,7 +2,6 @@
 
 import asyncio
 import datetime as dt
-import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -24,12 +23,14 @@ from hushcount.core import wire
 from hushcount.core.calendar import day_number
 from hushcount.core.lock import Lock
 from hushcount.donor.https import HttpsServer
+from hushcount.study.allocation import Seed
 from hushcount.study.servers.connections import UNHURRIED
+from hushcount.study.servers.enrolment import Enrolment
 from hushcount.study.servers.intake import Intake
 from hushcount.study.servers.keyring import today
 from hushcount.study.servers.leader import keyring_of
 from hushcount.study.servers.server import Alarm, keep_log_empty, new_app, read_body, token_of, unauthorised
-from hushcount.study.servers.store import Invited, Store, export
+from hushcount.study.servers.store import Invited, Store
 
 _BINARY = "application/octet-stream"
 _REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -43,7 +44,13 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 
 
 def make_app(
-    lock: Lock, models: Path | None, store: Store, ca_file: Path | None = None, *, is_local: bool = True
+    lock: Lock,
+    models: Path | None,
+    store: Store,
+    ca_file: Path | None = None,
+    *,
+    is_local: bool = True,
+    seed: Seed | None = None,
 ) -> FastAPI:
     """If only this computer can reach it, `is_local`, it takes part in rehearsals."""
 
@@ -57,7 +64,7 @@ def make_app(
     lock_json = lock.to_json().encode()
     welcome = pages.render(Path(__file__).with_name("join.html"), lock=lock)
     model_files = {digest: read_stored(models, digest) for digest in lock.model_hashes} if models else {}
-    intake = Intake(store, store.remember(lock))
+    intake, enrolment = Intake(store, store.remember(lock)), Enrolment(lock, store, seed)
     alarm = Alarm()
     bearer = HTTPBearer(scheme_name="token", auto_error=False)
 
@@ -67,12 +74,10 @@ def make_app(
             raise unauthorised("this enrolment token is not one of the study's")
         return donor
 
-    def today_for(request: Request) -> int:
-        if not is_local or not lock.start:
-            return today()
+    def rehearsed(request: Request) -> int | None:
         with suppress(KeyError, ValueError):
-            return day_number(dt.date.fromisoformat(request.headers[wire.TODAY_HEADER]))
-        return today() if day_number(lock.start) < today() else sys.maxsize  # Before the start, all is rehearsal.
+            return day_number(dt.date.fromisoformat(request.headers[wire.TODAY_HEADER])) if is_local else None
+        return None
 
     async def require_study_token(request: Request, _: object = Depends(bearer)) -> None:
         if not store.is_study_token(token_of(request)):
@@ -90,7 +95,9 @@ def make_app(
         """Store a donor's reports, all or none. A sealed one replaces its earlier version."""
         donor = donor_of(request)
         batch = await read_body(request, wire.Batch, wire.MAX_BATCH_BYTES)
-        stored = await intake.take(donor, token_of(request), batch, today_for(request))
+        day = rehearsed(request)
+        is_untimed = is_local and not day and today() <= lock.calendar.day_0  # Before the start, all is rehearsal.
+        stored = await intake.take(donor, token_of(request), batch, day or today(), is_untimed)
         receipt = wire.Receipt(stored=stored, repeated=len(batch.reports) - stored)
         return Response(receipt.model_dump_json(), media_type="application/json")
 
@@ -98,9 +105,21 @@ def make_app(
         wire.TOKEN_PATH, dependencies=[Depends(bearer)], response_model=wire.Invitation, responses={401: _REFUSALS[401]}
     )
     async def check_token(request: Request) -> Response:
-        """Succeeds if the token is a donor's, and gives any group that it is bound to. Nothing is stored."""
-        answer = wire.Invitation(group=donor_of(request).group).model_dump_json()
+        """Succeeds if the token is a donor's, and gives its group and its day of consent. Nothing is stored."""
+        answer = enrolment.invitation(donor_of(request), rehearsed(request) or today()).model_dump_json()
         return Response(answer, media_type="application/json", headers={"Cache-Control": "no-store"})
+
+    @app.post(
+        wire.CONSENT_PATH,
+        dependencies=[Depends(bearer)],
+        responses={401: _REFUSALS[401]},
+        openapi_extra=_body(wire.Consent.model_json_schema()),
+    )
+    async def take_consent(request: Request) -> wire.Invitation:
+        """Note that a donor takes part or has left, and draw their arm if they have none."""
+        donor_of(request)
+        consent = await read_body(request, wire.Consent, wire.MAX_BATCH_BYTES)
+        return enrolment.take(donor_of(request), token_of(request), consent, rehearsed(request) or today())
 
     @app.get(wire.REPORTS_PATH, dependencies=[Depends(bearer)], responses={401: _REFUSALS[401]})
     async def get_holdings(request: Request, response: Response, group: str | None = None) -> wire.Holdings:
@@ -155,6 +174,8 @@ def make_app(
     @app.get("/v1/reports.parquet", dependencies=[Depends(require_study_token)], response_class=FileResponse)
     def get_reports() -> Response:
         """Every report, as one Parquet file."""
+        from hushcount.study.servers.status import export
+
         folder = tempfile.TemporaryDirectory(prefix="hushcount-")
         path = Path(folder.name, "reports.parquet")
         export(store.path, path)
@@ -166,6 +187,10 @@ def make_app(
 def _batch_description() -> dict[str, Any]:
     schema = wire.Batch.model_json_schema()
     schema["properties"]["reports"]["items"] = schema.pop("$defs")[wire.SentReport.__name__]
+    return _body(schema)
+
+
+def _body(schema: dict[str, Any]) -> dict[str, Any]:
     return {
         "security": [{"token": []}],
         "requestBody": {"required": True, "content": {"application/json": {"schema": schema}}},

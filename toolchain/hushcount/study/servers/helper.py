@@ -98,10 +98,13 @@ class _Verifier:
 
     def _begin(self, part: wire.Part) -> Summing:
         pool, leader = part.pool, bytes.fromhex(part.leader_key)
-        if not any(map(pool.is_of, self._accepted.locks)):
+        if not (lock := next(filter(pool.is_of, self._accepted.locks), None)):
             raise HTTPException(409, "the helper's operator has not accepted the lock of this pool; send it to them")
-        if pool.ends <= self._keyring.forgotten_to:
-            raise HTTPException(410, "the helper had to replace its key after this period, and can give no answer")
+        if lock.calendar.report_days(pool.measure, pool.period)[0] <= self._keyring.forgotten_to:
+            raise HTTPException(
+                410,
+                "the helper had to replace its key after this period's first report fell due, and can give no answer",
+            )
         if not is_usable(leader, encrypt):
             raise HTTPException(422, "the study's key is not a sound X25519 key")
         return Summing(pool, self._keyring, HELPER, leader)

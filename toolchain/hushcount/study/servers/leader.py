@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
@@ -133,8 +134,13 @@ class Closer:
         return [
             DuePool(pool, reports, max(invited - reported[pool.measure, pool.ends], 0))
             for pool, reports in unsummed
-            if pool.ends + SUMMED_DAYS <= min(today, self._helper.server.today)
+            if pool.ends + self.wait_days <= min(today, self._helper.server.today)
         ]
+
+    @cached_property
+    def wait_days(self) -> int:
+        """From a pool's `ends` until it can be closed. It waits for the donor who joins last."""
+        return self._store.most_delay() + SUMMED_DAYS
 
     def close(self, pool: Pool, may_drop: Callable[[Pool, int, int], bool], *, anyway: bool = False) -> Closed:
         """`may_drop` is asked about a few reports that do not verify, and given their number and the pool's."""
@@ -195,8 +201,8 @@ class Closer:
         if theirs is None or theirs.checksum != own.checksum or len(theirs.sums) != len(own.sums):
             raise _NoSums("the helper has answered it already for other reports, and gives no second answer")
         sums = [(mine + other) % PRIME for mine, other in zip(own.sums, theirs.sums, strict=True)]
-        for total, weights in zip(map(signed, sums), mechanism.matrix, strict=True):
-            beyond = max(own.reports * min(weights) - total, total - own.reports * max(weights))
+        for total, (least, most) in zip(map(signed, sums), mechanism.limits, strict=True):
+            beyond = max(own.reports * least - total, total - own.reports * most)
             if beyond > _MOST_SCALES * mechanism.noise_scale:
                 raise _NoSums("the helper's sums are impossible for these reports; tell whoever runs it")
         total_answer = own.model_copy(update={"sums": sums})

@@ -20,7 +20,7 @@ WITH_DROPS = """
     CREATE TABLE dropped (pool BLOB, nonce BLOB, PRIMARY KEY (pool, nonce)) WITHOUT ROWID;
     CREATE TABLE public_key (key BLOB NOT NULL)
 """
-_IS_DROPPED = "EXISTS (SELECT 1 FROM dropped WHERE dropped.pool = sealed.pool AND dropped.nonce = sealed.nonce)"
+IS_DROPPED = "EXISTS (SELECT 1 FROM dropped WHERE dropped.pool = sealed.pool AND dropped.nonce = sealed.nonce)"
 
 
 class PoolStatus(IntEnum):
@@ -36,6 +36,7 @@ class Sealed(NamedTuple):
     donor: int
     pool: Pool
     report: bytes
+    is_update: bool = False
 
 
 class Pools:
@@ -44,7 +45,7 @@ class Pools:
 
     def is_late(self, row: Sealed) -> bool:
         """Whether it is new, and either its pool is closed or the report that it would replace is in a closed one."""
-        donor, pool, report = row
+        donor, pool, report, _ = row
         query = "SELECT nonce, closed FROM sealed JOIN pools ON id = sealed.pool WHERE donor = ? AND measure = ?"
         earlier = self._db.execute(f"{query} AND sealed.ends = ?", (donor, pool.measure, pool.ends)).fetchone()
         if earlier and earlier[0] == report[:NONCE_BYTES]:
@@ -53,18 +54,23 @@ class Pools:
         return bool(closed or (earlier and earlier[1]))
 
     def add(self, rows: Sequence[Sealed]) -> int:
-        """Within the caller's transaction. Each replaces its donor's earlier version. Returns how many were new."""
-        new = 0
-        for donor, pool, report in rows:
-            key = (pool.id, report[:NONCE_BYTES])
+        """Within the caller's transaction. Returns how many were new.
+
+        Each replaces its donor's earlier version, but no update replaces a final report.
+        """
+        new, final = 0, "SELECT 1 FROM sealed WHERE donor = ? AND measure = ? AND ends = ? AND NOT is_update"
+        for donor, pool, report, is_update in rows:
+            key, slot = (pool.id, report[:NONCE_BYTES]), (donor, pool.measure, pool.ends)
+            if is_update and self._db.execute(final, slot).fetchone():
+                continue
             if not self._db.execute("SELECT 1 FROM sealed WHERE pool = ? AND nonce = ?", key).fetchone():
                 self._open(pool)
-                values = (*key, donor, pool.measure, pool.ends, report)
-                new += self._db.execute("INSERT OR REPLACE INTO sealed VALUES (?, ?, ?, ?, ?, ?)", values).rowcount
+                values = (*key, *slot, report, is_update)
+                new += self._db.execute("INSERT OR REPLACE INTO sealed VALUES (?, ?, ?, ?, ?, ?, ?)", values).rowcount
         return new
 
     def held(self, donor: int) -> Iterator[Held]:
-        query = f"""SELECT measure, sealed.ends, nonce, closed, closed AND {_IS_DROPPED}
+        query = f"""SELECT measure, sealed.ends, nonce, closed, closed AND {IS_DROPPED}
             FROM sealed JOIN pools ON id = sealed.pool WHERE donor = ?"""
         for measure, ends, nonce, status, dropped in self._db.execute(query, (donor,)):
             lost = dropped or status == PoolStatus.GIVEN_UP
@@ -108,7 +114,7 @@ class Pools:
 
     def keep_answer(self, answer: Answer) -> None:
         """Both servers' keys together would open the shares, so those that are known to be in the sums are erased."""
-        pool, counted = answer.pool, f"pool = ? AND NOT {_IS_DROPPED}"
+        pool, counted = answer.pool, f"pool = ? AND NOT {IS_DROPPED}"
         sums, nonces = pool.mechanism.stored(answer.reports, [signed(each) for each in answer.sums]), hashlib.sha256()
         with database.transaction(self._db):
             for (nonce,) in self._db.execute(f"SELECT nonce FROM sealed WHERE {counted} ORDER BY nonce", (pool.id,)):

@@ -1,6 +1,6 @@
 """The collector's SQLite store: hashed tokens, every lock that it has served, and reports.
 
-No table has an address, a time or a row number.
+No table has an address or a time of day. Of a donor it has the days on which they agreed, last sent and left.
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ import datetime as dt
 import hashlib
 import secrets
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -45,9 +45,15 @@ _FORMAT = database.Format(
         f"""{pools.WITH_DROPS};
         CREATE TABLE uncounted (donor INTEGER, measure TEXT, ends INTEGER, reason TEXT NOT NULL,
             PRIMARY KEY (donor, measure, ends)) WITHOUT ROWID""",
+        """ALTER TABLE donors ADD COLUMN code TEXT; ALTER TABLE donors ADD COLUMN consented INTEGER;
+        ALTER TABLE donors ADD COLUMN place INTEGER; ALTER TABLE donors ADD COLUMN chosen TEXT;
+        ALTER TABLE donors ADD COLUMN withdrew INTEGER; ALTER TABLE donors ADD COLUMN sent INTEGER;
+        CREATE INDEX places ON donors (place) WHERE place NOT NULL;
+        ALTER TABLE sealed ADD COLUMN is_update INTEGER NOT NULL DEFAULT 0""",
     ),
 )
-_FIRST_WITH_POOLS, _FIRST_WITH_UNCOUNTED = 3, 4  # of the formats
+_FIRST_WITH_POOLS, _FIRST_WITH_UNCOUNTED, FIRST_WITH_CONSENT = 3, 4, 5  # of the formats
+_CODE_LENGTH = 8  # of the start of a token, which names it in lists
 _BATCH_ROWS = 100_000
 _READ_ROWS = 20_000  # in one transaction, during which the write-ahead log cannot be emptied
 
@@ -55,6 +61,10 @@ _READ_ROWS = 20_000  # in one transaction, during which the write-ahead log cann
 class Invited(NamedTuple):
     donor: int
     group: str | None  # if one was assigned
+    consented: int | None = None  # a day, like `withdrew`
+    place: int | None = None  # in the sequence of arms, if the group was drawn
+    chosen: str | None = None  # the group that the donor named
+    withdrew: int | None = None
 
 
 class Row(NamedTuple):
@@ -106,9 +116,9 @@ class Store:
         """New enrolment tokens, for any `group`, in lots that are each stored before they are given out."""
         for done in range(0, count, _BATCH_ROWS):
             tokens = [_new_token() for _ in range(min(_BATCH_ROWS, count - done))]
-            rows = sorted((_pseudonym(hashed), hashed, group) for hashed in map(_hash, tokens))
+            rows = sorted((_pseudonym(hashed := _hash(token)), hashed, group, token[:_CODE_LENGTH]) for token in tokens)
             with database.transaction(self._db):
-                self._db.executemany("INSERT INTO donors VALUES (?, ?, ?)", rows)
+                self._db.executemany('INSERT INTO donors (donor, token_hash, "group", code) VALUES (?, ?, ?, ?)', rows)
             yield tokens
 
     def new_study_token(self) -> str:
@@ -121,9 +131,34 @@ class Store:
 
     def invited(self, token: str) -> Invited | None:
         hashed = _hash(token)
-        query = 'SELECT donor, "group" FROM donors WHERE donor = ? AND token_hash = ?'
+        query = (
+            'SELECT donor, "group", consented, place, chosen, withdrew FROM donors WHERE donor = ? AND token_hash = ?'
+        )
         found = self._db.execute(query, (_pseudonym(hashed), hashed)).fetchone()
         return Invited(*found) if found else None
+
+    def note_consent(self, token: str, given: Invited, draw: Callable[[int], str] | None, place: int | None) -> Invited:
+        """`draw` gives the arm at a place, which is the next free one unless it is given."""
+        with database.transaction(self._db):
+            self._db.execute(
+                "UPDATE donors SET code = ?, consented = ifnull(consented, ?), chosen = ?, withdrew = ? WHERE donor "
+                "= ?",
+                (token[:_CODE_LENGTH], given.consented, given.chosen, given.withdrew, given.donor),
+            )
+            if draw:
+                last = self._db.execute("SELECT ifnull(max(place), -1) FROM donors WHERE place NOT NULL").fetchone()[0]
+                place = last + 1 if place is None else place
+                query = 'UPDATE donors SET "group" = ?, place = ? WHERE donor = ? AND "group" IS NULL'
+                self._db.execute(query, (draw(place), place, given.donor))
+        return self.invited(token) or given
+
+    def most_delay(self) -> int:
+        """From the study's start to the latest day 0 that a donor has, or can still get."""
+        lock = next(reversed(_locks(self._db, self.path)), None)
+        if lock is None or not lock.enrol_days:
+            return 0
+        latest = self._db.execute("SELECT max(consented) FROM donors").fetchone()[0]
+        return max(lock.most_delay, lock.calendar_of(latest).day_0 - lock.calendar.day_0)
 
     def count_invited(self) -> int:
         return self._db.execute("SELECT count(*) FROM donors").fetchone()[0]
@@ -147,18 +182,24 @@ class Store:
         if earlier and earlier[0].name != lock.name:
             raise HushcountError(f"{self.path} belongs to the study {earlier[0].name!r}; name another with --store")
         with database.transaction(self._db):
-            self._db.execute("INSERT OR IGNORE INTO locks VALUES (?, ?)", (lock.id, lock.to_json().encode()))
+            self._db.execute("INSERT OR REPLACE INTO locks VALUES (?, ?)", (lock.id, lock.to_json().encode()))
         return [*(each for each in earlier if each.id != lock.id), lock]
 
-    def add(self, batches: Sequence[Sequence[Row | Sealed | Withheld]]) -> list[int | None]:
-        """Store all or none, durably. Returns how many rows of each batch were new, or None if it came too late."""
+    def add(self, batches: Sequence[Sequence[Row | Sealed | Withheld]], days: Sequence[int] = ()) -> list[int | None]:
+        """Store all or none, durably. Returns how many rows of each batch were new, or None if it came too late.
+
+        A batch is one donor's, and `days` has the day on which each came.
+        """
         with database.transaction(self._db):
-            return [self._add(rows) for rows in batches]
+            counts = [self._add(rows) for rows in batches]
+            sent = [(day, rows[0].donor) for day, rows, count in zip(days, batches, counts, strict=False) if count]
+            self._db.executemany("UPDATE donors SET sent = ?1 WHERE donor = ?2 AND sent IS NOT ?1", sent)
+            return counts
 
     def _add(self, rows: Sequence[Row | Sealed | Withheld]) -> int | None:
         sealed, plain = [row for row in rows if isinstance(row, Sealed)], [row for row in rows if isinstance(row, Row)]
         if late := list(filter(self.pools.is_late, sealed)):
-            self._note(Withheld(donor, pool.measure, pool.ends, "late") for donor, pool, _ in late)
+            self._note(Withheld(donor, pool.measure, pool.ends, "late") for donor, pool, *_ in late)
             return None
         new = max(self._db.executemany("INSERT OR IGNORE INTO reports VALUES (?, ?, ?, ?, ?, ?, ?)", plain).rowcount, 0)
         if new < len(plain):
@@ -174,23 +215,30 @@ class Store:
 
 
 def _locks(db: sqlite3.Connection, path: Path) -> list[Lock]:
-    return [parse_lock(content, path) for (content,) in db.execute("SELECT content FROM locks")]
+    return [parse_lock(content, path) for (content,) in db.execute("SELECT content FROM locks ORDER BY rowid")]
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[database.Database]:
+    """In the format that it has, without changing it."""
+    with closing(database.open_database(path, _FORMAT, create=False)) as db:
+        try:
+            yield db
+        except sqlite3.Error as error:
+            raise HushcountError(f"{path} cannot be read: {error}") from None
 
 
 def locks(path: Path) -> list[Lock]:
-    """Every lock that the store has served."""
-    with closing(database.open_database(path, _FORMAT, create=False)) as db:
-        try:
-            return _locks(db, path)
-        except sqlite3.Error as error:
-            raise HushcountError(f"{path} cannot be read: {error}") from None
+    """Every lock that the store has served, the latest last."""
+    with reading(path) as db:
+        return _locks(db, path)
 
 
 def reported_to(path: Path) -> dt.date | None:
     """The day after the latest period that has a report, if there is a store with any."""
     if not path.is_file():
         return None
-    with closing(database.open_database(path, _FORMAT, create=False)) as db:
+    with reading(path) as db:
         tables = ["reports", "pools"] if _has_pools(db) else ["reports"]
         latest = max(db.execute(f"SELECT ifnull(max(ends), 0) FROM {table}").fetchone()[0] for table in tables)
     return date_of(latest) if latest else None
@@ -200,24 +248,18 @@ def uncounted(path: Path) -> list[Uncounted]:
     # One that was late for a pool that was then opened again, or that had an earlier version, is no loss.
     query = """SELECT measure, reason, count(*) FROM uncounted AS u WHERE reason != 'late' OR NOT EXISTS
         (SELECT 1 FROM sealed WHERE (donor, measure, ends) = (u.donor, u.measure, u.ends)) GROUP BY measure, reason"""
-    with closing(database.open_database(path, _FORMAT, create=False)) as db:
-        rows = db.execute(query).fetchall() if _format(db) >= _FIRST_WITH_UNCOUNTED else []
+    with reading(path) as db:
+        rows = db.execute(query).fetchall() if format_of(db) >= _FIRST_WITH_UNCOUNTED else []
         dropped = Pools(db).dropped() if _has_pools(db) else {}
     return [*rows, *((name, "dropped", count) for name, count in dropped.items() if count)]
 
 
-def export(path: Path, to: Path) -> None:
-    from hushcount.donor.report_file import write_reports
-
-    write_reports(batches(path), to, uncounted=uncounted(path))
-
-
-def _format(db: sqlite3.Connection) -> int:
+def format_of(db: sqlite3.Connection) -> int:
     return db.execute("PRAGMA user_version").fetchone()[0]
 
 
 def _has_pools(db: sqlite3.Connection) -> bool:
-    return _format(db) >= _FIRST_WITH_POOLS
+    return format_of(db) >= _FIRST_WITH_POOLS
 
 
 def is_store(path: Path) -> bool:
@@ -240,12 +282,9 @@ def batches(path: Path) -> Iterator[pl.DataFrame]:
     last_donor = f"SELECT donor FROM reports WHERE donor > :after ORDER BY donor LIMIT 1 OFFSET {_READ_ROWS}"
     query = f"SELECT {columns} FROM reports WHERE donor > :after AND donor <= ifnull(({last_donor}), {2**63 - 1})"
     after = -1
-    with closing(database.open_database(path, _FORMAT, create=False)) as db:
-        try:
-            if _has_pools(db) and (sums := Pools(db).rows()):
-                yield pl.DataFrame(sums, SCHEMA, orient="row")
-            while rows := db.execute(f"{query} ORDER BY donor", {"after": after}).fetchall():
-                after = rows[-1][0]
-                yield pl.DataFrame(list(zip(*rows, strict=True)), SCHEMA, orient="col")
-        except sqlite3.Error as error:
-            raise HushcountError(f"{path} cannot be read: {error}") from None
+    with reading(path) as db:
+        if _has_pools(db) and (sums := Pools(db).rows()):
+            yield pl.DataFrame(sums, SCHEMA, orient="row")
+        while rows := db.execute(f"{query} ORDER BY donor", {"after": after}).fetchall():
+            after = rows[-1][0]
+            yield pl.DataFrame(list(zip(*rows, strict=True)), SCHEMA, orient="col")

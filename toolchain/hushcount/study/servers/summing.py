@@ -14,6 +14,7 @@ from hushcount.study.privacy import laplace
 from hushcount.study.servers.keyring import Keyring
 
 _NOISE_SECONDS, _SECONDS_A_SUM = 0.004, 0.0003  # about ten times what drawing takes
+_JOINT_TRIES = 8  # the most that joint noise takes, on average
 
 
 class Summing:
@@ -55,7 +56,8 @@ class Summing:
     def answer(self, deposit: str = "") -> Answer:
         """With the whole noise, since the other server can take its own away."""
         mechanism = self.pool.mechanism
-        padding = Padding(_NOISE_SECONDS + _SECONDS_A_SUM * len(mechanism.matrix))
+        tries = _JOINT_TRIES if mechanism.joint_blocks > 1 else 1
+        padding = Padding(_NOISE_SECONDS + _SECONDS_A_SUM * len(mechanism.limits) * tries)
         exact = mechanism.sums_of(elements(self.shares))
         with padding.hiding():  # Larger noise takes longer to draw.
             sums = [each % PRIME for each in laplace.with_noise(mechanism, exact)]

@@ -69,6 +69,17 @@ def read_undated(
     return pl.DataFrame(_typed(rules.read_values(found, text), text))
 
 
+def as_dates(texts: pl.Series, source: object, layout: Layout) -> pl.Series:
+    """A column of a table that was read as text, by the rules for its dates."""
+    if texts.is_empty():
+        return texts.cast(pl.Date)
+    frame = pl.DataFrame({"date": texts})
+    grid = frame_grid(
+        f"`{texts.name}` in {source}", frame, Wanted(KEYS, layout.model_copy(update={"columns": {}}), SeriesCells)
+    )
+    return rules.read_when(grid)["date"].values.cast(pl.Date).alias(texts.name)
+
+
 def _open(
     source: Path | pl.DataFrame,
     keys: Sequence[str],
