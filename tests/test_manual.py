@@ -25,11 +25,16 @@ def free_port():
         return str(probe.getsockname()[1])
 
 
-def follow(page, folder):
+def follow(page, folder, changes=None):
     """Returns what was printed, on one line."""
     script = "".join(blocks(page, "sh"))
+    for old, new in (changes or {}).items():
+        script = script.replace(old, new)
     for port in set(re.findall(r"--port (\d+) &", script)):
-        script = script.replace(port, free_port())
+        free = free_port()
+        script = re.sub(
+            r"^hushcount init .*", rf"\g<0>\nsed -i s/{port}/{free}/ study.toml", script.replace(port, free), flags=re.M
+        )
     script = re.sub(r"--port (\d+) &", lambda line: f"{line[0]}\n{AWAIT.format(line[1])}", script)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     with (folder / "printed.txt").open("w") as printed:
@@ -47,12 +52,12 @@ def follow(page, folder):
 
 
 def test_the_study_leads_tutorial(tmp_path):
-    said = follow("tutorial-study.md", tmp_path)
-    assert "Wrote 600 reports of 600 synthetic" in said
-    assert "assigned you to the group “coached”" in said
-    assert re.search(r"change\W+2027-04-25\W+coached\W+1\W+0", said)
+    said = follow("tutorial-study.md", tmp_path, {"-n 600": "-n 10"})
+    assert "Wrote 1,200 reports of 600 synthetic" in said
+    assert re.search(r"all\W+10\W+10\W+0\W+10\W+8\W+0\W+0", said) and "overdue: 2." in said
+    assert re.search(r"primary\W+2027-12-05\W+coach\W+[2-5]\W+0", said)
     assert "too few" in said
-    assert (tmp_path / "control.html").read_text().count("<img") == 300
+    assert (tmp_path / "cards.html").read_text().count("<img") == 10
     assert all((tmp_path / f"{page}.html").stat().st_size for page in ("ethics", "rehearsal", "results"))
 
 

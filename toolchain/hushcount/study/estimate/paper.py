@@ -22,6 +22,11 @@ def blocks(results: Analysis, plots: Mapping[str, list[Chart]]) -> Iterator[Bloc
     """It takes the primary outcome's first plot out of `plots`."""
     primary, *others = results.estimands
     yield from (Text("h2", f"Primary outcome: {with_unit(results.estimands[primary])}"), *_outcome(results, primary))
+    yield Text(
+        "note",
+        "Each estimand is among those with data, in the arms that they were given, whatever they then did. Clipping "
+        "pulls a difference a little towards 0.",
+    )
     if plots[primary]:
         yield plots[primary].pop(0)
     if others:
@@ -82,14 +87,13 @@ def estimand_in_words(estimand: Estimand) -> str:
         )
         value += f" and less {usual * (1 - slope):,.10g}" * bool(usual * (1 - slope))
     text = f"the difference between arms in the mean of {value}, clipped to {low:,.10g} to {high:,.10g}."
-    text += " It is among those with data, in the arms that they were given, whatever they then did."
     if release.update_days:
-        text += " Whoever dropped out counts with their days up to their last update."
+        text += " Whoever dropped out counts up to their last update."
     if estimand.covariates:
         text += (
             f" It is adjusted for {listed(estimand.covariates)}, by a regression that gives unusual people less weight."
         )
-    return text + " Clipping pulls a difference a little towards 0."
+    return text
 
 
 def _consort(results: Analysis) -> Iterator[Block]:
@@ -131,13 +135,17 @@ def _missing(results: Analysis, found: list[Sensitivity]) -> Iterator[Block]:
     yield (
         "The results take the missing to be like the others in their arm. A tipping point is how far those of one arm "
         "would have to lie from them, on average, for the 95% interval to reach 0. The last column is the interval if "
-        "the missing could be anywhere in the range."
+        "the missing could be anywhere in the range. Whoever counts with an update is not among the missing."
     )
     estimands, rows = {(each.name, each.outcome): each for each in results.estimands.values()}, []
     for each in found:
         estimand = estimands[each.measure, each.outcome]
+        low, high = estimand.ends
         form = "+" + figure_format(each.bounds, estimand.is_share)
-        points = ["none" if point is None else f"{point:{form}} {estimand.unit}" for point in each.tipping_points]
+        points = [
+            f"{point:{form}} {estimand.unit}" if point and abs(point) <= high - low else "out of range"
+            for point in each.tipping_points
+        ]
         shares, bounds = (
             " and ".join(f"{share:.0%}" for share in each.missing),
             figure_cells(each.bounds, estimand.is_share, True)[1],
@@ -180,6 +188,7 @@ def _methods(results: Analysis) -> str:
         f"Each participant had differential privacy with ε = {format_epsilon(lock.schedule.most_spent)} in all and δ "
         f"= 0, at an ε for one report of {costs}.",
         "Intervals and two-sided p-values are by the normal approximation, and cover both sampling and noise. "
-        "Intervals for several comparisons together are Šidák's.",
+        "Simultaneous intervals are Šidák's, over the comparisons with the first arm, and for any other contrast "
+        "over them all.",
     ]
     return " ".join(sentences)

@@ -135,7 +135,7 @@ def comparisons_table(title: str, comparisons: Sequence[Comparison]) -> TextTabl
         "95% interval",
         "Standard error",
         "p",
-        "95% for all rows together",
+        "Simultaneous 95%",
         "Settling alone can give",
     ]
     kept = [at for at in range(len(headings)) if len({row[at] for row in rows} - {""}) > (at == 1)]
