@@ -70,12 +70,13 @@ class Pools:
         return new
 
     def held(self, donor: int) -> Iterator[Held]:
-        query = f"""SELECT measure, sealed.ends, nonce, closed, closed AND {IS_DROPPED}
+        query = f"""SELECT measure, sealed.ends, nonce, is_update, closed, closed AND {IS_DROPPED}
             FROM sealed JOIN pools ON id = sealed.pool WHERE donor = ?"""
-        for measure, ends, nonce, status, dropped in self._db.execute(query, (donor,)):
+        for measure, ends, nonce, is_update, status, dropped in self._db.execute(query, (donor,)):
             lost = dropped or status == PoolStatus.GIVEN_UP
             fate = "doubtful" if status == PoolStatus.RECOVERED else "dropped" if lost else "sent"
-            yield Held.model_validate({"measure": measure, "ends": ends, "id": nonce.hex(), "state": fate})
+            keys = {"measure": measure, "ends": ends, "id": nonce.hex(), "is_update": bool(is_update)}
+            yield Held.model_validate(keys | {"state": fate})
 
     def closed(self, group: str | None) -> dict[tuple[str, int], int]:
         """The status of each of that group's closed pools, by digest and end."""
