@@ -15,7 +15,7 @@ from support.streams import check_streams
 
 EVERYTHING = slice(None)
 # On the M4, with a hop of 8: the most cycles for a whole window, and for a step
-CYCLES = {"cnn_valid_stride": (182_743, 22_274), "cnn_same_pool": (408_693, 136_231), "tcn_causal": (598_785, 179_635)}
+CYCLES = {"cnn_valid_stride": (182_743, 18_274), "cnn_same_pool": (408_693, 136_231), "tcn_causal": (598_785, 179_635)}
 
 
 @pytest.fixture(autouse=True)

@@ -71,7 +71,10 @@ def compile_command(
                 "convert with Input(batch_size=1)."
             )
     for name in networks if hop else ():
-        if folder.plans[f"{name}_step"][1].cycles > _LITTLE_SAVED * folder.plans[name][1].cycles:
+        if (
+            folder.plans[f"{name}_step"][1].cycles / folder.stepped[name].calls
+            > _LITTLE_SAVED * folder.plans[name][1].cycles
+        ):
             notice(
                 f"The hop saves {name} little: only convolutions and pooling along the input's first axis can reuse "
                 "their work, and only away from their padding."

@@ -1,7 +1,7 @@
 """From `.tflite` files to the folder of sources that they compile to."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -104,6 +104,7 @@ _ELSE = """\
 #warning "This was compiled for another core, so it runs as slower plain C. Run hushcount compile with your --core."
 #endif
 """
+_LONG_ARRAY = re.compile(r"(/\*[^\n]*\n)?static const (?P<type>\w+) (?P<name>\w+)\[\] = (?P<values>\{\n[^;]*);\n")
 _MAX_SAMPLES = 10_000
 
 
@@ -254,11 +255,18 @@ def _definition(name: str, network: Network, pipelines: Sequence[Pipeline]) -> s
     if state_words or len(pipelines) > 1:
         given = ["int32_t *state = kept;"]
         functions.append(_function(f"{name}_reset(void *kept)", [given, calls[0]]))
-        used = ["(void)state;"]  # A hop of the whole window keeps nothing.
-        functions += _functions(
-            f"{name}_step", f"{ends}, void *kept", pipelines[-1].arena.words, [given, used, *calls[1:]]
-        )
-    return "\n".join(tables + functions)
+        functions += _functions(f"{name}_step", f"{ends}, void *kept", pipelines[-1].arena.words, [given, *calls[1:]])
+    return "\n".join([*_shared(tables), *functions])
+
+
+def _shared(tables: Iterable[str]) -> Iterator[str]:
+    """A long array that equals an earlier one becomes a name for it, as where a hop runs a layer at both ends."""
+    names: dict[tuple[str, str], str] = {}
+    for table in tables:
+        if array := _LONG_ARRAY.fullmatch(table):
+            first = names.setdefault((array["type"], array["values"]), array["name"])
+            table = table if first == array["name"] else f"#define {array['name']} {first}\n"
+        yield table
 
 
 def _functions(name: str, parameters: str, words: int, calls: Sequence[list[str]]) -> list[str]:
@@ -272,6 +280,9 @@ def _functions(name: str, parameters: str, words: int, calls: Sequence[list[str]
 
 def _function(signature: str, calls: Sequence[list[str]]) -> str:
     statements = "".join(f"    {line}\n" for lines in calls for line in lines)
+    # An output may be all padding, and a hop of the whole window keeps nothing.
+    unused = (name for name in ("in", "state") if len(re.findall(rf"\b{name}\b", signature + statements)) == 1)
+    statements += "".join(f"    (void){name};\n" for name in unused)
     return f"void {signature}\n{{\n{statements}}}\n"
 
 

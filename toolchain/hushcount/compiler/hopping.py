@@ -38,7 +38,14 @@ def hopping(network: Network, hop: int, state_bytes: int = STATE_BYTES) -> Netwo
     shape[shape.index(window.slidings[0].length)] = hop
     parts = tuple(state.parts) or (bytes(4),)  # C has no empty arrays.
     inputs = (end._replace(shape=tuple(shape)),)
-    return replace(network, steps=tuple(steps), inputs=inputs, state=parts, unkept=len(network.state))
+    return replace(
+        network,
+        steps=tuple(steps),
+        inputs=inputs,
+        state=parts,
+        unkept=len(network.state),
+        calls=window.slidings[0].length / hop,
+    )
 
 
 class _Window(Positions):

@@ -40,6 +40,7 @@ class Network:
     runs_on_micro: bool = True  # TensorFlow Lite Micro fails on some of what a free batch size leaves.
     state: tuple[bytes, ...] = ()  # the parts of what it keeps between calls, as they are when fresh
     unkept: int = 0  # So many of those parts are made fresh for every call.
+    calls: float = 1  # for each whole window
 
     @property
     def input_size(self) -> int:

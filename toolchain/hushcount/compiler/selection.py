@@ -14,7 +14,18 @@ from typing import NamedTuple
 from hushcount.base.errors import HushcountError
 from hushcount.boards import NO_WAITS, Board, Chip, FlashTiming
 from hushcount.compiler.fixedpoint import word_count
-from hushcount.compiler.kernels import depthwise, elementwise, lstm, pairs, pooling, smlad, sparse, straight, unrolled
+from hushcount.compiler.kernels import (
+    depthwise,
+    elementwise,
+    lstm,
+    moves,
+    pairs,
+    pooling,
+    smlad,
+    sparse,
+    straight,
+    unrolled,
+)
 from hushcount.compiler.kernels.assembly import Isa
 from hushcount.compiler.kernels.dense import Compact, DenseM0, DenseM3, Finish, SparseDense, SparseM0, SparseM3
 from hushcount.compiler.network import Network, Steps, all_bounds
@@ -50,7 +61,7 @@ _MIN_GAIN = 0.15  # Where flash is scarce, a larger form must save this share of
 _SCARCE_FLASH = 64 << 10
 _MIN_GENERATED = 256  # weights; a smaller layer cannot repay code of its own
 _MAX_CANDIDATES = 12
-_GENERATED = sparse.offers, depthwise.offers, pooling.pool_offers
+_GENERATED = sparse.offers, depthwise.offers, pooling.pool_offers, moves.offers
 # Where Thumb-2 makes a kernel smaller than on the M0
 _THUMB2_BYTES = {
     "hc_mlp_compact.S": 352,
@@ -135,6 +146,7 @@ class Allowance(NamedTuple):
     table_bytes: int
     titles: frozenset[str]
     ram_bytes: int
+    calls: float  # by which its cycles are weighed against those of the other networks
 
     @classmethod
     def of(cls, network: Network) -> Allowance:
@@ -145,7 +157,9 @@ class Allowance(NamedTuple):
         tables += sum(step.weight_count + 32 * step.channels for step in recurrent)
         needs = [Need(step.sources, (), word_count(step.outputs), 0) for step in network.steps]
         ram = 4 * max(plan(needs).in_use) + _STACK_BYTES + max((32 * each.channels for each in recurrent), default=0)
-        return cls(tables, frozenset(step.title for step in network.steps), int(_FACTOR * ram) + _SPARE_BYTES)
+        return cls(
+            tables, frozenset(step.title for step in network.steps), int(_FACTOR * ram) + _SPARE_BYTES, network.calls
+        )
 
     @staticmethod
     def flash_bytes(allowances: Sequence[Allowance]) -> int:
@@ -186,7 +200,10 @@ class Choices:
         self._state_bytes = state_bytes
         self._board, self._target, self._plain_bytes = board, Target.of(board), plain_bytes
         self._segments = [segments(steps) for steps in networks]
-        self._found = [[_candidates(part, self._target, board) for part in parts] for parts in self._segments]
+        self._found = [
+            [_candidates(part, self._target, board, each.calls) for part in parts]
+            for parts, each in zip(self._segments, allowances, strict=True)
+        ]
         large_frames = sum(len(parts) > 1 for parts in self._segments)
         self._fixed_bytes = self._target.function_bytes * len(networks) + LARGE_FRAME_BYTES * large_frames
         self._held = list(map(_held_bytes, self._segments, self._found))
@@ -366,7 +383,7 @@ def _flash_cost(choice: Choice, allowed: int) -> float:
     return float(choice.cycles * choice.flash_bytes**_SIZE_EXPONENT * excess**_EXCESS_EXPONENT)
 
 
-def _candidates(part: Segment, target: Target, board: Chip) -> list[Pipeline]:
+def _candidates(part: Segment, target: Target, board: Chip, calls: float) -> list[Pipeline]:
     layers = [(step, known) for step, known in part.steps if isinstance(step, Dense)]
     step = part.steps[0][0]
     if layers:
@@ -379,9 +396,9 @@ def _candidates(part: Segment, target: Target, board: Chip) -> list[Pipeline]:
         found = [Pipeline((stage,)) for stage in portable]
     if len(part.steps) == 1:
         found += [Pipeline((stage,)) for stage in target.offers(step, part.inputs)]
-    if target.flash.wait_states:
-        for stage in {stage for pipeline in found for stage in pipeline.stages if not stage.counts_waits}:
-            stage.cycles *= _USUAL_WAITS
+    if target.flash.wait_states or calls != 1:
+        for stage in {stage for pipeline in found for stage in pipeline.stages}:
+            stage.cycles *= calls * (_USUAL_WAITS if target.flash.wait_states and not stage.counts_waits else 1)
         found = [Pipeline(pipeline.stages) for pipeline in found]  # Each remembers its total.
     return found
 

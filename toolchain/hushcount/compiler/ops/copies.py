@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,11 +11,12 @@ import numpy as np
 
 from hushcount.base.csource import constant
 from hushcount.base.tflite.flatbuffer import damaged
-from hushcount.compiler.fixedpoint import Integers
+from hushcount.compiler.fixedpoint import Integers, word_count
 from hushcount.compiler.ops.node import Node
 from hushcount.compiler.ops.step import Bounds, Reach, Sliding, Step, outer_length, with_outer_length
-from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage, in_state
+from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Routine, Stage, in_state
 
+MOVE = KernelCode("hc_mlp_move.h", 520)  # with hc_mlp_copy.h
 STATE = -1  # as the source of a Copy
 _SHORTEST_RUN = 16  # that repays copying by words
 
@@ -32,24 +33,45 @@ class Copy(NamedTuple):
         return next((axis for axis in self.axes if axis[1:] == (1, 1) and axis[0] >= _SHORTEST_RUN), None)
 
 
-def copy_stage(outputs: int, copies: Sequence[Copy], fill: int | None = None) -> Stage:
-    def code(name: str, at: Buffers) -> Code:
-        calls = []
+class Copying(Stage):
+    """Copies that are made in order. A target may have its own routine for each size of run."""
+
+    def __init__(
+        self,
+        outputs: int,
+        copies: Sequence[Copy],
+        fill: int | None = None,
+        kept_at: int | None = None,
+        moves: Mapping[int, Routine] | None = None,
+    ) -> None:
+        self.copies, self.fill, self.kept_at, self._moves = copies, fill, kept_at, moves or {}
+        self.routines = tuple(self._moves.values())
+        if not moves and any(copy.run for copy in copies):
+            self.kernel = MOVE
+        elif not all(copy.run for copy in copies):
+            self.kernel = KernelCode("hc_mlp_copy.h", 300)
+        self.result_words = word_count(outputs) * (kept_at is None)
+        self.flash_bytes = 4 + sum(C_CALL_BYTES + 16 + LOOP_BYTES * (len(copy.axes) - 1) for copy in copies)
+        call, byte = (35, 0.6) if moves else (60, 1.3)
         for copy in copies:
+            self.cycles += math.prod(axis[0] for axis in copy.axes) * (byte + call / copy.run[0] if copy.run else 6)
+
+    def code(self, name: str, at: Buffers) -> Code:
+        tables = [f"void {each.name}(const int8_t *in, int8_t *out);\n" for each in sorted(self.routines)]
+        tables += [] if self.fill is None else [constant("int8_t", f"{name}_fill", self.fill)]
+        calls = []
+        for copy in self.copies:
             start = f"&{name}_fill" if copy.source is None else (*at.sources, in_state(0))[copy.source]
             outer = list(copy.axes)
             outer.remove(inner := copy.run or outer[-1])
             heads, pointers = repeated(
                 outer, [f"{start} + {copy.source_offset}", f"{at.result} + {copy.result_offset}"]
             )
-            function, sizes = ("move", inner[:1]) if copy.run else ("copy", inner)
-            calls.append(f"{heads}hc_mlp1_{function}({', '.join([*pointers, *map(str, sizes)])});")
-        return Code([] if fill is None else [constant("int8_t", f"{name}_fill", fill)], calls)
-
-    flash = 4 + sum(C_CALL_BYTES + 16 + LOOP_BYTES * (len(copy.axes) - 1) for copy in copies)
-    cycles = sum((1.5 if copy.run else 6) * math.prod(axis[0] for axis in copy.axes) for copy in copies)
-    kernel = MOVE if any(copy.run for copy in copies) else KernelCode("hc_mlp_copy.h", 300)
-    return Portable(kernel, outputs, code, flash, cycles)
+            function, sizes = ("hc_mlp1_move", inner[:1]) if copy.run else ("hc_mlp1_copy", inner)
+            if copy.run and self._moves:
+                function, sizes = self._moves[inner[0]].name, ()
+            calls.append(f"{heads}{function}({', '.join([*pointers, *map(str, sizes)])});")
+        return Code(tables, calls)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +98,9 @@ class Splice(Step):
         return self.known
 
     def portable_stage(self) -> Stage:
-        stage = copy_stage(self.outputs if self.kept_at is None else 0, self.copies)
-        stage.kept_at = self.kept_at
-        return stage
+        return Copying(self.outputs, self.copies, kept_at=self.kept_at)
 
 
-MOVE = KernelCode("hc_mlp_move.h", 520)  # with hc_mlp_copy.h
 LOOP_BYTES = 72  # an upper bound for the code of one loop
 Axis = tuple[int, ...]  # its length, and then the stride of each tensor along it
 
@@ -138,7 +157,7 @@ class Pad(Step):
         steps = strides(self.shape)
         start = sum(before * step for before, step in zip(self.before, steps, strict=True))
         inside = [Copy(0, 0, start, nest(self.inner, strides(self.inner), steps))] * all(self.inner)
-        return copy_stage(self.outputs, [Copy(None, 0, 0, [(self.outputs, 0, 1)]), *inside], self.value)
+        return Copying(self.outputs, [Copy(None, 0, 0, [(self.outputs, 0, 1)]), *inside], self.value)
 
 
 def read_pad(node: Node) -> Pad | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hushcount.base.tflite.flatbuffer import ModelError, damaged
 from hushcount.compiler.ops.convolution import SlidingLayer, rectangle
-from hushcount.compiler.ops.copies import Copy, copy_stage, nest, strides
+from hushcount.compiler.ops.copies import Copy, Copying, nest, strides
 from hushcount.compiler.ops.dense import Dense
 from hushcount.compiler.ops.lstm import Lstm
 from hushcount.compiler.ops.node import Node
@@ -80,7 +80,7 @@ class StridedView(Step):
         return replace(before, shape=self.shape, window=replace(before.window, out=kept[1])) if kept else None
 
     def portable_stage(self) -> Stage:
-        return copy_stage(self.outputs, [Copy(0, self.offset, 0, nest(self.shape, self.steps, strides(self.shape)))])
+        return Copying(self.outputs, [Copy(0, self.offset, 0, nest(self.shape, self.steps, strides(self.shape)))])
 
 
 def split(sizes: Sequence[int]) -> list[StridedView]:
@@ -208,7 +208,7 @@ class Concatenate(Step):
             Copy(position, 0, start, nest((self.outputs // row, width), (width, 1), (row, 1)))
             for position, (start, width) in enumerate(zip(starts, self.widths, strict=True))
         ]
-        return copy_stage(self.outputs, copies)
+        return Copying(self.outputs, copies)
 
 
 def _same_layer(first: Dense, other: Dense) -> bool:

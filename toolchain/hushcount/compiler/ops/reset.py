@@ -42,4 +42,4 @@ class Reset(Step):
             )
 
         flash = sum(len(pattern) + 2 * LOOP_BYTES for pattern in patterns) + _MEMSET_BYTES
-        return Portable(KernelCode("hc_mlp.h"), 0, code, flash, 6 * self.outputs)
+        return Portable(KernelCode("hc_mlp.h"), 0, code, flash, cycles=0)  # A step does not run it.
