@@ -7,8 +7,8 @@
 
 /* What the input, or the last output, adds to the gates: input, forget, cell and output. */
 typedef struct {
-    const int8_t *weights; /* a row for each gate of each unit */
-    const int32_t *bias;   /* includes the zero point */
+    const uint32_t *weights; /* for each unit and value, a signed byte for each gate, from the lowest up */
+    const int32_t *bias;     /* includes the zero point */
     int32_t width;
     int32_t factors[4][2]; /* a multiplier and a shift */
 } hc_mlp_lstm_part;
@@ -47,13 +47,15 @@ HC_MLP_INLINE int32_t hc_mlp_lstm_tanh(int32_t tripled, const uint16_t *table)
 
 HC_MLP_APART void hc_mlp_lstm_add(const int8_t *values, const hc_mlp_lstm_part *part, int32_t unit, int32_t *gates)
 {
-    const int32_t width = part->width;
-    const int8_t *i = part->weights + 4 * unit * width, *f = i + width, *g = f + width, *o = g + width;
-    int32_t sums[4], input = 0, forget = 0, cell = 0, output = 0, at = 0;
+    const uint32_t *weights = part->weights + unit * part->width;
+    const int8_t *const end = values + part->width;
+    int32_t sums[4], input = 0, forget = 0, cell = 0, output = 0;
     do {
-        const int32_t value = values[at];
-        input += value * i[at], forget += value * f[at], cell += value * g[at], output += value * o[at];
-    } while (++at != width);
+        const int32_t value = *values;
+        const uint32_t four = *weights++;
+        input += value * (int8_t)four, forget += value * (int8_t)(four >> 8);
+        cell += value * (int8_t)(four >> 16), output += value * (int8_t)(four >> 24);
+    } while (++values != end);
     sums[0] = input, sums[1] = forget, sums[2] = cell, sums[3] = output;
     for (int32_t gate = 0; gate < 4; gate++) {
         const int32_t sum = hc_mlp_plus(sums[gate], part->bias[4 * unit + gate]);

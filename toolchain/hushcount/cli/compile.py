@@ -55,9 +55,9 @@ def compile_command(
     networks = {name: load_model(model) for name, model in zip(names, models, strict=True)}
     rows = {name: load_inputs(inputs, each) if inputs else sample_inputs(each) for name, each in networks.items()}
     folder = generate(networks, board, flash_budget, ram_budget, hop)
+    cost = measure(folder, board, rows)
     save(folder, output)
 
-    cost = measure(folder, board, rows)
     flash_bytes, stack_bytes = cost.flash_bytes, cost.stack_bytes
     tuned_stack = max(each.stack_bytes for each in cost.models.values() or [plan for _, plan in folder.plans.values()])
     for memory, needed, present in [("flash", flash_bytes, board.flash_bytes), ("RAM", tuned_stack, board.ram_bytes)]:

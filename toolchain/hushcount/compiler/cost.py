@@ -24,7 +24,10 @@ Stream = tuple[NDArray[np.int8], NDArray[np.int8]]  # the steps that fill a wind
 _MAX_SAMPLES = 32
 _WORK_TO_EMULATE = 1_000_000  # for each network, so that a large one gets fewer samples and `compile` stays quick
 _CYCLES_TO_TRACE = 3_000_000  # Counting waits is slow, but for a cache.
+_CYCLES_TO_TALLY = 40_000_000  # where that is done in C
 _MAX_STACK = 1 << 20
+_MEMORY_WORDS = 1 << 19  # for an arena and a state
+_MAX_CYCLES = 400_000_000  # by the estimates; more would take too long to emulate
 _MAX_STATE = _MAX_STACK - (1 << 16)  # It lies at the far end of the emulator's output.
 
 
@@ -93,6 +96,13 @@ def measure(folder: Folder, chip: Chip, inputs: Inputs) -> FolderCost:
     calls = [*(f"{name}_infer" for name in inputs), *streams, *(f"{name}_reset" for name in folder.stepped)]
     flash, stack, costs, cycles = folder.flash_bytes, folder.stack_bytes, {}, {}
     state_bytes = {name: each.state_size for name, each in folder.stepped.items()}
+    uncounted = (
+        ""
+        if chip.core.emulated_as
+        else f"The {chip.core.title} runs the M4's code. Its cycles are not counted, as there is no model of them."
+    )
+    if (estimate := sum(folder.plans[name][1].cycles for name in inputs)) > _MAX_CYCLES and not uncounted:
+        uncounted = f"Cycles are not counted, as there are too many to emulate: about {estimate / 1e6:,.0f} million."
     try:
         if stack > _MAX_STACK:
             raise _TooLarge(f"the emulator's stack holds {_MAX_STACK:,} bytes")
@@ -100,23 +110,21 @@ def measure(folder: Folder, chip: Chip, inputs: Inputs) -> FolderCost:
             raise _TooLarge(f"the emulator holds {_MAX_STATE:,} bytes of state and output")
         with ThreadPoolExecutor() as pool:  # GCC works while this thread emulates.
             linking = pool.submit(builds, folder.files, chip, calls)
-            cycles = _stage_cycles(folder, chip, inputs, streams) if chip.core.emulated_as else {}
+            cycles = _stage_cycles(folder, chip, inputs, streams) if not uncounted else {}
             linked = linking.result()
-        if chip.core.emulated_as:
+        if not uncounted:
             machine = cortex.Machine(linked[0], chip, waits=False)
             tracer = cortex.Machine(linked[0], chip) if isinstance(chip, Board) else None
             costs = {name: _cost(f"{name}_infer", rows, machine, tracer) for name, rows in inputs.items()}
             for name, each in folder.stepped.items():
                 costs[f"{name}_step"] = _step_cost(f"{name}_step", each, streams[f"{name}_step"], machine, tracer)
         else:
-            notice(
-                f"The {chip.core.title} runs the M4's code. Its cycles are not counted, as there is no model of them."
-            )
+            notice(uncounted)
         flash = sum(len(each.content) for each in linked[0].sections.values())
         with suppress(HushcountError):  # The arena may be too large to follow.
             stack = max(deepest_call(elf, calls) for elf in linked)
     except (cortex.MissingCompiler, _TooLarge) as error:
-        notice(f"The C is written, but cycles were not counted and the sizes are upper bounds: {error}")
+        notice(f"Cycles were not counted, and the sizes are upper bounds: {error}")
     layers = {name: _layers(folder, name, cycles.get(name))[name in streams :] for name in folder.plans}
     return FolderCost(flash, 0, stack, costs, layers, other_forms(folder), state_bytes)
 
@@ -146,7 +154,7 @@ def _cost(
 ) -> Cost:
     results = [machine.call(function, row.tobytes(), extra_args=state) for row in rows]
     mean, waited = round(np.mean([result.cycles for result in results])), None
-    if tracer and (count := _CYCLES_TO_TRACE // mean if tracer.traces else len(rows)):
+    if tracer and (count := (_CYCLES_TO_TRACE if tracer.traces else _CYCLES_TO_TALLY) // mean):
         traced = [tracer.call(function, row.tobytes(), extra_args=state) for row in rows[:count]]
         waited = round(mean * sum(each.cycles_with_waits for each in traced) / sum(each.cycles for each in traced))
     most_cycles, stack_bytes = max(each.cycles for each in results), max(each.stack_bytes for each in results)
@@ -178,12 +186,17 @@ def other_forms(folder: Folder) -> dict[str, Form]:
 
 def _stage_cycles(folder: Folder, board: Chip, inputs: Inputs, streams: Mapping[str, Stream]) -> dict[str, list[float]]:
     """The mean for each stage of each plan, counted in a build that has a function for each."""
-    files, functions = dict(folder.files), {}
+    # The arena lies at the end, as on the stack. Unicorn is ten times slower if it shares low address bits with code.
+    files, functions = (
+        folder.files | {"hc_mlp_memory.c": f"#include <stdint.h>\nint32_t hc_mlp_memory[{_MEMORY_WORDS}];\n"},
+        {},
+    )
     for model in inputs:
         plans = {name: folder.plans[name][1] for name in (model, f"{model}_step") if name in folder.plans}
-        state = folder.stepped[model].state_size // 4 if model in folder.stepped else 1
-        files[f"{model}.c"] += (
-            f"static int32_t arena[{max(each.arena.words for each in plans.values()) + 1}], state[{state}];\n"
+        arena = _MEMORY_WORDS - max(each.arena.words for each in plans.values())
+        state = arena - (folder.stepped[model].state_size // 4 if model in folder.stepped else 0)
+        files[f"{model}.c"] += "extern int32_t hc_mlp_memory[];\n" + "".join(
+            f"#define {part} (hc_mlp_memory + {start})\n" for part, start in [("arena", arena), ("state", state)]
         )
         for name, pipeline in plans.items():
             _, calls = stage_code(name, pipeline)

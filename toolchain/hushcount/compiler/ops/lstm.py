@@ -8,7 +8,7 @@ import numpy as np
 
 from hushcount.base.csource import Value, constant
 from hushcount.base.tflite.flatbuffer import ModelError, Tensor, damaged
-from hushcount.compiler.fixedpoint import Integers, round_up, word_count, wrap
+from hushcount.compiler.fixedpoint import Integers, pack_bytes, round_up, word_count, words, wrap
 from hushcount.compiler.ops.node import MAX_WEIGHTS, Node
 from hushcount.compiler.ops.step import Bounds, Step, members
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, KernelCode, Portable, Stage, in_state
@@ -86,7 +86,7 @@ class Lstm(Step):
         tables, parts = [constant("uint16_t", f"{name}_sigmoid", SIGMOID.tolist())], []
         for own, part in zip((f"{name}_input", f"{name}_recurrent"), self.parts, strict=True):
             bias = wrap(part.bias - part.zero_point * part.weights.sum(axis=2))
-            tables += [constant("int8_t", f"{own}_weights", part.weights.ravel().tolist(), comment="by unit and gate")]
+            tables += [constant("uint32_t", f"{own}_weights", words(pack_bytes(part.weights.swapaxes(1, 2))))]
             tables += [constant("int32_t", f"{own}_bias", bias.ravel().tolist())]
             parts.append((f"{own}_weights", f"{own}_bias", part.width, part.factors))
         fields: dict[str, Value] = {
