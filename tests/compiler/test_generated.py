@@ -101,7 +101,8 @@ def multiplication(random):
 
 
 def activation(random):
-    return Graph([1, random.integers(64, 200)], random).activate(pick(random, "TANH", "LEAKY_RELU"))
+    graph = Graph([1, random.integers(16, 50), pick(random, 3, 300)], random)
+    return graph.join("MUL", graph.constant(pick(random, [1], graph.shape[-1:])))
 
 
 def long_sums(random):
@@ -226,8 +227,8 @@ def test_a_flattened_image_is_listed_by_neighbouring_pixels(monkeypatch):
 
 def test_kernels_that_stage_their_tables_are_exact(monkeypatch):
     random = np.random.default_rng(SEED)
-    graphs = [make(random) for make in [depthwise] * 6 + [addition, activation, activation]]
-    assert len(check_every_offer(graphs, "nrf52840", monkeypatch, random)) >= 16
+    graphs = [make(random) for make in [depthwise] * 6 + [addition] + [activation] * 4]
+    assert len(check_every_offer(graphs, "nrf52840", monkeypatch, random)) >= 22
 
 
 @pytest.mark.parametrize("core", CORES)
@@ -299,7 +300,7 @@ def test_networks_of_other_shapes_use_these_kernels_and_keep_their_speed(suite, 
     limits = {  # thousands of cycles, just above today's
         "cortex-m0": [1080, 620, 3830, 630, 367, 3430],
         "cortex-m3": [920, 530, 3050, 460, 300, 2600],
-        "cortex-m4": [332, 231, 1720, 291, 112, 1435],
+        "cortex-m4": [297, 206, 1360, 222, 86, 1130],
     }
     for model, size, limit in zip(models, sizes, limits[core], strict=True):
         one = suite([(model, random_inputs(size, 1))])

@@ -15,7 +15,7 @@ from hushcount.compiler.ops.elementwise import Add, Lookup, Multiply
 from hushcount.compiler.ops.step import Bounds, Step
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Routine, Stage
 
-_MIN_LOOKUPS = 64
+_MIN_LOOKUPS = 16  # in each of a step's tables
 
 
 def offers(isa: Isa, step: Step, known: list[Bounds], flash: FlashTiming) -> Iterator[Stage]:
@@ -24,8 +24,8 @@ def offers(isa: Isa, step: Step, known: list[Bounds], flash: FlashTiming) -> Ite
         routine, cycles = _adding(isa, step, found[1]), 21 if isa is Isa.M0 else 8.5
         table = np.roll(found[0], 128, axis=1).ravel()  # by the unsigned byte
         yield from (Tabled(step, routine, table, cycles, flash, staged) for staged in places)
-    elif isinstance(step, Lookup) and isa > Isa.M0 and len(step.table) == 1 and step.outputs >= _MIN_LOOKUPS:
-        routine, table = _looking_up(isa, step), pack_bytes(np.roll(step.table[0], 128))
+    elif isinstance(step, Lookup) and isa > Isa.M0 and step.outputs >= _MIN_LOOKUPS * len(step.table):
+        routine, table = _looking_up(isa, step), pack_bytes(np.roll(step.table, 128, axis=1)).ravel()
         yield from (Tabled(step, routine, table, 3.7, flash, staged) for staged in places)
     elif isinstance(step, Multiply) and -32 < step.shift < 0:
         yield Multiplied(isa, step)
@@ -58,14 +58,22 @@ class Tabled(Stage):
 
 
 def _looking_up(isa: Isa, step: Lookup) -> Routine:
-    a = Writer(isa, "lookup")
+    """One channel at a time, if each has a table."""
+    a, channels = Writer(isa, "lookup"), len(step.table)
     a.name(xs=0, out=1, table=2, left=3)
-    for count in a.rounds(step.outputs, 16, "left"):
-        for first in range(0, count, 8):
-            places = list(zip(range(first, count), REGISTERS[4:12], strict=False))
-            a(*(f"ldrb {x}, [xs, #{n}]" for n, x in places), *(f"ldrb {x}, [table, {x}]" for _, x in places))
-            a(*(f"strb {x}, [out, #{n}]" for n, x in places))
-        a(f"adds xs, #{count}; adds out, #{count}")
+    with a.until("table", 256, channels, "left"):
+        for count in a.rounds(step.outputs // channels, 16, "left"):
+            for first in range(0, count, 8):
+                places = list(zip(range(first * channels, count * channels, channels), REGISTERS[4:12], strict=False))
+                for n, x in places:
+                    a(f"ldrb {x}, {a.at('xs', n)}")
+                a(*(f"ldrb {x}, [table, {x}]" for _, x in places))
+                for n, x in places:
+                    a(f"strb {x}, {a.at('out', n)}")
+            a.advance("xs", count * channels)
+            a.advance("out", count * channels)
+        for pointer, distance in ("xs", 1 - step.outputs), ("out", 1 - step.outputs), ("table", 256):
+            a.add(pointer, distance * (channels > 1))
     a("RETURN FRAME")
     return a.finished()
 
