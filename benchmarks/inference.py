@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from hushcount import boards, compiler, cortex
 from hushcount.base import native
+from hushcount.compiler.cost import measure, sample_inputs
 from hushcount.core.kinds.ranking import dense_layers, network_table
 from hushcount.cortex.timing import LineBuffer
 from hushcount.study.rank.layers import silenced, tensorflow
@@ -24,30 +25,40 @@ from hushcount.study.synthetic import synthetic_cohort
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.models import random_inputs, random_mlp
+from support.streams import check_streams
 from support.tflite_micro_oracle import tflite_micro_outputs
 from support.wearables import NETWORKS
 
 Rows = NDArray[np.int8]
 M0, M3 = BOARDS = boards.board("lpc11u24"), boards.board("lpc1768")
-M4 = boards.bare("cortex-m4")
+M4, NRF52840 = boards.bare("cortex-m4"), boards.board("nrf52840")
 CORES = {name: boards.bare(f"cortex-{name}") for name in ("m0", "m3", "m4")}
+COLUMNS = {"M0": "m0", "M3": "m3", "M4": "m4", "nRF52840": "m4_nrf52840"}
 PAPER_SHAPE = (7, 64, 128, 64, 10)
 WITHOUT_RELU = (48, 64, 48, 8)
 
 Pair = tuple[int, int]  # cycles without and with flash waits
-COMPARED = ["Model", "Core", "Mean cycles", "CMSIS-NN's", "Times faster"]
 TITLES = {
-    "kws": "Keyword spotting",
-    "ic": "Image classification",
-    "vww": "Visual wake words",
-    "ad": "Anomaly detection",
-    "har_st": "ST's activity recognition",
+    "kws": "Keyword spotting (kws)",
+    "ic": "Image classification (ic)",
+    "vww": "Visual wake words (vww)",
+    "ad": "Anomaly detection (ad)",
+    "har_st": "ST's activity recognition (har_st)",
 }
-SHAPES = [
-    PAPER_SHAPE, (16, 96, 96, 8), (13, 50, 50, 50, 3), (32, 64, 32, 10), (20, 200, 5), (64, 64, 10), (128, 32, 4),
-    (784, 24, 10), (100, 100), WITHOUT_RELU, (7, 8, 10, 10, 10), (7, 4, 4, 6, 10), (1, 16, 16, 1), (4, 8, 3), (2, 4, 1),
-    (3, 2),
-]  # fmt: skip
+SHAPES = [PAPER_SHAPE, (32, 64, 32, 10), (784, 24, 10), WITHOUT_RELU, (7, 8, 10, 10, 10), (4, 8, 3)]
+OTHERS = {
+    "paper_mlp": "The reference model",
+    "models/more/7-4-4-6-10": "Dense, 7-4-4-6-10",
+    "models/more/lstm32": "LSTM of 32 units, 50×3",
+    "models/more/lstm64": "LSTM of 64 units, 128×6",
+    "models/more/conv_lstm": "Convolutions and an LSTM, 100×6",
+}
+SLIDING = {
+    "cnn_valid_stride": "Strides, no padding",
+    "cnn_same_pool": "Padding and pooling",
+    "tcn_causal": "Causal and dilated, last step",
+}
+HOP = 8  # of their 128 positions
 
 
 class Build:
@@ -101,44 +112,64 @@ def fastest_cmsis_nn(folder: Path) -> dict:
     return json.loads((folder / "models" / "fastest_cmsis_nn.json").read_text())["models"]
 
 
-def compared(path: Path, core: str, theirs: dict) -> tuple[Build, list[cortex.Result], list[str]]:
-    """On the inputs for which CMSIS-NN was counted."""
-    build = Build(path.read_bytes(), CORES[core])
+def compared(path: Path, builds: dict, core: str) -> tuple[Build, list[cortex.Result], int, float]:
+    """Our mean cycles and lead, on the inputs for which CMSIS-NN was counted. `core` is a key of its `builds`."""
+    theirs, waits = builds[core]["tuned"], core not in CORES
+    build = Build(path.read_bytes(), NRF52840 if waits else CORES[core])
     results = build.checked(np.load(path.with_name(f"{path.stem}_inputs.npy"))[: theirs["rows"]])
-    ours = mean_cycles(results)
-    return build, results, [core.upper(), f"{ours:,}", f"{theirs['cycles']:,}", f"**{theirs['cycles'] / ours:.2f}×**"]
+    ours = means(results)[1] if waits else mean_cycles(results)
+    return build, results, ours, theirs["cycles"] / ours
 
 
 def public_figures(folder: Path) -> str:
     best, compact = fastest_cmsis_nn(folder), json.loads((folder / "models" / "baselines.json").read_text())["models"]
-    lines = []
+    leads, lines = [], []
     for name, title in TITLES.items():
         path = folder / "models" / f"{name}.tflite"
-        for core, chip in CORES.items():
-            build, results, cells = compared(path, core, best[name]["cmsis_nn"][core]["tuned"])
+        leads.append([title])
+        for column, core in COLUMNS.items():
+            build, results, ours, lead = compared(path, best[name]["cmsis_nn"], core)
+            leads[-1].append(f"**{lead:.2f}×**")
             first_row = np.load(path.with_name(f"{name}_inputs.npy"))[:1]
-            (plain,) = Build(build.model, chip, flags=["-DHC_MLP_PORTABLE"]).checked(first_row)
-            theirs, ram = compact[name]["cmsis_nn"][core]["tuned"], max(result.stack_bytes for result in results)
-            lines.append([title, *cells, f"{build.machine.flash_bytes:,} / {theirs['flash_bytes']:,}"])
-            lines[-1].append(f"{ram:,} / {theirs['static_ram_bytes'] + theirs['stack_bytes']:,}")
-            lines[-1].append(f"{plain.cycles / results[0].cycles:.1f}×")
-    waited = [
-        each["cmsis_nn"]["m4_nrf52840"]["tuned"]["cycles"] / each["hushcount_0_2_0"]["m4_nrf52840"]["cycles"]
-        for each in map(best.get, TITLES)
-    ]
-    return f"""{table([*COMPARED, "Flash, ours / theirs", "RAM, ours / theirs", "Our plain C takes"], lines)}
+            (plain,) = Build(build.model, build.machine.board, flags=["-DHC_MLP_PORTABLE"]).checked(first_row)
+            theirs, ram = compact[name]["cmsis_nn"][core[:2]]["tuned"], max(result.stack_bytes for result in results)
+            lines.append([name, column, f"{ours:,}", f"{build.machine.flash_bytes:,}/{theirs['flash_bytes']:,}"])
+            lines[-1].append(f"{ram:,}/{theirs['static_ram_bytes'] + theirs['stack_bytes']:,}")
+            slower = plain.cycles / results[0].cycles if core in CORES else means([plain])[1] / means(results[:1])[1]
+            lines[-1].append(f"{slower:.1f}×")
+    return f"""{table(["Times faster", *COLUMNS], leads)}
 
-Flash waits cost our kernels more than CMSIS-NN's. A separate model of the nRF52840's flash and cache, run once on both
-with the kernels of 0.2.0, puts the M4's lead at {min(waited):.1f} to {max(waited):.1f}."""
+Two cautions go with the nRF52840's column. **CMSIS-NN's weights stayed in flash**, while our convolutions copy theirs
+to RAM, which is counted below. And **the cost of reading data from that flash is unchecked**: the model takes the
+slowest case.
+
+CMSIS-NN's bytes are those of a compact build, which can be slower. The last column is the cost of `-DHC_MLP_PORTABLE`,
+on the first input. Half of vww's work is in constant channels, which the compiler drops.
+
+{table(["Model", "On", "Mean cycles", "Flash, ours/theirs", "RAM, ours/theirs", "Our plain C takes"], lines)}"""
 
 
-def dense_figures(folder: Path) -> str:
+def other_figures(folder: Path) -> str:
     best, lines = fastest_cmsis_nn(folder), []
-    for title, path in {"The reference model": "paper_mlp", "7-4-4-6-10": "models/more/7-4-4-6-10"}.items():
+    for path, title in OTHERS.items():
         builds = best[Path(path).name]["cmsis_nn"]
-        for core in (core for core in CORES if core in builds):
-            lines.append([title, *compared(folder / f"{path}.tflite", core, builds[core]["tuned"])[2]])
-    return table(COMPARED, lines)
+        found = {core: compared(folder / f"{path}.tflite", builds, core)[2:] for core in builds}
+        cells = ("**{1:.2f}×** in {0:,}".format(*found[core]) if core in found else "" for core in COLUMNS.values())
+        lines.append([title, *cells])
+    return table(["Times faster, in cycles", *COLUMNS], lines)
+
+
+def hop_figures(folder: Path) -> str:
+    lines = []
+    for name, title in SLIDING.items():
+        model = (folder / "models" / "more" / f"{name}.tflite").read_bytes()
+        network = compiler.read_model(model)
+        rows, compiled = sample_inputs(network), compiler.generate({"net": network}, M4, hop=HOP)
+        check_streams([(model, rows)], M4, hop=HOP)
+        cost = measure(compiled, M4, {"net": rows})
+        window, step = mean_cycles(Build(model, M4).checked(rows)), cost.models["net_step"].mean_cycles
+        lines.append([title, f"{window:,}", f"{step:,}", f"**{window / step:.1f}×**", f"{cost.state_bytes['net']:,}"])
+    return table(["Network", "A whole window", "A step", "Times faster", "State, bytes"], lines)
 
 
 def wearable_figures() -> str:
@@ -155,61 +186,32 @@ def wearable_figures() -> str:
     return table(["Network", "Multiplications", "M0", "M3", "M4"], lines)
 
 
-def m4_figures(model: bytes, rows: Rows) -> str:
-    build = Build(model, M4)
-    cycles = mean_cycles(build.checked(rows))
-    return f"""On the M4 it takes **{cycles:,}** cycles in {build.machine.flash_bytes:,} bytes.
-The costliest input found takes {build.costliest().cycles:,}."""
-
-
-def roomy_m3_figures(model: bytes, rows: Rows) -> str:
-    build = Build(model, M3, 72_000)
-    ours = means(build.checked(rows))
-    return f"""Under a budget of 72,000 bytes the M3 takes **{counts(ours)}** cycles in {build.machine.flash_bytes:,}.
-The costliest input found takes {counts(means([build.costliest()]))}."""
-
-
 def reference_figures(model: bytes, rows: Rows) -> str:
-    columns = []
-    for board in BOARDS:
-        build = Build(model, board)
-        results = build.checked(rows)
-        ours = means(results)
-        if board == M0:
-            own_line = np.mean([each.cycles_with(LineBuffer(M0, shared=False)) for each in results])
-        columns.append(
-            {
-                "**Mean cycles**": f"**{counts(ours)}**",
-                "Costliest input that a hill climb found": counts(means([build.costliest()])),
-                "Flash, bytes": f"{build.machine.flash_bytes:,}",
-                "RAM, bytes (all stack)": f"{build.machine.ram_bytes + max(each.stack_bytes for each in results):,}",
-            }
+    choices = compiler.generate({"net": compiler.read_model(model)}, M0).choices
+    assert choices
+    forms = {
+        "M0": Build(model, M0),
+        "M0, smallest form": Build(model, M0, choices.smallest_bytes()),
+        "M3": Build(model, M3),
+        "M3, budget of 72,000": Build(model, M3, 72_000),
+        "M4": Build(model, M4),
+        "nRF52840": Build(model, NRF52840),
+    }
+    lines = []
+    for title, build in forms.items():
+        results, waits = build.checked(rows), isinstance(build.machine.board, boards.Board)
+        cycles = (counts(means(each)) if waits else f"{mean_cycles(each):,}" for each in (results, [build.costliest()]))
+        lines.append(
+            [title, *cycles, f"{build.machine.flash_bytes:,}", f"{max(each.stack_bytes for each in results):,}"]
         )
-    lines = [[label, *(each[label] for each in columns)] for label in columns[0]]
-    return f"""{table(["", "Cortex-M0", "Cortex-M3"], lines)}
+    own_line = np.mean([each.cycles_with(LineBuffer(M0, shared=False)) for each in forms["M0"].checked(rows)])
+    return f"""{table(["", "Mean cycles", "Costliest input found", "Flash", "RAM"], lines)}
 
-If the LPC11U24 keeps its line of code while it reads data, the M0's count with waits is {own_line:,.0f}.
-
-{roomy_m3_figures(model, rows)}
-
-{m4_figures(model, rows)}"""
+If the LPC11U24 keeps its line of code while it reads data, the M0's count with waits is {own_line:,.0f}."""
 
 
-def budget_figures(model: bytes, rows: Rows) -> str:
-    networks, budget, lines = {"net": compiler.read_model(model)}, M0.flash_bytes, []
-    try:
-        while True:
-            budget = compiler.generate(networks, M0, budget).flash_bytes
-            build = Build(model, M0, budget)
-            ours = means(build.checked(rows))
-            lines.append([f"{budget:,}", f"{build.machine.flash_bytes:,}", counts(ours)])
-            budget -= 1
-    except compiler.OverBudget:
-        return table(["Budget", "Flash", "Mean cycles"], lines)
-
-
-def trained(weeks: NDArray[np.float32], normalised: bool) -> tuple[bytes, bytes]:
-    """A network that ranks the weeks, converted per channel and per tensor."""
+def trained(weeks: NDArray[np.float32], normalised: bool) -> bytes:
+    """A network that ranks the weeks."""
     tf = tensorflow()
     tf.keras.utils.set_random_seed(0)
     layers = tf.keras.layers
@@ -223,49 +225,32 @@ def trained(weeks: NDArray[np.float32], normalised: bool) -> tuple[bytes, bytes]
     model.compile("adam", tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True), steps_per_execution=100)
     deciles = weeks.mean(axis=1).argsort().argsort() * 10 // len(weeks)
     model.fit(weeks, deciles, batch_size=128, epochs=15, verbose=0)
-
-    def convert(per_tensor: bool) -> bytes:
-        converter = tf.lite.TFLiteConverter.from_keras_model(model)
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        converter.representative_dataset = lambda: ([week[None]] for week in weeks[:500])
-        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
-        converter.inference_input_type = converter.inference_output_type = tf.int8
-        converter._experimental_disable_per_channel_quantization_for_dense_layers = per_tensor
-        with silenced():
-            return bytes(converter.convert())
-
-    return convert(per_tensor=False), convert(per_tensor=True)
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([week[None]] for week in weeks[:500])
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+    converter.inference_input_type = converter.inference_output_type = tf.int8
+    with silenced():
+        return bytes(converter.convert())
 
 
-def trained_figures() -> str:
+def on_each_core(model: bytes, rows: Rows) -> list[str]:
+    boarded = [counts(means(Build(model, board).checked(rows))) for board in BOARDS]
+    return [*boarded, f"{mean_cycles(Build(model, M4).checked(rows)):,}"]
+
+
+def dense_figures() -> str:
     steps = synthetic_cohort(12_800, 7)["steps"].to_numpy().reshape(-1, 7).astype(np.float32)
-    scaled, standardised = (steps - steps.min()) / np.ptp(steps), (steps - steps.mean()) / steps.std()
-    recipes = [
-        ("Batch norm and dropout, inputs from 0 to 1", scaled, True),
-        ("Batch norm and dropout, standardised inputs", standardised, True),
-        ("ReLU alone, standardised inputs", standardised, False),
-    ]
-    lines = []
-    for label, weeks, normalised in recipes:
-        for scales, model in zip(["Per channel", "Per tensor"], trained(weeks, normalised), strict=True):
-            network = compiler.read_model(model)
-            rows = (weeks[-64:] / network.inputs[0].scale + network.inputs[0].zero_point).round().clip(-128, 127)
-            lines.append([label, scales])
-            for board in BOARDS:
-                lines[-1].append(counts(means(Build(model, board).checked(rows.astype(np.int8)))))
-            lines[-1].append(f"{mean_cycles(Build(model, M4).checked(rows.astype(np.int8))):,}")
-    return table(["Recipe", "Scales", "M0 cycles", "M3 cycles", "M4 cycles"], lines)
-
-
-def shape_figures() -> str:
-    lines = []
+    weeks, lines = (steps - steps.mean()) / steps.std(), []
+    for recipe, normalised in ("batch norm and dropout", True), ("ReLU alone", False):
+        model = trained(weeks, normalised)
+        (end,) = compiler.read_model(model).inputs
+        rows = (weeks[-64:] / end.scale + end.zero_point).round().clip(-128, 127).astype(np.int8)
+        lines.append([f"{'-'.join(map(str, PAPER_SHAPE))}, trained with {recipe}", *on_each_core(model, rows)])
     for shape in SHAPES:
         activation, remark = ("NONE", ", no ReLU") if shape == WITHOUT_RELU else ("RELU", "")
-        model = random_mlp(shape, activation=activation)
-        lines.append(["-".join(map(str, shape)) + remark])
-        for board in BOARDS:
-            lines[-1].append(counts(means(Build(model, board).checked(random_inputs(shape[0], 32, seed=1)))))
-        lines[-1].append(f"{mean_cycles(Build(model, M4).checked(random_inputs(shape[0], 32, seed=1))):,}")
+        model, rows = random_mlp(shape, activation=activation), random_inputs(shape[0], 32, seed=1)
+        lines.append(["-".join(map(str, shape)) + remark, *on_each_core(model, rows)])
     return table(["Layers", "M0 cycles", "M3 cycles", "M4 cycles"], lines)
 
 
@@ -314,15 +299,15 @@ def fastest(runners: Sequence[Callable[[], object]]) -> list[float]:
 
 def count_cycles() -> dict[str, str]:
     """By section, two at a time. They measure no time, so they cannot disturb each other."""
-    sections = {"trained": trained_figures, "shapes": shape_figures, "wearable": wearable_figures}
+    sections = {"dense": dense_figures, "wearable": wearable_figures}
     if SHARED:
         model = (SHARED / "reference" / "paper_mlp.tflite").read_bytes()
         rows = np.load(SHARED / "reference" / "paper_mlp_inputs.npy")
         sections = {
-            "budgets": partial(budget_figures, model, rows),
             "reference": partial(reference_figures, model, rows),
             "public": partial(public_figures, SHARED / "reference"),
-            "dense": partial(dense_figures, SHARED / "reference"),
+            "others": partial(other_figures, SHARED / "reference"),
+            "hops": partial(hop_figures, SHARED / "reference"),
         } | sections
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         started = {name: pool.submit(section) for name, section in sections.items()}
@@ -336,34 +321,34 @@ def main() -> None:
 # Inference
 
 Cycles are **modelled**, not measured on a board: an emulator runs the code, and each instruction is priced from
-Arm's tables. Each figure is at zero wait states, and **in brackets with the chip's flash waits**: the LPC11U24's at
-48 MHz for the M0, and the LPC1768's at 96 MHz for the M3. Every output was checked against TensorFlow Lite Micro.
-[The method](method.md) explains both models of flash, and gives the flags with which CMSIS-NN
-was built. Its counts were taken once, with the same counter; the rest are taken at each run.
+Arm's tables. They are at zero wait states, but for those in brackets and the leads on the nRF52840, which add flash
+waits. The M0's are the LPC11U24's, and the M3's the LPC1768's. Options are the defaults, and every output was checked
+against TensorFlow Lite Micro. [The method](method.md) explains the models of flash, and how CMSIS-NN was built and
+counted once.
 
 ## Five public models
 
-MLPerf Tiny's four and ST's smallest activity model, each linked as one image with default options and run on real
-inputs. CMSIS-NN's cycles are those of the fastest build that we know for each model and core, whatever its size. Its
-bytes of flash and RAM are those of a compact build, which can be slower. The last column is the cost of
-`-DHC_MLP_PORTABLE` over our assembly, on the first input.
-
-The gain comes from skipping zeros and packing multiplications on the M0 and M3, and from denser SMLAD loops on the M4.
-Half of the work of visual wake words is in channels that are constant for every input, which the compiler drops.
+MLPerf Tiny's four and ST's smallest activity model, on real inputs, against the fastest build of CMSIS-NN that we know
+for each, whatever its size.
 
 {counted["public"]}
 
-## Two small dense networks
+## Dense and recurrent networks
 
-Against CMSIS-NN tuned in the same way, on the cores for which we have such a build. It unrolls a tiny network into
-straight code, and on the M3 that beats ours. The sections below have no such build, and so no comparison.
+Against CMSIS-NN tuned in the same way, where we have such a build. The same cautions hold.
 
-{counted["dense"]}
+{counted["others"]}
 
-## Networks that the kernels were not tuned on
+## Sliding a window
 
-Modelled cycles for each multiplication, with pooling and all else included. Weights and inputs are synthetic, and their
-activations are larger than a trained network's, which costs time on the M0 and M3.
+Cycles on the M4 for 128 positions, with `--hop {HOP}`. Weights and inputs are synthetic.
+
+{counted["hops"]}
+
+## Other convolutional networks
+
+Cycles for each multiplication, with all else included. Weights and inputs are synthetic, and their activations are
+larger than a trained network's, which costs time on the M0 and M3.
 
 {counted["wearable"]}
 
@@ -373,23 +358,12 @@ activations are larger than a trained network's, which costs time on the M0 and 
 
 {counted["reference"]}
 
-### Under a flash budget, on the M0
+## Other dense networks
 
-{counted["budgets"]}
+Two are trained to rank synthetic weeks of steps, and the rest have Gaussian weights and inputs. Time follows the share
+of activations above zero, and their size.
 
-## Other weights of that shape
-
-Trained in Keras for 1,500 steps to rank synthetic weeks of steps, converted by TensorFlow, and run on 64 of those
-weeks. Time follows the share of activations above zero and their size, and both are larger without batch norm.
-
-{counted["trained"]}
-
-## Other dense shapes
-
-Untrained Gaussian weights with ReLU, on synthetic Gaussian inputs. Their activations are larger than the reference
-model's, which costs time.
-
-{counted["shapes"]}
+{counted["dense"]}
 
 ## On the host
 
