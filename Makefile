@@ -14,13 +14,17 @@ PORT :=
 UNLOCK :=
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test lint flash bench limits wheels pins lowest
+.PHONY: help setup demo try test lint flash bench limits wheels pins lowest
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-7s %s\n", $$1, $$2}' Makefile
 
 demo: setup ## Train, run on two emulated boards, and estimate a private trial [DATA=readings.csv]
 	@$(BIN)/hushcount demo $(call given,DATA,--data) -o build/demo
+
+try: setup ## Take part in a small study in your browser, with the donors' page and both servers on this computer
+	@sh .ci/require npm
+	@$(BIN)/hushcount page --try
 
 test: setup ## Run every test, the Renode suites and their regression limits included
 	@sh .ci/require c++ chromium clang ip npm

@@ -21,6 +21,8 @@ def work(monkeypatch):
 
 
 def test_a_log_hears_of_a_long_step_now_and_then(work, capsys):
+    work(1)
+    assert capsys.readouterr() == ("", "")
     work(4)
     assert capsys.readouterr() == ("", "Working ...\n")
     work(100)

@@ -83,7 +83,7 @@ def test_one_visit_by_keyboard_from_the_link_to_the_sums_of_two_servers(browser,
                 with page.expect_file_chooser() as chooser:
                     page.keyboard.press("Space")
                 chooser.value.set_files(export)
-                accessible(page, "check", "We read export.zip", "You have 12 of these 14 days.", "you get no rank")
+                accessible(page, "check", "We read export.zip", "you have 12 of 14 days.", "you get no rank")
                 press(page, "to-peers")
                 accessible(page, "peers")
                 for key in "Tab", "Space", "Tab", "4", "0", "Enter":
@@ -140,10 +140,10 @@ def test_a_wrong_file_costs_nothing_and_what_is_shown_is_what_the_study_gets(bro
             on(page, "add", f"We could not use that file: {refusal}")
             assert not re.search(r"--|`hushcount|/", page.locator("#trouble").inner_text())
         page.set_input_files("#files", tmp_path / "empty.xml")
-        accessible(page, "check", "You have 0 of these 14 days. So this would say that there is no data.")
+        accessible(page, "check", "you have 0 of 14 days. So this would say that there is no data.")
         expect(page.locator("#send")).to_have_text("Send")
         page.set_input_files("#files", tmp_path / "other.xml")
-        on(page, "check", "You have 14 of these 14 days")
+        on(page, "check", "you have 14 of 14 days")
         press(page, "remove")
         press(page, "to-days")
         on(page, "days", "You have 0 of the 15 days")
@@ -190,6 +190,7 @@ def test_a_revision_waits_for_what_is_due_and_leaving_erases(browser, study, exp
         )
         press(page, "send")
         accessible(page, "offer", "The study has 1 report from you", "more days, from 21 to 28")
+        on(page, "offer", "Before: You send 3 reports", "Now: You send 4 reports")
         press(page, "decline")
         on(page, "done", "you stay with what you agreed to before")
     with visiting(browser, home, study.link, 7) as page:

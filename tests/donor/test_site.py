@@ -10,6 +10,7 @@ import zipfile
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from hushcount.base.models import store_model
 from hushcount.core.kinds.ranking import rankings
 from hushcount.core.member.overview import overview
 from hushcount.core.member.record import Wearer
+from hushcount.core.privacy.prio3 import elements
 from hushcount.core.sealing import HELPER, LEADER, Keys, Pool, for_the_helper
 from hushcount.core.statement import statement
 from hushcount.core.wire import link_to
@@ -37,7 +39,7 @@ from hushcount.study.servers.server import BackgroundCollector
 from hushcount.study.servers.store import Store
 from hushcount.study.synthetic import synthetic_cohort
 from support import donors
-from support.browsing import accessible, apple_export, chromium, on, phone, press
+from support.browsing import accessible, apple_export, chromium, on, phone, press, take_part
 from support.collector import Collector
 from support.models import random_mlp
 from support.serving import self_signed
@@ -82,8 +84,20 @@ def close(both):
         return leader.close_pools(store, helper, both.token)
 
 
+def shares(folder, pool, sealed):
+    """As each server opens its own."""
+    rings = Keyring(folder / "study.keys"), Keyring(folder / "helper")
+    keys, parts = Keys(*(ring.public_key for ring in rings)), (sealed, for_the_helper(sealed))
+    opened = [
+        pool.unseal(role, partial(hpke.decrypt, ring.private_key), keys, part)
+        for role, ring, part in zip((LEADER, HELPER), rings, parts, strict=True)
+    ]
+    assert all(opened)
+    return opened
+
+
 def link(site, collector, token, day):
-    return f"{site}/?today={START + dt.timedelta(day)}#{link_to(collector.url, token)}"
+    return link_to(collector.url, token, site).replace("#", f"?today={START + dt.timedelta(day)}#")
 
 
 def open_link(profile, *parts):
@@ -147,7 +161,7 @@ def test_a_takeout_in_parts_counts_once_despite_reloads_a_second_tab_and_lost_re
         on(page, "add", "give all the parts of the download together")
         for added in parts[1], parts[2]:
             page.set_input_files("#files", added)
-            on(page, "check", added.name, "You have 14 of these 14 days")
+            on(page, "check", added.name, "Your steps: you have 14 of 14 days")
         press(page, "send")
         accessible(page, "sending")
         page.reload()  # before they leave
@@ -204,7 +218,7 @@ def test_a_browser_that_forgets_or_is_locked_or_offline_still_counts_once(browse
             press(page, "agree")
             on(page, "done", "The study has 1 report from you", "Come back on 15 March")
             expect(page.locator("#forgetful")).to_be_visible()
-            press(page, "to-add")
+            press(page, "correct")
             page.set_input_files("#files", tmp_path / "second.xml")
             on(page, "check", "It replaces what the study already has")
             press(page, "send")
@@ -284,15 +298,9 @@ def test_statements_results_and_reports_are_the_same_bytes_as_natively(browser, 
             press(page, "to-reports")
             sent = list(map(json.loads, on(page, "reports").locator("code").all_text_contents()))
 
-    rings = Keyring(tmp_path / "study.keys"), Keyring(tmp_path / "helper")
-    keys = Keys(*(ring.public_key for ring in rings))
-
     def opened(report):
         pool, sealed = Pool.of(lock, report["measure"], report["period"], None), bytes.fromhex(report["report"])
-        parts = zip((LEADER, HELPER), rings, (sealed, for_the_helper(sealed)), strict=True)
-        shares = [pool.unseal(role, partial(hpke.decrypt, ring.private_key), keys, part) for role, ring, part in parts]
-        assert all(shares)
-        return report | {"report": (len(sealed), shares, sealed[-16:])}
+        return report | {"report": (len(sealed), shares(tmp_path, pool, sealed), sealed[-16:])}
 
     assert len(made) == 13
     assert list(map(opened, sent)) == list(map(opened, made))
@@ -306,7 +314,7 @@ def test_a_study_with_one_server_gets_the_steps_to_install_and_a_wrong_link_a_se
         whole = link(site, collector, collector.invite(1)[0], 7)
         (page := profile.new_page()).goto(whole.rpartition("/join")[0])
         accessible(page, "link", "this is not a whole link")
-        page.get_by_label("paste your link").fill(whole.partition("#")[2])
+        page.get_by_label("paste your link").fill(whole)
         page.keyboard.press("Enter")
         accessible(page, "install", "A browser can forget what it has sent", "uv tool install", "hushcount donate")
         assert page.locator("#agree").count() == 0
@@ -317,6 +325,7 @@ def test_a_study_with_one_server_gets_the_steps_to_install_and_a_wrong_link_a_se
     [
         ("page.example", WALK, None),
         ("study.example", WALK, "the study's own servers"),
+        ("page.study.example", WALK, "the study's own servers"),
         ("helper.example", WALK, "the study's own servers"),
         ("page.example", "local_epsilon = 4\n" + WALK, "only if each is made once"),
         ("page.example", WALK + PULSE.replace("pulse", "own") + 'mechanism = "grr"', "only if each is made once"),
@@ -324,12 +333,116 @@ def test_a_study_with_one_server_gets_the_steps_to_install_and_a_wrong_link_a_se
 )
 def test_only_a_study_that_is_safe_with_no_storage_and_on_another_host_can_run(tmp_path, page, measures, cause):
     lock = make_lock(tmp_path, f'[helper]\nurl = "https://helper.example"\n{measures}', total=500)
-    computer = Browser(None, tmp_path, None, (page, "study.example"))
+    computer = Browser(None, tmp_path, None, f"https://{page}", "https://study.example")
     if cause is None:
         assert computer.unfit_for(lock) is None
     else:
         with pytest.raises(HushcountError, match=cause):
             computer.firmware(lock)
+
+
+TRIAL = """
+[questionnaire.mood]
+title = "Mood <b>"
+days = [0, 27]
+choices = ["Never", "Often"]
+items = ["Low", {text = "Hopeless", choices = ["No", {text = "Yes", score = 3, message = "Ring 0123."}]}]
+[measure.primary]
+kind = "mean"
+column = "steps"
+baseline_days = 7
+every_days = 21
+update_days = 7
+range = [-2540, 2540]
+epsilon = 100
+[measure.feeling]
+kind = "mean"
+column = "mood"
+baseline_days = 7
+window = [21, 27]
+range = [-4, 4]
+epsilon = 100
+"""
+
+
+def test_a_trial_with_a_questionnaire_from_a_card_in_a_browser_that_forgets(browser, site, tmp_path, hushcount):
+    """The donor joins on the study's day 10, and walks 1,000 steps more after their first week."""
+    arms = f'page = "{site}"\ngroups = ["a", "b"]\nenrol_days = 30\nrandomise = true\n'
+    arms += 'instructions = {a = "Walk on.", b = "Walk on."}'
+    (tmp_path / "export.xml").write_text(apple_export([9] * 10 + [5000] * 7 + [6000] * 21))
+
+    def visit(profile, day):
+        (page := profile.new_page()).goto(invitation.replace("#", f"?today={START + dt.timedelta(10 + day)}#"))
+        return page
+
+    with secure_servers(tmp_path, TRIAL, days=28, extra=arms) as both:
+        origins = site, both.collector.url, both.helper.url
+        inviting = "invite", "study.toml", "--url", both.collector.url, "--cards", "cards.html"
+        invitation = hushcount(*inviting, cwd=tmp_path).stdout.strip()
+        assert invitation in (tmp_path / "cards.html").read_text()
+        with phone(browser, *origins) as profile:
+            with visit(profile, 0) as page:
+                on(page, "offer", f"opens a page from “{site}”", "Your day 0 is 11 March", "your score, from 0 to 4")
+                press(page, "agree")
+                on(page, "questionnaire", "“Mood <b>”")
+                expect(page.get_by_text("Ring 0123.")).to_be_hidden()
+                page.get_by_label("Yes").check()
+                expect(page.get_by_text("Ring 0123.")).to_be_visible()
+                page.reload()
+                expect(accessible(page, "questionnaire").get_by_label("Yes")).to_be_checked()
+                page.get_by_label("Often").check()
+                press(page, "answer")
+                accessible(page, "done", "Ring 0123.", "Come back on 18 March 2027", "Learn which group")
+                assert page.locator("#arm").count() == 0
+                with page.expect_download() as download:
+                    press(page, "scores")
+                download.value.save_as(tmp_path / "scores.csv")
+            with visit(profile, 14) as page:
+                accessible(page, "add", "Walk on.", "your days up to 24 March")
+                page.set_input_files("#files", tmp_path / "export.xml")
+                on(page, "check", "An update for “primary”", "you have 7 of 7 days, and 7 of 7 days from the start")
+                press(page, "send")
+                on(page, "done", "The study has 1 update from you", "Come back on 1 April")
+            with visit(profile, 21) as page:
+                on(page, "add", "your days up to 31 March")
+
+        with phone(browser, *origins) as profile, visit(profile, 28) as page:
+            on(page, "offer", "Welcome back", "Your day 0 is 11 March")
+            press(page, "agree")
+            on(page, "questionnaire")
+            page.get_by_label("Often").check()
+            page.get_by_label("No").check()
+            press(page, "answer")
+            on(page, "add", "Walk on.")
+            page.set_input_files("#files", tmp_path / "export.xml")
+            accessible(page, "check", "1 of 1 score, and 0 of 1 score from the start", "If you saved your scores")
+            page.set_input_files("#files", tmp_path / "scores.csv")
+            on(page, "check", "1 of 1 score, and 1 of 1 score from the start")
+            press(page, "send")
+            on(page, "done", "The study has 2 reports from you", "You are done")
+        with closing(Store(both.collector.store)) as store:
+            stored = [
+                (pool, each) for pool, _ in store.pools.unsummed() for each in chain(*store.pools.reports(pool, 9))
+            ]
+    levels = {}
+    for pool, report in stored:
+        (ours, theirs), sums, key = shares(tmp_path, pool, report), pool.vdaf.new_sums(), bytes(32)
+        pool.vdaf.add([ours], pool.vdaf.verify(key, [theirs], pool.vdaf.open(key, [ours]), sums), sums)
+        levels[pool.measure] = elements(sums)[0] / 127 - 1  # from -1 to 1 over the range
+    assert levels == pytest.approx({"primary": 1000 / 2540, "feeling": (1 - 4) / 4}, abs=1 / 127)
+
+
+def test_a_browser_that_forgets_does_not_replace_what_it_can_no_longer_make(browser, site, tmp_path):
+    (tmp_path / "first.xml").write_text(apple_export([65] * 7))
+    (tmp_path / "second.xml").write_text(apple_export([None] * 7 + [66] * 7))
+    with secure_servers(tmp_path) as both, phone(browser, site, both.collector.url, both.helper.url) as profile:
+        token, home = both.collector.invite(1)[0], tmp_path / "home"
+        donors.join(home, both.collector.url, 7, token=token, ca_file=tmp_path / "collector.pem")
+        assert donors.donate(home, 7, tmp_path / "first.xml") == ["sent"]
+        done = take_part(profile.new_page(), link(site, both.collector, token, 14), tmp_path / "second.xml")
+        assert done.locator("#standing").inner_text() == "The study has 2 reports from you."
+        close(both)
+        assert [both.values(period) for period in (0, 1)] == [[65], [66]]
 
 
 def test_every_vendors_sample_gives_its_days_in_the_browser(browser, site, shared, tmp_path):
@@ -350,5 +463,5 @@ def test_every_vendors_sample_gives_its_days_in_the_browser(browser, site, share
         for path, days in samples.items():
             on(page, "add")
             page.set_input_files("#folder" if path.is_dir() else "#files", path)
-            on(page, "check", f"You have {days} of these")
+            on(page, "check", f"you have {days} of")
             press(page, "remove")

@@ -41,7 +41,7 @@ def test_less_of_anything_goes_unasked(tmp_path, measures, options):
         (PULSE.replace("epsilon = 2", "epsilon = 1"), {}, "other noise on “pulse”, from ε = 2 a report to 1"),
         (PULSE, {"days": 22}, "reports of “pulse” for other days"),
         (PULSE.replace("= 7", "= 1"), {}, "periods of another length for “pulse”"),
-        (PULSE + "min_days = 7", {}, "another min_days for “pulse”"),
+        (PULSE + "min_days = 7", {}, "another number of days that a report needs for “pulse”"),
         (PULSE + "plausible = [100, 101]", {}, "another rule for valid days for “pulse”"),
         (PULSE, {"days": 35}, "more days, from 28 to 35"),
         (PULSE + PULSE.replace("pulse", "more"), {}, "a new measure, “more”"),
@@ -111,7 +111,7 @@ def test_agreeing_to_a_revision_loses_no_period_that_was_waiting_to_close(tmp_pa
 @pytest.mark.parametrize(
     ("measures", "extra", "said"),
     [
-        (PULSE + RANK, "", "your heart_rate, and not from your sex or age."),
+        (PULSE + RANK, "", "your heart rate, and not from your sex or age."),
         (RANK + "epsilon = 1", "", "your steps, and from your sex and age."),
         (PULSE, 'groups = ["F 18-39", "M 18-39"]', "(“F 18-39” or “M 18-39”) is sent as it is, with no noise"),
         (PULSE.replace("heart_rate", "years"), "", "worked out from your “years”. "),

@@ -18,7 +18,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.core.calendar import day_number
 from hushcount.core.device import Donor, HostedFirmware, blank_memory
 from hushcount.core.lock import Lock, parse_lock
-from hushcount.core.quoting import quoted
+from hushcount.core.quoting import column_in_words, quoted
 from hushcount.core.statement import statement
 from hushcount.study.kinds import KINDS
 from hushcount.study.locking import draft, open_lock, update
@@ -144,7 +144,9 @@ def test_the_device_sends_what_the_statement_says(kind, helper):
         assert spent <= number(re.search(r"budget of ε = ([\d.]+) in all", " ".join(told))[1]) == keys["epsilon_total"]
 
         sources = paragraph(told, "What is sent")
-        others = sent(firmware, lock, lambda column, day, named=sources: usual(column, day) * (column in named))
+        others = sent(
+            firmware, lock, lambda column, day, named=sources: usual(column, day) * (column_in_words(column) in named)
+        )
         assert others[0] == reports
         if "and from your sex and age" not in sources:
             assert sent(firmware, lock, usual, (2, 70))[0] == reports
@@ -178,7 +180,8 @@ def check_limits(text, firmware, lock, name):
         return reports(lambda column, day: value(day) if column == changed else usual(column, day))
 
     own = lock.measures[name].columns[0]
-    for column, *ends in re.findall(r"Only days with “?(\w+)”? from (\S+) to (\S+) count", text):
+    for words, *ends in re.findall(r"Only days with ([^.]+?) from (\S+) to (\S+) count", text):
+        [column] = (name for name in lock.columns if column_in_words(name) == words)
         outside = (number(ends[0]) - 0.001, number(ends[1]) + 0.001)
         assert with_only(column, lambda day, outside=outside: outside[day % 2]) == with_only(column, lambda _: None)
     if found := re.search(r"With fewer than (\d+) days", text):
@@ -230,7 +233,7 @@ def test_who_sees_what_follows_from_the_study_file(kind, helper):
             for low, high in (own[key] for key in ("range", "plausible") if key in own):
                 assert re.search(f"(between {low} and|from {low} to) {high}", described)
             for column in (own[key] for key in ("column", "by", "steps_column") if key in own):
-                assert column in paragraph(told, "What is sent")
+                assert column_in_words(column) in paragraph(told, "What is sent")
         if split and helper == "both":
             each = {name: 5 if name in split else own["epsilon"] for name, own in noisy.items() if "fixed" not in own}
             counts = {name: lock.turns[name].taken(0, lock.periods(name)) for name in each}
@@ -422,7 +425,7 @@ def test_the_ethics_page_has_the_statement_of_the_lock_that_will_ship(tmp_path):
         lock = update(load_study(study))
         assert told == statement(lock) == api.plan(study).statement
         assert "not yet saved" in before and "not yet saved" not in page()[1]
-        assert all(each in before for each in told) and "heart_rate" in before
+        assert all(each in before for each in told) and "heart rate" in before
         assert "adds random noise" not in before
 
 

@@ -117,6 +117,15 @@ def press(page, name):
     page.keyboard.press("Enter")
 
 
+def take_part(page, link, export):
+    """A whole first visit to a study that asks nothing about the donor. Returns the last screen."""
+    page.goto(link)
+    press(page, "agree")
+    page.set_input_files("#files", export)
+    press(page, "send")
+    return on(page, "done")
+
+
 def apple_export(steps, extra=""):
     """The text of an export with these totals, from the study's first day. None is a day with no record."""
     records = (

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import Protocol
 
 FIRST_WAIT_SECONDS = 5.0
+_QUIET_SECONDS = 2.0  # Quicker work says nothing in a log.
 
 
 class Listener(Protocol):
@@ -77,9 +78,13 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
     holding, finished = _held.get(), 0
     pace = holding[1] if holding else _Pace()
 
+    untold, began = [] if holding else [description], time.monotonic()
+
     def advance(done: int) -> None:
         nonlocal finished
         finished += done
+        if untold and time.monotonic() - began > _QUIET_SECONDS:
+            notice(f"{untold.pop()} ...")
         if finished < total and pace.take_turn():
             print(f"   {description}: {100 * finished // total}%", file=sys.stderr, flush=True)
 
@@ -94,6 +99,4 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
             task = bar.add_task(escape(description), total=total)
             yield lambda done: bar.advance(task, done)
     else:
-        if not holding:
-            notice(f"{description} ...")
         yield advance

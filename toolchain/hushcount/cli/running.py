@@ -60,12 +60,12 @@ def invite_command(
     if assigned and locked.randomisation:
         notice("These links keep that group, so their donors are not randomised. The results will say so.")
     if url or cards:
-        _check_links(url, cards, donors, study_token)
+        _check_links(url, cards, donors, study_token, locked.page)
     links: list[str] = []
     with closing(Store(store or loaded.store)) as opened:
         opened.remember(locked)
         for tokens in [[opened.new_study_token()]] if study_token else opened.invite(donors, assigned):
-            links = [link_to(url, token) for token in tokens] if url else tokens
+            links = [link_to(url, token, locked.page) for token in tokens] if url else tokens
             print("\n".join(links), flush=True)
     if cards:
         from hushcount.study.servers.cards import cards_page
@@ -73,9 +73,11 @@ def invite_command(
         files.write(cards, cards_page(locked, links), mode=0o600)
 
 
-def _check_links(url: str | None, cards: Path | None, donors: int, study_token: bool) -> None:
+def _check_links(url: str | None, cards: Path | None, donors: int, study_token: bool, page: str | None) -> None:
+    from urllib.parse import urlsplit
+
     from hushcount.base import outputs
-    from hushcount.core.wire import is_address
+    from hushcount.core.wire import is_address, is_hosted_by, is_loopback
     from hushcount.donor.https import HttpsServer
     from hushcount.study.servers.cards import MAX_CARDS
 
@@ -85,7 +87,11 @@ def _check_links(url: str | None, cards: Path | None, donors: int, study_token: 
         raise HushcountError("cards hold links; give the collector's public address with --url")
     if not is_address(url):
         raise HushcountError(f"--url is {url!r}; give the collector's public address, such as https://study.example")
-    HttpsServer(url)  # It refuses what a donor's computer would.
+    is_rehearsal = is_loopback(HttpsServer(url).host)  # It refuses what a donor's computer would.
+    if page and is_hosted_by(page, url):
+        raise HushcountError("whoever serves the `page` could read exports, so it cannot be on the study's own host")
+    if page and is_loopback(urlsplit(page).hostname or "") and not is_rehearsal:
+        raise HushcountError(f"donors could not open the `page` at {page}; give its public address in the study file")
     if cards and donors > MAX_CARDS:
         raise HushcountError(f"one page holds at most {MAX_CARDS:,} cards; invite in several runs")
     outputs.check((cards, outputs.OutputKind("a new file, and links cannot be shown again", lambda _: False)))

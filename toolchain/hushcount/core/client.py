@@ -56,7 +56,7 @@ class Server(ABC):
         if not url.lower().startswith("https:") and not wire.is_loopback(self.host):
             raise HushcountError(f"{url} is neither HTTPS nor on this computer; ask the study for an https:// address")
         if rehearsed and not wire.is_loopback(self.host):
-            raise HushcountError(f"--today is for rehearsals on this computer, and {url} is not; leave it out")
+            raise HushcountError(f"--today is for rehearsals on this computer, and {url} is not", "leave it out")
         self.today = day_number(rehearsed) if rehearsed else 0  # by the server's clock, once it has answered
 
     @abstractmethod

@@ -29,6 +29,7 @@ class Column:
     largest_jump: float | None = None  # from one day to the next
     in_other_units: str = ""  # headings to convert from, where none has our own unit
     adjusted: Adjustment | None = None
+    words: str = ""  # for donors
 
 
 # A day with no steps or no sleep is a day on which the device was not worn.
@@ -42,6 +43,7 @@ BUILT_IN = {
         (0, 20_000),
         (5000, 2000),
         adjusted=Adjustment(0.75, 8500, 1600),
+        words="steps",
     ),
     "sleep_min": Column(
         "min",
@@ -52,12 +54,30 @@ BUILT_IN = {
         (180, 720),
         (120, 35),
         adjusted=Adjustment(0.75, 400, 33),
+        words="minutes of sleep",
     ),
     "weight_kg": Column(
-        "kg", (20, 350), "mean", "", (78, 16), (35, 165), (10, 1.5), 3, "weightlb weightlbs weightpounds"
+        "kg",
+        (20, 350),
+        "mean",
+        "",
+        (78, 16),
+        (35, 165),
+        (10, 1.5),
+        3,
+        "weightlb weightlbs weightpounds",
+        words="weight in kg",
     ),
     "heart_rate": Column(
-        "bpm", (20, 250), "mean", "heartratebpm hr", (76, 11), (40, 130), (15, 3), adjusted=Adjustment(0.9, 80, 3)
+        "bpm",
+        (20, 250),
+        "mean",
+        "heartratebpm hr",
+        (76, 11),
+        (40, 130),
+        (15, 3),
+        adjusted=Adjustment(0.9, 80, 3),
+        words="heart rate",
     ),
     "resting_hr": Column(
         "bpm",
@@ -68,6 +88,7 @@ BUILT_IN = {
         (40, 110),
         (15, 2),
         adjusted=Adjustment(0.9, 65, 2),
+        words="resting heart rate",
     ),
 }
 

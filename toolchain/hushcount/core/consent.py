@@ -22,6 +22,7 @@ _HARMLESS_IN_A_LOCK = {
     "enrol_days",
     "randomisation",
     "instructions",
+    "questionnaires",
     "epsilon_total_millionths",
     "groups",
     "measures",
@@ -42,6 +43,8 @@ def asks_more(agreed: Lock, revised: Lock, group: str | None) -> list[str]:
         asks.append(f"more days in which others can join, from {agreed.enrol_days} to {revised.enrol_days}")
     if revised.randomisation not in (None, agreed.randomisation):
         asks.append("another lot for the groups")
+    changed = (name for name, asked in revised.questionnaires.items() if asked != agreed.questionnaires.get(name))
+    asks += [f"other questions for {quoted(name)}, or on other days" for name in changed]
     if revised.instructions.items() - agreed.instructions.items():
         asks.append("other instructions for the groups")
     if revised.epsilon_total_millionths > agreed.epsilon_total_millionths:
@@ -126,7 +129,7 @@ def _changed(before: Section, after: Section, harmless: set[str]) -> dict[str, s
     """The keys that differ, each with words for that."""
     fields = {key: field for key, field in type(after).model_fields.items() if key not in harmless}
     return {
-        key: field.description or f"another {key}"
+        key: field.description or f"another {key.replace('_', ' ')}"
         for key, field in fields.items()
         if getattr(before, key) != getattr(after, key)
     }

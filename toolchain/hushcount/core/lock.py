@@ -19,6 +19,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 from hushcount.base.errors import HushcountError
 from hushcount.base.native import C
 from hushcount.core.calendar import Calendar, Periods, day_number
+from hushcount.core.columns import BUILT_IN
 from hushcount.core.kinds import one_column
 from hushcount.core.kinds.anomaly import LockedAnomaly
 from hushcount.core.kinds.departure import LockedDeparture
@@ -28,6 +29,7 @@ from hushcount.core.kinds.sums import LockedSums
 from hushcount.core.privacy.mechanisms import MICRO
 from hushcount.core.privacy.release import Release, Schedule, Turns, schedule
 from hushcount.core.privacy.shared import Shared
+from hushcount.core.questionnaire import MAX_QUESTIONNAIRES, Questionnaire
 from hushcount.core.section import Days, Label, Section, Text, explain
 
 LOCKED_KINDS: list[type[Locked]] = [
@@ -57,7 +59,7 @@ INDEX_SUFFIX = ".index"  # of the measure, on reports that hold an anomaly index
 
 def _check_url(url: str) -> str:
     if len(url) > 200 or not re.fullmatch(_URL, url, re.ASCII | re.IGNORECASE):
-        raise ValueError("give the helper's address, such as https://helper.example; only on loopback may it be http")
+        raise ValueError("give an address such as https://host.example; only on loopback may it be http")
     return url.rstrip("/")
 
 
@@ -95,7 +97,7 @@ class Spent(Section):
 
 
 class Lock(Section):
-    format: Literal[1, 2, 3, 4]  # 3 has other periods: see `Periods`. 4 has the keys of trials
+    format: Literal[1, 2, 3, 4]  # 3 has other periods: see `Periods`. 4 has the keys of trials and the page
     name: Label
     settings: str = Field(pattern="^[0-9a-f]{64}$")  # the fingerprint of the study file that it was made from
     purpose: Text | None = None
@@ -110,6 +112,8 @@ class Lock(Section):
     randomisation: str | None = Field(None, pattern="^[0-9a-f]{64}$")  # the SHA-256 of the seed that allocates arms
     instructions: dict[Label, Text] = Field({}, max_length=MAX_GROUPS)  # by group
     helper: HelperUrl | None = None
+    page: HelperUrl | None = None  # the static site that links open
+    questionnaires: dict[Label, Questionnaire] = Field({}, max_length=MAX_QUESTIONNAIRES)  # by column
     measures: dict[Label, LockedMeasure] = Field(min_length=1, max_length=MAX_MEASURES)
 
     @cached_property
@@ -268,6 +272,7 @@ class Lock(Section):
             raise ValueError("a measure has the name that another's index is sent under; rename it")
         if self.shared and not self.helper:
             raise ValueError("a measure has the noise of two servers, and there is no helper")
+        self._check_questionnaires()
         if strays := set(self.instructions) - set(self.groups):
             raise ValueError(f"`instructions` names {min(strays)!r}, which is not one of `groups`")
         if self.randomisation and len(self.groups) < 2:
@@ -287,6 +292,20 @@ class Lock(Section):
         if once + costliest > self.epsilon_total_millionths:
             raise ValueError("the budget cannot pay for the fixed values and one other report; raise epsilon_total")
         return self
+
+    def _check_questionnaires(self) -> None:
+        for name, questionnaire in self.questionnaires.items():
+            readers = [measure for measure in self.measures.values() if name in measure.columns]
+            if name in (*BUILT_IN, "person", "date", "time", "sex", "age"):
+                raise ValueError(f"the questionnaire {name!r} has the name of a built-in column; rename it")
+            if not readers or any(measure.reads_text for measure in readers):
+                raise ValueError(f"no measure reads the score of the questionnaire {name!r}; name it as a `column`")
+            if any(bool(m.release and m.release.memoised) == bool(questionnaire.days) for m in readers):
+                raise ValueError(f"the questionnaire {name!r} needs `days`, or else to be read only as a `fixed` value")
+            if questionnaire.days and (not self.start or questionnaire.days[-1] >= (self.days or 0)):
+                raise ValueError(
+                    f"the questionnaire {name!r} is asked outside the study's `start` and `days`; the first day is 0"
+                )
 
 
 def parse_lock(content: bytes, origin: object) -> Lock:

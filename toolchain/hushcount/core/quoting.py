@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from hushcount.core.columns import column
+
 # Of the characters that are not caught by their category. The last two can pad a line, to fake a new paragraph.
 _MISLEADING_NAMES = re.compile(
     r"QUOTATION|QUOTE|APOSTROPHE|PRIME|DITTO|GERESH|GERSHAYIM|SALTILLO|CORNER BRACKET|SYLLABICS FINAL DOUBLE"
@@ -26,6 +28,10 @@ def quoted(text: str) -> str:
     if any(unicodedata.bidirectional(character) in ("R", "AL", "AN") for character in kept):
         kept = _ISOLATE + kept + _END_ISOLATE
     return f"“{kept}”"
+
+
+def column_in_words(name: str) -> str:
+    return column(name).words or quoted(name)
 
 
 def listed(items: Iterable[str], last_link: str = "and") -> str:

@@ -27,6 +27,11 @@ def fixed_columns(lock: Lock) -> set[str]:
     return {lock.measures[name].columns[0] for name, release in lock.releases.items() if release.memoised}
 
 
+def worn_columns(lock: Lock) -> list[str]:
+    """Those that come from a device, and not from asking."""
+    return [name for name in lock.columns if name not in fixed_columns(lock) and name not in lock.questionnaires]
+
+
 @dataclass(frozen=True)
 class WornDay:
     day: int

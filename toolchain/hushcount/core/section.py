@@ -105,7 +105,7 @@ def _follow(location: tuple[str | int, ...], schema: dict[str, Any]) -> tuple[li
             continue
         keys.append(step)
         allowed = list(node.get("properties", ()))
-        patterned = next(iter(node.get("patternProperties", {}).values()), None)
+        patterned = next(iter(node.get("patternProperties", {}).values()), None) or node.get("items")
         node = node.get("properties", {}).get(step) or node.get("additionalProperties") or patterned or {}
         node = node if isinstance(node, dict) else {}
     return keys, allowed

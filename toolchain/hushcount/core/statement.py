@@ -15,7 +15,7 @@ from hushcount.core.kinds.kind import Daily, Locked
 from hushcount.core.kinds.sums import LockedSums, summed
 from hushcount.core.lock import SUMMED_DAYS, Lock
 from hushcount.core.privacy.mechanisms import MICRO, format_epsilon
-from hushcount.core.quoting import listed, quoted
+from hushcount.core.quoting import column_in_words, listed, quoted
 
 ABOUT = ("purpose", "contact", "retention")
 _MAX_LISTED_GROUPS = 12
@@ -31,7 +31,7 @@ def sections(lock: Lock, is_draft: bool = False) -> dict[str, list[str]]:
     """The statement's paragraphs, under headings."""
     found = {
         "The study": _introduction(lock, is_draft),
-        "What is measured": (" ".join(_describe(lock, name)) for name in lock.measures),
+        "What is measured": [*(" ".join(_describe(lock, name)) for name in lock.measures), *_questionnaires(lock)],
         "Who sees what": _who_sees_what(lock),
         "How much the noise protects": _protection(lock),
         "Sending, changes and leaving": _choices(lock),
@@ -69,12 +69,12 @@ def _introduction(lock: Lock, is_draft: bool) -> Iterator[str]:
 def _describe(lock: Lock, name: str) -> Iterator[str]:
     # A kind puts its columns' names into its own words, so it is given them as they may be shown.
     measure = lock.measures[name]
-    measure = measure.model_copy(update={"columns": tuple(map(_column, measure.columns))})
+    measure = measure.model_copy(update={"columns": tuple(map(column_in_words, measure.columns))})
     yield f"{quoted(name)} is {measure.traits.subject}."
     if name not in lock.every_days:
         yield "It is shown only to you."
     if release := measure.release:
-        yield from _limits(measure)
+        yield from _limits(measure, lock.measures[name].columns)
         turns, cost = lock.turns[name], _epsilon(release.mechanism.charge)
         count = "at most " * (turns.share < 1) + _counted(turns.most_reports, "report")
         if release.memoised:
@@ -96,7 +96,19 @@ def _describe(lock: Lock, name: str) -> Iterator[str]:
         )
 
 
-def _limits(measure: Locked) -> Iterator[str]:
+def _questionnaires(lock: Lock) -> Iterator[str]:
+    for name, asked in lock.questionnaires.items():
+        days = [f"your day {day}" if lock.enrol_days else str(date_of(lock.calendar.day_0 + day)) for day in asked.days]
+        when = listed(days or ["joining"]) if len(days) < 4 else f"{len(days)} days from {days[0]} to {days[-1]}"
+        low, high = asked.ends
+        yield (
+            f"{quoted(name)} is your score, from {low:g} to {high:g}, on {_counted(len(asked.items), 'question')} that "
+            f"you are asked on {when}. Only the score is used, like any other reading. Nobody sees your answers, so "
+            "nobody can act on them."
+        )
+
+
+def _limits(measure: Locked, columns: tuple[str, ...]) -> Iterator[str]:
     """A narrow range or rule turns a mean into a question of yes or no, so the donor is told them."""
     traits, release = measure.traits, measure.release
     assert release is not None
@@ -108,7 +120,7 @@ def _limits(measure: Locked) -> Iterator[str]:
         yield f"It is kept between {_number(scale.low)} and {_number(scale.high)}."
     if sums := summed(measure):
         yield from _terms(sums)
-    for name, rule in dict.fromkeys(zip(measure.columns, measure.day_rules, strict=False)):
+    for name, rule in dict.fromkeys(zip(columns, measure.day_rules, strict=False)):
         yield from _day_rule(name, rule)
     if release.min_days > 1:
         yield f"With fewer than {release.min_days} days that count, the report says there is no data."
@@ -134,7 +146,8 @@ def _terms(measure: LockedSums) -> Iterator[str]:
 
 
 def _day_rule(name: str, rule: Daily) -> Iterator[str]:
-    if rule.combine != column(name).combine:
+    usual, name = column(name).combine, column_in_words(name)
+    if rule.combine != usual:
         yield f"A day's {name} is the {rule.combine} of its readings."
     ends = [f"at least {_number(rule.low)}"] * (rule.low > -MAX_MILLI)
     ends += [f"at most {_number(rule.high)}"] * (rule.high < MAX_MILLI)
@@ -165,6 +178,12 @@ def _who_sees_what(lock: Lock) -> Iterator[str]:
         yield (
             "Your readings, your sex and your age are never sent, and no report leaves your device. The study can see "
             "when and from which address you fetch its settings."
+        )
+    if lock.page:
+        yield (
+            f"Your link opens a page from {quoted(lock.page)}. Whoever serves that page could change it to read all "
+            "that you give it. So use it only if you trust them, and know that they run no server of the study's. "
+            "The installed program does not rely on them."
         )
     if lock.helper and not lock.shared:
         yield f"The study names a helper at {quoted(lock.helper)}, which is sent nothing."
@@ -198,7 +217,7 @@ def _what_leaves(lock: Lock) -> Iterator[str]:
     """A study names its own columns and groups, so only a built-in column is known to say nothing of sex or age."""
     sent = [lock.measures[name] for name in lock.every_days]
     columns = dict.fromkeys(name for measure in sent for name in measure.columns)
-    text = f"What is sent is worked out from your {listed(map(_column, columns))}"
+    text = f"What is sent is worked out from your {listed(map(column_in_words, columns))}"
     if any(measure.peer for measure in sent):
         text += ", and from your sex and age"
     elif not lock.groups and set(columns) <= set(BUILT_IN):
@@ -302,10 +321,6 @@ def _for(lock: Lock, names: Collection[str], subject: str) -> str:
     if len(names) < len(lock.releases):
         return f"For {listed(map(quoted, names))}, {subject}"
     return subject.capitalize()
-
-
-def _column(name: str) -> str:
-    return name if name in BUILT_IN else quoted(name)
 
 
 def _counted(count: int, noun: str) -> str:

@@ -6,7 +6,7 @@ import ipaddress
 import re
 from functools import cached_property
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -63,6 +63,7 @@ class Held(BaseModel):
     ends: int = Field(description="The day after the period by the lock's own calendar, counted from 1970.")
     id: Hex = Field(description="A sealed report's nonce, or the first 16 bytes of any other's SHA-256.")
     state: Literal["sent", "dropped", "doubtful"] = "sent"
+    is_update: bool | None = Field(None, description="Of a sealed report: whether it was made before its period ended.")
 
 
 class Holdings(BaseModel):
@@ -170,25 +171,34 @@ def address_of(source: str) -> str:
     return parts.netloc.lower().removesuffix(":443").removesuffix(".") + parts.path.rstrip("/")
 
 
-def link_to(collector: str, token: str) -> str:
-    """The token follows the `#`, so a browser that opens the link does not send it."""
-    return f"{collector.rstrip('/')}{JOIN_PATH}#{token}"
+def is_hosted_by(page: str, server: str) -> bool:
+    """Whether the two addresses have one host, or one lies under the other. A rehearsal has everything on loopback."""
+    own, other = (f".{urlsplit(url).hostname or ''}".rstrip(".") for url in (page, server))
+    return not is_loopback(own[1:]) and (own.endswith(other) or other.endswith(own))
+
+
+def link_to(collector: str, token: str, page: str | None = None) -> str:
+    """What follows the `#` is not sent by a browser that opens the link, so a `page` learns nothing of the study."""
+    joining = collector.rstrip("/") + JOIN_PATH
+    return f"{page}{'' if page.endswith('.html') else '/'}#{joining}/{token}" if page else f"{joining}#{token}"
 
 
 def is_link(text: str) -> bool:
-    return is_url(text) and _bare(text).partition("#")[0].endswith(JOIN_PATH)
+    return is_url(text) and bool(_link_in(text))
 
 
 def parse_link(text: str) -> tuple[str, str]:
     """The collector's address and the token."""
-    address, _, token = _bare(text).partition("#")
-    if not is_link(text) or not token.isalnum():
-        raise HushcountError("this is not a whole link; copy all of it, from https:// to the end of the code after #")
-    if not is_address(address):
+    link = _link_in(text)
+    if not (link and is_url(link["address"]) and (link["token"] or "").isalnum()):
+        raise HushcountError("this is not a whole link; copy all of it, from https:// to the end of its code")
+    if not is_address(link["address"]):
         raise HushcountError("this link has characters that no study's address needs; do not use it")
-    return address.removesuffix(JOIN_PATH), token
+    return link["address"], link["token"]
 
 
-def _bare(text: str) -> str:
-    """Without what tends to be copied along from a message."""
-    return "".join(text.split()).strip("<>()\"'.,")
+def _link_in(text: str) -> re.Match[str] | None:
+    """Without any page's address, or what tends to be copied along from a message or added by a mail program."""
+    bare = re.sub("(?i)%(23|2f|3a)", lambda code: unquote(code[0]), "".join(text.split())).strip("<>()\"'.,")
+    inner = re.split("(?i)#(?=https?://)", bare)[-1]
+    return re.fullmatch(rf"(?P<address>[^#]*){JOIN_PATH}(?:/?(?:\?[^#]*)?[#/](?P<token>[^?&#/]*))?/?(?:[?&].*)?", inner)

@@ -10,7 +10,8 @@ from pathlib import Path
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core.lock import Lock
-from hushcount.core.readings import Readings, fixed_columns
+from hushcount.core.quoting import column_in_words
+from hushcount.core.readings import Readings, worn_columns
 from hushcount.donor.exports import import_own, is_export
 from hushcount.donor.exports.members import OUTSIDE_WINDOW, days_at
 from hushcount.donor.exports.reading import Rows
@@ -57,8 +58,9 @@ def read_own(
         else:
             readings |= _within(rows, window)
             headed |= {"time", *rows}
-    if headed and (unread := set(lock.columns) - headed - fixed_columns(lock)):
-        notice(f"Your files have no {' and no '.join(sorted(unread))}; check their headings.")
+    if headed and (unread := [name for name in worn_columns(lock) if name not in headed]):
+        words = " and no ".join(map(column_in_words, unread))
+        notice(f"Your files have no {words}", f"a table needs a column headed {' and one headed '.join(unread)}")
     return readings, bool(headed)
 
 
@@ -93,7 +95,9 @@ def _read_table(lock: Lock, path: Path, how: Reading) -> Rows:
     read = read_leniently(path, [*lock.columns, "sex", "age"], how.layout, _texts(lock))
     rows = {"person": [ONE_PERSON] * len(read["date"])} | {name: list(cells) for name, cells in read.items()}
     if set(lock.columns).isdisjoint(rows):
-        raise HushcountError(f"{path} has no {' and no '.join(lock.columns)}; check its headings")
+        raise HushcountError(
+            f"{path} has no {' and no '.join(map(column_in_words, lock.columns))}", "check its headings"
+        )
     return _own_rows(lock, rows, how.person)
 
 

@@ -12,6 +12,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.outputs import head
 from hushcount.core.kinds.kind import Locked
+from hushcount.core.kinds.sums import summed
 from hushcount.core.lock import LATEST_FORMAT, Lock, Spent, fingerprint, parse_lock
 from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.core.privacy.release import Release
@@ -98,6 +99,8 @@ def _revised(study: Study, lock: Lock, reported_to: dt.date | None) -> Lock:
         lock.enrol_days
         or lock.randomisation
         or lock.instructions
+        or lock.page
+        or lock.questionnaires
         or any(r.sums or r.window or r.update_days for r in lock.releases.values())
     ):
         lock = lock.changed(format=LATEST_FORMAT)
@@ -158,7 +161,7 @@ def _with_locked_mechanisms(study: Study, earlier: Lock, lock: Lock) -> Lock:
 def _assemble(study: Study, context: Context, draft: bool) -> Lock:
     lock_format = _format(study, draft)  # first, since training takes longer
     try:
-        return Lock(
+        lock = Lock(
             format=lock_format,
             name=study.name,
             settings=_settings(study),
@@ -167,11 +170,37 @@ def _assemble(study: Study, context: Context, draft: bool) -> Lock:
             ),
             randomisation=_commitment(study, draft) if study.randomise else None,
             helper=study.helper.url if study.helper else None,
+            page=study.page,
+            questionnaires=study.questionnaire,
             epsilon_total_millionths=to_micro(study.epsilon_total or 0.0),
             measures={name: measure.lock(name, context, draft) for name, measure in study.measures.items()},
         )
     except ValidationError as error:
         raise HushcountError(f"{study.path}: {explain(error, Lock)}") from None
+    _check_asked_days(study, lock)
+    return lock
+
+
+def _check_asked_days(study: Study, lock: Lock) -> None:
+    """A period or a baseline in which a questionnaire is not asked would spend the budget on "no data"."""
+    for name, release in lock.releases.items():
+        periods = lock.periods_of[name]
+        needed = [range(periods.start(period), periods.end(period)) for period in periods.reported]
+        needed += [range(release.baseline_days)] if release.baseline_days else []
+        sums = summed(lock.measures[name])
+        for column, asked in lock.questionnaires.items():
+            if not asked.days or column not in lock.measures[name].columns:
+                continue
+            is_at_baseline = (
+                release.baseline_days and sums and column not in sums.reported and column in sums.named_covariates
+            )
+            for days in needed[-1:] if is_at_baseline else needed:
+                if sum(day in days for day in asked.days) < min(release.min_days, len(days)):
+                    raise HushcountError(
+                        f"{study.path}: {name!r} needs {column!r} in days {days.start} to {days.stop - 1}, where it is "
+                        "asked too seldom; add to the questionnaire's `days`, or change the measure's `window`, "
+                        "`every_days`, `baseline_days` or `min_days`"
+                    )
 
 
 def _commitment(study: Study, draft: bool) -> str:

@@ -15,9 +15,11 @@ from pydantic import BeforeValidator, Field, PrivateAttr, TypeAdapter, Validatio
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.core.kinds.kind import by_kind
-from hushcount.core.lock import MAX_EPSILON, MAX_MEASURES, Groups, Start
+from hushcount.core.lock import MAX_EPSILON, MAX_MEASURES, Groups, HelperUrl, Start
 from hushcount.core.privacy.release import Bands
+from hushcount.core.questionnaire import MAX_QUESTIONNAIRES, Questionnaire
 from hushcount.core.section import Days, Label, Section, Text, explain
+from hushcount.core.wire import is_hosted_by
 from hushcount.donor.tables.layout import Layout
 from hushcount.study.context import ColumnOptions, Context, Options
 from hushcount.study.kinds import KINDS
@@ -69,6 +71,12 @@ def check_population(population: Mapping[str, float], bands: Sequence[Bands | No
         raise ValueError("`population` has the bands' sizes or shares, so not negative or all 0")
 
 
+def _scores_of(questionnaire: Any) -> tuple[float, float]:
+    with suppress(ValidationError):
+        return Questionnaire.model_validate(questionnaire).ends
+    return 0, 1  # so that its measure does not seem to have a mistake too
+
+
 class Study(Section):
     format: Literal[1]
     name: Label
@@ -86,6 +94,8 @@ class Study(Section):
     contrasts: dict[Label, dict[Label, float]] = Field(default_factory=dict)  # each has a weight for some groups
     population: dict[Label, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)  # by band of sex and age
     helper: HelperOptions | None = None
+    page: HelperUrl | None = None
+    questionnaire: dict[Label, Questionnaire] = Field(default_factory=dict, max_length=MAX_QUESTIONNAIRES)
     seed: int = Field(0, ge=0, lt=2**32)  # for training and hashing; never for privacy noise
     table: Layout = Field(default_factory=Layout)
     column: dict[Label, ColumnOptions] = Field(default_factory=dict)
@@ -140,8 +150,11 @@ class Study(Section):
     @classmethod
     def _hand_columns_to_measures(cls, keys: Any) -> Any:
         with suppress(TypeError, AttributeError, KeyError):  # The fields' own checks name such mistakes.
-            columns = keys["column"]
-            return keys | {"measure": {name: with_columns(m, columns) for name, m in keys["measure"].items()}}
+            columns = dict(keys.get("column", {}).items())
+            for name, asked in keys.get("questionnaire", {}).items():
+                columns[name] = {"plausible": _scores_of(asked)} | columns.get(name, {})
+            if columns:
+                return keys | {"measure": {name: with_columns(m, columns) for name, m in keys["measure"].items()}}
         return keys
 
     @model_validator(mode="after")
@@ -149,6 +162,8 @@ class Study(Section):
         check_weights(self.weights, self.groups)
         check_contrasts(self.contrasts, self.groups)
         check_population(self.population, [m.bands for m in self.measure.values()])
+        if self.page and self.helper and is_hosted_by(self.page, self.helper.url):
+            raise ValueError("whoever serves the `page` could read exports, so it cannot be on the helper's host")
         named = [measure.columns_named for measure in self.measure.values()]
         if all(named) and (unread := set(self.column).difference(*filter(None, named))):
             raise ValueError(f"no measure has the column {min(unread)!r}; correct `[column]`, or remove it")

@@ -21,7 +21,7 @@ from hushcount.core.readings import Readings, WornDay, about_missing, valid_days
 # A first report that is final, one that can be corrected, a new version of this computer's or of another's, and
 # those that cannot count.
 Case = Literal["final", "first", "again", "replacing", "closed", "repeated"]
-_MEANINGS: dict[Case, str] = {
+MEANINGS: dict[Case, str] = {
     "final": "What is sent cannot be corrected.",
     "first": "You can correct it until the study closes these days, at no further cost to your privacy.",
     "again": "It replaces what you sent before, at no further cost to your privacy.",
@@ -99,7 +99,7 @@ class Due:
                 text += f", and {len(self.dated.intersection(self.baseline))} of the baseline's {len(self.baseline)}"
             text += ", so this would say “no data”." if self.is_empty else "."
         update = " It is an update, which counts if you send no later one." * self.is_update
-        return f"{text}{update} {_MEANINGS[self.case]}"
+        return f"{text}{update} {MEANINGS[self.case]}"
 
 
 def due_by(record: Record, readings: Readings, closing: Closing, *, again: bool) -> list[Due]:

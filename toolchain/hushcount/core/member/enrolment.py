@@ -59,7 +59,8 @@ def about_days(lock: Lock, settings: Settings, holdings: wire.Holdings, today: i
     needs = {
         name: r.baseline_days or lock.periods_of[name].end(lock.periods(name)[-1]) for name, r in lock.releases.items()
     }
-    if passed := [name for name, days in needs.items() if day_0 + days <= today and not lock.releases[name].memoised]:
+    passed = [name for name, days in needs.items() if day_0 + days <= today and not lock.releases[name].memoised]
+    if passed and not holdings.reports:
         which = "" if len(passed) == len(needs) else f" to {' or '.join(map(quoted, passed))}"
         days = span(day_0, day_0 + min(needs[name] for name in passed) - 1)
         yield f"You cannot contribute{which} unless you already have readings from {days}."

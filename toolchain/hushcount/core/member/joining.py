@@ -25,8 +25,8 @@ from hushcount.core.sealing import is_usable
 from hushcount.core.wire import Holdings
 
 _USED_LINK = (
-    "This link has been used before, and the study has reports from it. Each period counts only once. If it was not "
-    "you who used it, do not agree, and ask the study for a link of your own."
+    "This link has been used before, and the study has reports from it. If that was you, agree again to go on: each "
+    "period counts only once. If it was not, do not agree, and ask the study for a link of your own."
 )
 _SECOND_LINK = (
     "Somebody took part on this computer with another link, and left. This link starts a new record with a new "
@@ -87,14 +87,14 @@ def make_offer(computer: Computer, given: Settings, source: Source, lock: Lock, 
     assigned = invitation.group
     if lock.randomisation:
         if given.group:
-            raise HushcountError("this study draws your group by lot; leave out --group")
+            raise HushcountError("this study draws your group by lot", "leave out --group")
         same_link = earlier and earlier.link == settings.link
         is_told = enrolment.arm_day(lock, settings) <= day
         assigned = (same_link and settings.group) or (assigned if is_told else None)
         settings = settings.model_copy(update={"group": None})
     group = lock.group_named(assigned or settings.group)
     if assigned and given.group and lock.group_named(given.group) != group:
-        raise HushcountError(f"the study has assigned you to the group {assigned!r}; leave out --group")
+        raise HushcountError(f"the study has assigned you to the group {assigned!r}", "leave out --group")
 
     wanted = fixed_columns(lock)
     if strays := set(given.wearer.fixed) - wanted:
@@ -164,17 +164,17 @@ def _completed(given: Settings, earlier: Settings | None) -> Settings:
 
 def _check_destination(computer: Computer, settings: Settings, lock: Lock, source: Source) -> wire.Invitation:
     if settings.to_file and lock.randomisation:
-        raise HushcountError("this study's collector draws your group, so your reports go to it; leave out --to")
+        raise HushcountError("this study's collector draws your group, so your reports go to it", "leave out --to")
     if settings.to_file and lock.shared:
-        raise HushcountError("this study has a helper, so its reports go only to its collector; leave out --to")
+        raise HushcountError("this study has a helper, so its reports go only to its collector", "leave out --to")
     if settings.to_file:
         computer.write_reports(settings.to_file, settings.pseudonym, None)
     if settings.to_file or not lock.sends_anything:
         return wire.Invitation()
     if not isinstance(source, Server):
-        raise HushcountError("this study has reports, and no collector was named; give a file for them with --to")
+        raise HushcountError("this study has reports, and no collector was named", "give a file for them with --to")
     if not settings.token or not settings.token.isalnum():
-        raise HushcountError("the link that the study sent you is needed; give it, or its token with --token")
+        raise HushcountError("the link that the study sent you is needed", "give it, or its token with --token")
     return source.check_token(settings.token)
 
 

@@ -65,16 +65,23 @@ def overview(record: Record, previewed: Sequence[tuple[str, Outcome]] = ()) -> O
     )
 
 
-def visit_days(record: Record) -> list[int]:
+def report_days(record: Record) -> set[int]:
+    """On which a report or an update of this donor's falls due."""
     lock, phase = record.running, record.settings.turns_phase
-    due = {
+    return {
         day
         for name in lock.every_days
         for period in lock.periods(name)
         if name not in lock.turns or lock.turns[name].taken(phase, range(period, period + 1))
         for day in record.calendar.report_days(name, period)
     }
-    return sorted(due | ({arm_day(lock, record.settings)} if lock.randomisation and lock.baseline_days else set()))
+
+
+def visit_days(record: Record) -> list[int]:
+    lock = record.running
+    asked = {record.calendar.day_0 + day for each in lock.questionnaires.values() for day in each.days}
+    told = {arm_day(lock, record.settings)} if lock.randomisation and lock.baseline_days else set()
+    return sorted(report_days(record) | asked | told)
 
 
 def _by_day(outcomes: list[Outcome]) -> list[Outcome]:

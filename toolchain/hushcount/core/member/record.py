@@ -180,7 +180,7 @@ class Record:
     @property
     def settings(self) -> Settings:
         if self.joined is None:
-            raise HushcountError("joining did not finish; run `hushcount collect join` again")
+            raise HushcountError("joining did not finish", "run `hushcount collect join` again")
         return self.joined
 
     def save(self, settings: Settings, *locks: Lock) -> None:

@@ -27,9 +27,12 @@ from hushcount.core.readings import WornDay, to_milli, wearer_codes
 
 _MAX_RESETS = 5
 _REMEDIES = {
-    "HC_ERR_DAMAGED": "its stored state is damaged, so it has stopped reporting; `hushcount collect join` restores it",
-    "HC_ERR_OTHER_STUDY": "it is enrolled in another study; leave that one first with `hushcount collect leave`",
-    "HC_ERR_STORAGE": "its storage failed; reset it and try again",
+    "HC_ERR_DAMAGED": (
+        "its stored state is damaged, so it has stopped reporting",
+        "`hushcount collect join` restores it",
+    ),
+    "HC_ERR_OTHER_STUDY": ("it is enrolled in another study", "leave that one first with `hushcount collect leave`"),
+    "HC_ERR_STORAGE": ("its storage failed", "reset it and try again"),
 }
 
 
@@ -212,7 +215,8 @@ class Session:
 
 def _sound(status: Status) -> Status:
     if not status.ok:
-        raise HushcountError(f"the device cannot go on: {_REMEDIES.get(status.code, status.code)}")
+        cause, remedy = _REMEDIES.get(status.code, (status.code, ""))
+        raise HushcountError(f"the device cannot go on: {cause}", remedy)
     return status
 
 

@@ -54,8 +54,8 @@ def contact(computer: Computer) -> None:
         return
     if asks := asks_more(agreed, revised, settings.group):
         notice(
-            f"The study was revised, and asks for {'; '.join(asks)}. You stay on the version that you agreed to "
-            "until you run `hushcount collect join` again."
+            f"The study was revised, and asks for {'; '.join(asks)}. You stay on the version that you agreed to",
+            "to agree, run `hushcount collect join` again.",
         )
         return
     try:
@@ -74,8 +74,8 @@ def _note_date(record: Record, day: int) -> None:
     end = day_number(lock.end) if lock.sends_anything and lock.end and not is_url(settings.source) else 0
     if 0 < settings.last_day < end < day - _ABSURD_DAYS:
         raise CannotGoOn(
-            f"today is said to be {date_of(day)}, long after the study; check this computer's date. "
-            "If it is right, run `hushcount collect join` again first"
+            f"today is said to be {date_of(day)}, long after the study; check this computer's date",
+            "if it is right, run `hushcount collect join` again first",
         )
     record.change(last_day=day)
 
@@ -187,5 +187,5 @@ def can_send_today(record: Record) -> bool:
 
 def _of_member(computer: Computer) -> Record:
     if computer.record.settings.left:
-        raise CannotGoOn("you have left this study; `hushcount collect join` enrols you again")
+        raise CannotGoOn("you have left this study", "`hushcount collect join` enrols you again")
     return computer.record

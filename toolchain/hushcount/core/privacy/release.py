@@ -124,7 +124,7 @@ class Release(Section):
     every_days: Days = Field(description="periods of another length")
     scale: Scale | None = Field(description="another range or other bins")  # None for strings and sums
     mechanism: Window | Unary | Subset | Rappor | Symbols | Sums = Field(discriminator="name")
-    min_days: Days = 1
+    min_days: Days = Field(1, description="another number of days that a report needs")
     baseline_days: Days | None = Field(None, description="another baseline")
     most_periods: Days | None = Field(None, description="another number of periods")
     bands: Bands | None = Field(None, description="other bands")

@@ -1,6 +1,8 @@
 """The screens as HTML, the same from `donate` and in the static site."""
 
 import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
 from functools import cache
 from pathlib import Path
 from typing import TypedDict
@@ -10,13 +12,11 @@ import jinja2
 from markupsafe import Markup, escape
 
 from hushcount.core import statement
-from hushcount.core.calendar import in_words, runs
-from hushcount.core.lock import SUMMED_DAYS
-from hushcount.core.member.due import _MEANINGS
-from hushcount.core.quoting import quoted
+from hushcount.core.calendar import in_words
+from hushcount.core.lock import Lock
+from hushcount.core.quoting import column_in_words, listed, quoted
 from hushcount.donor.page import forms
 from hushcount.donor.page.reminders import calendar_file
-from hushcount.donor.page.results import column_in_words
 from hushcount.donor.page.visit import Visit
 
 POLICY = "default-src 'none'; style-src 'self'; img-src data:; form-action 'none'; base-uri 'none'"
@@ -62,7 +62,7 @@ def _environment() -> jinja2.Environment:
         "ours": _set_apart,
         "theirs": lambda text: _set_apart(quoted(text)),
         "date": in_words,
-        "runs": runs,
+        "listed": listed,
         "column": column_in_words,
         "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
         "host": lambda url: urlsplit(url).netloc,
@@ -72,8 +72,7 @@ def _environment() -> jinja2.Environment:
         "statement": statement,
         "forms": forms,
         "reminders": _reminders,
-        "SUMMED_DAYS": SUMMED_DAYS,
-        "MEANINGS": _MEANINGS,
+        "changes": _changes,
     }
     return environment
 
@@ -81,6 +80,19 @@ def _environment() -> jinja2.Environment:
 def _set_apart(sentence: str) -> Markup:
     """In a sentence of ours, only the study's words have quotation marks, and they hold none."""
     return Markup(re.sub("“[^“”]*”", r'<span class="theirs">\g<0></span>', str(escape(sentence))))
+
+
+def _changes(agreed: Lock, revised: Lock) -> Iterator[tuple[str, str]]:
+    """What the statement said and what it says now, wherever they differ."""
+    old, new = (
+        re.split(
+            r"(?<=\.) (?![^“]*”)|\n", "\n".join(statement.statement(lock, is_draft=True)).replace(", a draft,", "")
+        )
+        for lock in (agreed, revised)
+    )
+    for verdict, first, end, new_first, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if verdict != "equal":
+            yield " ".join(old[first:end]), " ".join(new[new_first:new_end])
 
 
 def _reminders(visit: Visit, site: Site | None) -> str:

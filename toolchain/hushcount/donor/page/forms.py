@@ -1,7 +1,8 @@
 """What the donor is asked, and what their answers come to. The study's text names no field."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -12,6 +13,7 @@ from hushcount.core.columns import MILLI
 from hushcount.core.lock import Lock
 from hushcount.core.member.joining import Offer
 from hushcount.core.member.record import Wearer
+from hushcount.core.questionnaire import Item, Questionnaire, ScoredChoice
 from hushcount.core.quoting import quoted
 from hushcount.donor.own_files import Reading
 from hushcount.donor.tables.layout import Layout
@@ -56,9 +58,29 @@ _AGE = Question("age", "How old are you, in years?", ends=(0, C.HC_OLDEST_AGE), 
 
 
 def about_peers(lock: Lock, wearer: Wearer) -> list[Question]:
-    if not any(measure.peer for measure in lock.measures.values()):
-        return []
-    return [question for question, known in ((_SEX, wearer.sex), (_AGE, wearer.age)) if known is None]
+    """Those of sex and age that the study needs, and that have not been given."""
+    needed = set()
+    for measure in (each for each in lock.measures.values() if each.peer):
+        needed |= {"sex", "age"} if measure.release and measure.release.bands else set(measure.traits.of_wearer)
+    return [each for each in (_SEX, _AGE) if each.field in needed and getattr(wearer, each.field) is None]
+
+
+def items_of(asked: Questionnaire, prefix: str = "item", is_required: bool = True) -> list[Question]:
+    def options(item: Item) -> list[Option]:
+        return [Option(str(at), quoted(each.text), each.message) for at, each in enumerate(asked.choices_of(item))]
+
+    return [
+        Question(
+            f"{prefix}{at}", quoted(item.text), options(item) + [SKIP] * (not is_required), is_required=is_required
+        )
+        for at, item in enumerate(asked.items)
+    ]
+
+
+def chosen(asked: Questionnaire, questions: list[Question], answers: Mapping[str, str]) -> list[ScoredChoice]:
+    """For each item that was answered."""
+    given = zip(asked.items, (question.answer(answers) for question in questions), strict=True)
+    return [asked.choices_of(item)[int(answer)] for item, answer in given if answer]
 
 
 def with_peers(wearer: Wearer, answers: Mapping[str, str]) -> Wearer:
@@ -67,15 +89,21 @@ def with_peers(wearer: Wearer, answers: Mapping[str, str]) -> Wearer:
 
 
 def on_joining(offer: Offer) -> list[Question]:
-    return [*_group(offer), *about_peers(offer.lock, offer.settings.wearer), *_fixed(offer).values()]
+    return [*_group(offer), *about_peers(offer.lock, offer.settings.wearer), *chain(*_fixed(offer).values())]
 
 
 def about_the_donor(offer: Offer, answers: Mapping[str, str]) -> dict[str, object]:
     """As changes to `Settings`."""
-    group = offer.settings.group
+    group = None  # Any that the study has assigned, or that was chosen before, stays.
     for question in _group(offer):
         group = offer.lock.groups[int(question.answer(answers) or 0)]
-    fixed = {column: given for column, question in _fixed(offer).items() if (given := question.answer(answers))}
+    fixed: dict[str, str] = {}
+    for column, questions in _fixed(offer).items():
+        if asked := offer.lock.questionnaires.get(column):
+            scores = [choice.score for choice in chosen(asked, questions, answers)]
+            fixed |= {column: f"{asked.scored(scores):.3f}"} if len(scores) == len(questions) else {}
+        elif given := questions[0].answer(answers):
+            fixed[column] = given
     kept = {column: value for column, value in offer.settings.wearer.fixed.items() if column in offer.lock.columns}
     return {"group": group, "wearer": with_peers(Wearer(fixed=kept | fixed if fixed else {}), answers)}
 
@@ -86,7 +114,7 @@ def _group(offer: Offer) -> Iterator[Question]:
         yield Question("group", "Which group are you in?", options, is_required=True, hint="The study sees this.")
 
 
-def _fixed(offer: Offer) -> dict[str, Question]:
+def _fixed(offer: Offer) -> dict[str, list[Question]]:
     """By column, for the values that are asked once and have not been given."""
     found = {}
     for number, (name, release) in enumerate(offer.lock.releases.items()):
@@ -95,10 +123,13 @@ def _fixed(offer: Offer) -> dict[str, Question]:
             continue
         text = f"What is your answer for {quoted(column)}?"
         ends = (release.scale.low / MILLI, release.scale.high / MILLI) if release.scale else None
-        if ends == (0, 1):
-            found[column] = Question(field, text, [Option("1", "Yes"), Option("0", "No"), SKIP])
+        if asked := offer.lock.questionnaires.get(column):
+            found[column] = items_of(asked, f"{field}-", is_required=False)
+            found[column][0] = replace(found[column][0], hint=quoted(asked.introduction) if asked.introduction else "")
+        elif ends == (0, 1):
+            found[column] = [Question(field, text, [Option("1", "Yes"), Option("0", "No"), SKIP])]
         else:
-            found[column] = Question(field, text, ends=ends, hint="You can leave this empty.")
+            found[column] = [Question(field, text, ends=ends, hint="You can leave this empty.")]
     return found
 
 

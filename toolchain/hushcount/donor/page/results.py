@@ -5,29 +5,18 @@ from dataclasses import dataclass
 from statistics import median
 
 from hushcount.core.calendar import day_number, in_words, runs
-from hushcount.core.columns import BUILT_IN, MILLI, column
+from hushcount.core.columns import MILLI, column
 from hushcount.core.kinds.departure import departures
 from hushcount.core.kinds.kind import Daily
 from hushcount.core.kinds.ranking import SEX_CODES, Ranking, rankings
 from hushcount.core.lock import Lock
 from hushcount.core.member.overview import Day
-from hushcount.core.quoting import quoted
-from hushcount.core.readings import WornDay, fixed_columns, valid_days
+from hushcount.core.quoting import column_in_words
+from hushcount.core.readings import WornDay, valid_days, worn_columns
 from hushcount.donor.page.charts import DayChart, chart, number
 
 _RECENT_DAYS = 7  # An alert of these stands at the top.
 _USUAL_DAYS = 28
-_WORDS = {
-    "steps": "steps",
-    "sleep_min": "minutes of sleep",
-    "weight_kg": "weight in kg",
-    "heart_rate": "heart rate",
-    "resting_hr": "resting heart rate",
-}
-
-
-def column_in_words(name: str) -> str:
-    return _WORDS[name] if name in BUILT_IN else quoted(name)
 
 
 @dataclass(frozen=True)
@@ -58,8 +47,8 @@ def _rules(lock: Lock) -> dict[str, Daily]:
     """For each column of numbers that the donor's export supplies, which days count."""
     measures = [measure for measure in lock.measures.values() if not measure.reads_text]
     rules = {name: Daily.of(column(name).plausible, column(name).combine) for m in measures for name in m.columns}
-    rules |= {measure.columns[0]: measure.traits.daily for measure in measures}
-    return {name: rule for name, rule in rules.items() if name not in fixed_columns(lock)}
+    rules |= {name: rule for measure in measures for name, rule in measure.reported.items()}
+    return {name: rule for name, rule in rules.items() if name in worn_columns(lock)}
 
 
 def _own_days(name: str, values: dict[int, float], shown: range, today: int) -> DayChart:

@@ -14,6 +14,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.padding import Padding
 from hushcount.core.member import joining, steps
 from hushcount.core.member.joining import HelperChanged, Offer
+from hushcount.core.member.outbox import open_slots
 from hushcount.core.member.record import Settings
 from hushcount.core.readings import Readings
 from hushcount.donor import sitting
@@ -21,6 +22,7 @@ from hushcount.donor.computer import OwnComputer
 from hushcount.donor.exports import is_export
 from hushcount.donor.folder import with_link
 from hushcount.donor.page import forms, wording
+from hushcount.donor.page.sending import sending_plan
 from hushcount.donor.page.view import View, look
 
 Answers = Mapping[str, str]
@@ -43,6 +45,8 @@ class Visit:
         self._padding = Padding(steps.READING_SECONDS)  # of all the steps since the last contact
         self._after_sending: Callable[[], None] | None = None
         self._leaves_at: float | None = None
+        self._is_correcting = False
+        self._to_answer: list[str] | None = None  # the questionnaires, if the donor has put some off or asked again
 
         self.offer: Offer | None = None  # if there is something to agree to
         self.view: View | None = None  # if the donor has joined
@@ -54,6 +58,7 @@ class Visit:
         self.trouble: str | None = None
         self.answers: Answers = {}  # that were refused, to be shown again
         self.notes: list[str] = []
+        self.messages: list[str] = []  # that came with the donor's choices. They stay for the whole visit.
         self.tell: Callable[[str, float | None], None] = lambda activity, share_done: None
 
     @property
@@ -68,13 +73,22 @@ class Visit:
         applies = {
             "sending": self._after_sending,
             "question": self.question,
-            "check": self._fresh is not None or (view.is_due and not view.needs_export),
+            "questionnaire": self.questionnaire,
+            "check": self._fresh is not None or (view.plan.reports and not view.needs_export),
             "offer": self.offer and self.can_agree and not (self.is_declined or self.unfit),
             "closed": not self.is_in_touch,
-            "add": view.is_due,
+            "add": view.plan.reports,
             "resend": view.has_to_send,
         }
         return next((name for name, is_up in applies.items() if is_up), "done")
+
+    @property
+    def questionnaire(self) -> str | None:
+        """The one to answer now."""
+        if self.view is None:
+            return None
+        names = self.view.unanswered if self._to_answer is None else self._to_answer
+        return next((name for name in names if name in self.view.open_today), None)
 
     @property
     def is_aside(self) -> bool:
@@ -89,7 +103,7 @@ class Visit:
     def can_agree(self) -> bool:
         """A new agreement does not cover the periods that have ended, so those are reported first."""
         skips = self.offer and self.offer.skips_ended_periods
-        return not (skips and self.is_in_touch and self.view and self.view.is_due)
+        return not (skips and self.is_in_touch and self.view and self.view.plan.reports)
 
     @property
     def seconds_to_wait(self) -> float | None:
@@ -122,6 +136,10 @@ class Visit:
             "peers": (wording.OTHER, lambda: self._give_peers(answers)),
             "add": (wording.READING, lambda: self._add(receive)),
             "reread": (wording.READING, lambda: self._reread(answers)),
+            "answer": (wording.OTHER, lambda: self._answer(answers)),
+            "skip": (wording.OTHER, self._next_questionnaire),
+            "ask": (wording.OTHER, self._ask_again),
+            "correct": (wording.OTHER, self._correct),
             "remove": (wording.OTHER, self.forget_files),
             "send": (wording.SENDING, self._send),
             "post": (wording.SENDING, self._post),
@@ -151,10 +169,10 @@ class Visit:
     def _look(self) -> None:
         if self._path:
             with self.computer.open(self._path) as computer:
-                self.view = look(computer, self._fresh)
+                self.view = look(computer, self._fresh, self._is_correcting)
 
     def _open(self) -> None:
-        self.is_in_touch, self._after_sending = False, None
+        self.is_in_touch, self._after_sending, self._to_answer = False, None, None
         if record := with_link(self.computer.home, self.given):  # Results must show even with the study out of reach.
             self._path = record.path
             with self.computer.open(self._path) as computer:
@@ -219,6 +237,35 @@ class Visit:
             if computer.record.readings:
                 self._fresh = self._fresh or {}
 
+    def _answer(self, answers: Answers) -> None:
+        """Only the score is kept."""
+        if not (self.view and (name := self.questionnaire)):
+            return
+        asked, day = self.view.lock.questionnaires[name], self.view.open_today[name]
+        chosen = forms.chosen(asked, forms.items_of(asked), answers)
+        self.messages = list(dict.fromkeys([*self.messages, *(each.message for each in chosen if each.message)]))
+        with self._folder() as computer:
+            record = computer.record
+            record.keep_readings({(name, day): [(0, asked.scored([each.score for each in chosen]))]})
+            if any(
+                name in record.running.measures[e.key[0]].columns and day < e.made and day < record.end_of(e)
+                for e in open_slots(record)
+            ):
+                self._fresh = self._fresh or {}  # so that the report which lacks it is sent again
+        self._next_questionnaire()
+
+    def _next_questionnaire(self) -> None:
+        if self.view and (name := self.questionnaire):
+            names = self.view.unanswered if self._to_answer is None else self._to_answer
+            self._to_answer = [each for each in names if each != name]
+
+    def _ask_again(self) -> None:
+        self._to_answer = (self.view.unanswered or list(self.view.open_today)) if self.view else None
+
+    def _correct(self) -> None:
+        if self.view and self.is_member:
+            self._is_correcting, self._chosen = True, "add" if self.view.needs_export else "check"
+
     def _add(self, receive: Callable[[], list[Path]]) -> None:
         """Nothing is kept or sent until the donor says so."""
         self._stop()
@@ -260,7 +307,7 @@ class Visit:
     def forget_files(self) -> None:
         self._remove_copies()
         self._fresh, self._exports, self._in_doubt, self._how, self._sources = None, [], [], {}, set()
-        self.added, self.question = [], None
+        self.added, self.question, self._is_correcting = [], None, False
 
     def _remove_copies(self) -> None:
         """Of exports that an earlier visit left behind too."""
@@ -272,7 +319,9 @@ class Visit:
         if self._after_sending:
             return
         with self._folder() as computer:
-            show_results = steps.feed(computer, self._fresh)
+            plan = sending_plan(computer, self._fresh, self._is_correcting)
+            show_results = steps.feed(computer, plan.fresh)
+            computer.record.mark([entry for entry in computer.record.outbox() if entry.key in plan.kept], "repeated")
             self.forget_files()
             if self.is_in_touch and steps.can_send_today(computer.record):
                 self._after_sending, self._leaves_at = show_results, None

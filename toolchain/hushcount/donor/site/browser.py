@@ -10,7 +10,7 @@ import os
 import zipfile
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, unquote, urljoin, urlsplit
+from urllib.parse import parse_qs, urljoin, urlsplit
 
 from hushcount.base.errors import HushcountError
 from hushcount.core import wire
@@ -40,10 +40,10 @@ class BrowserServer(Server):
 
 
 class Browser(OwnComputer):
-    def __init__(self, lent: Any, home: Path, rehearsed: dt.date | None, hosts: tuple[str, str]) -> None:
-        """`hosts` are the page's and the study's."""
+    def __init__(self, lent: Any, home: Path, rehearsed: dt.date | None, page: str, study: str) -> None:
+        """`page` and `study` are addresses."""
         super().__init__(home, rehearsed)
-        self._lent, self._hosts = lent, hosts
+        self._lent, self._page, self._study = lent, page, study
 
     def server(self, url: str, ca_file: Path | None) -> Server:
         return BrowserServer(self._lent, url, self.rehearsed)
@@ -63,8 +63,7 @@ class Browser(OwnComputer):
         return public + self._lent.encrypt(*cipher, message).to_bytes()
 
     def unfit_for(self, lock: Lock) -> str | None:
-        page, study = self._hosts
-        if not wire.is_loopback(page) and page in (study, urlsplit(lock.helper or "").hostname):
+        if any(wire.is_hosted_by(self._page, server) for server in filter(None, (self._study, lock.helper))):
             return "This page comes from one of the study's own servers, and whoever serves it could read your export."
         if lock.indexes or not all(correctable(lock, name) for name in lock.releases):
             return (
@@ -105,13 +104,12 @@ class Tab:
         self._visit: Visit | None = None
         self._trouble = None
         try:
-            source, token = wire.parse_link(unquote(parts.fragment))
+            source, token = wire.parse_link(address)
         except HushcountError as error:
             self._trouble = f"We cannot open that: {error.cause}." if parts.fragment else None
             return
         dates = parse_qs(parts.query).get("today") if wire.is_loopback(parts.hostname or "") else None
-        hosts = parts.hostname or "", urlsplit(source).hostname or ""
-        browser = Browser(lent, Path(home), dt.date.fromisoformat(dates[0]) if dates else None, hosts)
+        browser = Browser(lent, Path(home), dt.date.fromisoformat(dates[0]) if dates else None, address, source)
         self._visit = Visit(browser, Settings(source=source, token=token))
         self._visit.tell = lent.tell
 

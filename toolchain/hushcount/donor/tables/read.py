@@ -204,7 +204,8 @@ def check_one_person(grid: Grid, when: dict[str, Cells], found: list[GridColumn]
             f"{grid.source} has no `person` column, and is not read as one person's because {sign}",
             f"add that column, with one id throughout for one wearer, or {how_to_map('person')}",
         )
-    notice(f"{grid.source} has no `person` column, so it is read as one person, {ONE_PERSON!r}")
+    if not is_own:
+        notice(f"{grid.source} has no `person` column, so it is read as one person, {ONE_PERSON!r}")
 
 
 def _column_of_names(grid: Grid, found: list[GridColumn]) -> GridColumn | None:

@@ -4,6 +4,7 @@ import { firstStep, start, stop } from "./engine.js";
 const element = (id) => document.getElementById(id);
 const form = element("screen");
 const isBusy = () => form.ariaBusy === "true";
+const answered = () => Object.fromEntries(new FormData(form));
 let engine, timer, ticking, openedOn = new Date().toDateString();
 
 function tell({ activity, done }) {
@@ -19,6 +20,13 @@ function setBusy(busy) {
   element("working").hidden = !busy;
 }
 
+// Answers that are not yet saved outlast a reload, but not the tab. Some browsers refuse even that.
+function kept(use) {
+  try {
+    return use(sessionStorage);
+  } catch {}
+}
+
 function draw({ screen, html, wait = null, isForgetful = false }) {
   setBusy(false);
   form.innerHTML = html;
@@ -27,6 +35,8 @@ function draw({ screen, html, wait = null, isForgetful = false }) {
   document.title = `${form.querySelector("h1").textContent} – hushcount`;
   form.querySelector("h1").focus({ preventScroll: true });
   scrollTo(0, 0);
+  const draft = JSON.parse(kept((storage) => storage.getItem(document.title)) ?? "{}");
+  for (const name in draft) if (form.elements[name]) form.elements[name].value = draft[name];
   if (wait === null) return;
   const began = performance.now();
   timer = setTimeout(() => take("post"), 1000 * wait); // A locked phone runs this once it wakes.
@@ -54,21 +64,21 @@ async function take(step, answers = {}, files = []) {
 
 // Two tabs would each overwrite what the other saved, so only the one that holds this lock runs.
 function begin(options) {
-  navigator.locks.request("hushcount", options, (lock) => {
-    if (!lock) return halt("elsewhere");
+  navigator.locks.request("hushcount", options, () => {
     engine = start(tell);
     take(firstStep);
     return new Promise(() => {});
-  }).catch((error) => halt(error.name === "AbortError" ? "elsewhere" : "broken"));
+  }).catch((error) => halt(["AbortError", "TimeoutError"].includes(error.name) ? "elsewhere" : "broken"));
 }
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
   const step = event.submitter.value;
+  kept((storage) => storage.clear());
   if (step === "reload") location.reload();
   else if (step === "here") begin({ steal: true });
   else if (step === "follow") location.hash = element("link").value.trim();
-  else take(step, Object.fromEntries(new FormData(form)));
+  else take(step, answered());
 });
 // The second click of a double click would land on the next screen.
 form.addEventListener("click", (event) => event.detail > 1 && event.target.matches("button") && event.preventDefault());
@@ -81,6 +91,7 @@ document.addEventListener("visibilitychange", () => {
 });
 
 form.addEventListener("change", ({ target }) => {
+  if (target.type === "radio") kept((storage) => storage.setItem(document.title, JSON.stringify(answered())));
   if (target.type !== "file" || !target.files.length) return;
   take("add", {}, [...target.files].map((file) => [file.webkitRelativePath || file.name, file]));
 });
@@ -111,5 +122,5 @@ document.addEventListener("drop", async (event) => {
 });
 
 // Inside another site's frame, that site could trick the donor into pressing things.
-if (top === self && navigator.locks) begin({ ifAvailable: true });
+if (top === self && navigator.locks && AbortSignal.timeout) begin({ signal: AbortSignal.timeout(1500) }); // A tab that has just closed takes a moment to let go.
 else halt("broken");
