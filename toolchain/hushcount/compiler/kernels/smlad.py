@@ -250,11 +250,11 @@ class Loop:
             a(f"ldr temp, {lift}; negs temp, temp; str temp, {own[0]}" * (not self.tripled))
 
         # The biases follow the weights.
-        biases = [f"<ldr table {weight_bytes + 4 * (n % (3 * self.fours))}>" for n in range(3 * len(sums))]
-        start = biases if self.shift else [""] * len(biases)
+        biases = [weight_bytes + 4 * (n % (3 * self.fours)) for n in range(3 * len(sums))]
+        start = [f"<ldr table {offset}>" if self.shift else "" for offset in biases]
         if self.rounds:
-            for total, bias in zip(REGISTERS[8:], start * (not self.wide), strict=False):
-                a(f"ldr {total}, {a.at('table', int(bias[1:-1].split()[2]))}" if bias else f"mov {total}, #0")
+            for total, offset in zip(REGISTERS[8:], [] if self.wide else biases, strict=False):
+                a(f"ldr {total}, {a.at('table', offset)}" if self.shift else f"mov {total}, #0")
             a.advance("table", 0)
             top = a.here("round")
             self._products(a, self._pairs(self.unroll, False), sums, start if self.wide else None, free)
@@ -263,7 +263,7 @@ class Loop:
             self._add_to_totals(a, sums, totals)
             a(f"ldr temp, $window_end; cmp window, temp; bne {top}")
         if rest := self._pairs(self.units - looped, True):
-            if rest[0].offset < 0:
+            if rest[0].offset < 0:  # Only the word that overlaps is left.
                 a.add("window", rest[0].offset)
                 rest = [pair._replace(offset=0) for pair in rest]
             self._products(a, rest, sums, start if self.wide or not self.rounds else None, free)
