@@ -30,6 +30,14 @@ def every_kernel():
     large = random_chain([20, 48, 48, 12]).with_constant("MUL", np.arange(12), (0.1, 0), 0.1, 0)
     large.dense(np.eye(12), 0.9, None, 0.1, 0).softmax()
     models = {"large": large.tflite(), "small": random_mlp([2, 3, 2]), "graph": every_step()}
+    models["memory"] = (
+        Graph([1, 4, 1])
+        .remember(3, [1, 2])
+        .lstm(17)
+        .slice(slice(1), slice(4), slice(17))
+        .extreme("MAXIMUM", 0)
+        .tflite()
+    )
     return {name: compiler.read_model(model) for name, model in models.items()}
 
 
@@ -251,3 +259,38 @@ def test_a_folder_warns_only_on_a_core_that_cannot_take_its_assembly(core, flags
     files = compiler.generate({"m": compiler.read_model(random_mlp([7, 40, 10]))}, boards.bare("cortex-m4")).files
     with pytest.raises(HushcountError, match="another core") if warns else contextlib.nullcontext():
         assert cortex.link(files, boards.bare(core), ["m_infer"], ["-O2", "-Werror", *flags])
+
+
+def test_a_model_too_long_to_emulate_is_compiled_without_counts(compile_model, tmp_path):
+    (tmp_path / "my-net.tflite").write_bytes(Graph([1, 1, 14_000, 1]).conv(1, (1, 14_000)).tflite())
+    result = compile_model("-o", "a", "--json")
+    assert "too many to emulate" in result.stderr
+    assert not json.loads(result.stdout)["emulated"]
+    assert (tmp_path / "a" / "my_net.c").exists()
+
+
+def test_cmake_builds_models_that_were_compiled_into_one_folder(compile_model, tmp_path):
+    """One has a state, and the toolchain names the processor only for C."""
+    bare = os.environ | {"PATH": ""}
+    compile_model("-o", "models", "--name", "first", env=bare)
+    (tmp_path / "my-net.tflite").write_bytes(Graph([1, 4, 3]).lstm(5).tflite())
+    compile_model("-o", "models", "--name", "second", env=bare)
+    main = """#include "first.h"
+        #include "second.h"
+        int32_t state[SECOND_STATE_SIZE / 4];
+        int8_t in[12], out[20];
+        int main(void) { first_infer(in, out), second_reset(state), second_step(in, out, state); }"""
+    lists = """cmake_minimum_required(VERSION 3.13)
+        project(watch C)
+        add_subdirectory(models)
+        add_executable(watch main.c)
+        target_link_libraries(watch first_model second_model)"""
+    write(tmp_path, {"main.c": main, "CMakeLists.txt": lists})
+    settings = ["SYSTEM_NAME=Generic", "C_COMPILER=arm-none-eabi-gcc", "TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY"]
+    settings += ["C_FLAGS=-mcpu=cortex-m0 -mthumb -Os", "EXE_LINKER_FLAGS=-nostartfiles -Wl,-e,main,--gc-sections"]
+    build("cmake", "-B", "build", *(f"-DCMAKE_{each}" for each in settings), cwd=tmp_path)
+    build("cmake", "--build", "build", cwd=tmp_path)
+    assert b"hc_mlp1_gates" in (tmp_path / "build" / "watch").read_bytes()
+
+    compile_model("-o", ".", env=bare)
+    assert (tmp_path / "CMakeLists.txt").read_text() == lists

@@ -202,3 +202,36 @@ def test_the_callers_arena_is_all_the_memory_that_is_needed(suite):
             assert (result.output, result.r0) == (expected, 14)
         assert result.stack_bytes < 400
         assert machine.ram_bytes < 1.25 * 2 * 12 * 12 * 8 + 4096
+
+
+def test_new_activations_on_every_input(suite):
+    graphs = [Graph([1, 256], seed).activate("LEAKY_RELU", alpha) for seed, alpha in enumerate([-0.3, -1, -2.5])]
+    graphs += [Graph([1, 256], seed).activate("ELU") for seed in range(12)]
+    graphs += [Graph([1, 256], seed).prelu([1]) for seed in range(5)]
+    suite([(graph.tflite(), EVERY_INT8) for graph in graphs]).check_on_host()
+
+
+@pytest.mark.parametrize("multiples", [(1, 1, 3, 1), (2, 1, 1, 2), (1, 2, 2, 1)])
+def test_tile_repeats_as_numpy_does(suite, board, multiples):
+    """TensorFlow Lite Micro has no TILE."""
+    graph, rows = Graph([1, 3, 1, 17]), saturating_inputs(51, 5)
+    models = suite([(graph.activate("RELU6").tflite(), rows)])
+    tiled = np.tile(models.expected["m0"].reshape(5, *graph.shape), (1, *multiples))
+    graph.apply("TILE", *graph.quantization, operands=[graph.last, graph.sizes(multiples)], shape=tiled.shape[1:])
+    models.networks["m0"], models.expected["m0"] = compiler.read_model(graph.tflite()), tiled.reshape(5, -1)
+    models.check_on_board(board)
+
+
+def test_public_models_are_exact(suite, shared):
+    paths = [shared / "reference" / "models" / "more" / f"{name}.tflite" for name in ("arrhythmia", "gru_step", "unet")]
+    models = [path.read_bytes() for path in paths]
+    suite([(each, saturating_inputs(compiler.read_model(each).input_size, 5)) for each in models]).check_on_host()
+
+
+def test_transposes_around_layers_with_channels_first_cancel(suite):
+    graph = Graph([1, 1, 12, 3]).conv(4, (1, 3))
+    start = graph.transpose([0, 3, 1, 2]).last
+    graph.pad([[0, 0], [0, 0], [0, 0], [2, 0]]).transpose([0, 2, 3, 1]).conv(4, (1, 3), padding="VALID")
+    graph.transpose([0, 3, 1, 2]).join("ADD", graph.constant([4, 1, 1])).join("ADD", start).reshape(1, -1).units(3)
+    assert titles(graph) == ["Conv", "Conv", "Elementwise", "Add", "Dense"]
+    suite([case(graph)]).check_on_host()

@@ -1,3 +1,4 @@
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -43,6 +44,8 @@ def with_float16_weights():
         (Graph([1, 4, 4, 3]).reduce("MEAN", [1, 3]), "neighbouring axes"),
         (Graph([1, 500, 500, 4]).conv(4, (9, 9)), "200,000,000 multiplications"),
         (Graph([1, 4]).reshape(2, 2), "no layers"),
+        (Graph([2, 4, 3]).lstm(2), "LSTM works on a batch of 2"),
+        (Graph([1, 4, 3]).lstm(2, cell_power=3), "the scale 8"),
         (layer("TANH"), "activation TANH"),
         (layer().apply("SOFTMAX", 0.1, 0), "scale 1/256"),
         (with_float16_weights(), "float32, so the model is not int8"),
@@ -99,9 +102,16 @@ def a_graph():
     return graph.slice(*[slice(1)] * 2, *[slice(None)] * 2).activate("HARD_SWISH").reduce("MEAN", [2]).tflite()
 
 
+def a_graph_with_state():
+    graph = Graph([1, 2, 1, 2]).remember(2, [1, 2]).transposed(2, (3, 1), (2, 1)).prelu([2]).activate("ELU")
+    first, second = graph.reshape(1, 8, 2).split("SPLIT_V", 1, [4, 4])
+    return graph.at(first).extreme("MINIMUM", second).lstm(2).tflite()
+
+
 @pytest.mark.filterwarnings("error")
-def test_a_graph_with_a_changed_byte_compiles_or_is_refused():
-    model, random, compiled = a_graph(), np.random.default_rng(0), 0
+@pytest.mark.parametrize("make", [a_graph, a_graph_with_state])
+def test_a_graph_with_a_changed_byte_compiles_or_is_refused(make):
+    model, random, compiled = make(), np.random.default_rng(0), 0
     for position, value in zip(
         random.integers(len(model), size=400), random.choice([0, 1, 2, 5, 127, 255], 400), strict=True
     ):
@@ -115,3 +125,20 @@ def test_float_ends_give_the_scales_of_the_int8_inside():
     chain = Chain([1, 4], dtype="float32").apply("QUANTIZE", 0.25, -3).dense(WEIGHTS, 0.01, None, 0.5, 7)
     network = read_model(chain.apply("DEQUANTIZE", 0, 0, dtype="float32").tflite())
     assert (network.inputs, network.outputs) == ((((1, 4), 0.25, -3, False, ""),), (((1, 3), 0.5, 7, False, ""),))
+
+
+def test_a_refusal_lists_every_obstacle_with_the_wrong_type_first():
+    graph = Graph([2, 4, 4, 3]).apply("GELU", 0.1, 0).conv(2, (2, 2)).reduce("MEAN", [1, 3]).apply("WHILE", 0.1, 0)
+    graph.apply("DEQUANTIZE", 0, 0, dtype="float32").apply("EXP", 0, 0, dtype="float32").apply("QUANTIZE", 0.1, 0)
+    with pytest.raises(ModelError) as refusal:
+        read_model(graph.tflite())
+    causes = ["4 obstacles", "EXP works on float32", "GELU .* WHILE .* EXP", "a batch of 2", "neighbouring axes"]
+    for cause, line in zip(causes, str(refusal.value).splitlines(), strict=True):
+        assert re.search(cause, line)
+
+
+def test_an_operator_may_be_named_in_either_field():
+    for field in "builtinCode", "deprecatedBuiltinCode":
+        chain = layer()
+        setattr(chain.model.operatorCodes[0], field, 0)
+        assert read_model(chain.tflite()).widths == [4, 3]

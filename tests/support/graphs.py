@@ -380,6 +380,30 @@ def _transposed(graph, random):
     )
 
 
+def _channels_first(graph, random):
+    """As PyTorch's converter leaves what lies between two convolutions."""
+    source = graph.last
+    start, channels = graph.transpose([0, 3, 1, 2]).last, graph.shape[1]
+    for kind in random.integers(6, size=random.integers(3)):
+        if kind == 0:
+            _activation(graph, random)
+        elif kind == 1:
+            graph.join("ADD", graph.constant(_pick(random, [[graph.shape[1], 1, 1], graph.shape[-1:], [1]])))
+        elif kind == 2:
+            here = graph.last
+            graph.reduce("MEAN", [2, 3]).activate("LOGISTIC").join("MUL", here)
+        elif kind == 3:
+            graph.pad([[0, 0], [0, int(random.random() < 0.2)], [1, 0], [2, 1]])
+        elif graph.shape == graph.graph.tensors[start].shape:
+            here = graph.last
+            graph.at(source).conv(channels, (1, 2)).transpose([0, 3, 1, 2])
+            graph.join("SUB", here) if kind == 4 else graph.concatenate([here], _pick(random, [1, 1, 3]))
+    if random.random() < 0.2:
+        graph.reshape(1, -1).units(6).reshape(1, 1, 3, 2)
+    elif random.random() < 0.9:
+        graph.transpose([0, 2, 3, 1])
+
+
 def _in_time(graph, value, other=1):
     """For the first axis of the image that is longer than 1, and for the other."""
     return (value, other) if graph.shape[1] > 1 else (other, value)
@@ -408,9 +432,9 @@ def _thinned(graph, random):
 
 
 _GROWTHS = [_conv, _conv, _depthwise, _depthwise, _pool, _padded, _residual, _gate, _branches, _batch_norm]
-_GROWTHS += [_activation, _rearranged, _sloped, _extreme, _parts, _transposed]
+_GROWTHS += [_activation, _rearranged, _sloped, _extreme, _parts, _transposed, _channels_first]
 _STREAMS = [_along, _along, _causal, _causal, _pool, _padded, _residual, _branches, _batch_norm, _activation, _extreme]
-_STREAMS += [_conv, _depthwise, _gate, _parts, _rearranged, _transposed, _thinned]
+_STREAMS += [_conv, _depthwise, _gate, _parts, _rearranged, _transposed, _thinned, _channels_first]
 
 
 def random_lstm(seed):

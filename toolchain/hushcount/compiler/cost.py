@@ -25,6 +25,7 @@ _MAX_SAMPLES = 32
 _WORK_TO_EMULATE = 1_000_000  # for each network, so that a large one gets fewer samples and `compile` stays quick
 _CYCLES_TO_TRACE = 3_000_000  # Counting waits is slow, but for a cache.
 _CYCLES_TO_TALLY = 40_000_000  # where that is done in C
+_MAX_BUILT, _STAGE_BYTES = 7_000_000, 14_000  # GCC takes as long for a stage as for so many bytes of tables.
 _MAX_STACK = 1 << 20
 _MEMORY_WORDS = 1 << 19  # for an arena and a state
 _MAX_CYCLES = 400_000_000  # by the estimates; more would take too long to emulate
@@ -104,6 +105,8 @@ def measure(folder: Folder, chip: Chip, inputs: Inputs) -> FolderCost:
     if (estimate := sum(folder.plans[name][1].cycles for name in inputs)) > _MAX_CYCLES and not uncounted:
         uncounted = f"Cycles are not counted, as there are too many to emulate: about {estimate / 1e6:,.0f} million."
     try:
+        if sum(len(each.stages) for _, each in folder.plans.values()) * _STAGE_BYTES + flash > _MAX_BUILT:
+            raise _TooLarge("the code is too large to build five times over")
         if stack > _MAX_STACK:
             raise _TooLarge(f"the emulator's stack holds {_MAX_STACK:,} bytes")
         if any(each.state_size + each.output_size > _MAX_STATE for each in folder.stepped.values()):

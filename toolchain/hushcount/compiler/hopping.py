@@ -13,15 +13,16 @@ from hushcount.base.errors import HushcountError
 from hushcount.compiler.fixedpoint import Integers
 from hushcount.compiler.network import Network, all_bounds
 from hushcount.compiler.ops.node import State
-from hushcount.compiler.positions import Plan, Positions, hull, recut
+from hushcount.compiler.positions import PositionPlan, Positions, hull, recut
 
 STATE_BYTES = 4000  # Beyond the least that a hop needs, the state may grow to this by default.
+_MAX_STEPS = 256
 _WORTH_SPLITTING = 0.8  # of the positions, since a second run has its own call and tables
 
 
 def hopping(network: Network, hop: int, state_bytes: int = STATE_BYTES) -> Network:
     """Its state has the window's parts after the model's own, which starts afresh for each window."""
-    window = _Window(network, hop)
+    window = _HoppingWindow(network, hop)
     # Positions near the start of a layer see its padding, so they are computed again. What they read may be computed
     # again too, or else kept all the way along the window, which takes more memory.
     options = []
@@ -48,7 +49,7 @@ def hopping(network: Network, hop: int, state_bytes: int = STATE_BYTES) -> Netwo
     )
 
 
-class _Window(Positions):
+class _HoppingWindow(Positions):
     spare = 0  # the bytes of each tensor that may be kept for the sake of its first positions
 
     def __init__(self, network: Network, hop: int) -> None:
@@ -57,6 +58,8 @@ class _Window(Positions):
         if any(step.writes_state for step in network.steps):
             raise HushcountError("this model already streams, with variables of its own; compile it without --hop")
         shape, steps = network.inputs[0].shape, network.pruned()
+        if len(steps) > _MAX_STEPS:
+            raise HushcountError(f"--hop takes a model of up to {_MAX_STEPS} layers, and this has {len(steps):,}")
         if not (length := next((size for size in shape if size > 1), 0)):
             raise HushcountError("--hop needs an input with more than one position")
         super().__init__(steps, all_bounds(steps, network.given), network.input_size, length)
@@ -92,25 +95,25 @@ class _Window(Positions):
         self._rates.append(rates.pop() if len(rates) == 1 else Fraction(0))
         self._clean.append(clean & bool(self._rates[-1]))
 
-    def plan(self, number: int, wanted: Integers) -> Plan:
+    def plan(self, number: int, wanted: Integers) -> PositionPlan:
         shift, length = self._shifts[number], self.slidings[number].length
         if not number:  # What is not new can only be recalled.
             new = range(length - shift, length)
             start = min(wanted.min(initial=length), new.start)
             return (
-                Plan((new,), range(start, length), range(start, new.start), shift)
+                PositionPlan((new,), range(start, length), range(start, new.start), shift)
                 if start < new.start
-                else Plan((new,))
+                else PositionPlan((new,))
             )
         if not len(wanted):
-            return Plan(())
+            return PositionPlan(())
         runs, clean = _runs(wanted), np.flatnonzero(self._clean[number][: wanted[-1] + 1])
         top = clean.max(initial=0) + 1
         keepable = wanted[(wanted >= clean.min(initial=length)) & (wanted + shift < top)]
         if len(keepable) and (runs[-1].start - keepable[0]) * self.widths[number] > self.spare:
             keepable = keepable[keepable >= runs[-1].start]
         if not len(keepable):
-            return Plan(runs)
+            return PositionPlan(runs)
 
         early, held = wanted[wanted < keepable[0]], hull(wanted[wanted >= keepable[0]], shift)
         held = range(held.start, max(held.stop, top), held.step)
@@ -122,7 +125,11 @@ class _Window(Positions):
             and not (held.start - early[0]) % held.step
         ):
             held = range(early[0], held.stop, held.step)
-        return Plan(computed, held, recalled, shift) if sum(map(len, computed)) < sum(map(len, runs)) else Plan(runs)
+        return (
+            PositionPlan(computed, held, recalled, shift)
+            if sum(map(len, computed)) < sum(map(len, runs))
+            else PositionPlan(runs)
+        )
 
 
 def _runs(wanted: Integers) -> tuple[range, ...]:

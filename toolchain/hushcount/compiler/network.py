@@ -12,6 +12,7 @@ from hushcount.compiler.ops.lstm import Lstm
 from hushcount.compiler.ops.reset import Reset
 from hushcount.compiler.ops.step import Bounds, ConvOrDense, Mask, Step, WeightedStep
 from hushcount.compiler.positions import without_unread
+from hushcount.compiler.transposes import without_transposes
 
 Steps = list[tuple[Step, Bounds]]  # each with the bounds of its first source
 
@@ -65,7 +66,7 @@ class Network:
 
     def pruned(self) -> list[Step]:
         """Steps that give the same outputs for every input, with fewer steps and channels."""
-        steps = _fused(self.steps)
+        steps = _fused(_reachable(without_transposes(self.steps)))
         steps = _fused(_reachable([step.replacing(steps) for step in steps]))
         # Where intervals prove that a channel is constant, take away the weights into it and out of it.
         bounds = all_bounds(steps, self.given)

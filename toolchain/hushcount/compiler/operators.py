@@ -12,6 +12,7 @@ from hushcount.compiler.ops.step import Bounds, Step
 
 MAX_WORK = 200_000_000
 MAX_STEPS = 2048
+MAX_LSTMS = 32
 _SPLITS = ("SPLIT", "SPLIT_V", "UNPACK")
 
 # Each gives the steps for one of its results, or None if it leaves the values as they are.
@@ -61,7 +62,7 @@ def read_model(data: bytes) -> Network:
     graph = without_float_ends(file)
     found = obstacles(graph, {*OPERATORS, *variables.NAMES})
     try:
-        reader = _Reader(graph, found)
+        reader = _OperatorReader(graph, found)
         for operator in graph.operators:
             reader.read(operator)
     except ModelError as error:  # Damage stops the reading, and after another obstacle it may only seem so.
@@ -70,7 +71,7 @@ def read_model(data: bytes) -> Network:
     return reader.network(file)
 
 
-class _Reader:
+class _OperatorReader:
     """It reads on past an operator that cannot be compiled, so that every obstacle is found."""
 
     def __init__(self, graph: Graph, found: list[str]) -> None:
@@ -83,7 +84,7 @@ class _Reader:
         self._variables = variables.Variables(self._state, graph.setup, graph.operators)
         self._blocks: dict[Tensor, tuple[int, ...]] = {}
         self._resized: dict[Tensor, Tensor] = {}
-        self._weights = self._work = 0
+        self._weights = self._work = self._lstms = 0
 
     def read(self, stored: Operator) -> None:
         operator, before = with_true_sizes(stored, self._resized), len(self._steps)
@@ -99,10 +100,12 @@ class _Reader:
             self._numbers.setdefault(result, 0)
         self._weights += sum(step.weight_count for step in self._steps[before:])
         self._work += sum(step.work for step in self._steps[before:])
+        self._lstms += operator.name == lstm.NAME
         for count, most, what in [
             (self._weights, MAX_WEIGHTS, "weights"),
             (self._work, MAX_WORK, "multiplications"),
             (len(self._steps), MAX_STEPS, "layers and parts of splits"),
+            (self._lstms, MAX_LSTMS, "LSTM layers"),
         ]:
             if count > most:
                 self._found.append(f"the model has more than {most:,} {what}, which is the limit")

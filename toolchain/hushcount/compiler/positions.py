@@ -21,7 +21,7 @@ from hushcount.compiler.ops.step import Bounds, Mask, Reach, Sliding, Step
 _WORTH_DROPPING = 0.99  # of the work
 
 
-class Plan(NamedTuple):
+class PositionPlan(NamedTuple):
     """Where a tensor's positions come from."""
 
     computed: tuple[range, ...]
@@ -51,7 +51,7 @@ class Positions:
         """Each source of a tensor, and how it is read."""
         return list(zip(self.steps[number - 1].sources if number else (), self.slidings[number].reaches, strict=True))
 
-    def plans(self) -> list[Plan]:
+    def plans(self) -> list[PositionPlan]:
         """Work back from the output."""
         wanted = [np.zeros(each.length, bool) for each in self.slidings]
         for number, step in enumerate(self.steps, 1):
@@ -66,18 +66,18 @@ class Positions:
                 wanted[source] |= recut(read, len(wanted[source])).any(axis=1)
         return plans[::-1]
 
-    def plan(self, number: int, wanted: Integers) -> Plan:
+    def plan(self, number: int, wanted: Integers) -> PositionPlan:
         if not number:
-            return Plan((range(self.slidings[0].length),))
-        return Plan((hull(wanted),) if len(wanted) else ())
+            return PositionPlan((range(self.slidings[0].length),))
+        return PositionPlan((hull(wanted),) if len(wanted) else ())
 
-    def work(self, plans: Sequence[Plan]) -> float:
+    def work(self, plans: Sequence[PositionPlan]) -> float:
         counted = zip(self.steps, self.slidings[1:], plans[1:], strict=True)
         return sum(step.work * sum(map(len, plan.computed)) / sliding.length for step, sliding, plan in counted)
 
-    def rewritten(self, plans: Sequence[Plan], state: State) -> list[Step]:
+    def rewritten(self, plans: Sequence[PositionPlan], state: State) -> list[Step]:
         """Steps that follow the plans. Their input is what the first plan computes."""
-        writer = _Writer(self, state)
+        writer = _Rewriter(self, state)
         for number, plan in enumerate(plans):
             writer.add(number, plan)
         return writer.finished()
@@ -121,7 +121,7 @@ def _within(reach: Reach, run: range, given: range) -> Reach:
     return Reach(len(given), reach.taps, stride, reach.dilation // given.step if reach.taps > 1 else 1, before)
 
 
-class _Writer:
+class _Rewriter:
     """The new steps, and the pieces of each old tensor that they give."""
 
     def __init__(self, old: Positions, state: State) -> None:
@@ -129,7 +129,7 @@ class _Writer:
         self._steps: list[Step] = []
         self._pieces: list[list[Piece]] = []
 
-    def add(self, number: int, plan: Plan) -> None:
+    def add(self, number: int, plan: PositionPlan) -> None:
         pieces = [Piece(run, self._compute(number, run) if number else 0) for run in plan.computed]
         if plan.held:
             inside = [each for each in pieces if each.positions.start >= plan.held.start]
@@ -169,7 +169,7 @@ class _Writer:
     def _is_whole(self, number: int) -> bool:
         return any(len(each.positions) == self._old.slidings[number].length for each in self._pieces[number])
 
-    def _hold(self, number: int, plan: Plan, pieces: list[Piece]) -> Piece:
+    def _hold(self, number: int, plan: PositionPlan, pieces: list[Piece]) -> Piece:
         """Move what is recalled towards the start, and put the new positions around it."""
         held, width, known = plan.held, self._old.widths[number], self._known(number, self._old.widths[number])
         # Kernels rely on the bounds, even while the window fills.

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import combinations, islice
+from itertools import accumulate, combinations, islice
 from typing import NamedTuple
 
 from hushcount.base.errors import HushcountError
@@ -61,6 +61,7 @@ _MIN_GAIN = 0.15  # Where flash is scarce, a larger form must save this share of
 _SCARCE_FLASH = 64 << 10
 _MIN_GENERATED = 256  # weights; a smaller layer cannot repay code of its own
 _MAX_CANDIDATES = 12
+_MAX_TUNED = 160  # of a network's layers with weights, or four times as many others
 _GENERATED = sparse.offers, depthwise.offers, pooling.pool_offers, moves.offers
 # Where Thumb-2 makes a kernel smaller than on the M0
 _THUMB2_BYTES = {
@@ -200,8 +201,9 @@ class Choices:
         self._state_bytes = state_bytes
         self._board, self._target, self._plain_bytes = board, Target.of(board), plain_bytes
         self._segments = [segments(steps) for steps in networks]
+        tuned = {each for parts in self._segments for each in _worth_tuning(parts)}
         self._found = [
-            [_candidates(part, self._target, board, each.calls) for part in parts]
+            [_candidates(part, self._target, board, each.calls, id(part) in tuned) for part in parts]
             for parts, each in zip(self._segments, allowances, strict=True)
         ]
         large_frames = sum(len(parts) > 1 for parts in self._segments)
@@ -383,10 +385,21 @@ def _flash_cost(choice: Choice, allowed: int) -> float:
     return float(choice.cycles * choice.flash_bytes**_SIZE_EXPONENT * excess**_EXCESS_EXPONENT)
 
 
-def _candidates(part: Segment, target: Target, board: Chip, calls: float) -> list[Pipeline]:
+def _worth_tuning(parts: Sequence[Segment]) -> set[int]:
+    """The ids of those with the most work. Kernels take long to write, so any others are left to plain C."""
+    ranked = sorted(parts, key=lambda part: -sum(step.work for step, _ in part.steps))
+    counts = accumulate(
+        sum(1 if isinstance(step, WeightedStep) else 1 / 4 for step, _ in part.steps) for part in ranked
+    )
+    return {id(part) for part, count in zip(ranked, counts, strict=True) if count <= _MAX_TUNED}
+
+
+def _candidates(part: Segment, target: Target, board: Chip, calls: float, tuned: bool) -> list[Pipeline]:
     layers = [(step, known) for step, known in part.steps if isinstance(step, Dense)]
     step = part.steps[0][0]
-    if layers:
+    if not tuned:
+        found = [Pipeline(tuple(each.portable_stage() for each, _ in part.steps))]
+    elif layers:
         found = _dense_candidates(layers, board)
         found += target.run_offers(part.steps)
     else:
@@ -394,7 +407,7 @@ def _candidates(part: Segment, target: Target, board: Chip, calls: float) -> lis
         for stage in portable:
             stage.cycles *= target.portable_slowdown
         found = [Pipeline((stage,)) for stage in portable]
-    if len(part.steps) == 1:
+    if tuned and len(part.steps) == 1:
         found += [Pipeline((stage,)) for stage in target.offers(step, part.inputs)]
     if target.flash.wait_states or calls != 1:
         for stage in {stage for pipeline in found for stage in pipeline.stages}:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 from numpy.typing import NDArray
 
 from hushcount.base.errors import HushcountError
@@ -17,6 +18,7 @@ MAX_BYTES = 16 << 20
 MAX_OPERATORS = 1024
 _MAX_DIMENSIONS = 8
 _MAX_OPERANDS = 512
+_BUILTIN_CODE_SLOT = 10
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -147,7 +149,9 @@ class _Unpacker:
         if packed.OpcodeIndex() >= self._model.OperatorCodesLength():
             raise damaged("an operator has no code")
         code = self._model.OperatorCodes(packed.OpcodeIndex())
-        name = _OPERATORS.get(code.BuiltinCode(), f"number {code.BuiltinCode()}")
+        # Some writers fill only the newer field, which BuiltinCode() passes over if its number is small.
+        number = max(code.DeprecatedBuiltinCode(), code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags))
+        name = _OPERATORS.get(number, f"number {number}")
         if name == "CUSTOM":
             name = f"CUSTOM {(code.CustomCode() or b'')[:60].decode(errors='replace')!r}"
         inputs = _list(packed.InputsAsNumpy(), _MAX_OPERANDS)

@@ -11,7 +11,7 @@ import numpy as np
 from hushcount.compiler.fixedpoint import words
 from hushcount.compiler.kernels import finishing
 from hushcount.compiler.kernels.assembly import REGISTERS, RESCALE_OPERANDS, Isa, Writer, register_list
-from hushcount.compiler.ops.lstm import SIGMOID, Factor, Lstm, Part
+from hushcount.compiler.ops.lstm import SIGMOID, Factor, Lstm, GateWeights
 from hushcount.compiler.stage import Routine
 
 INPUT, FORGET, CELL, OUTPUT = GATES = range(4)
@@ -50,7 +50,7 @@ def doubling(factor: Factor) -> int:
     return 1 + max(factor[1], 0)
 
 
-def _largest_terms(part: Part) -> list[int]:
+def _largest_terms(part: GateWeights) -> list[int]:
     """Bounds for what it adds to each gate, before saturation."""
     pairs = zip(part.largest_sums, part.factors, strict=True)
     return [(largest * multiplier >> 31 - shift) + 2 for largest, (multiplier, shift) in pairs]

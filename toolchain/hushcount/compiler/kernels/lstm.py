@@ -24,7 +24,7 @@ from hushcount.compiler.kernels.assembly import (
 )
 from hushcount.compiler.kernels.smlad import coded_words, separated
 from hushcount.compiler.ops.copies import LOOP_BYTES, MOVE
-from hushcount.compiler.ops.lstm import Lstm, Part
+from hushcount.compiler.ops.lstm import Lstm, GateWeights
 from hushcount.compiler.ops.step import Step
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Routine, Stage, in_state
 
@@ -77,7 +77,7 @@ def _point_at_state(a: Writer, layer: Lstm, state: str, spare: str) -> None:
     a(f"str {state}, $hidden")
 
 
-def _shift(part: Part, number: int) -> str:
+def _shift(part: GateWeights, number: int) -> str:
     """From 256 times a sum to what the gates take."""
     right = 8 - gates.doubling(part.factors[number % 4])
     return f"asr #{right}" if right else "lsl #0"
@@ -170,7 +170,7 @@ class PackedLstm(_LstmStage):
         a("RETURN FRAME")
         return a.finished()
 
-    def _widen(self, a: Writer, source: str, part: Part) -> None:
+    def _widen(self, a: Writer, source: str, part: GateWeights) -> None:
         for count in a.rounds(part.width, 8, "left"):
             values = REGISTERS[5 : 5 + count]
             a(*(f"ldrsb {value}, [{source}, #{n}]" for n, value in enumerate(values)))
@@ -246,7 +246,7 @@ class LstmByChanges(_LstmStage):
         ]
         return self._code(name, at, prototypes, [start], " ".join(calls))
 
-    def _follow(self, isa: Isa, part: Part, sums: int, last: int, listed: int) -> Routine:
+    def _follow(self, isa: Isa, part: GateWeights, sums: int, last: int, listed: int) -> Routine:
         """List the changes, and add their products. The last three are offsets in the scratch.
 
         No lane overflows while the changes' sizes, or else their squares, have a small enough total. The second is the

@@ -26,7 +26,7 @@ SIGMOID = np.round(65536 / (1 + np.exp(-np.arange(256) / 24))).astype(np.int64) 
 Factor = tuple[int, int]  # a multiplier and a shift
 
 
-class Part(NamedTuple):
+class GateWeights(NamedTuple):
     """What the input, or the last output, adds to the gates: input, forget, cell and output."""
 
     weights: Integers  # by unit, gate and value
@@ -51,7 +51,7 @@ class Lstm(Step):
     """It gives the output of every time, or of the last alone. hc_mlp_lstm.h has the arithmetic."""
 
     times: int
-    parts: tuple[Part, Part]
+    parts: tuple[GateWeights, GateWeights]
     products: tuple[Factor, ...]  # of forget × cell, input × cell gate, and output × tanh(cell)
     cell_shift: int  # to the left, which gives the cell the scale of a gate
     low: int  # of the cell
@@ -138,7 +138,7 @@ def read(node: Node) -> Lstm:
     return Lstm(node.sources, (times, units), times, parts, products, 12 + power, low, high, state)
 
 
-def _part(node: Node, values: Tensor, stored: list[Tensor], bias: Integers) -> Part:
+def _part(node: Node, values: Tensor, stored: list[Tensor], bias: Integers) -> GateWeights:
     weights = [node.constant(each, "int8", "weights") for each in stored]
     if any(each.shape != (len(bias), *values.shape[-1:]) for each in weights):
         raise damaged(f"{NAME} has weights that do not fit {len(bias)} units and the shape {values.shape}")
@@ -146,4 +146,4 @@ def _part(node: Node, values: Tensor, stored: list[Tensor], bias: Integers) -> P
         raise ModelError(f"{NAME} needs one scale, and the zero point 0, for each gate's weights")
     scale, zero_point = values.quantization
     factors = tuple(node.multiplier(scale * each.quantization[0] / _GATE_SCALE) for each in stored)
-    return Part(np.stack(weights, axis=1), bias, zero_point, factors)
+    return GateWeights(np.stack(weights, axis=1), bias, zero_point, factors)
