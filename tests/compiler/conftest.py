@@ -61,7 +61,8 @@ class Suite:
             for row, output in zip(inputs, outputs, strict=True):
                 getattr(loaded.lib, f"{name}_infer")(loaded.pointer("int8_t", row), loaded.pointer("int8_t", output))
             np.testing.assert_array_equal(outputs, self.expected[name], name)
-            if board is None and dense_layers(self.models[name]):
+            only_dense = all(step.title == "Dense" for step in self.networks[name].steps)
+            if board is None and only_dense and dense_layers(self.models[name]):
                 self._check_as_tables(name)
 
     def _check_as_tables(self, name):

@@ -94,3 +94,10 @@ def test_with_a_free_batch_size_they_agree_with_litert(tf):
     expected = np.vstack([next(iter(runner(**{name: row.reshape(1, 20, 3)}).values())) for row in rows]).astype(int)
     assert np.ptp(expected, axis=0).min() > 12
     assert np.abs(outputs - expected).max() <= 3
+
+
+def test_an_unrolled_gru_between_layers_that_stay_float_equals_tflite_micro(tf, suite):
+    layers, slopes = tf.keras.layers, tf.keras.initializers.RandomNormal(0, 0.4, seed=1)
+    stack = [layers.Conv1D(4, 3, activation="elu"), layers.Conv1DTranspose(4, 3, 2, "same")]
+    stack += [layers.PReLU(slopes, shared_axes=[1]), layers.ReLU(1.0), layers.GRU(5, unroll=True)]
+    suite([(convert(tf, (4, 3), stack, batch=1), random_inputs(12, 30))]).check_on_host()

@@ -207,6 +207,7 @@ def test_the_callers_arena_is_all_the_memory_that_is_needed(suite):
 def test_new_activations_on_every_input(suite):
     graphs = [Graph([1, 256], seed).activate("LEAKY_RELU", alpha) for seed, alpha in enumerate([-0.3, -1, -2.5])]
     graphs += [Graph([1, 256], seed).activate("ELU") for seed in range(12)]
+    graphs += [Graph([1, 256], seed).in_float(name) for seed in range(4) for name in ("ELU", "NEG", "LEAKY_RELU")]
     graphs += [Graph([1, 256], seed).prelu([1]) for seed in range(5)]
     suite([(graph.tflite(), EVERY_INT8) for graph in graphs]).check_on_host()
 

@@ -1,4 +1,4 @@
-"""An operator with no state takes one module and one line in a table. This file is that module, for REVERSE_V2."""
+"""An operator with no state takes one module and one line in a table. This file is such a module, for REVERSE_V2."""
 
 from dataclasses import dataclass, replace
 

@@ -112,6 +112,12 @@ class Graph(Chain):
         shape = np.broadcast_shapes(self.shape, self.graph.tensors[other].shape)
         return self.apply(name, *self.quantization, operands=[self.last, other], shape=shape)
 
+    def in_float(self, name, alpha=0.2):
+        """ELU, NEG or LEAKY_RELU, as converters leave them."""
+        scale, options = self.scale, filled(schema.LeakyReluOptionsT(), alpha=alpha) if name == "LEAKY_RELU" else None
+        self.apply("DEQUANTIZE", 0, 0, dtype="float32").apply(name, 0, 0, options=options, dtype="float32")
+        return self.apply("QUANTIZE", scale * self.random.choice([0.4, 0.73, 2]), self._zero_point())
+
     def prelu(self, shape):
         operands = [
             self.last,
@@ -335,7 +341,9 @@ def _activation(graph, random):
 
 def _rearranged(graph, random):
     _, height, width, _ = graph.shape
-    if random.random() < 0.3:
+    if random.random() < 0.2:
+        graph.apply("REVERSE_V2", *graph.quantization, operands=[graph.last, graph.sizes([random.integers(1, 4)])])
+    elif random.random() < 0.3:
         graph.transpose([0, *random.permutation([1, 2, 3]).tolist()])
     else:
         across = _pick(random, [slice(-(-width // 2)), slice(width // 2, None), slice(None, None, -2)])

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hushcount.base.tflite.flatbuffer import Damaged, Graph, ModelError, Operator, Tensor, damaged, unpack
 from hushcount.base.tflite.graph import RESHAPES, check_tensor, data_inputs, obstacles, refuse, without_float_ends
+from hushcount.compiler.floats import without_inner_floats
 from hushcount.compiler.network import End, Network
 from hushcount.compiler.ops import convolution, copies, dense, elementwise, lstm, pool, rearrange, transposed, variables
 from hushcount.compiler.ops.node import MAX_WEIGHTS, PREVIOUS, Node, State, fold_space_to_batch, with_true_sizes
@@ -40,6 +41,7 @@ OPERATORS: dict[str, Callable[[Node], Step | Sequence[Step] | None]] = {
     "STRIDED_SLICE": rearrange.read_slice,
     "SLICE": rearrange.read_box,
     **dict.fromkeys(_SPLITS, rearrange.read_part),
+    "REVERSE_V2": rearrange.read_reverse,
     "TILE": rearrange.read_tile,
     "TRANSPOSE": rearrange.read_transpose,
     "QUANTIZE": elementwise.requantize,
@@ -59,7 +61,7 @@ OPERATORS: dict[str, Callable[[Node], Step | Sequence[Step] | None]] = {
 def read_model(data: bytes) -> Network:
     """The network in the bytes of a `.tflite` file. Float ends are dropped, leaving the int8 inside them."""
     file = unpack(data)
-    graph = without_float_ends(file)
+    graph = without_inner_floats(without_float_ends(file))
     found = obstacles(graph, {*OPERATORS, *variables.NAMES})
     try:
         reader = _OperatorReader(graph, found)

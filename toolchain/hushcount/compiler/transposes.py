@@ -48,7 +48,7 @@ def without_transposes(steps: Sequence[Step]) -> list[Step]:
         owed.append(left)
     last = settled(len(steps))
     kept = sum(map(bool, map(_transposed, new))) < sum(map(bool, map(_transposed, steps)))
-    return new if kept and last == len(new) else list(steps)
+    return new if kept and 0 < last == len(new) else list(steps)
 
 
 def _transposed(step: Step) -> Matrix | None:

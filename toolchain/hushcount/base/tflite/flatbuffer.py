@@ -43,12 +43,13 @@ class Tensor:
     name: str  # in the model's signature, if it is an end there
     type: str
     shape: tuple[int, ...]
-    free: bool  # Its first size is not fixed.
+    free: tuple[int, ...]  # the axes whose sizes are not fixed, if the first is one
     scales: NDArray[np.float32]
     zero_points: NDArray[np.int64]
     quantized_dimension: int
     sparse: bool
     data: memoryview  # empty unless the tensor is a constant
+    reals: NDArray[np.float32] | None = None  # what each int8 stands for, if it holds a float tensor
 
     @property
     def size(self) -> int:
@@ -171,11 +172,12 @@ class _Unpacker:
         if packed.Buffer() >= self._model.BuffersLength():
             raise damaged(f"tensor {index} has no buffer")
         quantization = packed.Quantization()
+        signature = _list(packed.ShapeSignatureAsNumpy(), _MAX_DIMENSIONS)[: packed.ShapeLength()]
         tensor = self._tensors[index] = Tensor(
             name=self._names.get(index, b"").decode(errors="replace"),
             type=_TYPES.get(packed.Type(), "unknown").lower(),
             shape=tuple(_list(packed.ShapeAsNumpy(), _MAX_DIMENSIONS)),
-            free=_list(packed.ShapeSignatureAsNumpy(), _MAX_DIMENSIONS)[:1] == [-1] and packed.ShapeLength() > 0,
+            free=tuple(axis for axis, size in enumerate(signature) if size == signature[0] == -1),
             scales=_array(quantization and quantization.ScaleAsNumpy()),
             zero_points=_array(quantization and quantization.ZeroPointAsNumpy()),
             quantized_dimension=quantization.QuantizedDimension() if quantization else 0,

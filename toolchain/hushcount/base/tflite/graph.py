@@ -11,7 +11,7 @@ from hushcount.base.tflite.flatbuffer import Graph, ModelError, Operator, Tensor
 MAX_VALUES = 1 << 20
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
-_DATA = dict.fromkeys([*RESHAPES, "TILE"], slice(1)) | {"TRANSPOSE_CONV": slice(1, None)}
+_DATA = dict.fromkeys(RESHAPES, slice(1)) | {"TRANSPOSE_CONV": slice(1, None)}
 _MAX_SHOWN = 20
 _HOW_TO_CONVERT = "convert it with a representative dataset and the target TFLITE_BUILTINS_INT8"
 
@@ -148,7 +148,6 @@ def clamp_limits(activation: str, tensor: Tensor) -> tuple[int, int]:
 _RECURRENT = "a recurrent layer: convert an LSTM with tf-keras and batch_size=1, or give any of them unroll=True"
 _LAYERS = {
     _RECURRENT: "WHILE LSTM RNN UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN",
-    "Bidirectional, or go_backwards": "REVERSE_V2",
     "MultiHeadAttention, Attention or Dot": "BATCH_MATMUL",
     "LayerNormalization or GroupNormalization": "RSQRT SQUARED_DIFFERENCE",
     "UnitNormalization": "L2_NORMALIZATION",

@@ -150,6 +150,9 @@ def requantize(node: Node) -> Lookup:
     (input_scale, input_zero_point), (output_scale, zero_point) = node.source.quantization, node.result.quantization
     values = EVERY_INT8 % 256 if node.source.type == "uint8" else EVERY_INT8
     scaled = rescale(values - input_zero_point, *node.multiplier(input_scale / output_scale))
+    if node.source.reals is not None:
+        with np.errstate(all="ignore"):
+            scaled = _rounded(node.source.reals / np.float32(output_scale))
     if node.result.type == "uint8":
         return Lookup.of(node, (wrap(scaled + zero_point).clip(0, 255) + 128) % 256 - 128, zero_point)
     return Lookup.of_scaled(node, scaled, "RELU" if node.name == "RELU" else "NONE")
@@ -189,8 +192,13 @@ def elu(node: Node) -> Lookup:
     with np.errstate(all="ignore"):
         real = np.float32(input_scale) * (EVERY_INT8 - input_zero_point).astype(np.float32)
         real = np.where(real < 0, np.exp(real.astype(float)).astype(np.float32) - np.float32(1), real)
-        scaled = np.nan_to_num(real * (1 / np.float32(output_scale))).astype(float).clip(-512, 512)
-    return Lookup.of_scaled(node, np.trunc(scaled + np.copysign(0.5, scaled)).astype(np.int64))
+        return Lookup.of_scaled(node, _rounded(real * (1 / np.float32(output_scale))))
+
+
+def _rounded(reals: np.typing.NDArray[np.float32]) -> Integers:
+    """With ties away from zero, as far as any int8 needs."""
+    limited = np.nan_to_num(reals).astype(float).clip(-512, 512)
+    return np.trunc(limited + np.copysign(0.5, limited)).astype(np.int64)
 
 
 def logistic(node: Node) -> Lookup:

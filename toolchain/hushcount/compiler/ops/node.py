@@ -155,9 +155,10 @@ def with_true_sizes(operator: Operator, resized: dict[Tensor, Tensor]) -> Operat
         size = source.size
         if operator.name == "FULLY_CONNECTED" and len(operator.inputs) > 1 and (weights := operator.inputs[1]):
             size = size * result.shape[-1] // max((*weights.shape[-1:], 1))
-        rows, spare = divmod(size, math.prod(result.shape[1:]))
-        if rows > result.shape[0] and not spare:
-            resized[result] = replace(result, shape=(rows, *result.shape[1:]))
+        before, after = result.shape[: (axis := result.free[-1])], result.shape[axis + 1 :]
+        rows, spare = divmod(size, max(1, math.prod(before + after)))
+        if rows > result.shape[axis] and not spare:
+            resized[result] = replace(result, shape=(*before, rows, *after))
             check_tensor(operator.name, resized[result], unsigned=True)
     inputs = [tensor and resized.get(tensor, tensor) for tensor in operator.inputs]
     return replace(operator, inputs=inputs, outputs=[resized.get(each, each) for each in operator.outputs])

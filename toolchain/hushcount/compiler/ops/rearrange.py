@@ -127,11 +127,18 @@ def read_part(node: Node) -> StridedView | None:
     return _sliced(node, ranges)
 
 
+def read_reverse(node: Node) -> StridedView | None:
+    axes = [node.axis(each) for each in node.integers(1, "axes").ravel().tolist()]
+    return _sliced(node, [range(length)[:: -1 if axis in axes else 1] for axis, length in enumerate(node.source.shape)])
+
+
 def read_tile(node: Node) -> StridedView | None:
     whole, shape = node.source.shape, node.result.shape
-    if len(whole) != len(shape) or any(tiled % length for tiled, length in zip(shape, whole, strict=True)):
-        raise damaged(f"TILE turns the shape {whole} into {shape}")
-    sizes = [size for tiled, length in zip(shape, whole, strict=True) for size in (tiled // length, length)]
+    multiples = node.integers(1, "multiples").ravel().tolist()
+    if len(multiples) != len(whole):
+        raise damaged(f"TILE repeats the shape {whole} by {multiples}")
+    node.require_shape([times * length for times, length in zip(multiples, whole, strict=True)])
+    sizes = [size for pair in zip(multiples, whole, strict=True) for size in pair]
     steps = [step for stride in strides(whole) for step in (0, stride)]
     return None if shape == whole else StridedView(node.sources, tuple(sizes), whole, 0, tuple(steps))
 
