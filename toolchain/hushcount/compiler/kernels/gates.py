@@ -11,7 +11,7 @@ import numpy as np
 from hushcount.compiler.fixedpoint import words
 from hushcount.compiler.kernels import finishing
 from hushcount.compiler.kernels.assembly import REGISTERS, RESCALE_OPERANDS, Isa, Writer, register_list
-from hushcount.compiler.ops.lstm import SIGMOID, Factor, Lstm, GateWeights
+from hushcount.compiler.ops.lstm import SIGMOID, Factor, GateWeights, Lstm
 from hushcount.compiler.stage import Routine
 
 INPUT, FORGET, CELL, OUTPUT = GATES = range(4)

@@ -24,7 +24,7 @@ from hushcount.compiler.kernels.assembly import (
 )
 from hushcount.compiler.kernels.smlad import coded_words, separated
 from hushcount.compiler.ops.copies import LOOP_BYTES, MOVE
-from hushcount.compiler.ops.lstm import Lstm, GateWeights
+from hushcount.compiler.ops.lstm import GateWeights, Lstm
 from hushcount.compiler.ops.step import Step
 from hushcount.compiler.stage import C_CALL_BYTES, Buffers, Code, Routine, Stage, in_state
 
