@@ -19,7 +19,6 @@ from hushcount import boards, compiler, cortex
 from hushcount.base import native
 from hushcount.compiler.cost import measure, sample_inputs
 from hushcount.core.kinds.ranking import dense_layers, network_table
-from hushcount.cortex.timing import LineBuffer
 from hushcount.study.rank.layers import silenced, tensorflow
 from hushcount.study.synthetic import synthetic_cohort
 
@@ -35,7 +34,6 @@ M4, NRF52840 = boards.bare("cortex-m4"), boards.board("nrf52840")
 CORES = {name: boards.bare(f"cortex-{name}") for name in ("m0", "m3", "m4")}
 COLUMNS = {"M0": "m0", "M3": "m3", "M4": "m4", "nRF52840": "m4_nrf52840"}
 PAPER_SHAPE = (7, 64, 128, 64, 10)
-WITHOUT_RELU = (48, 64, 48, 8)
 
 Pair = tuple[int, int]  # cycles without and with flash waits
 TITLES = {
@@ -45,7 +43,6 @@ TITLES = {
     "ad": "Anomaly detection (ad)",
     "har_st": "ST's activity recognition (har_st)",
 }
-SHAPES = [PAPER_SHAPE, (32, 64, 32, 10), (784, 24, 10), WITHOUT_RELU, (7, 8, 10, 10, 10), (4, 8, 3)]
 OTHERS = {
     "paper_mlp": "The reference model",
     "models/more/7-4-4-6-10": "Dense, 7-4-4-6-10",
@@ -123,30 +120,30 @@ def compared(path: Path, builds: dict, core: str) -> tuple[Build, list[cortex.Re
 
 def public_figures(folder: Path) -> str:
     best, compact = fastest_cmsis_nn(folder), json.loads((folder / "models" / "baselines.json").read_text())["models"]
-    leads, lines = [], []
+    leads, lines, slower = [], [], []
     for name, title in TITLES.items():
         path = folder / "models" / f"{name}.tflite"
         leads.append([title])
         for column, core in COLUMNS.items():
             build, results, ours, lead = compared(path, best[name]["cmsis_nn"], core)
             leads[-1].append(f"**{lead:.2f}×**")
-            first_row = np.load(path.with_name(f"{name}_inputs.npy"))[:1]
-            (plain,) = Build(build.model, build.machine.board, flags=["-DHC_MLP_PORTABLE"]).checked(first_row)
+            if core in CORES:
+                first_row = np.load(path.with_name(f"{name}_inputs.npy"))[:1]
+                (plain,) = Build(build.model, CORES[core], flags=["-DHC_MLP_PORTABLE"]).checked(first_row)
+                slower.append(plain.cycles / results[0].cycles)
             theirs, ram = compact[name]["cmsis_nn"][core[:2]]["tuned"], max(result.stack_bytes for result in results)
             lines.append([name, column, f"{ours:,}", f"{build.machine.flash_bytes:,}/{theirs['flash_bytes']:,}"])
             lines[-1].append(f"{ram:,}/{theirs['static_ram_bytes'] + theirs['stack_bytes']:,}")
-            slower = plain.cycles / results[0].cycles if core in CORES else means([plain])[1] / means(results[:1])[1]
-            lines[-1].append(f"{slower:.1f}×")
     return f"""{table(["Times faster", *COLUMNS], leads)}
 
 Two cautions go with the nRF52840's column. **CMSIS-NN's weights stayed in flash**, while our convolutions copy theirs
 to RAM, which is counted below. And **the cost of reading data from that flash is unchecked**: the model takes the
 slowest case.
 
-CMSIS-NN's bytes are those of a compact build, which can be slower. The last column is the cost of `-DHC_MLP_PORTABLE`,
-on the first input. Half of vww's work is in constant channels, which the compiler drops.
+CMSIS-NN's bytes are those of a compact build, which can be slower. Half of vww's work is in constant channels, which
+the compiler drops. Our plain C takes {min(slower):.1f} to {max(slower):.1f} times the cycles of our assembly.
 
-{table(["Model", "On", "Mean cycles", "Flash, ours/theirs", "RAM, ours/theirs", "Our plain C takes"], lines)}"""
+{table(["Model", "On", "Mean cycles", "Flash, ours/theirs", "RAM, ours/theirs"], lines)}"""
 
 
 def other_figures(folder: Path) -> str:
@@ -182,8 +179,8 @@ def wearable_figures() -> str:
             random_inputs(network.input_size, 4),
         )
         cycles = [mean_cycles(Build(model, chip).checked(rows)) for chip in CORES.values()]
-        lines.append([title, f"{products:,}", *(f"{each / products:.2f}" for each in cycles)])
-    return table(["Network", "Multiplications", "M0", "M3", "M4"], lines)
+        lines.append([title, *(f"{each / products:.2f}" for each in cycles)])
+    return table(["Network", "M0", "M3", "M4"], lines)
 
 
 def reference_figures(model: bytes, rows: Rows) -> str:
@@ -204,10 +201,7 @@ def reference_figures(model: bytes, rows: Rows) -> str:
         lines.append(
             [title, *cycles, f"{build.machine.flash_bytes:,}", f"{max(each.stack_bytes for each in results):,}"]
         )
-    own_line = np.mean([each.cycles_with(LineBuffer(M0, shared=False)) for each in forms["M0"].checked(rows)])
-    return f"""{table(["", "Mean cycles", "Costliest input found", "Flash", "RAM"], lines)}
-
-If the LPC11U24 keeps its line of code while it reads data, the M0's count with waits is {own_line:,.0f}."""
+    return table(["", "Mean cycles", "Costliest input found", "Flash", "RAM"], lines)
 
 
 def trained(weeks: NDArray[np.float32], normalised: bool) -> bytes:
@@ -239,19 +233,15 @@ def on_each_core(model: bytes, rows: Rows) -> list[str]:
     return [*boarded, f"{mean_cycles(Build(model, M4).checked(rows)):,}"]
 
 
-def dense_figures() -> str:
+def trained_figures() -> str:
     steps = synthetic_cohort(12_800, 7)["steps"].to_numpy().reshape(-1, 7).astype(np.float32)
     weeks, lines = (steps - steps.mean()) / steps.std(), []
-    for recipe, normalised in ("batch norm and dropout", True), ("ReLU alone", False):
+    for recipe, normalised in ("Batch norm and dropout", True), ("ReLU alone", False):
         model = trained(weeks, normalised)
         (end,) = compiler.read_model(model).inputs
         rows = (weeks[-64:] / end.scale + end.zero_point).round().clip(-128, 127).astype(np.int8)
-        lines.append([f"{'-'.join(map(str, PAPER_SHAPE))}, trained with {recipe}", *on_each_core(model, rows)])
-    for shape in SHAPES:
-        activation, remark = ("NONE", ", no ReLU") if shape == WITHOUT_RELU else ("RELU", "")
-        model, rows = random_mlp(shape, activation=activation), random_inputs(shape[0], 32, seed=1)
-        lines.append(["-".join(map(str, shape)) + remark, *on_each_core(model, rows)])
-    return table(["Layers", "M0 cycles", "M3 cycles", "M4 cycles"], lines)
+        lines.append([recipe, *on_each_core(model, rows)])
+    return table(["Trained with", "M0", "M3", "M4"], lines)
 
 
 def host_figures() -> str:
@@ -299,7 +289,7 @@ def fastest(runners: Sequence[Callable[[], object]]) -> list[float]:
 
 def count_cycles() -> dict[str, str]:
     """By section, two at a time. They measure no time, so they cannot disturb each other."""
-    sections = {"dense": dense_figures, "wearable": wearable_figures}
+    sections = {"trained": trained_figures, "wearable": wearable_figures}
     if SHARED:
         model = (SHARED / "reference" / "paper_mlp.tflite").read_bytes()
         rows = np.load(SHARED / "reference" / "paper_mlp_inputs.npy")
@@ -347,8 +337,7 @@ Cycles on the M4 for 128 positions, with `--hop {HOP}`. Weights and inputs are s
 
 ## Other convolutional networks
 
-Cycles for each multiplication, with all else included. Weights and inputs are synthetic, and their activations are
-larger than a trained network's, which costs time on the M0 and M3.
+Cycles for each multiplication, with all else included. Weights and inputs are synthetic.
 
 {counted["wearable"]}
 
@@ -358,12 +347,9 @@ larger than a trained network's, which costs time on the M0 and M3.
 
 {counted["reference"]}
 
-## Other dense networks
+Time follows the activations above zero, so other weights of that shape take other cycles:
 
-Two are trained to rank synthetic weeks of steps, and the rest have Gaussian weights and inputs. Time follows the share
-of activations above zero, and their size.
-
-{counted["dense"]}
+{counted["trained"]}
 
 ## On the host
 
