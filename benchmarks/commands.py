@@ -35,6 +35,8 @@ COMMANDS = {
     "estimate long.toml long.parquet --json": "52 periods",
     "estimate study.toml study.sqlite": "40,000 reports stored",
     "status study.toml --csv links.csv": "40,000 reports stored",
+    "backup study.toml -o copy": "40,000 reports stored",
+    "archive study.toml -o archived": "40,000 reports stored",
     "export study.toml -o exported.parquet": "40,000 reports stored",
     "invite study.toml -n N": "10,000 tokens",
     "invite study.toml -n N --url https://study.example --cards cards.html": "100 cards",

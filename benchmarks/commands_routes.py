@@ -58,6 +58,8 @@ ROUTES = {
     ("collector", "GET /openapi.json"): STORED,
     ("collector", "POST /v1/reports"): "4 reports in the batch",
     ("collector", "POST /v1/reports, sealed"): "4 reports in the batch",
+    ("collector", "GET /health"): STORED,
+    ("helper", "GET /health"): "",
     ("helper", "GET /v1/key"): "",
     ("helper", "GET /openapi.json"): "",
     ("helper", "POST /v1/sums"): "200 reports in the part",
@@ -141,6 +143,7 @@ def one_server(folder: Path, scale: int) -> Timings:
         yield "serve", start
         yield collector.get("/join")
         yield collector.get("/v1/lock")
+        yield collector.get("/health")
         yield collector.get("/v1/models/{sha256}", sha256=min(open_lock(study).model_hashes))
         yield collector.get("/v1/token", tokens[0])
         yield collector.ask("POST /v1/consent", [(token, b'{"day": 20000}') for token in tokens])
@@ -163,6 +166,7 @@ def two_servers(folder: Path, scale: int) -> Timings:
         helper, url, start = _start(running, folder / "helper", "helper")
         yield "helper", start
         yield helper.get("/v1/key")
+        yield helper.get("/health")
         yield helper.get("/openapi.json")
 
         write_study(folder / "two.toml", SHARED_STUDY.format(url), 35 * scale, 3 * scale)

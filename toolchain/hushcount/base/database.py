@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,6 +89,17 @@ def transaction(db: Database) -> Iterator[None]:
             yield
     except sqlite3.Error as error:
         raise NotStored(f"nothing was stored ({error}); check the disk and try again") from None
+
+
+def copy(db: Database, path: Path) -> None:
+    """As it is at one moment, with what is in its log, and without holding up a writer."""
+    path.touch(0o600, exist_ok=False)
+    try:
+        with closing(sqlite3.connect(path)) as target:
+            db.backup(target)
+    except sqlite3.Error as error:
+        raise NotStored(f"{db.path} could not be copied ({error}); check the disk") from None
+    files.sync(path)
 
 
 def empty_log(db: Database, wait_seconds: float) -> None:

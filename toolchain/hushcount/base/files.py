@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -29,6 +30,22 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
         sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path, mode: int = 0o777) -> Iterator[Path]:
+    """Yield an empty folder beside `path`, which gets that name if the block finishes."""
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise HushcountError(f"{path} is there already, and is never replaced; name a new folder")
+    path = path.resolve()
+    draft = path.with_name(f".{secrets.token_hex(6)}")
+    draft.mkdir(mode, parents=True)
+    try:
+        yield draft
+        draft.replace(path)
+        sync(path.parent)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def write(path: Path, content: str | bytes, mode: int = 0o666) -> None:

@@ -10,6 +10,7 @@ import typer
 from hushcount.base.errors import HushcountError
 
 StudyFile = Annotated[Path, typer.Argument(help="The study file.")]
+StoreFile = Annotated[Path | None, typer.Option("--store", help="By default study.sqlite, beside the study file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 CaFile = Annotated[Path | None, typer.Option(exists=True, help="A private authority to trust for HTTPS.")]
 Today = Annotated[

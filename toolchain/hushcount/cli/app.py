@@ -6,11 +6,13 @@ import importlib.util
 import io
 import os
 import sys
+from typing import Annotated
 
 import typer
 
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
+from hushcount.base.release import VERSION
 
 app = typer.Typer(
     help="Health studies on wearables in which the study never sees a reading.",
@@ -25,6 +27,7 @@ _MODULES = {  # each with its panel in the help, and its commands
     "designing": ("Design a study", "init plan train lock simulate audit"),
     "running": ("Run it", "invite serve status helper close export estimate"),
     "page": ("Run it", "page"),
+    "keeping": ("Run it", "backup archive"),
     "readings": ("Work with readings", "import rank anomalies"),
     "compile": ("Make firmware", "compile"),
     "firmware": ("Make firmware", "build flash emulate bench energy"),
@@ -32,6 +35,13 @@ _MODULES = {  # each with its panel in the help, and its commands
 _GET_ALL = (
     "for the full one, run `pip uninstall hushcount-donor hushcount-compiler` and then, in its source, `pip install .`"
 )
+
+
+@app.callback(invoke_without_command=True)
+def _version(asked: Annotated[bool, typer.Option("--version", help="Show the version, and stop.")] = False) -> None:
+    if asked:
+        print(f"hushcount {VERSION}")
+        raise typer.Exit
 
 
 def _left_out(context: typer.Context) -> None:

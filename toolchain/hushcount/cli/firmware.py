@@ -86,10 +86,12 @@ def flash_command(
 ) -> None:
     """Build an image, load it on a board and confirm that it runs."""
     from hushcount.device.image import Image
-    from hushcount.device.link.flash import flash
+    from hushcount.device.link.flash import LOADERS, flash
     from hushcount.study.firmware import binary_for
 
-    binary = binary_for(study, boards.board(board))
+    chosen = boards.board(board)
+    LOADERS[chosen.loader].check_drive(chosen, drive)
+    binary = binary_for(study, chosen)
     port = flash(binary, drive, port, unlock=unlock)
     if isinstance(binary, Image):
         print(f"The {binary.board.name} on {port} runs build {binary.build_id} ({binary.flash_bytes:,} bytes).")

@@ -14,7 +14,7 @@ from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.base.printing import print_json, print_table
-from hushcount.cli._options import CaFile, Json, StudyFile, Today, confirm, is_attended
+from hushcount.cli._options import CaFile, Json, StoreFile, StudyFile, Today, confirm, is_attended
 
 if TYPE_CHECKING:
     from hushcount.core.sealing import Pool
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from hushcount.study.servers.leader import Closed, DuePool
     from hushcount.study.servers.store import Store
 
-StoreFile = Annotated[Path | None, typer.Option("--store", help="By default study.sqlite, beside the study file.")]
 Host = Annotated[str, typer.Option(help="Anything but loopback needs TLS.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")]
 Certificate = Annotated[Path | None, typer.Option(help="A PEM certificate chain, for HTTPS.")]
@@ -171,46 +170,61 @@ def helper_command(
     behind_proxy: BehindProxy = False,
     moved: Moved = False,
     new_key: NewKey = False,
-    end: Annotated[bool, typer.Option("--end", help="The study is over: destroy the key, and stop.")] = False,
+    serve: Annotated[bool, typer.Option(help="Without it, only accept. A helper that runs takes that up.")] = True,
+    end: Annotated[bool, typer.Option("--end", help="The study is over: destroy its key, and stop.")] = False,
+    study: Annotated[str | None, typer.Option(help="The name of the study to end, if there are several.")] = None,
     yes: Yes = False,
 ) -> None:
-    """Be the second server of someone else's study: verify shares, and add noise to their sums."""
+    """Be the second server of other people's studies: verify shares, and add noise to their sums."""
     from hushcount.core.privacy.mechanisms import format_epsilon
     from hushcount.study.locking import open_lock
-    from hushcount.study.servers.helper import Accepted, make_helper, token_file
+    from hushcount.study.servers.helper import Studies, make_helper
     from hushcount.study.servers.keyring import Keyring
     from hushcount.study.servers.server import check_exposure, run
 
     if not (name.strip() and len(name) <= 80 and name.isprintable()):
         raise HushcountError("--name is 1 to 80 printable characters on one line")
     check_exposure(host, encrypted=behind_proxy or certificate is not None)
+    if end and not (folder / "key.json").exists():
+        raise HushcountError(f"{folder} holds no helper's key; name the helper's folder")
+    locks, studies = [open_lock(path) for path in accept or ()], Studies(Keyring(folder))
     if end:
-        if not (folder / "key.json").exists():
-            raise HushcountError(f"{folder} holds no helper's key; name the helper's folder")
+        ending = [each for each in studies.all if study in (None, each.name)]
+        if len(ending) != 1:
+            raise HushcountError(f"name one study with --study: {', '.join(str(each.name) for each in studies.all)}")
         loss = "without the key, no period that is still open can ever be summed"
-        confirm(f"Destroy the key? Note that {loss}.", yes, loss)
-        Keyring(folder).destroy_key()
-        notice("The key is destroyed. Delete any backups of this folder.")
+        confirm(f"Destroy the key of {ending[0].name or 'this helper'}? Note that {loss}.", yes, loss)
+        ending[0].keyring.destroy_key()
+        notice(f"The key is destroyed. Delete any backups of {ending[0].keyring.folder}.")
         return
-    locks, accepted, keyring = [open_lock(path) for path in accept or ()], Accepted(folder), Keyring(folder)
-    _check(keyring, moved, new_key, yes)
+    for each in studies.all:
+        _check(each.keyring, moved, new_key, yes)
     for lock in locks:
-        accepted.add(lock)
-    for lock in accepted.locks:
-        total = format_epsilon(lock.epsilon_total_millionths)
-        notice(f"Answering for lock {lock.id[:16]}: {lock.name!r}, ε = {total} in all, with {lock.helper} as helper.")
-    if not accepted.locks:
-        notice("No donor can join until you accept the study's lock. Start again with --accept study.lock.")
-    notice(f"Give the study this server's address, and the token in {token_file(keyring)}")
-    run(make_helper(keyring, name), host, port, certificate, key)
+        if (known := studies.named(lock.name)) and known.name and lock.id not in (x.id for x in known.accepted.locks):
+            notice(
+                f"Lock {lock.id[:16]} is a revision of {lock.name!r}, with its key and token. Another study needs "
+                "another name."
+            )
+        studies.accept(lock)
+    for each in (each for each in studies.all if not each.keyring.is_destroyed):
+        for lock in each.accepted.locks:
+            total = format_epsilon(lock.epsilon_total_millionths)
+            notice(
+                f"Answering for lock {lock.id[:16]}: {lock.name!r}, ε = {total} in all, with {lock.helper} as helper."
+            )
+        if each.name is None:
+            notice("No donor can join until you accept the study's lock. Start again with --accept study.lock.")
+        notice(f"Give the study this server's address, and the token in {each.token_file}")
+    if serve:
+        run(make_helper(studies.first.keyring, name), host, port, certificate, key)
 
 
 def _check(keyring: Keyring, moved: bool, new_key: bool, yes: bool) -> None:
     if not keyring.damage and (moved or new_key):
-        notice("The folder is sound, so its key is kept. Leave out --moved and --new-key.")
+        notice(f"{keyring.folder} is sound, so its key is kept. It needs no --moved or --new-key.")
     elif new_key:
         loss = "a new key gives up every period that has ended and is not summed, and donors must agree again"
-        confirm(f"Replace the key? Note that {loss}.", yes, loss)
+        confirm(f"Replace the key in {keyring.folder}? Note that {loss}.", yes, loss)
         keyring.replace_key()
     elif moved and keyring.damage == "copied":
         keyring.trust_copy()

@@ -63,8 +63,9 @@ class Server(ABC):
     def exchange(self, method: str, url: str, body: bytes | None, headers: dict[str, str]) -> tuple[int, str, bytes]:
         """The answer's status, `Date` header and content. It raises `Unreachable`, and follows no redirect."""
 
-    def key(self) -> wire.ServerKey:
-        return self.get(wire.KEY_PATH, wire.ServerKey)
+    def key(self, study: str | None = None) -> wire.ServerKey:
+        """A helper has one for each study."""
+        return self.get(wire.KEY_PATH + (f"?{urlencode({'study': study})}" if study else ""), wire.ServerKey)
 
     def lock(self) -> Lock:
         return parse_lock(self._ask("GET", wire.LOCK_PATH), self.url + wire.LOCK_PATH)

@@ -8,7 +8,6 @@ import struct
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import singledispatch
-from importlib.metadata import version
 from importlib.util import find_spec
 from itertools import cycle, islice
 from pathlib import Path
@@ -19,6 +18,7 @@ from numpy.typing import ArrayLike
 from hushcount.base import files, resources
 from hushcount.base.native import C
 from hushcount.base.notices import notice
+from hushcount.base.release import VERSION
 from hushcount.boards import Board, Chip
 from hushcount.core.kinds.anomaly import INDEX_BYTES, MAX_READING, Detector, LockedAnomaly, state_words
 from hushcount.core.kinds.departure import LockedDeparture
@@ -118,7 +118,7 @@ def benchmark_study() -> Study:
     from hushcount.study.tables.write import write_table
 
     rendered = render("study.toml", network=can_train())
-    folder = resources.CACHE / "studies" / fingerprint(version("hushcount"), rendered)[:16]
+    folder = resources.CACHE / "studies" / fingerprint(VERSION, rendered)[:16]
     with files.locked(folder):
         if not (folder / "study.lock").exists():
             if not can_train():

@@ -188,7 +188,7 @@ def fetch_keys(computer: Computer, source: Source, lock: Lock, ca_file: Path | N
     rehearsal = wire.is_loopback(source.host)
     if not rehearsal and (helper.host == source.host or wire.is_loopback(helper.host)):
         raise HushcountError(f"the study's helper, {helper.url}, is no independent server; tell the study")
-    studys, helpers = _key(computer, source), _key(computer, helper)
+    studys, helpers = _key(computer, source), _key(computer, helper, lock.name)
     if studys.key == helpers.key:
         raise HushcountError(f"the study's helper, {helper.url}, has the study's own key; tell the study")
     if lock.id not in helpers.locks:
@@ -206,7 +206,7 @@ def confirm_keys(computer: Computer, source: Server, agreed: ServerKeys) -> Serv
     studys, record = _key(computer, source), computer.record
     is_same = studys.helper_key in (None, agreed.helper) and studys.key != agreed.helper
     with suppress(HushcountError):  # Its key is known, so it need not be up.
-        helpers = computer.server(record.running.helper or "", record.settings.ca_file).key()
+        helpers = computer.server(record.running.helper or "", record.settings.ca_file).key(record.running.name)
         is_same &= (helpers.key, helpers.name) == (agreed.helper, agreed.helper_name)
     if not is_same:
         raise HelperChanged(
@@ -216,8 +216,8 @@ def confirm_keys(computer: Computer, source: Server, agreed: ServerKeys) -> Serv
     return agreed.model_copy(update={"leader": studys.key})
 
 
-def _key(computer: Computer, server: Server) -> wire.ServerKey:
-    if not is_usable(bytes.fromhex((found := server.key()).key), computer.encrypt):
+def _key(computer: Computer, server: Server, study: str | None = None) -> wire.ServerKey:
+    if not is_usable(bytes.fromhex((found := server.key(study)).key), computer.encrypt):
         raise Unreachable(f"{server.url} gives no key to seal reports to; check the address")
     return found
 

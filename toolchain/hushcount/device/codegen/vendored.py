@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 
 from hushcount.base import licence, outputs, resources
+from hushcount.base.release import VERSION
 from hushcount.boards import Chip
 from hushcount.compiler.cost import builds
 from hushcount.core.tables import identifiers
@@ -57,7 +57,7 @@ def write_folder(programs: Program | Mapping[str, Program], folder: Path) -> Non
     contents[_ZEPHYR_MODULE] = render("module.yml")["module.yml"]
     manifest = {
         "name": "hushcount_study",
-        "version": version("hushcount"),
+        "version": VERSION,
         "description": "The hushcount runtime with a study's tables and models",
         "license": "Apache-2.0",
         "headers": [f"{prefix}hc_this_study.h" for prefix in programs],

@@ -78,6 +78,12 @@ class Loader(ABC):
 
     def __init__(self, binary: Binary, drive: Path | None, unlock: bool) -> None:
         self.binary, self.board = binary, binary.board
+        self.check_drive(self.board, drive)
+
+    @staticmethod
+    @abstractmethod
+    def check_drive(board: Board, drive: Path | None) -> None:
+        """It needs no image, so a wrong drive can be refused before the training."""
 
     def only_port(self) -> str:
         """A board may have several ports, of which the first is its UART."""
@@ -111,7 +117,12 @@ class Mbed(Loader):
         if unlock:
             raise HushcountError(f"the {self.board.name} is loaded through its drive, and needs no --unlock")
         self._drive = _find_drive(binary) if drive is None else drive
-        _check_drive(self._drive, self.board)
+        self.check_drive(self.board, self._drive)
+
+    @staticmethod
+    def check_drive(board: Board, drive: Path | None) -> None:
+        if drive:
+            _check_drive(drive, board)
 
     def _owns(self, port: ListPortInfo) -> bool:
         return (port.serial_number or "").startswith(self.board.usb_id)
@@ -191,6 +202,9 @@ class JLink(Loader):
         super().__init__(binary, drive, unlock)
         self._drive, self._unlock = drive, unlock
         self.might_erase = unlock or drive is not None  # What the drive erases is not documented.
+
+    @staticmethod
+    def check_drive(board: Board, drive: Path | None) -> None:
         if drive and not any(page.name.lower().startswith("segger.") for page in drive.iterdir()):
             raise HushcountError(f"{drive} has no Segger.html, so it is not a JLINK drive; check the path")
         if not drive and not find_spec("pyocd"):

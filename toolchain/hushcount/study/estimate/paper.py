@@ -1,9 +1,9 @@
 """A trial's results in the order of a paper: its outcomes, its flow, what is missing, and its methods."""
 
 from collections.abc import Iterator, Mapping
-from importlib.metadata import version
 
 from hushcount.base.printing import Block, Chart, Diagram, Text, TextTable
+from hushcount.base.release import VERSION
 from hushcount.core.columns import MILLI
 from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.core.quoting import listed
@@ -160,7 +160,7 @@ def _missing(results: Analysis, found: list[Sensitivity]) -> Iterator[Block]:
 
 def _methods(results: Analysis) -> str:
     lock, drawn = results.lock, sum(each.randomised for each in results.flow)
-    sentences = [f"Data were collected and analysed with hushcount {version('hushcount')}, under the lock {lock.id}."]
+    sentences = [f"Data were collected and analysed with hushcount {VERSION}, under the lock {lock.id}."]
     if lock.enrol_days:
         sentences.append(
             f"Participants could join during {lock.enrol_days} days from {lock.start}, and each was followed for "

@@ -60,7 +60,7 @@ def make_app(
         yield
         task.cancel()
 
-    app = new_app("hushcount collector", upkeep)
+    app = new_app("hushcount collector", upkeep, store.path.is_file, store.path.parent)
     lock_json = lock.to_json().encode()
     welcome = pages.render(Path(__file__).with_name("join.html"), lock=lock)
     model_files = {digest: read_stored(models, digest) for digest in lock.model_hashes} if models else {}
@@ -69,7 +69,7 @@ def make_app(
     bearer = HTTPBearer(scheme_name="token", auto_error=False)
 
     def donor_of(request: Request) -> Invited:
-        donor = store.invited(token_of(request))
+        donor = store.invited(token_of(request)) or store.readmit(token_of(request), lock.groups)
         if donor is None:
             raise unauthorised("this enrolment token is not one of the study's")
         return donor
@@ -132,7 +132,7 @@ def make_app(
 
         @cache  # Every donor is told the same, so the helper cannot tell them apart by giving each another key.
         def helper_key() -> str | None:
-            return HttpsServer(lock.helper, ca_file).key().key if lock.helper else None
+            return HttpsServer(lock.helper, ca_file).key(lock.name).key if lock.helper else None
 
         @app.get(wire.KEY_PATH)
         def get_key() -> wire.ServerKey:

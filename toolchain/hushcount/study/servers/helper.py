@@ -2,10 +2,12 @@
 
 import asyncio
 import hmac
+import re
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Annotated
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
@@ -15,7 +17,7 @@ from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
 from hushcount.core import wire
 from hushcount.core.calendar import day_number
-from hushcount.core.lock import Lock, parse_lock
+from hushcount.core.lock import Lock, fingerprint, parse_lock
 from hushcount.core.sealing import HELPER, HELPERS_BYTES, Pool, is_usable
 from hushcount.donor.hpke import encrypt
 from hushcount.study.servers.keyring import KeyDestroyed, Keyring, today
@@ -35,7 +37,7 @@ def token_file(keyring: Keyring) -> Path:
 
 
 class Accepted:
-    """The locks that the helper's operator has agreed to serve."""
+    """The locks of one study that the helper's operator has agreed to serve."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder / "accepted"
@@ -48,10 +50,6 @@ class Accepted:
         return list(self._parsed.values())
 
     def add(self, lock: Lock) -> None:
-        if not lock.shared:
-            raise HushcountError(f"no measure of the study {lock.name!r} uses a helper; ask the study for its lock")
-        if others := {each.name for each in self.locks} - {lock.name}:
-            raise HushcountError(f"this helper serves the study {min(others)!r}; give {lock.name!r} its own folder")
         files.write(self._folder / f"{lock.id}.lock", lock.to_json())
 
 
@@ -70,13 +68,18 @@ def is_finished(keyring: Keyring, locks: list[Lock], day: int) -> bool:
     return day_number(end) <= day and any(all(is_summed(lock, name) for name in lock.shared) for lock in longest)
 
 
-class _Verifier:
-    """It works on one pool at a time, in flat memory."""
+class Served:
+    """One study's key, token and locks. It works on one pool at a time, in flat memory."""
 
-    def __init__(self, keyring: Keyring, accepted: Accepted) -> None:
-        self._keyring, self._accepted = keyring, accepted
+    def __init__(self, keyring: Keyring) -> None:
+        self.keyring, self.accepted, self.token_file = keyring, Accepted(keyring.folder), token_file(keyring)
+        self.token = self.token_file.read_bytes().strip()
         self._summing: Summing | None = None
         self._run = ""
+
+    @property
+    def name(self) -> str | None:
+        return next((lock.name for lock in self.accepted.locks), None)
 
     def take(self, part: wire.Part) -> wire.Verdict:
         if part.first:
@@ -93,45 +96,89 @@ class _Verifier:
         openings = [content[at + HELPERS_BYTES : at + size] for at in starts]
         accepted = vdaf.verify(summing.verify_key, summing.unseal(reports), openings, summing.shares)
         summing.count(reports, accepted)
-        answer = self._keyring.answer_once(part.pool.id, lambda: summing.answer(part.deposit)) if part.last else None
+        answer = self.keyring.answer_once(part.pool.id, lambda: summing.answer(part.deposit)) if part.last else None
         return wire.Verdict(accepted=accepted.hex(), answer=answer)
 
     def _begin(self, part: wire.Part) -> Summing:
         pool, leader = part.pool, bytes.fromhex(part.leader_key)
-        if not (lock := next(filter(pool.is_of, self._accepted.locks), None)):
+        if not (lock := next(filter(pool.is_of, self.accepted.locks), None)):
             raise HTTPException(409, "the helper's operator has not accepted the lock of this pool; send it to them")
-        if lock.calendar.report_days(pool.measure, pool.period)[0] <= self._keyring.forgotten_to:
+        if lock.calendar.report_days(pool.measure, pool.period)[0] <= self.keyring.forgotten_to:
             raise HTTPException(
                 410,
                 "the helper had to replace its key after this period's first report fell due, and can give no answer",
             )
         if not is_usable(leader, encrypt):
             raise HTTPException(422, "the study's key is not a sound X25519 key")
-        return Summing(pool, self._keyring, HELPER, leader)
+        return Summing(pool, self.keyring, HELPER, leader)
+
+
+class Studies:
+    """All that a helper serves. The first has the helper's folder itself, and each other one a folder within it."""
+
+    def __init__(self, keyring: Keyring) -> None:
+        self.first, self._others = Served(keyring), keyring.folder / "studies"
+        self._opened = {keyring.folder: self.first}
+
+    @property
+    def all(self) -> list[Served]:
+        """With any that were accepted while the server ran."""
+        for folder in sorted(
+            {lock.parents[1] for lock in self._others.glob("*/accepted/[!.]*.lock")} - set(self._opened)
+        ):
+            self._opened[folder] = Served(Keyring(folder))
+        return list(self._opened.values())
+
+    def named(self, name: str) -> Served | None:
+        """Until a study has been accepted, the first folder stands for any."""
+        return next((each for each in self.all if each.name in (name, None)), None)
+
+    def accept(self, lock: Lock) -> Served:
+        if not lock.shared:
+            raise HushcountError(f"no measure of the study {lock.name!r} uses a helper; ask the study for its lock")
+        with files.locked(self._others):
+            if (served := self.named(lock.name)) is None:
+                folder = self._others / "-".join(
+                    [*re.findall("[a-z0-9]+", lock.name.lower()[:32]), fingerprint(lock.name)[:8]]
+                )
+                served = self._opened[folder] = Served(Keyring(folder))
+            if served.keyring.is_destroyed and lock.id not in (each.id for each in served.accepted.locks):
+                raise HushcountError(
+                    f"the study {lock.name!r} has ended here, and its key is destroyed; a new study needs another name"
+                )
+            served.accepted.add(lock)
+        return served
 
 
 def make_helper(keyring: Keyring, name: str) -> FastAPI:
-    token, accepted, alarm = token_file(keyring).read_bytes().strip(), Accepted(keyring.folder), Alarm()
-    verifier = _Verifier(keyring, accepted)
+    studies, alarm = Studies(keyring), Alarm()
 
-    async def destroy_key_when_finished() -> None:
-        while keyring.has_key:
-            if is_finished(keyring, accepted.locks, today()):
-                keyring.destroy_key()
-                notice("The study has ended, so its key is destroyed. Delete any backups of this folder.")
+    async def destroy_keys_when_finished() -> None:
+        while True:
+            for each in studies.all:
+                if each.keyring.has_key and is_finished(each.keyring, each.accepted.locks, today()):
+                    each.keyring.destroy_key()
+                    notice(
+                        f"{each.name!r} has ended, so its key is destroyed. Delete any backups of "
+                        f"{each.keyring.folder}."
+                    )
             await asyncio.sleep(_CHECK_SECONDS)
 
     @asynccontextmanager
     async def upkeep(_: FastAPI) -> AsyncIterator[None]:
-        task = asyncio.create_task(destroy_key_when_finished())
+        task = asyncio.create_task(destroy_keys_when_finished())
         yield
         task.cancel()
 
-    app = new_app("hushcount helper", upkeep)
+    app = new_app(
+        "hushcount helper", upkeep, lambda: not any(each.keyring.damage for each in studies.all), keyring.folder
+    )
 
-    async def require_token(request: Request) -> None:
-        if not token or not hmac.compare_digest(token_of(request).encode(), token):
-            raise unauthorised("closing a pool needs the token from the helper's folder")
+    async def of_token(request: Request) -> Served:
+        for each in studies.all:
+            if each.token and hmac.compare_digest(token_of(request).encode(), each.token):
+                return each
+        raise unauthorised("closing a pool needs the study's token from the helper's folder")
 
     @app.exception_handler(OSError)
     @app.exception_handler(HushcountError)
@@ -142,25 +189,28 @@ def make_helper(keyring: Keyring, name: str) -> FastAPI:
         return JSONResponse({"detail": "the helper cannot use its folder; tell whoever runs it"}, 503)
 
     @app.get(wire.KEY_PATH)
-    async def get_key() -> wire.ServerKey:
-        """The key that donors seal this server's shares to, and the locks that it answers for."""
-        return wire.ServerKey(name=name, key=keyring.public_key.hex(), locks=[lock.id for lock in accepted.locks])
+    async def get_key(study: str | None = None) -> wire.ServerKey:
+        """The key that a study's donors seal this server's shares to, and its locks. By default, the first study's."""
+        if (served := studies.first if study is None else studies.named(study)) is None:
+            raise HTTPException(404, "the helper's operator has not accepted this study; send them its lock")
+        locks = [lock.id for lock in served.accepted.locks]
+        return wire.ServerKey(name=name, key=served.keyring.public_key.hex(), locks=locks)
 
-    @app.post(wire.SUMS_PATH, response_model=wire.Verdict, dependencies=[Depends(require_token)])
-    async def take_part(request: Request) -> Response:
+    @app.post(wire.SUMS_PATH, response_model=wire.Verdict)
+    async def take_part(request: Request, served: Annotated[Served, Depends(of_token)]) -> Response:
         """Verify and add up a part of a pool. After the last, give the pool's one answer."""
-        verdict = verifier.take(await read_body(request, wire.Part, wire.MAX_PART_BYTES))
+        verdict = served.take(await read_body(request, wire.Part, wire.MAX_PART_BYTES))
         return Response(verdict.model_dump_json(), media_type="application/json")
 
-    @app.get(wire.SUMS_PATH, dependencies=[Depends(require_token)])
-    async def list_answers() -> wire.Answered:
-        """The pools that have had their answer."""
-        return wire.Answered(pools=[pool.hex() for pool in keyring.answered()])
+    @app.get(wire.SUMS_PATH)
+    async def list_answers(served: Annotated[Served, Depends(of_token)]) -> wire.Answered:
+        """The study's pools that have had their answer."""
+        return wire.Answered(pools=[pool.hex() for pool in served.keyring.answered()])
 
-    @app.get(wire.SUMS_PATH + "/{pool}", dependencies=[Depends(require_token)])
-    async def get_answer(pool: wire.Key) -> wire.Answer:
+    @app.get(wire.SUMS_PATH + "/{pool}")
+    async def get_answer(pool: wire.Key, served: Annotated[Served, Depends(of_token)]) -> wire.Answer:
         """The answer that was given, for a study that has lost it."""
-        if (answer := keyring.answer(bytes.fromhex(pool))) is None:
+        if (answer := served.keyring.answer(bytes.fromhex(pool))) is None:
             raise HTTPException(404, "this pool has had no answer")
         return answer
 

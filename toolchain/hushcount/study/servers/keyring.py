@@ -83,6 +83,10 @@ class Keyring:
         return self._key.exists() and _read(self._key, _Key).secret is not None
 
     @property
+    def is_destroyed(self) -> bool:
+        return self._key.exists() and not self.has_key
+
+    @property
     def forgotten_to(self) -> int:
         return _read(self._key, _Key).forgotten_to
 
@@ -109,6 +113,14 @@ class Keyring:
         if not self._key.exists() or self._count() < answers:
             return "incomplete"
         return None if any(each and each in witnessed for each in map(_identity, self._witnesses)) else "copied"
+
+    def copy_to(self, folder: Path) -> None:
+        """As it is between two answers. The copy gives none until it is trusted."""
+        folder.mkdir(0o700)
+        with files.locked(self.folder):
+            database.copy(self._db, folder / self._db.path.name)
+            for path in (self._times, *self._witnesses):
+                files.write(folder / path.name, path.read_bytes(), 0o600)
 
     def trust_copy(self) -> None:
         with files.locked(self.folder):

@@ -116,6 +116,7 @@ class Closer:
 
     def recover(self) -> list[Closed]:
         """The sums that the helper has given and the store lacks, after a lost reply or a restore."""
+        self._pools.erase_summed()  # An earlier run may have been stopped in that.
         summed, recovered = self._pools.summed(), []
         for pool in [each for each in self._helper.answered() if each not in summed]:
             theirs = self._helper.answer(pool)
@@ -157,7 +158,7 @@ class Closer:
     def _close(self, pool: Pool, may_drop: Callable[[Pool, int, int], bool], anyway: bool) -> Closed:
         part = wire.Part(pool=pool, run=secrets.token_hex(32), leader_key=self._keyring.public_key.hex())
         try:  # Whatever is wrong with the helper shows here, before the pool stops taking reports.
-            summing = Summing(pool, self._keyring, LEADER, bytes.fromhex(self._helper.server.key().key))
+            summing = Summing(pool, self._keyring, LEADER, bytes.fromhex(self._helper.server.key(pool.study).key))
             self._helper.send(part.model_copy(update={"first": True}))
         except TooLate as error:
             raise _NoSums(str(error)) from None

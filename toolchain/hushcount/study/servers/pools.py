@@ -1,7 +1,9 @@
 """The part of the collector's store for a study with a helper: sealed reports, and the sums of closed pools."""
 
 import hashlib
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -21,6 +23,8 @@ WITH_DROPS = """
     CREATE TABLE public_key (key BLOB NOT NULL)
 """
 IS_DROPPED = "EXISTS (SELECT 1 FROM dropped WHERE dropped.pool = sealed.pool AND dropped.nonce = sealed.nonce)"
+_ERASED_AT_ONCE = 2000
+_PAUSE_SECONDS = 0.005  # long enough for a server that waits to take its turn
 
 
 class PoolStatus(IntEnum):
@@ -114,17 +118,43 @@ class Pools:
             self._db.executemany("INSERT INTO dropped VALUES (?, ?)", ((pool.id, nonce) for nonce in nonces))
 
     def keep_answer(self, answer: Answer) -> None:
-        """Both servers' keys together would open the shares, so those that are known to be in the sums are erased."""
-        pool, counted = answer.pool, f"pool = ? AND NOT {IS_DROPPED}"
-        sums, nonces = pool.mechanism.stored(answer.reports, [signed(each) for each in answer.sums]), hashlib.sha256()
-        with database.transaction(self._db):
-            for (nonce,) in self._db.execute(f"SELECT nonce FROM sealed WHERE {counted} ORDER BY nonce", (pool.id,)):
-                nonces.update(nonce)
-            status = PoolStatus.CLOSED if nonces.hexdigest() == answer.checksum else PoolStatus.RECOVERED
+        pool, nonces = answer.pool, hashlib.sha256()
+        with database.transaction(self._db):  # From here on its reports stay as they are.
             self._open(pool)
+            self._db.execute("UPDATE pools SET closed = ? WHERE id = ?", (PoolStatus.CLOSED, pool.id))
+        query = f"SELECT nonce FROM sealed WHERE pool = ? AND NOT {IS_DROPPED} ORDER BY nonce"
+        for (nonce,) in self._db.execute(query, (pool.id,)):
+            nonces.update(nonce)
+        status = PoolStatus.CLOSED if nonces.hexdigest() == answer.checksum else PoolStatus.RECOVERED
+        sums = pool.mechanism.stored(answer.reports, [signed(each) for each in answer.sums])
+        with database.transaction(self._db):
             self._db.execute("UPDATE pools SET closed = ?, sums = ? WHERE id = ?", (status, sums, pool.id))
-            if status == PoolStatus.CLOSED:
-                self._db.execute(f"UPDATE sealed SET report = NULL WHERE {counted}", (pool.id,))
+        self._erase(pool.id)
+
+    def erase_summed(self) -> None:
+        for pool in self.summed():
+            self._erase(pool)
+
+    def _erase(self, pool: bytes) -> None:
+        """Both servers' keys together would open the shares, so those that are known to be in the sums are erased.
+
+        It goes a little at a time, so that the log stays short and donors' reports are stored in between.
+        """
+        counted = f"pool = :pool AND report NOT NULL AND NOT {IS_DROPPED} AND nonce > :after"
+        is_closed = "SELECT 1 FROM pools WHERE id = :pool AND closed = :closed"
+        query = (
+            f"SELECT max(nonce) FROM (SELECT nonce FROM sealed WHERE {counted} ORDER BY nonce LIMIT {_ERASED_AT_ONCE})"
+        )
+        keys = {"pool": pool, "after": b"", "closed": PoolStatus.CLOSED}
+        while self._db.execute(is_closed, keys).fetchone() and (last := self._db.execute(query, keys).fetchone()[0]):
+            with database.transaction(self._db):
+                self._db.execute(
+                    f"UPDATE sealed SET report = NULL WHERE {counted} AND nonce <= :last", keys | {"last": last}
+                )
+            keys["after"] = last
+            with suppress(database.NotStored):
+                database.empty_log(self._db, _PAUSE_SECONDS)
+            time.sleep(_PAUSE_SECONDS)
 
     def rows(self) -> list[tuple[object, ...]]:
         """The closed pools as rows of the report table. In place of a donor, each has a number from its id."""

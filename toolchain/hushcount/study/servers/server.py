@@ -3,11 +3,13 @@
 import asyncio
 import gc
 import math
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Self, TypeVar
@@ -22,11 +24,14 @@ from starlette.types import Lifespan
 from hushcount.base.database import NotStored
 from hushcount.base.errors import HushcountError
 from hushcount.base.notices import notice
+from hushcount.base.release import VERSION
 from hushcount.core.wire import NO_TELEMETRY, TODAY_HEADER, is_loopback
 from hushcount.study.servers.connections import LimitedServer
 from hushcount.study.servers.store import Store
 
 LISTENING = "Listening on"
+HEALTH_PATH = "/health"
+_LEAST_FREE_BYTES = 16 << 20
 CLOSING_SECONDS = 5
 LOG_SECONDS = 2  # between emptyings of the write-ahead log
 _WAIT_SECONDS = 0.1  # for readers; no request is served meanwhile
@@ -116,7 +121,7 @@ class BackgroundCollector:
         return self.process.communicate()[1]
 
 
-def new_app(title: str, lifespan: Lifespan[FastAPI]) -> FastAPI:
+def new_app(title: str, lifespan: Lifespan[FastAPI], is_sound: Callable[[], bool], folder: Path) -> FastAPI:
     """Without the interactive pages, which load a third party's scripts, or tracing, which records arrival times."""
     app = FastAPI(title=title, version="1", docs_url=None, redoc_url=None, lifespan=lifespan, telemetry=NO_TELEMETRY)
     # For the donors' page. Any origin will do, since a request has no authority but the token that it carries.
@@ -127,6 +132,16 @@ def new_app(title: str, lifespan: Lifespan[FastAPI]) -> FastAPI:
         allow_headers=["authorization", TODAY_HEADER],
         expose_headers=["date"],
     )
+
+    @app.get(HEALTH_PATH, responses={503: {"description": "It cannot store, or its files have been tampered with."}})
+    async def get_health() -> dict[str, str]:
+        """For a monitor. It says nothing of any study."""
+        if not is_sound():
+            raise HTTPException(503, "the server's files are missing or have been replaced; see its log")
+        if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+            raise HTTPException(503, "the server's disk is full")
+        return {"status": "ok", "version": VERSION}
+
     return app
 
 

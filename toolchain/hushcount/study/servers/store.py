@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import datetime as dt
 import hashlib
+import hmac
 import secrets
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -50,9 +51,11 @@ _FORMAT = database.Format(
         ALTER TABLE donors ADD COLUMN withdrew INTEGER; ALTER TABLE donors ADD COLUMN sent INTEGER;
         CREATE INDEX places ON donors (place) WHERE place NOT NULL;
         ALTER TABLE sealed ADD COLUMN is_update INTEGER NOT NULL DEFAULT 0""",
+        "CREATE TABLE token_key (key BLOB NOT NULL)",
     ),
 )
 _FIRST_WITH_POOLS, _FIRST_WITH_UNCOUNTED, FIRST_WITH_CONSENT = 3, 4, 5  # of the formats
+_RANDOM_DIGITS = 32  # of a token. Its signature follows
 _CODE_LENGTH = 8  # of the start of a token, which names it in lists
 _BATCH_ROWS = 100_000
 _READ_ROWS = 20_000  # in one transaction, during which the write-ahead log cannot be emptied
@@ -87,15 +90,11 @@ class Withheld(NamedTuple):
 
 
 def _hash(token: str) -> bytes:
-    return hashlib.sha256(token.encode()).digest()  # Tokens are 192 random bits, so they need no slow hash.
+    return hashlib.sha256(token.encode()).digest()  # Tokens have 128 random bits or more, so they need no slow hash.
 
 
 def _pseudonym(token_hash: bytes) -> int:
     return int.from_bytes(token_hash[:8]) >> 1
-
-
-def _new_token() -> str:
-    return secrets.token_hex(24)
 
 
 class Store:
@@ -104,9 +103,19 @@ class Store:
         self._db = database.open_database(path, _FORMAT)
         self.pools = Pools(self._db)
         self._db.execute("PRAGMA wal_autocheckpoint = 50000")  # pages; reports land all over, so checkpoints are dear
+        query = "SELECT key FROM token_key"
+        if not self._db.execute(query).fetchone():
+            with database.transaction(self._db):
+                self._db.execute(
+                    f"INSERT INTO token_key SELECT ? WHERE NOT EXISTS ({query})", (secrets.token_bytes(32),)
+                )
+        self._token_key: bytes = self._db.execute(query).fetchone()[0]
 
     def close(self) -> None:
         self._db.close()
+
+    def copy_to(self, path: Path) -> None:
+        database.copy(self._db, path)
 
     def empty_log(self, wait_seconds: float) -> None:
         """Afterwards the file by itself holds every report."""
@@ -115,15 +124,32 @@ class Store:
     def invite(self, count: int, group: str | None = None) -> Iterator[list[str]]:
         """New enrolment tokens, for any `group`, in lots that are each stored before they are given out."""
         for done in range(0, count, _BATCH_ROWS):
-            tokens = [_new_token() for _ in range(min(_BATCH_ROWS, count - done))]
-            rows = sorted((_pseudonym(hashed := _hash(token)), hashed, group, token[:_CODE_LENGTH]) for token in tokens)
-            with database.transaction(self._db):
-                self._db.executemany('INSERT INTO donors (donor, token_hash, "group", code) VALUES (?, ?, ?, ?)', rows)
+            tokens = [
+                self._signed(secrets.token_hex(_RANDOM_DIGITS // 2), group)
+                for _ in range(min(_BATCH_ROWS, count - done))
+            ]
+            self._admit(tokens, group)
             yield tokens
+
+    def _signed(self, random: str, group: str | None) -> str:
+        return random + hmac.digest(self._token_key, f"{random} {group or ''}".encode(), "sha256")[:8].hex()
+
+    def _admit(self, tokens: list[str], group: str | None) -> None:
+        rows = sorted((_pseudonym(hashed := _hash(token)), hashed, group, token[:_CODE_LENGTH]) for token in tokens)
+        with database.transaction(self._db):
+            self._db.executemany('INSERT INTO donors (donor, token_hash, "group", code) VALUES (?, ?, ?, ?)', rows)
+
+    def readmit(self, token: str, groups: Sequence[str]) -> Invited | None:
+        """A token that was made after the backup that this store was restored from. It is known by its signature."""
+        for group in (None, *groups) if token.isascii() else ():
+            if hmac.compare_digest(token, self._signed(token[:_RANDOM_DIGITS], group)):
+                self._admit([token], group)
+                return self.invited(token)
+        return None
 
     def new_study_token(self) -> str:
         """It replaces any earlier one."""
-        token = _new_token()
+        token = secrets.token_hex(24)
         with database.transaction(self._db):
             self._db.execute("DELETE FROM study_tokens")
             self._db.execute("INSERT INTO study_tokens VALUES (?)", (_hash(token),))
@@ -239,7 +265,7 @@ def reported_to(path: Path) -> dt.date | None:
     if not path.is_file():
         return None
     with reading(path) as db:
-        tables = ["reports", "pools"] if _has_pools(db) else ["reports"]
+        tables = ["reports", "pools"] if has_pools(db) else ["reports"]
         latest = max(db.execute(f"SELECT ifnull(max(ends), 0) FROM {table}").fetchone()[0] for table in tables)
     return date_of(latest) if latest else None
 
@@ -250,7 +276,7 @@ def uncounted(path: Path) -> list[Uncounted]:
         (SELECT 1 FROM sealed WHERE (donor, measure, ends) = (u.donor, u.measure, u.ends)) GROUP BY measure, reason"""
     with reading(path) as db:
         rows = db.execute(query).fetchall() if format_of(db) >= _FIRST_WITH_UNCOUNTED else []
-        dropped = Pools(db).dropped() if _has_pools(db) else {}
+        dropped = Pools(db).dropped() if has_pools(db) else {}
     return [*rows, *((name, "dropped", count) for name, count in dropped.items() if count)]
 
 
@@ -258,7 +284,7 @@ def format_of(db: sqlite3.Connection) -> int:
     return db.execute("PRAGMA user_version").fetchone()[0]
 
 
-def _has_pools(db: sqlite3.Connection) -> bool:
+def has_pools(db: sqlite3.Connection) -> bool:
     return format_of(db) >= _FIRST_WITH_POOLS
 
 
@@ -283,7 +309,7 @@ def batches(path: Path) -> Iterator[pl.DataFrame]:
     query = f"SELECT {columns} FROM reports WHERE donor > :after AND donor <= ifnull(({last_donor}), {2**63 - 1})"
     after = -1
     with reading(path) as db:
-        if _has_pools(db) and (sums := Pools(db).rows()):
+        if has_pools(db) and (sums := Pools(db).rows()):
             yield pl.DataFrame(sums, SCHEMA, orient="row")
         while rows := db.execute(f"{query} ORDER BY donor", {"after": after}).fetchall():
             after = rows[-1][0]

@@ -1,0 +1,3 @@
+"""Which release this is. The packages take their version from here."""
+
+VERSION = "0.2.0"
