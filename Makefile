@@ -26,7 +26,7 @@ try: setup ## Take part in a small study in your browser, with the donors' page 
 	@sh .ci/require npm
 	@$(BIN)/hushcount page --try
 
-test: setup ## Run every test, the Renode suites and their regression limits included
+test: setup .tools/nginx ## Run every test, the Renode suites and their regression limits included
 	@sh .ci/require c++ chromium clang ip npm
 	@# The tests start hundreds of commands, each of which would otherwise compile its modules again.
 	@$(BIN)/python -m compileall -q toolchain
@@ -83,6 +83,13 @@ lowest: | $(BIN)/uv ## Test with the oldest release of each library that pyproje
 
 setup: .venv/.installed ## Install the compilers and .venv; Renode follows when it is first needed
 	@sh .ci/require cc arm-none-eabi-gcc
+
+# Unpacked, since installing it would start it on every interface. Without apt, its test needs your own nginx.
+.tools/nginx: APT = apt-get -qq -o Dir::State::lists=$$PWD -o Dir::Cache=$$PWD -o APT::Sandbox::User=root
+.tools/nginx:
+	rm -rf $@.part && mkdir -p $@.part/partial
+	cd $@.part && if command -v apt-get; then $(APT) update && $(APT) download nginx && dpkg -x nginx_*.deb . && rm -f *.*; fi
+	mv $@.part $@
 
 # uv takes the system's Python if that will do, and fetches one otherwise.
 $(BIN)/uv:

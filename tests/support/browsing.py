@@ -126,12 +126,12 @@ def take_part(page, link, export):
     return on(page, "done")
 
 
-def apple_export(steps, extra=""):
+def apple_export(steps, extra="", start=START):
     """The text of an export with these totals, from the study's first day. None is a day with no record."""
     records = (
         f'<Record type="HKQuantityTypeIdentifierStepCount" sourceName="Watch" unit="count" value="{count}" '
-        f'startDate="{START + dt.timedelta(day)} 12:00:00 +0100" '
-        f'endDate="{START + dt.timedelta(day)} 13:00:00 +0100"/>\n'
+        f'startDate="{start + dt.timedelta(day)} 12:00:00 +0100" '
+        f'endDate="{start + dt.timedelta(day)} 13:00:00 +0100"/>\n'
         for day, count in enumerate(steps)
         if count is not None
     )

@@ -38,14 +38,41 @@ def eventually(condition):
         time.sleep(0.02)
 
 
+def _certificate(name, signer=None):
+    """For 127.0.0.1, with its key. Without the signer's certificate and key, it is an authority that signs itself."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), dt.datetime.now(dt.UTC)
+    subject = x509.Name.from_rfc4514_string(f"CN={name}")
+    issuer, signing = (signer[0].subject, signer[1]) if signer else (subject, key)
+    builder = x509.CertificateBuilder(
+        issuer, subject, key.public_key(), 1, now - dt.timedelta(1), now + dt.timedelta(1)
+    )
+    for extension, is_critical in (
+        (x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False),
+        (x509.BasicConstraints(not signer, None), True),
+        (x509.KeyUsage(True, False, False, False, False, not signer, False, False, False), True),
+        (x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False),
+        (x509.AuthorityKeyIdentifier.from_issuer_public_key(signing.public_key()), False),
+    ):
+        builder = builder.add_extension(extension, is_critical)
+    return builder.sign(signing, hashes.SHA256()), key
+
+
+def _pem(certificate, key):
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return certificate.public_bytes(pem), private
+
+
 def self_signed(folder):
     """A PEM file with a certificate for 127.0.0.1, and its key."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), dt.datetime.now(dt.UTC)
-    name = x509.Name.from_rfc4514_string("CN=collector")
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - dt.timedelta(1), now + dt.timedelta(1))
-    addresses = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    certificate = builder.add_extension(addresses, critical=False).sign(key, hashes.SHA256())
-    pem, path = serialization.Encoding.PEM, folder / "collector.pem"
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    path.write_bytes(certificate.public_bytes(pem) + private)
+    (path := folder / "collector.pem").write_bytes(b"".join(_pem(*_certificate("collector"))))
     return path
+
+
+def issued(folder):
+    """Write fullchain.pem and key.pem, and return the certificate of the private authority that signed them."""
+    authority = _certificate("authority")
+    texts = *_pem(*_certificate("server", authority)), _pem(*authority)[0]
+    for name, text in zip(("fullchain.pem", "key.pem", "authority.pem"), texts, strict=True):
+        (folder / name).write_bytes(text)
+    return folder / "authority.pem"

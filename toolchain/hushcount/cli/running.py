@@ -213,7 +213,7 @@ def helper_command(
                 f"Answering for lock {lock.id[:16]}: {lock.name!r}, ε = {total} in all, with {lock.helper} as helper."
             )
         if each.name is None:
-            notice("No donor can join until you accept the study's lock. Start again with --accept study.lock.")
+            notice("No donor can join until you accept the study's lock, with `--accept study.lock --no-serve`.")
         notice(f"Give the study this server's address, and the token in {each.token_file}")
     if serve:
         run(make_helper(studies.first.keyring, name), host, port, certificate, key)
