@@ -13,6 +13,7 @@ HUSHCOUNT_TARGET, one of `TARGETS`, makes a wheel for that system with Zig. Othe
 
 import os
 import re
+import runpy
 import sys
 import tempfile
 import tomllib
@@ -82,7 +83,8 @@ def _parts(rooms, commands, bundled):
 class SharedMetadata(MetadataHookInterface):
     def update(self, metadata):
         project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-        metadata |= {key: project[key] for key in ("version", "license", "requires-python", "scripts")}
+        metadata |= {key: project[key] for key in ("license", "requires-python", "scripts")}
+        metadata["version"] = runpy.run_path(str(PACKAGE / "base/release.py"))["VERSION"]
         allowed = {}
         for requirement in project["dependencies"]:
             allowed.setdefault(re.match(r"[\w-]+", requirement)[0], []).append(requirement)

@@ -155,10 +155,17 @@ def simulate_command(
 ) -> None:
     """Write the reports that people's devices would send, by running the devices' own C."""
     from hushcount import api
+    from hushcount.study import locking
 
     loaded = api.load_study(study)
     output = output or loaded.build / "reports.parquet"
     result = api.simulate(loaded, table, output, donors=donors, seed=seed, layout=overlay(loaded.table, layout))
+    if locking.current(loaded).indexes:
+        notice("An anomaly index is no noisy report and is not simulated; `hushcount anomalies` reads the table itself")
+    for name, days in result.missing_days.items():
+        nouns = (result.implausible_readings[name], "implausible reading"), (days, "day")
+        if parts := [f"{count:,} {noun}{'s' * (count > 1)}" for count, noun in nouns if count]:
+            notice(f"{name}: counted as missing {' and '.join(parts)}{' with no plausible value' * bool(days)}")
     if result.rows_outside:
         notice(f"Dropped {result.rows_outside:,} rows that lie outside the study")
     if seed is not None and not result.synthetic:

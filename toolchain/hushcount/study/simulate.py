@@ -16,7 +16,7 @@ from hushcount.base import outputs
 from hushcount.base.errors import HushcountError
 from hushcount.base.models import stored_in
 from hushcount.base.native import C
-from hushcount.base.notices import notice, progress
+from hushcount.base.notices import progress
 from hushcount.core.calendar import date_of, day_number
 from hushcount.core.device import MISSING, load_on_host
 from hushcount.core.kinds.anomaly import MINUTES_A_DAY
@@ -339,8 +339,6 @@ def simulate(
         raise HushcountError(f"a synthetic population has from 1 to {MAX_DONORS:,} donors; ask for that many")
     outputs.check((output, outputs.SIMULATED_REPORTS), inputs=[table])
     lock = locks.current(study)
-    if lock.indexes:
-        notice("An anomaly index is no noisy report and is not simulated; `hushcount anomalies` reads the table itself")
     entropy = secrets.randbits(256) if seed is None else seed
     if table is None:
         population = synthetic_population(lock, donors or USUAL_DONORS, np.random.default_rng([entropy, 0]))
@@ -363,12 +361,7 @@ def simulate(
     synthetic = synthetic or table is None
     servers = Servers(lock, None if seed is None else entropy ^ names)
     write_reports(servers.held(frames()), output, "synthetic" if synthetic else "simulated", flow=flow)
-    readings, missing = {}, {}
-    for name, counts in population.missing.items():
-        readings[name], missing[name] = counts
-        nouns = zip(counts, ("implausible reading", "day"), strict=True)
-        if parts := [f"{count:,} {noun}{'s' * (count > 1)}" for count, noun in nouns if count]:
-            notice(f"{name}: counted as missing {' and '.join(parts)}{' with no plausible value' * bool(counts[1])}")
+    readings, missing = ({name: counts[at] for name, counts in population.missing.items()} for at in (0, 1))
     return Simulated(population.size, servers.reports, population.rows_outside, synthetic, readings, missing)
 
 
