@@ -33,8 +33,7 @@ def cases():
     """By name, functions from a seed and whether there is a reference to a list of workloads."""
     simple = {
         "Synthetic": workloads.synthetic,
-        "Synthetic, 20% night workers": partial(workloads.synthetic, night_share=0.2),
-        "The same, with gaps": lambda seed: workloads.with_gaps(workloads.synthetic(seed, 0.2), seed),
+        "Synthetic, 20% night workers, gaps": lambda seed: workloads.with_gaps(workloads.synthetic(seed, 0.2), seed),
         "Synthetic, 10% with one fever": partial(workloads.synthetic, kinds=["level"] * 100, people=1000),
     }
     if SHARED:
@@ -68,24 +67,24 @@ def judge(reference, others, anomalous, clean):
 
 
 def detection():
-    aucs, alarms = [], []
+    rows, papers = [], []
     for name, make in cases().items():
         for clean in (True, False):
             with contextlib.redirect_stderr(io.StringIO()):
                 means = np.mean([judge(*each, clean) for seed in SEEDS for each in make(seed, clean)], axis=0)
-            raw, transformed = (" / ".join(f"{auc:.3f}" for auc in means[at : at + 3]) for at in (3, 6))
-            start = [name, "yes" if clean else "no"]
-            aucs.append([*start, f"**{means[0]:.3f}**", f"**{means[1]:.3f}**", raw, transformed, f"{means[2]:.3f}"])
-            alarms.append([*start, *(f"{share:.1%}" for share in means[9:])])
+            best = [f"{auc:.3f}" for auc in (means[0], means[1], means[3:6].max(), means[6:9].max())]
+            rows.append([name, "yes" if clean else "no", *best, f"{means[9]:.1%}", f"{means[10]:.0%}"])
+            papers.append(means[2])
     missing = "" if SHARED else "\nThe rows for real data are left out, because HUSHCOUNT_SHARED is not set.\n"
     return f"""
 ## Detection
 
-Mean AUC over {len(SEEDS)} seeds, computed on the host by the device's C. The peers are scikit-learn's
-{" / ".join(workloads.PEERS)} (k = 5; 50 neighbours), on standardised columns. "Paper" is Ano-Det as published, with
-q = 16, p = 4 and T = q.
+Mean AUC over {len(SEEDS)} seeds, computed on the host by the device's C. The peer is the best of scikit-learn's
+{", ".join(workloads.PEERS)} (k = 5; 50 neighbours), on standardised columns. Ano-Det as published (q = 16, p = 4,
+T = q) reaches {max(papers):.2f} at best. The last two columns are the shares that the score flags at a stated 1% of
+false alarms, which is promised only with a reference of 99 or more.
 {missing}
-{table(["Curves", "Reference", "Score", "Index", "Peers, raw curves", "Peers, our features", "Paper"], aucs)}
+{table(["Curves", "Reference", "Score", "Index", "Peer", "Peer on our features", "Normal", "Anomalous"], rows)}
 
 - The synthetic curves are of 2,000 people, with 4 vital signs × 96 samples each. Another 500 people are the reference.
   1% have a fever, 1% peak 8 hours late, and 1% swing 2.5 times as widely. Night workers peak 8 hours early, and are
@@ -96,34 +95,25 @@ q = 16, p = 4 and T = q.
   a minute with over 250 steps.
 - In BasicMotions (UEA archive) each activity in turn is normal, and one recording of each other activity is mixed in.
   A reference takes 5 of the 10 normal recordings.
-
-### At a stated false-alarm rate of 1%
-
-Shares flagged, of people who are not in the reference. The rate is promised only with a reference of 99 or more.
-
-{table(["Curves", "Reference", "Score: normal", "Score: anomalous", "Index: normal", "Index: anomalous"], alarms)}
 """
 
 
 def on_chip():
     rows = []
-    for kind in ("vital signs", "counts"):
-        for name in boards.NAMES:
-            for indexed in (False, True):
-                with tempfile.TemporaryDirectory() as folder:
-                    lock = workloads.locked(
-                        Path(folder), f"release_index = {str(indexed).lower()}", counts=kind == "counts"
-                    )
-                cost = workloads.cost_of_a_day(lock, boards.board(name))
-                rows.append([kind, name, "score and index" if indexed else "score", *(f"{each:,}" for each in cost)])
+    for name in boards.NAMES:
+        for indexed in (False, True):
+            with tempfile.TemporaryDirectory() as folder:
+                lock = workloads.locked(Path(folder), f"release_index = {str(indexed).lower()}", counts=True)
+            cost = workloads.cost_of_a_day(lock, boards.board(name))
+            rows.append([name, "score and index" if indexed else "score", *(f"{each:,}" for each in cost)])
     return f"""
 ## On the chip
 
 One synthetic day of 4 sensors × 96 samples, fed a row at a time. Cycles are modelled, without and with flash waits,
 not on a board. Flash includes the tables and the loop that feeds the rows; RAM is the state and the deepest stack.
-Counts take a fourth root of each reading.
+The sensors are counts, which cost the most, since each reading takes a fourth root.
 
-{table(["Sensors", "Board", "Kernel", "Flash, bytes", "RAM, bytes", "Cycles a day", "With flash waits"], rows)}
+{table(["Board", "Kernel", "Flash, bytes", "RAM, bytes", "Cycles a day", "With flash waits"], rows)}
 """
 
 

@@ -41,7 +41,7 @@ def round_trips(link: Link, size: int) -> float:
     return median(rates)
 
 
-def board_figures(board: Board, folder: Path) -> tuple[str, list[object], list[object]]:
+def board_figures(board: Board, folder: Path) -> tuple[dict[str, str], str, list[object], list[object]]:
     study = benchmark_study()
     program = study_program(lock.current(study), study.models, board)
     cold, warm = (seconds(lambda: build_image(program, board, folder)) for _ in range(2))
@@ -52,10 +52,11 @@ def board_figures(board: Board, folder: Path) -> tuple[str, list[object], list[o
         boot = time.perf_counter() - started
         figures = bench.measure(image, link)
         rates = [f"{round_trips(link, size):,.0f}" for size in (0, 64, 800)]
-    kernels = table(bench.HEADINGS, bench.rows(figures))
+    kernels = {name: f"{worst}; {energy} µJ" for name, _, _, worst, _, _, energy in bench.rows(figures)}
     overhead = app_overhead(board)
     return (
-        f"### {board.name}\n\n{kernels}\n\n{bench.sizes(figures)} {figures.method}",
+        kernels,
+        f"- **{board.name}:** {bench.sizes(figures)} {figures.method[figures.method.index('Energy') :]}",
         [board.name, f"{overhead.flash_bytes:,}", f"{overhead.ram_bytes:,}"],
         [board.name, f"{cold:.1f}", f"{1000 * warm:.0f}", f"{boot:.1f}", *rates],
     )
@@ -64,14 +65,16 @@ def board_figures(board: Board, folder: Path) -> tuple[str, list[object], list[o
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         measured = [board_figures(boards.board(name), Path(folder)) for name in boards.NAMES]
-    studies, overheads, speeds = zip(*measured, strict=True)
+    kernels, sizes, overheads, speeds = zip(*measured, strict=True)
     speed_headings = ["Board", "Build, s", "Unchanged, ms", "Boot, s", "Empty requests/s", "64-byte/s", "800-byte/s"]
     sections = [
         "# Boards: figures",
         f"Nothing here was measured on a board. Sizes are those of images linked by {compiler_version()}.",
         "## The built-in study",
-        "Its data is synthetic. `hushcount bench` prints these.",
-        *studies,
+        "Each cell has the worst cycles and the mean energy on synthetic inputs, as `hushcount bench` prints them. "
+        "They are modelled: the lower figure at zero wait states, and the higher with the chip's flash.",
+        table(["Kernel", *boards.NAMES], ([name, *(each[name] for each in kernels)] for name in kernels[0])),
+        "\n".join(sizes),
         "## The serial firmware",
         "Vectors, start-up, drivers, storage, framing and commands, with an empty study. RAM includes their stack.",
         table(["Board", "Flash, bytes", "RAM, bytes"], overheads),

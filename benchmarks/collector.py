@@ -12,7 +12,7 @@ from statistics import median
 
 import psutil
 from fastapi import Response
-from figures import machine, table, write_figures
+from figures import machine, write_figures
 
 from hushcount.core import wire
 from hushcount.study import locking as lock
@@ -85,7 +85,7 @@ def main() -> None:
                 server.kill()
         assert sum(map(len, batches(study.store))) >= acknowledged
 
-    shown = [(f"{e:,.0f}", f"{s:,.0f}", f"{s / e:.2f}", f"{n:,}", f"{mb:.0f}") for e, s, n, mb in rows]
+    empty, storing, _, megabytes = zip(*rows, strict=True)
     write_figures(
         "collector",
         f"""# Load on the collector
@@ -94,10 +94,9 @@ Measured on {machine()}, with wrk on the same computer: {CONNECTIONS} connection
 {SECONDS} s. {DONORS:,} synthetic donors are enrolled, and each request brings one report from another of them. It is
 acknowledged only after SQLite has synced it to the disk.
 
-{table(["Empty handler, requests/s", "Storing, requests/s", "Ratio", "Reports so far", "Server memory, MB"], shown)}
-
-The median ratio is **{median(s / e for e, s, *_ in rows):.2f}**. The server was then killed, and every acknowledged
-report was in the store. A disk that syncs more slowly needs more connections for the same rate.
+In the median round it stores **{median(storing):,.0f}** a second, where an empty handler answers {median(empty):,.0f}.
+Its memory goes from {megabytes[0]:.0f} to {megabytes[-1]:.0f} MB over {acknowledged:,} reports. It was then killed, and
+every acknowledged report was in the store. A disk that syncs more slowly needs more connections for the same rate.
 """,
     )
 

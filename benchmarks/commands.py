@@ -170,24 +170,27 @@ def main() -> None:
                 for key, usage in part(folder, scale):
                     found[part is time_calls, key].append(usage)
 
-    def figures(key: object, unit: int = 1, is_call: bool = False) -> list[str]:
-        usual, large = found[is_call, key]
-        times = [f"{each.seconds * unit:,.{int(each.seconds * unit < 100)}f}" for each in (usual, large)]
-        return [*times, f"{usual.megabytes:,.0f}", f"{large.megabytes:,.0f}"]
+    def row(name: str, size: str, usages: list[Usage], unit: int = 1) -> list[str]:
+        times = "→".join(f"{each.seconds * unit:,.{int(each.seconds * unit < 10)}f}" for each in usages)
+        return [f"`{name}`", size, times, "→".join(f"{each.megabytes:,.0f}" for each in usages)]
 
-    def headings(unit: str) -> list[str]:
-        return ["Usual size", f"Usual, {unit}", f"Ten times, {unit}", "Usual, MB", "Ten times, MB"]
+    def section(heading: str, timed: list[tuple[str, str, list[Usage]]], unit: int, quick: float) -> str:
+        """Only what a user could wait for gets a row."""
+        slow = [row(*each, unit) for each in timed if max(usage.seconds for usage in each[2]) * unit >= quick]
+        named = "s" if unit == 1 else "ms"
+        rest = f"The other {len(timed) - len(slow)} take under {quick} {named} at both sizes."
+        return f"{table([heading, 'Usual size', named, 'MB'], slow)}\n\n{rest}"
 
-    commands = [[f"`{line}`", size, *figures(line)] for line, size in (COMMANDS | servers.COMMANDS).items()]
-    calls = [[f"`{name}`", size, *figures(name, 1000, True)] for name, (size, _) in CALLS.items()]
-    calls += [[f"`{name}`", size, *figures(name, 1000)] for name, size in servers.CALLS.items()]
-    routes = [[key[0], f"`{key[1]}`", size, *figures(key, 1000)] for key, size in servers.ROUTES.items()]
+    commands = [(line, size, found[False, line]) for line, size in (COMMANDS | servers.COMMANDS).items()]
+    calls = [(name, size, found[True, name]) for name, (size, _) in CALLS.items()]
+    calls += [(name, size, found[False, name]) for name, size in servers.CALLS.items()]
+    routes = [(" ".join(key), size, found[False, key]) for key, size in servers.ROUTES.items()]
     write_figures(
         "commands",
         f"""# Time and memory of each command, function and route
 
 Elapsed time and peak memory, measured on {machine()}. All inputs are synthetic.
-"Ten times" multiplies the first number of the size. A row with no size ran twice on the same input.
+Each figure is for the usual size, and then for ten times its first number.
 
 ## Commands
 
@@ -195,14 +198,14 @@ Each ran once, in this order, and its time includes starting Python. Memory is t
 Renode where a board is emulated. `audit` builds the images that `emulate` and `bench` use. `flash` needs a board, so it
 is not timed.
 
-{table(["Command", *headings("s")], commands)}
+{section("Command", commands, 1, 1)}
 
 ## Functions of `hushcount.api`
 
 Each was called once in a new process, so its time includes the modules that it loads. Tables are passed as frames.
 Memory is that of the whole process.
 
-{table(["Function", *headings("ms")], calls)}
+{section("Function", calls, 1000, 500)}
 
 ## Routes
 
@@ -210,7 +213,7 @@ One client asks over loopback. Each time is the median of {servers.REPEATS} requ
 the slow routes. The buttons of `donate` are pressed once. Memory is the server's.
 [Load on the collector](collector.md) has many clients at once.
 
-{table(["Server", "Route", *headings("ms")], routes)}
+{section("Route", routes, 1000, 20)}
 """,
     )
 

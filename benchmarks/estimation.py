@@ -2,8 +2,6 @@
 
 import os
 
-from hushcount.study.privacy import counting
-
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The matrices are small.
 
 import gzip
@@ -17,22 +15,20 @@ from figures import SHARED, table, write_figures
 
 from hushcount.study.estimate.results import Estimand, Estimate
 from hushcount.study.locking import draft
-from hushcount.study.privacy import encoding
+from hushcount.study.privacy import counting, encoding
 from hushcount.study.schema import Study
 
 BINS = 220
-SETTINGS = list(product((3, 1), (10_000, 100_000)))
+EPSILONS, DONORS = (3, 1), 10_000
 REAL = ("Fitabase", "LifeSnaps")
 FEW_BINS = {
     "deciles, even": [10] * 10,
-    "deciles, skewed": [2, 3, 5, 7, 9, 11, 13, 15, 17, 18],
     "ten ragged bins": [18, 2] * 5,
-    "eight bins": [5, 10, 20, 25, 15, 5, 12, 8],
     "five bins": [10, 20, 40, 20, 10],
     "two bins": [30, 70],
 }
 RUNS, FEW_RUNS, SLOW_RUNS = 200, 30, 12
-FEW_BINS_DONORS, FEW_BINS_ERRORS = 10_000, 1500
+FEW_BINS_ERRORS = 1500
 
 
 def shapes():
@@ -44,7 +40,6 @@ def shapes():
     found = real_shapes() | {
         "smooth": smooth,
         "spiky": 0.45 * smooth + 0.5 * tens + 0.05 * (rates == 0),
-        "rough": smooth * np.exp(0.3 * np.random.default_rng(0).standard_normal(BINS)),
         "sparse": np.bincount([0, 60, 72, 100, 180], [0.1, 0.3, 0.35, 0.2, 0.05], BINS),
     }
     return {name: shape / shape.sum() for name, shape in found.items()}
@@ -113,50 +108,51 @@ def ems(people, epsilon, random, _):
 
 
 def main():
-    ordered, fairness, counted = [], [], []
-    for (name, shape), (epsilon, donors) in product(shapes().items(), SETTINGS):
-        case, runs = [name if name in REAL else f"{name} (synthetic)", epsilon, f"{donors:,}"], FEW_RUNS
-        peer = best_errors(peer_estimates, shape, epsilon, donors, RUNS if name in REAL else runs)
-        wave = our_errors("distribution", shape, epsilon, donors, RUNS if name in REAL else runs)
-        ordered.append(case + [f"{peer[at]:.2f} | {wave[at]:.2f} | {peer[at] / wave[at]:.1f}×" for at in (1, 2)])
-        bins = our_errors("counts", shape, epsilon, donors, runs)[0]
-        counted.append([*case, f"{peer[0]:.1e}", f"{bins:.1e}", f"{bins / peer[0]:.2f}"])
+    ordered, fairness = [], []
+    for (name, shape), epsilon in product(shapes().items(), EPSILONS):
+        case, setting = [name if name in REAL else f"{name} (synthetic)", epsilon], (shape, epsilon, DONORS)
+        peer = best_errors(peer_estimates, *setting, RUNS if name in REAL else FEW_RUNS)
+        wave = our_errors("distribution", *setting, RUNS if name in REAL else FEW_RUNS)
+        bins = our_errors("counts", *setting, FEW_RUNS)[0]
+        ordered.append([*case, *(f"{wave[at]:.2f} ({peer[at]:.2f})" for at in (1, 2)), f"{bins / peer[0]:.2f}"])
         if name in REAL:
-            others = [best_errors(method, shape, epsilon, donors, runs) for method in (coarse_estimates, ems)]
+            others = [best_errors(method, *setting, FEW_RUNS) for method in (coarse_estimates, ems)]
             fairness.append(case + [f"{found[1]:.2f} / {found[2]:.2f}" for found in (*others, wave)])
-    write_figures("estimation", page(ordered, fairness, counted, list(few_bins())))
+    write_figures("estimation", page(ordered, fairness, list(few_bins())))
 
 
 def few_bins():
-    for (name, percents), epsilon in product(FEW_BINS.items(), (3, 1)):
-        case = np.array(percents) / 100, epsilon, FEW_BINS_DONORS, FEW_BINS_ERRORS // (len(percents) - 1)
-        plain, hiding = (best_errors(p, *case, always_iterate=True)[0] for p in (peer_estimates, hiding_estimates))
-        bins = our_errors("counts", *case)[0]
-        yield [name, epsilon, f"{bins:.1e}", f"{bins / plain:.2f}", f"{bins / hiding:.2f}"]
+    for name, percents in FEW_BINS.items():
+        row = [name]
+        for epsilon in EPSILONS:
+            case = np.array(percents) / 100, epsilon, DONORS, FEW_BINS_ERRORS // (len(percents) - 1)
+            plain, hiding = (best_errors(p, *case, always_iterate=True)[0] for p in (peer_estimates, hiding_estimates))
+            bins = our_errors("counts", *case)[0]
+            row.append(f"{bins / plain:.2f} ({bins / hiding:.2f})")
+        yield row
 
 
-def page(ordered, fairness, counted, few):
-    case = ["Data", "ε", "Donors"]
+def page(ordered, fairness, few):
+    case = ["Data", "ε"]
     missing = "" if SHARED else "\n**The rows for real data are missing, as HUSHCOUNT_SHARED was not set.**\n"
     return f"""
 # Accuracy of the estimates
 
-Measured in simulation on a computer. Each run draws donors with replacement, and each donor sends one report on the
-range 0 to 219. Errors are against the drawn sample. Fitabase is 17,666 heart rates of a wearer (Furberg et al., 2016).
-LifeSnaps is 4,422 daily resting rates of 71 people (Yfantidou et al., 2022). A row of `distribution` on real data has
-{RUNS} runs. Other rows have {FEW_RUNS} unless stated, so their error of the mean is good to about 13%.
+Measured in simulation on a computer. Each run draws {DONORS:,} donors with replacement, and each sends one report on
+the range 0 to 219. Errors are against the drawn sample. Fitabase is 17,666 heart rates of a wearer (Furberg et al.,
+2016). LifeSnaps is 4,422 daily resting rates of 71 people (Yfantidou et al., 2022). `distribution` on real data has
+{RUNS} runs. The rest have {FEW_RUNS}, so their error of the mean is good to about 13%.
 
-Our reports come from the device's C. The peers are pure-ldp 1.2.0 and multi-freq-ldpy 0.2.5, and "Peer" is the best of
-their methods **for each cell**. Those are unary encoding, direct encoding and subset selection, decoded by inversion,
-by four normalisations and by iterative update. The last is slow, and has {SLOW_RUNS} runs. The peers' counts are drawn
-from their clients' distributions. They have no symbol for "no data", and we do.
+Our reports come from the device's C. "Peer" is the best method of pure-ldp 1.2.0 or multi-freq-ldpy 0.2.5 **for each
+cell**: unary encoding, direct encoding or subset selection, with each of their decoders.
 {missing}
-## `distribution`
+## `distribution` and `counts`
 
-The Wasserstein distance (W1) of the smoothed shape and the root mean squared error of the unbiased mean, in beats a
-minute. Square wave blurs spikes, so use `counts` for data like `spiky` and `sparse`.
+The first two columns are `distribution`'s Wasserstein distance (W1) and the root mean squared error of its unbiased
+mean, in beats a minute, with the peer's in brackets. The last is the mean squared error of a bin of `counts`, over the
+peer's. Square wave blurs spikes, so use `counts` for data like `spiky` and `sparse`.
 
-{table([*case, "Peer W1", "Our W1", "Gain", "Peer mean", "Our mean", "Gain"], ordered)}
+{table([*case, "W1", "Mean", "`counts` / peer"], ordered)}
 
 ## With the peers tuned by hand
 
@@ -167,20 +163,12 @@ no interval.
 
 {table([*case, "Peer on coarse bins", "Square wave with EMS", "Ours"], fairness)}
 
-## `counts`
-
-The mean squared error of a bin's smoothed share. A ratio under 1 is better than the peer.
-
-{table([*case, "Peer", "Ours", "Ours / peer"], counted)}
-
 ## Deciles and other few bins
 
-The same error, on synthetic shapes, with {FEW_BINS_DONORS:,} donors. A row with k bins has
-{FEW_BINS_ERRORS:,} / (k − 1) runs, so a ratio has a standard error of 5%. Every donor has data. We still spend one
-symbol on "no data", so that the study cannot tell who wore their device. For the last column the peers are given that
-extra symbol too.
+The error of `counts` over the peer's, on synthetic shapes, with a standard error of 5%. We spend one symbol on "no
+data", so that the study cannot tell who wore their device. In brackets, the peers are given that symbol too.
 
-{table(["Data", "ε", "Ours", "Ours / peer", 'Ours / peer that hides "no data"'], few)}
+{table(["Data", *(f"ε = {each}" for each in EPSILONS)], few)}
 """
 
 

@@ -2,9 +2,6 @@
 
 import os
 
-from hushcount.study.privacy import counting
-from hushcount.study.typical import typical_shares
-
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The matrices are small.
 
 from itertools import product
@@ -17,8 +14,9 @@ from hushcount.study.estimate.ratio import Z
 from hushcount.study.estimate.results import Estimand, Estimate, by_period, overall
 from hushcount.study.estimate.tallying import Panel, Tally
 from hushcount.study.locking import draft
-from hushcount.study.privacy import encoding
+from hushcount.study.privacy import counting, encoding
 from hushcount.study.schema import Study
+from hushcount.study.typical import typical_shares
 
 RUNS = 2000
 MEASURES = {
@@ -43,8 +41,7 @@ def send(estimand, levels, random):
 
 
 def covered(intervals, truth):
-    answered = [interval for interval in intervals if interval]
-    return f"{np.mean([i.low <= truth <= i.high for i in answered]):.1%}" if len(answered) >= RUNS / 4 else "too few"
+    return np.mean([each.low <= truth <= each.high for each in intervals if each])
 
 
 def one_period(name, epsilon, donors, with_data, random):
@@ -58,15 +55,22 @@ def one_period(name, epsilon, donors, with_data, random):
             Estimate(estimand, 0, None, counting.count(estimand.release.mechanism, reports)[0].astype(float))
         )
     means, truth = [estimate.unbiased_mean for estimate in estimates], shares @ counting.level_values(estimand.scale)
-    row = [name, epsilon, f"{donors:,}", f"{with_data:.0%}", f"{np.mean([m is not None for m in means]):.0%}"]
-    row += [covered(means, truth), "", ""]
+    row = [np.mean([each is not None for each in means]), covered(means, truth), np.nan, np.nan]
     if estimand.counts_bins:
         top = shares.argmax()
         row[-2] = covered([e.unbiased_shares and e.unbiased_shares[top] for e in estimates], shares[top])
     if all(means) and donors >= 1000:
         planned = plan(estimand.lock, donors, with_data=with_data).measures[0].margins.mean
-        row[-1] = f"{planned / (Z * np.std([mean.value for mean in means])):.2f}"
+        row[-1] = planned / (Z * np.std([mean.value for mean in means]))
     return row
+
+
+def over_settings(name, random):
+    found = np.array([one_period(name, epsilon, *crowd, random) for epsilon, crowd in product((1, 3), CROWDS)])
+    return [
+        f"{np.nanmin(each):{form}} to {np.nanmax(each):{form}}" if np.isfinite(each).any() else ""
+        for each, form in zip(found.T, (".0%", ".1%", ".1%", ".2f"), strict=True)
+    ]
 
 
 def many_periods(name, epsilon, donors, periods, random):
@@ -84,25 +88,26 @@ def many_periods(name, epsilon, donors, periods, random):
         honest.append(overall(pooled, tally).mean)
         naive.append(pooled[0].mean)
     truth = shares @ counting.level_values(estimand.scale)
-    return [name, epsilon, donors, periods, covered(honest, truth), covered(naive, truth)]
+    return [name, epsilon, donors, periods, *(f"{covered(each, truth):.1%}" for each in (honest, naive))]
 
 
 def main():
     random = np.random.default_rng(0)
-    single = [one_period(name, epsilon, *crowd, random) for name, epsilon, crowd in product(MEASURES, (1, 3), CROWDS)]
+    single = [[name, *over_settings(name, random)] for name in MEASURES]
     repeated = [many_periods(name, 3, 33, 100, random) for name in ("distribution", "deciles")]
-    single_headings = ["Measure", "ε", "Donors", "With data", "Answered", "Mean", "Share", "Planned / seen"]
+    single_headings = ["Measure", "Answered", "Mean", "Share", "Planned / seen"]
     write_figures(
         "estimation_coverage",
         f"""
 # Coverage of the 95% intervals
 
-Measured in simulation on a computer, with synthetic donors and the device's encoders. Each row is {RUNS:,} runs, so a
+Measured in simulation on a computer, with synthetic donors and the device's encoders. A setting has {RUNS:,} runs, so a
 coverage is good to about one point. Every run draws new donors, and the truth is that of the population.
 
 ## One period
 
-"Answered" is the share of runs that did not say "too few", and coverage is over those. "Share" is that of the
+Each cell is the range over eight settings: an ε of 1 or 3, with 33 donors, 300 of whom half have data, or 2,000 of
+whom all or a fifth do. "Answered" is the share of runs that did not say "too few", and coverage is over those. "Share" is that of the
 commonest bin. The last column is the margin that `plan` gives for the mean, over 1.96 times the spread of the runs.
 
 {table(single_headings, single)}

@@ -25,8 +25,8 @@ COHORTS, REFERENCES, SEEDS = 2000, 300, range(10)
 UNPUBLISHED = partial(fit, clean=True)
 
 
-def cells(game):
-    return [f"{typical:.3f} / {extreme:.3f}" for typical, extreme in game.aucs().values()]
+def best_attack(game):
+    return "{:.3f} / {:.3f}".format(*np.max(list(game.aucs().values()), axis=0))
 
 
 def cohorts():
@@ -36,12 +36,12 @@ def cohorts():
         tables["NHANES sleep"] = (pl.read_csv(SHARED / "data" / "tidy" / "nhanes_sleep.csv"), "sleep_min")
     rows = []
     for name, (days, column) in tables.items():
-        for size in (50, 114, 342):
+        for size in (50, 342):
             with tempfile.TemporaryDirectory() as folder:
                 game, below = cohort_game(Path(folder), days, column, size, COHORTS)
             error = 100 * np.sqrt(np.mean((below - np.arange(1, 10) / 10) ** 2))
-            rows.append([name, size, *cells(game), f"{error:.1f}"])
-    return table(["Cohort", "People", "Nearest", "Exact", "Outermost", "Shadows", "Error"], rows)
+            rows.append([name, size, best_attack(game), f"{error:.1f}"])
+    return table(["Cohort", "People", "Best attack", "Error"], rows)
 
 
 def references():
@@ -49,7 +49,7 @@ def references():
         return synthetic_values(["normal"] * 2000, samples=24, **keys)
 
     cases = [("Synthetic, not for a lock", normal(), 30, {"publish": UNPUBLISHED})]
-    cases += [("Synthetic", normal(), size, {}) for size in (30, 100, 500)]
+    cases += [("Synthetic", normal(), size, {}) for size in (30, 500)]
     cases += [
         ("20% night workers", normal(night_share=0.2), 200, {}),
         ("One sensor", normal()[:, :, :1], 30, {}),
@@ -57,13 +57,12 @@ def references():
         ("5 days each", workloads.many_days(600, 5), 30, {"days_each": 5}),
     ]
     if SHARED:
-        cases += [("NHANES", workloads.nhanes_planted(SHARED, 0)[1][60:], size, {}) for size in (30, 100, 500)]
+        cases += [("NHANES", workloads.nhanes_planted(SHARED, 0)[1][60:], size, {}) for size in (30, 500)]
     rows = []
     for name, values, size, keys in cases:
         game, alarms = reference_game(values, size, REFERENCES, **keys)
-        rows.append([name, size, *cells(game), f"{alarms.mean():.1%}", f"{np.quantile(alarms, 0.95):.1%}"])
-    attacks = ["Nearest", "Exact", "Score", "Threshold", "Shadows"]
-    return table(["Reference", "People", *attacks, "False alarms", "In the worst twentieth, over"], rows)
+        rows.append([name, size, best_attack(game), f"{alarms.mean():.1%}", f"{np.quantile(alarms, 0.95):.1%}"])
+    return table(["Reference", "People", "Best attack", "False alarms", "In the worst twentieth, over"], rows)
 
 
 def detection():
@@ -71,7 +70,7 @@ def detection():
     if SHARED:
         cases["NHANES, planted"] = partial(workloads.nhanes_planted, SHARED)
         cases["NHANES, real sensor faults"] = partial(workloads.nhanes_faults, SHARED)
-    rows, sizes = [], (30, 50, 100, 200, 500)
+    rows, sizes = [], (30, 100, 500)
     for name, make in cases.items():
         found = np.zeros((2, len(sizes), 2))
         for seed in SEEDS:
@@ -97,17 +96,12 @@ Many cohorts are drawn from one population, and a lock is made of each. The atta
 own data, and guesses whether the candidate was in its cohort. The attacker also has the other locks and knows their
 members. Those are the "shadows".
 
-Each cell is the AUC of the guess, for **typical / extreme** candidates. An AUC of 0.5 is no better than chance. These
+A cell is the AUC of the best of the attacks below, for **typical / extreme** candidates. An AUC of 0.5 is no better than chance. These
 attacks are on one measure, and are not a proof. Someone who knows all the other members does better, and so does
 someone who combines several measures of the same people. NHANES is real data from the CDC.
 {missing}
-| Attack | A member is taken to |
-| --- | --- |
-| Nearest | Lie nearer a cut point, or the detector's middles, than they do under the shadows |
-| Exact | Have a mean that equals a published number |
-| Outermost | Lie further inside the first and last cut points than under the shadows |
-| Score, threshold | Score lower, or pass the threshold by less, than under the shadows |
-| Shadows | Have the traits that the shadows teach to read from a lock: a first-order likelihood ratio |
+The attacks take a member to lie nearer a published number than under the shadows, or exactly on one, or further inside
+the outer cut points, or to score lower. One more is a first-order likelihood ratio that the shadows teach.
 
 ## Cut points
 

@@ -17,12 +17,10 @@ RANDOM = np.random.default_rng(0)
 
 
 def populations():
-    yield "Synthetic, very steady", monitoring.steady(WEARERS, 0.3, RANDOM)
-    yield "Synthetic, steady", monitoring.steady(WEARERS, 0.5, RANDOM)
+    yield "Synthetic", monitoring.steady(WEARERS, 0.3, RANDOM)
     if SHARED:
-        yield "LifeSnaps, days in order", monitoring.resampled(lifesnaps(SHARED), WEARERS, 98, RANDOM)
-        yield "LifeSnaps, weeks shuffled", monitoring.resampled(lifesnaps(SHARED), WEARERS, 7, RANDOM)
-        yield "Mayer, days in order", monitoring.resampled(mayer(SHARED).filter(WELL), WEARERS, 98, RANDOM)
+        yield "LifeSnaps", monitoring.resampled(lifesnaps(SHARED), WEARERS, 98, RANDOM)
+        yield "Mayer", monitoring.resampled(mayer(SHARED).filter(WELL), WEARERS, 98, RANDOM)
 
 
 def row(lock, donors, well, ill):
@@ -55,7 +53,7 @@ def main():
 Measured by simulation, for the study that `init --template monitor` writes: 4 regions, 13 weekly reports and a total ε
 of 8. With two servers each report costs 0.615. Each study draws its donors from {WEARERS:,} wearers, whose days the
 device's C scored. The real ones are resampled from LifeSnaps (Yfantidou et al., 2022) and from the well days of Mayer
-et al., gaps included, so they stand for only about 60 people each.{"" if SHARED else " Those rows need the real data."}
+et al., in order and with gaps, so they stand for only about 60 people each.{"" if SHARED else " Those rows need the real data."}
 
 ## Well wearers with an alert
 

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -47,13 +48,14 @@ def lowest(findings: list[Findings], method: str) -> list[object]:
 
 
 def accuracy(trainings: dict[str, Training]) -> str:
-    rows = [
-        (f"{source} {name}", method, *lowest(trained.findings, method))
-        for source, training in trainings.items()
-        for name, trained in training.measures.items()
-        for method in trained.findings[0].scores
-        if method != "cuts" or ", 28" in name
-    ]
+    """Methods whose figures are the same share a row."""
+    methods = defaultdict(list)
+    for source, training in trainings.items():
+        for name, trained in training.measures.items():
+            for method in trained.findings[0].scores:
+                if method != "cuts" or ", 28" in name:
+                    methods[f"{source} {name}", *lowest(trained.findings, method)].append(method)
+    rows = [(name, ", ".join(alike), *figures) for (name, *figures), alike in methods.items()]
     return table(["Cohort and measure", "Method", *TESTS.values(), "Most bins off", "Exact"], rows)
 
 
@@ -66,6 +68,7 @@ def cost(training: Training) -> str:
     }
     rows = []
     for name, rankings in cases.items():
+        rows.append([name])
         for board in map(boards.board, boards.NAMES):
             budget = ROOM if board.name == "lpc11u24" and len(rankings) > 1 else None
             emitted = emit(rankings, training.context.models, board, budget)
@@ -82,9 +85,9 @@ def cost(training: Training) -> str:
                     function = f"{emitted.networks[scenario.model]}_infer"
                     calls = (chip.call(function, row.tobytes(), ranking.bins) for row in inputs)
                     cycles += [(call.cycles, call.cycles_with_waits) for call in calls]
-            counts = ["{:,.0f} ({:,.0f})".format(*of(cycles, axis=0)) if cycles else "" for of in (np.mean, np.max)]
-            rows.append((name, board.name, f"{chip.flash_bytes:,}", *counts))
-    return table(["What ships", "Board", "Flash, bytes", "Mean cycles", "Most cycles"], rows)
+            most = "; {:,.0f} ({:,.0f})".format(*np.max(cycles, axis=0)) if cycles else ""
+            rows[-1].append(f"{chip.flash_bytes:,}{most}")
+    return table(["What ships", *boards.NAMES], rows)
 
 
 def scaling(training: Training) -> str:
@@ -142,8 +145,8 @@ Other options. The paper's recipe is on three scenarios, and the rest pool every
 
 ## Cost on the chips
 
-Flash holds the models, their kernels, the scenario tables and `hc_rank.c`, linked at `-Os`. Cycles are for the network
-alone, on 40 generated weeks a scenario. They are modelled in an emulator, not measured on a board: at zero wait
+Each cell has bytes of flash, and then the most cycles. Flash holds the models, their kernels, the scenario tables and
+`hc_rank.c`, linked at `-Os`. Cycles are for the network alone, on 40 generated weeks a scenario. They are modelled in an emulator, not measured on a board: at zero wait
 states, and in brackets with the chip's.
 
 {cost(synthetic)}
