@@ -107,7 +107,8 @@ coverage is good to about one point. Every run draws new donors, and the truth i
 ## One period
 
 Each cell is the range over eight settings: an ε of 1 or 3, with 33 donors, 300 of whom half have data, or 2,000 of
-whom all or a fifth do. "Answered" is the share of runs that did not say "too few", and coverage is over those. "Share" is that of the
+whom all or a fifth do. "Answered" is the share of runs that did not say "too few", and coverage is over those. "Share"
+is that of the
 commonest bin. The last column is the margin that `plan` gives for the mean, over 1.96 times the spread of the runs.
 
 {table(single_headings, single)}

@@ -96,7 +96,8 @@ Many cohorts are drawn from one population, and a lock is made of each. The atta
 own data, and guesses whether the candidate was in its cohort. The attacker also has the other locks and knows their
 members. Those are the "shadows".
 
-A cell is the AUC of the best of the attacks below, for **typical / extreme** candidates. An AUC of 0.5 is no better than chance. These
+A cell is the AUC of the best of the attacks below, for **typical / extreme** candidates. An AUC of 0.5 is no better
+than chance. These
 attacks are on one measure, and are not a proof. Someone who knows all the other members does better, and so does
 someone who combines several measures of the same people. NHANES is real data from the CDC.
 {missing}

@@ -53,7 +53,8 @@ def main():
 Measured by simulation, for the study that `init --template monitor` writes: 4 regions, 13 weekly reports and a total ε
 of 8. With two servers each report costs 0.615. Each study draws its donors from {WEARERS:,} wearers, whose days the
 device's C scored. The real ones are resampled from LifeSnaps (Yfantidou et al., 2022) and from the well days of Mayer
-et al., in order and with gaps, so they stand for only about 60 people each.{"" if SHARED else " Those rows need the real data."}
+et al., in order and with gaps, so they stand for only about 60 people each.
+{"" if SHARED else "Those rows need the real data."}
 
 ## Well wearers with an alert
 

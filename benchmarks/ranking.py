@@ -146,7 +146,8 @@ Other options. The paper's recipe is on three scenarios, and the rest pool every
 ## Cost on the chips
 
 Each cell has bytes of flash, and then the most cycles. Flash holds the models, their kernels, the scenario tables and
-`hc_rank.c`, linked at `-Os`. Cycles are for the network alone, on 40 generated weeks a scenario. They are modelled in an emulator, not measured on a board: at zero wait
+`hc_rank.c`, linked at `-Os`. Cycles are for the network alone, on 40 generated weeks a scenario. They are modelled in
+an emulator, not measured on a board: at zero wait
 states, and in brackets with the chip's.
 
 {cost(synthetic)}

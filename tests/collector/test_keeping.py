@@ -5,7 +5,7 @@ import json
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import httpx
 import polars as pl
@@ -17,6 +17,8 @@ from hushcount.base.release import VERSION
 from hushcount.donor.https import HttpsServer
 from hushcount.study.backup import back_up
 from hushcount.study.servers import leader, pools
+from hushcount.study.servers.helper import Studies
+from hushcount.study.servers.keyring import Keyring
 from hushcount.study.servers.store import Store
 from support.collector import Collector
 from support.donors import donate, join, seen
@@ -116,6 +118,36 @@ def test_one_helper_serves_two_studies_apart_and_ends_one(tmp_path, hushcount):
             assert httpx.get(f"{helper.url}/v1/key", trust_env=False).status_code == 410
             hushcount("close", collector.study, "--token", own, "--today", LATER, "--yes")
             assert second.values() == [66]
+
+
+@pytest.mark.parametrize(
+    ("revisions", "true_total"),
+    [
+        ([("[60, 79]", "[50, 89]"), ("days = 14", "days = 7")], None),
+        ([("measure.pulse", "measure.beat")], 4),
+        ([("epsilon = 1\n", "epsilon = 2\nevery_days = 14\n")], 3),
+        ([("days = 14", "days = 28")], 4),  # thinned, so in other turns
+        ([("days = 14", "days = 21", "total = 2", "total = 3")], None),
+        ([("measure.pulse", "measure.beat", "total = 2", "total = 4"), ("measure.pulse", "measure.rate")], 4),
+    ],
+)
+def test_a_helper_refuses_revisions_that_would_cost_a_forgetful_browser_more_than_it_is_told(
+    tmp_path, revisions, true_total
+):
+    studies, measures = Studies(Keyring(tmp_path / "helper")), PULSE.format("https://helper.example", 1)
+    studies.accept(make_lock(tmp_path, measures, days=14, total=2, extra='page = "https://page.example"'))
+    locks = []
+    for number, changes in enumerate(revisions):
+        text = (tmp_path / "study.toml").read_text()
+        for old, new in zip(changes[::2], changes[1::2], strict=True):
+            assert old in text
+            text = text.replace(old, new)
+        (tmp_path / f"{number}.toml").write_text(text)
+        locks.append(api.lock(tmp_path / f"{number}.toml"))
+    with pytest.raises(HushcountError, match=f"ε = {true_total} and be told 2") if true_total else nullcontext():
+        for lock in locks:
+            studies.accept(lock)
+    assert len(studies.first.accepted.locks) == len(locks) + (not true_total)
 
 
 def test_the_health_route_fails_when_a_servers_files_are_gone(tmp_path, hushcount):

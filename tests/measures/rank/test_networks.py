@@ -139,7 +139,7 @@ def test_the_m0_ranks_held_out_people_truly_with_as_many_networks_as_fit(thirty,
 
 def test_the_report_is_one_file_that_shows_cut_points_beside_the_network(thirty):
     page = thirty.report.read_text()
-    assert page.count('src="data:image/png') == page.count("src=") == 3
+    assert page.count('src="data:image/svg') == page.count("src=") == 3
     assert "Cut points alone" in page and "no differential privacy" in page
 
 

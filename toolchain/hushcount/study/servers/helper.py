@@ -18,6 +18,7 @@ from hushcount.base.notices import notice
 from hushcount.core import wire
 from hushcount.core.calendar import day_number
 from hushcount.core.lock import Lock, fingerprint, parse_lock
+from hushcount.core.privacy.mechanisms import format_epsilon
 from hushcount.core.sealing import HELPER, HELPERS_BYTES, Pool, is_usable
 from hushcount.donor.hpke import encrypt
 from hushcount.study.servers.keyring import KeyDestroyed, Keyring, today
@@ -146,8 +147,37 @@ class Studies:
                 raise HushcountError(
                     f"the study {lock.name!r} has ended here, and its key is destroyed; a new study needs another name"
                 )
+            _check_totals([*served.accepted.locks, lock])
             served.accepted.add(lock)
         return served
+
+
+def _check_totals(locks: list[Lock]) -> None:
+    """A browser may forget what it has sent, so the page's donors rely on the helper to add up all revisions."""
+    paged = [lock for lock in locks if lock.page]
+    for total in sorted({lock.epsilon_total_millionths for lock in paged}):
+        if (most := _most_spent([lock for lock in paged if lock.epsilon_total_millionths <= total])) > total:
+            raise HushcountError(
+                f"with the locks that are accepted already, a donor of the page could give away ε = "
+                f"{format_epsilon(most)} and be told {format_epsilon(total)}; ask the study to raise `epsilon_total` "
+                "to that, or to take a new name if nobody has joined"
+            )
+
+
+def _most_spent(locks: list[Lock]) -> int:
+    """By a donor who sends all that any of them asks. A slot counts once, at its highest cost."""
+    slots, thinned = dict[tuple[str, int], int](), dict[object, int]()
+    for lock in locks:
+        own = {
+            (name, lock.periods_of[name].end(period)): mechanism.charge
+            for name, mechanism in lock.shared.items()
+            for period in lock.periods(name)
+        }
+        if all(turns.share == 1 for turns in lock.turns.values()):
+            slots |= {slot: max(cost, slots.get(slot, 0)) for slot, cost in own.items()}
+        else:  # Under another schedule, a donor may take quite other turns.
+            thinned[lock.schedule.turns, *own.items()] = lock.schedule.most_spent
+    return sum(slots.values()) + sum(thinned.values())
 
 
 def make_helper(keyring: Keyring, name: str) -> FastAPI:
