@@ -34,7 +34,7 @@ DESIGNS = {
     "No effect, updates": (1, True, 0, False),
 }
 COVARIATES = {"age": (48, 18), "sex": (0.5, 0.5), "steps": (9000, 4000), "bmi": (29, 7)}
-SLEEP = (220, 720)
+SLEEP = (180, 760)  # three SDs either way, as `plan` proposes
 
 
 def lifesnaps():

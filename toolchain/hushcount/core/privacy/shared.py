@@ -191,8 +191,13 @@ class Sums(Shared):
 
     @property
     def shape(self) -> dict[str, int]:
-        """Its `hc_block_shape`. Donors whose covariates are all within about an SD keep their whole weight."""
-        load = (4 * self.covariates + math.comb(self.covariates + 1, 2)) * C.HC_BLOCK_ONE * 4 // 5
+        """Its `hc_block_shape`. Donors whose covariates are all within about an SD keep their whole weight.
+
+        Lower weights bias a regression whose relations are curved. Few covariates have little noise to hide that in,
+        so they are allowed more.
+        """
+        at_one_sd = (4 * self.covariates + math.comb(self.covariates + 1, 2)) * C.HC_BLOCK_ONE
+        load = min(max(21 * C.HC_BLOCK_ONE, at_one_sd * 4 // 5), at_one_sd * 6 // 5)
         bound = C.HC_BLOCK_ONE + (load + C.HC_BLOCK_ONE * (self.bands > 1) + 2) // 3
         return {"bound": bound, "most_load": load, "covariates": self.covariates, "bands": self.bands}
 

@@ -29,7 +29,8 @@ def largest_norm(mechanism: Sums, samples: int, rng: np.random.Generator, librar
 
 def exact_block(mechanism: Sums, p: float, z: Floats, band: int) -> Floats:
     count, zz = len(z), np.outer(z, z)[np.triu_indices(len(z))]
-    most = 0.8 * (4 * count / 3 + count * (count + 1) / 6)
+    at_one_sd = 4 * count / 3 + count * (count + 1) / 6
+    most = min(max(7, 0.8 * at_one_sd), 1.2 * at_one_sd)
     w = most / load if (load := 4 * np.abs(z).sum() / 3 + np.abs(zz).sum() / 3) > most else 1
     block, is_banded = np.zeros((mechanism.bands, mechanism.band_size)), mechanism.bands > 1
     block[band] = [w * p, w / 3 if is_banded else w - 1, w * (1 - p * p) / 2, *(w * p * z), *(w * z / 3), *(w * zz / 3)]
