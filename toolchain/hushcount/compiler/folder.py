@@ -12,7 +12,7 @@ from hushcount.base import licence, outputs, resources
 from hushcount.base.errors import HushcountError
 from hushcount.base.tflite.flatbuffer import MAX_BYTES, ModelError
 from hushcount.boards import Chip
-from hushcount.compiler.hopping import hopping
+from hushcount.compiler.hopping import STATE_BYTES, hopping
 from hushcount.compiler.network import End, Network, Steps
 from hushcount.compiler.operators import read_model
 from hushcount.compiler.selection import TARGETS, Allowance, Choices, choose
@@ -170,10 +170,11 @@ def generate(
 
 
 def _hopping(network: Network, hop: int, ram_budget: int | None) -> Network:
-    """The state may take half of what the plain C leaves of a budget."""
+    """Of what the plain C leaves of a budget, the state may take its usual size, or else half."""
     if ram_budget is None:
         return hopping(network, hop)
-    return hopping(network, hop, (ram_budget - _portable(network.simplified()).stack_bytes) // 2)
+    left = ram_budget - _portable(network.simplified()).stack_bytes
+    return hopping(network, hop, min(left, max(STATE_BYTES, left // 2)))
 
 
 def _header(name: str, network: Network, stepped: Network | None, hop: int | None, arena: int) -> str:

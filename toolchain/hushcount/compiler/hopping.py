@@ -26,7 +26,8 @@ def hopping(network: Network, hop: int, state_bytes: int = STATE_BYTES) -> Netwo
     # Positions near the start of a layer see its padding, so they are computed again. What they read may be computed
     # again too, or else kept all the way along the window, which takes more memory.
     options = []
-    for window.spare in [0, *(1 << bits for bits in range(6, 21))]:
+    for spare in [0, *(1 << bits for bits in range(6, 21))]:
+        window.spare = spare
         plans = window.plans()
         size = sum(len(plan.held) * width for plan, width in zip(plans, window.widths, strict=True))
         options.append((window.work(plans), size, plans))
@@ -83,15 +84,11 @@ class _HoppingWindow(Positions):
             moves = length > 1 and reach.stride
             scale = Fraction(reach.length, self.slidings[source].length * reach.stride) if moves else 0
             rates.add(self._rates[source] * scale)
-            # Count the unclean positions that each window spans.
-            unclean = np.append(0, np.cumsum(~recut(self._clean[source], reach.length).all(axis=1)))
             first = np.arange(length) * reach.stride - reach.before
             end = first + (reach.taps - 1) * reach.dilation + 1
-            clean &= (
-                (first >= 0)
-                & (end <= reach.length)
-                & (unclean.take(first, mode="clip") == unclean.take(end, mode="clip"))
-            )
+            unclean_before = np.append(0, np.cumsum(~recut(self._clean[source], reach.length).all(axis=1)))
+            clean &= (first >= 0) & (end <= reach.length)
+            clean &= unclean_before.take(first, mode="clip") == unclean_before.take(end, mode="clip")
         self._rates.append(rates.pop() if len(rates) == 1 else Fraction(0))
         self._clean.append(clean & bool(self._rates[-1]))
 
@@ -99,14 +96,12 @@ class _HoppingWindow(Positions):
         shift, length = self._shifts[number], self.slidings[number].length
         if not number:  # What is not new can only be recalled.
             new = range(length - shift, length)
-            start = min(wanted.min(initial=length), new.start)
-            return (
-                PositionPlan((new,), range(start, length), range(start, new.start), shift)
-                if start < new.start
-                else PositionPlan((new,))
-            )
+            recalled = range(wanted.min(initial=length), new.start)
+            return PositionPlan((new,), range(recalled.start, length) if recalled else range(0), recalled, shift)
         if not len(wanted):
             return PositionPlan(())
+
+        # A position can be recalled if it is clean now, and was where it lay before.
         runs, clean = _runs(wanted), np.flatnonzero(self._clean[number][: wanted[-1] + 1])
         top = clean.max(initial=0) + 1
         keepable = wanted[(wanted >= clean.min(initial=length)) & (wanted + shift < top)]
@@ -115,21 +110,18 @@ class _HoppingWindow(Positions):
         if not len(keepable):
             return PositionPlan(runs)
 
-        early, held = wanted[wanted < keepable[0]], hull(wanted[wanted >= keepable[0]], shift)
-        held = range(held.start, max(held.stop, top), held.step)
+        # The state has every position that later calls will want, too.
+        late = hull(wanted[wanted >= keepable[0]], shift)
+        held = range(late.start, max(late.stop, top), late.step)
         recalled = range(held.start, top - shift, held.step)
-        computed = (*[hull(early) for _ in early[:1]], held[len(recalled) :])
-        if (
-            len(early)
-            and computed[0] == range(early[0], held.start, held.step)
-            and not (held.start - early[0]) % held.step
-        ):
-            held = range(early[0], held.stop, held.step)
-        return (
-            PositionPlan(computed, held, recalled, shift)
-            if sum(map(len, computed)) < sum(map(len, runs))
-            else PositionPlan(runs)
-        )
+        computed = [held[len(recalled) :]]
+        if len(early := wanted[wanted < held.start]):
+            computed.insert(0, hull(early))
+            joined = range(early[0], held.stop, held.step)
+            if joined[: len(computed[0])] == computed[0] and joined[len(computed[0]) :] == held:
+                held = joined  # so that a reader of them all needs no copy
+        saves = sum(map(len, computed)) < sum(map(len, runs))
+        return PositionPlan(tuple(computed), held, recalled, shift) if saves else PositionPlan(runs)
 
 
 def _runs(wanted: Integers) -> tuple[range, ...]:
