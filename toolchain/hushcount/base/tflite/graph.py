@@ -17,12 +17,12 @@ _HOW_TO_CONVERT = "convert it with a representative dataset and the target TFLIT
 
 
 def int8_graph(graph: Graph, supported: Collection[str]) -> Graph:
-    """Each operator of the result is supported, and has an input and an output."""
+    """Each operator of the result is supported, and has an input and one output."""
     graph = without_float_ends(graph)
     refuse(obstacles(graph, supported))
     for operator in graph.operators:
-        if not operator.outputs or not operator.inputs:
-            raise ModelError(f"{operator.name} has no input or no output, as in a model with state")
+        if len(operator.outputs) != 1 or not operator.inputs or operator.inputs[0] is None:
+            raise ModelError(f"{operator.name} has {len(operator.inputs)} inputs and {len(operator.outputs)} outputs")
     for tensor in graph.inputs + [operator.outputs[0] for operator in graph.operators]:
         check_tensor("the model", tensor, unsigned=True)
     return graph
