@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from hushcount import boards, compiler
+from support.graphs import Graph
 from support.models import Chain, random_inputs, random_mlp
 
 PAPER_SHAPE = [7, 64, 128, 64, 10]
@@ -74,6 +75,12 @@ def test_by_default_a_tiny_model_is_not_made_large_to_save_a_little(suite):
     (default, results), (largest, fastest) = models.check_on_board(m3), models.check_on_board(m3, m3.flash_bytes)
     assert default.flash_bytes < largest.flash_bytes / 2
     assert mean_cycles(results) < 1.3 * mean_cycles(fastest)
+
+
+def test_by_default_a_long_kernel_is_not_left_to_plain_c_to_save_ram():
+    networks = {"m": compiler.read_model(Graph([1, 1, 4000, 1]).conv(8, (1, 4000)).tflite())}
+    default, fastest = (compiler.generate(networks, boards.bare("cortex-m4"), each, each) for each in (None, 1 << 24))
+    assert default.plans["m"][1].cycles < 3 * fastest.plans["m"][1].cycles
 
 
 def test_thirty_pruned_models_share_one_small_kernel(suite):

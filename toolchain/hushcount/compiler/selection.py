@@ -209,15 +209,14 @@ class Choices:
         large_frames = sum(len(parts) > 1 for parts in self._segments)
         self._fixed_bytes = self._target.function_bytes * len(networks) + LARGE_FRAME_BYTES * large_frames
         self._held = list(map(_held_bytes, self._segments, self._found))
-        self._least = [  # RAM, for each network
-            max(others + min(each.stack_bytes for each in some) for some, others in zip(found, held, strict=True))
-            for found, held in zip(self._found, self._held, strict=True)
-        ]
+        self._least = list(map(_least_ram, self._found, self._held))  # for each network
         self._allowed_flash = Allowance.flash_bytes(allowances)
-        self._allowed_ram = [
-            least + _STAGING_BYTES if self._target.flash.wait_states else max(least, each.ram_bytes)
-            for each, least in zip(allowances, self._least, strict=True)
-        ]
+        self._allowed_ram = []
+        for parts, found, held, least, allowance in zip(
+            self._segments, self._found, self._held, self._least, allowances, strict=True
+        ):
+            usual = least + _STAGING_BYTES if self._target.flash.wait_states else allowance.ram_bytes
+            self._allowed_ram.append(max(usual, _least_ram(map(_not_far_slower, parts, found), held)))
 
     def smallest_bytes(self) -> int:
         return self._smallest_bytes(self._in_ram([math.inf] * len(self._least)))
@@ -378,6 +377,16 @@ class Choices:
 
 def choose(choices: Choices, flash_budget: int | None, ram_budget: int | None) -> list[Pipeline]:
     return choices.within(flash_budget, ram_budget).pipelines
+
+
+def _least_ram(found: Iterable[list[Pipeline]], held: Sequence[int]) -> int:
+    return max(others + min(each.stack_bytes for each in some) for some, others in zip(found, held, strict=True))
+
+
+def _not_far_slower(part: Segment, pipelines: list[Pipeline]) -> list[Pipeline]:
+    """The default RAM always has room for one of these. Dense layers keep to the allowance."""
+    most = math.inf if isinstance(part.steps[0][0], Dense) else 2 * min(each.cycles for each in pipelines)
+    return [each for each in pipelines if each.cycles <= most]
 
 
 def _flash_cost(choice: Choice, allowed: int) -> float:
