@@ -97,7 +97,7 @@ def read(page: Page, files: list[Path]) -> tuple[float, float]:
     page.set_input_files("#files", files)
     page.wait_for_function("() => document.querySelector('#screen').ariaBusy == 'false'", polling=100, timeout=0)
     seconds = cpu_seconds() - began
-    on(page, "check", f"{DAYS} of {DAYS} days")
+    on(page, "check", f"{DAYS} of these {DAYS} days")
     return seconds, page.evaluate("heap") / 1e6
 
 

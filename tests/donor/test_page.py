@@ -83,7 +83,7 @@ def test_one_visit_by_keyboard_from_the_link_to_the_sums_of_two_servers(browser,
                 with page.expect_file_chooser() as chooser:
                     page.keyboard.press("Space")
                 chooser.value.set_files(export)
-                accessible(page, "check", "We read export.zip", "you have 12 of 14 days.", "you get no rank")
+                accessible(page, "check", "We read export.zip", "you have 12 of these 14 days.", "you get no rank")
                 press(page, "to-peers")
                 accessible(page, "peers")
                 for key in "Tab", "Space", "Tab", "4", "0", "Enter":
@@ -140,10 +140,10 @@ def test_a_wrong_file_costs_nothing_and_what_is_shown_is_what_the_study_gets(bro
             on(page, "add", f"We could not use that file: {refusal}")
             assert not re.search(r"--|`hushcount|/", page.locator("#trouble").inner_text())
         page.set_input_files("#files", tmp_path / "empty.xml")
-        accessible(page, "check", "you have 0 of 14 days. So this would say that there is no data.")
+        accessible(page, "check", "you have 0 of these 14 days. So that would count as no data.")
         expect(page.locator("#send")).to_have_text("Send")
         page.set_input_files("#files", tmp_path / "other.xml")
-        on(page, "check", "you have 14 of 14 days")
+        on(page, "check", "you have 14 of these 14 days")
         press(page, "remove")
         press(page, "to-days")
         on(page, "days", "You have 0 of the 15 days")
@@ -210,14 +210,18 @@ def test_a_revision_waits_for_what_is_due_and_leaving_erases(browser, study, exp
 
 
 def test_a_question_is_asked_in_the_donors_words_and_another_link_adds_no_days(browser, tmp_path):
+    mood = '[questionnaire.mood]\nitems = ["Low", "Tired"]\nchoices = ["Seldom", "Often"]\nscore = "mean"\n'
+    mood += '[measure.feels]\nkind = "counts"\ncolumn = "mood"\nbins = 4\nfixed = true\nepsilon = 1\n'
     smoker = '[measure.smokes]\nkind = "counts"\ncolumn = "smoker"\nrange = [0, 1]\nfixed = true\nepsilon = 1\n'
-    make_lock(tmp_path, STEPS.replace("steps", "weight_kg") + smoker, days=21, total=91)
+    make_lock(tmp_path, STEPS.replace("steps", "weight_kg") + smoker + mood, days=21, total=92)
     (tmp_path / "fitbit_export.csv").write_text('Body\nDate,Weight,BMI,Fat\n"2027-03-02","154.3","0","0"\n')
     with Collector(tmp_path / "study.toml") as collector:
         mine, theirs = (link_to(collector.url, token) for token in collector.invite(2))
         with visiting(browser, tmp_path / "home", mine, 3) as page:
             press(page, "agree")
             page.get_by_label("No", exact=True).check()
+            accessible(page, "about").get_by_label("Often").first.check()
+            page.get_by_label("Seldom").last.check()
             press(page, "join")
             press(page, "to-add")
             page.set_input_files("#files", tmp_path / "fitbit_export.csv")
@@ -229,7 +233,7 @@ def test_a_question_is_asked_in_the_donors_words_and_another_link_adds_no_days(b
             press(page, "to-days")
             on(page, "days", re.compile("2 March 2027.?70"))
         with opened(tmp_path / "home") as own:
-            assert own.record.settings.wearer.fixed == {"smoker": "0"}
+            assert own.record.settings.wearer.fixed == {"smoker": "0", "mood": "0.500"}
         with visiting(browser, tmp_path / "home", theirs, 3) as page:
             on(page, "offer", "already joined the study with another link")
             assert page.locator("nav").count() == 0

@@ -6,6 +6,8 @@ import gzip
 import hashlib
 import json
 import re
+import subprocess
+import sys
 import zipfile
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -161,7 +163,7 @@ def test_a_takeout_in_parts_counts_once_despite_reloads_a_second_tab_and_lost_re
         on(page, "add", "give all the parts of the download together")
         for added in parts[1], parts[2]:
             page.set_input_files("#files", added)
-            on(page, "check", added.name, "Your steps: you have 14 of 14 days")
+            on(page, "check", added.name, "Your steps: you have 14 of these 14 days")
         press(page, "send")
         accessible(page, "sending")
         page.reload()  # before they leave
@@ -392,15 +394,17 @@ def test_a_trial_with_a_questionnaire_from_a_card_in_a_browser_that_forgets(brow
                 expect(accessible(page, "questionnaire").get_by_label("Yes")).to_be_checked()
                 page.get_by_label("Often").check()
                 press(page, "answer")
-                accessible(page, "done", "Ring 0123.", "Come back on 18 March 2027", "Learn which group")
-                assert page.locator("#arm").count() == 0
+                accessible(page, "scores", "Ring 0123.")
                 with page.expect_download() as download:
                     press(page, "scores")
                 download.value.save_as(tmp_path / "scores.csv")
+                press(page, "home")
+                on(page, "done", "Come back on 18 March 2027", "Learn which group")
+                assert page.locator("#arm").count() == 0
             with visit(profile, 14) as page:
                 accessible(page, "add", "Walk on.", "your days up to 24 March")
                 page.set_input_files("#files", tmp_path / "export.xml")
-                on(page, "check", "An update for “primary”", "you have 7 of 7 days, and 7 of 7 days from the start")
+                on(page, "check", "An update for “primary”", "you have 7 of these 7 days, and 7 of the first 7 days")
                 press(page, "send")
                 on(page, "done", "The study has 1 update from you", "Come back on 1 April")
             with visit(profile, 21) as page:
@@ -415,9 +419,9 @@ def test_a_trial_with_a_questionnaire_from_a_card_in_a_browser_that_forgets(brow
             press(page, "answer")
             on(page, "add", "Walk on.")
             page.set_input_files("#files", tmp_path / "export.xml")
-            accessible(page, "check", "1 of 1 score, and 0 of 1 score from the start", "If you saved your scores")
+            accessible(page, "check", "and 0 of the 1 from the first 7 days", "If you saved your scores")
             page.set_input_files("#files", tmp_path / "scores.csv")
-            on(page, "check", "1 of 1 score, and 1 of 1 score from the start")
+            on(page, "check", "1 of the 1 from these 7 days, and 1 of the 1 from the first")
             press(page, "send")
             on(page, "done", "The study has 2 reports from you", "You are done")
         with closing(Store(both.collector.store)) as store:
@@ -443,6 +447,28 @@ def test_a_browser_that_forgets_does_not_replace_what_it_can_no_longer_make(brow
         assert done.locator("#standing").inner_text() == "The study has 2 reports from you."
         close(both)
         assert [both.values(period) for period in (0, 1)] == [[65], [66]]
+
+
+def test_one_command_serves_the_page_and_a_study_to_try(browser):
+    command = [sys.executable, "-m", "hushcount", "page", "--try", "--no-browser"]
+    with subprocess.Popen(command, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            address = process.stdout.readline().strip()
+            sample = re.search(r"days in (.*)\. Ctrl-C", process.stderr.readline())[1]
+            with browser.new_context() as profile:
+                (page := profile.new_page()).goto(address)
+                press(page, "agree")
+                for choice in on(page, "questionnaire").get_by_label("On most days").all():
+                    choice.check()
+                press(page, "answer")
+                press(page, "home")
+                page.set_input_files("#files", sample)
+                on(page, "check", "you have 14 of these 14 days", "you have 1 of the 1")
+                press(page, "send")  # With no rehearsal, the wait is real and the date is the study's.
+                on(page, "done", "The study has 2 reports from you")
+        finally:
+            process.terminate()
+    assert process.returncode == 0 and not Path(sample).exists()
 
 
 def test_every_vendors_sample_gives_its_days_in_the_browser(browser, site, shared, tmp_path):

@@ -41,6 +41,7 @@ class LockFile:
 class OwnComputer:
     path: Path  # of the donor's folder for one study, while that is open
     record: Record
+    may_forget = False  # all that it has stored
 
     def __init__(self, home: Path, rehearsed: dt.date | None = None) -> None:
         self.home, self.rehearsed, self.is_rehearsal = home, rehearsed, rehearsed is not None

@@ -73,6 +73,7 @@ def _environment() -> jinja2.Environment:
         "forms": forms,
         "reminders": _reminders,
         "changes": _changes,
+        "visits": _most_visits,
     }
     return environment
 
@@ -80,6 +81,12 @@ def _environment() -> jinja2.Environment:
 def _set_apart(sentence: str) -> Markup:
     """In a sentence of ours, only the study's words have quotation marks, and they hold none."""
     return Markup(re.sub("“[^“”]*”", r'<span class="theirs">\g<0></span>', str(escape(sentence))))
+
+
+def _most_visits(lock: Lock) -> int:
+    days = {day for each in lock.periods_of.values() for period in each.reported for day in each.report_days(period)}
+    days |= {day for asked in lock.questionnaires.values() for day in asked.days}
+    return len(days | ({lock.baseline_days} if lock.randomisation and lock.baseline_days else set()))
 
 
 def _changes(agreed: Lock, revised: Lock) -> Iterator[tuple[str, str]]:

@@ -79,19 +79,15 @@ def _coverage(record: Record, due: Due, days: list[int], readings: Readings) -> 
     for column in dict.fromkeys(measure.columns):
         asked = lock.questionnaires.get(column)
         # A covariate is taken from the baseline.
-        spans = {"": days * (column in measure.reported or not due.baseline), " from the start": list(due.baseline)}
-        if asked:
-            spans = {
-                when: [day for day in own if day - record.calendar.day_0 in asked.days] for when, own in spans.items()
-            }
-        have = {when: sum((column, day) in readings for day in own) for when, own in spans.items() if own}
-        noun = "score" if asked else "day"
-        parts = [
-            f"{count} of {len(spans[when])} {noun}{'s' * (len(spans[when]) > 1)}{when}" for when, count in have.items()
-        ]
-        text = f"Your {column_in_words(column)}: you have {', and '.join(parts)}." if parts else ""
-        if is_empty := not all(have.values()):
-            text += " So this would say that there is no data."
-            text += " If you saved your scores as a file, add that." * bool(asked)
-        if text:
-            yield text, is_empty
+        spans = {"these": days if column in measure.reported or not due.baseline else [], "the first": due.baseline}
+        parts, is_empty = [], False
+        for which, span in spans.items():
+            needed = [day for day in span if not asked or day - record.calendar.day_0 in asked.days]
+            if needed:
+                count, whole = sum((column, day) in readings for day in needed), f"{which} {len(span)} days"
+                parts.append(f"{count} of the {len(needed)} from {whole}" if asked else f"{count} of {whole}")
+                is_empty |= not count
+        if parts:
+            text = f"Your {column_in_words(column)}{' scores' * bool(asked)}: you have {', and '.join(parts)}."
+            advice = " If you saved your scores as a file, add that." * bool(asked)
+            yield text + f" So that would count as no data.{advice}" * is_empty, is_empty

@@ -12,9 +12,9 @@ from hushcount.core.calendar import date_of, in_words, span
 from hushcount.core.lock import Lock
 from hushcount.core.member import steps
 from hushcount.core.member.computer import Computer
-from hushcount.core.member.due import sent_without_data
+from hushcount.core.member.due import Closing, sent_without_data
 from hushcount.core.member.enrolment import arm_day
-from hushcount.core.member.outbox import open_slots
+from hushcount.core.member.outbox import correctable, open_slots
 from hushcount.core.member.overview import Overview, overview, report_days
 from hushcount.core.member.record import Entry, Record, State
 from hushcount.core.member.session import preview
@@ -65,6 +65,7 @@ class View:
     reports: list[ListedReport]
     visits: dict[int, str]  # what to come back for, by day
     about_peers: list[forms.Question]  # that the donor skipped
+    sent_without_peers: bool
     open_today: dict[str, int]  # the questionnaires, each with the day that it is about
     unanswered: list[str]  # of those
     scores: str  # as a table, if there are any
@@ -84,6 +85,8 @@ def look(computer: Computer, fresh: Readings | None, is_correcting: bool = False
     plan, open_today = sending_plan(computer, fresh, is_correcting), _open_questionnaires(record, today)
     is_update = {entry.key: entry.report.is_update for entry in entries if entry.is_counted}
     held = {(each.measure, each.ends): bool(each.is_update) for each in record.holdings.reports if each.state == "sent"}
+    columns, sent = {name for name, _ in readings}, {name for name, _ in is_update}
+    about_peers = [each for each in forms.about_peers(lock, settings.wearer) if each.field not in columns]
     lost = (each for each in entries if not (each.is_counted or each.is_waiting or each.key in held))
     return View(
         lock=lock,
@@ -100,7 +103,8 @@ def look(computer: Computer, fresh: Readings | None, is_correcting: bool = False
         can_correct=bool(plan.kept) or any(entry.posted for entry in open_slots(record)),
         reports=[_report(record, entry) for entry in entries],
         visits={day: " ".join(tasks) for day, tasks in sorted(_visits(record).items()) if day > today},
-        about_peers=forms.about_peers(lock, settings.wearer),
+        about_peers=about_peers,
+        sent_without_peers=bool(about_peers) and any(m.peer for name, m in lock.measures.items() if name in sent),
         open_today=open_today,
         unanswered=[name for name, day in open_today.items() if (name, day) not in readings],
         scores=_scores(lock, readings),
@@ -109,15 +113,19 @@ def look(computer: Computer, fresh: Readings | None, is_correcting: bool = False
 
 
 def _open_questionnaires(record: Record, today: int) -> dict[str, int]:
-    """Without any whose day is only in reports that are beyond correction."""
+    """Without any whose score could no longer count."""
     lock, day_0 = record.running, record.calendar.day_0
     final = {entry.key for entry in record.outbox()} - {entry.key for entry in open_slots(record)}
+    fed = Closing.on(record.calendar, record.settled, grace=0).closed  # The device takes each day only once.
+
+    def can_report(name: str, day: int) -> bool:
+        if not correctable(lock, name):
+            return name not in lock.releases or day_0 + day >= fed
+        later = [end for end in lock.calendar.ends(name).values() if end > lock.calendar.day_0 + day]
+        return bool(later) and (name, later[0]) not in final
 
     def can_count(column: str, day: int) -> bool:
-        readers = [name for name, measure in lock.measures.items() if column in measure.columns]
-        later = [(name, end) for name in readers if name in lock.releases for end in lock.calendar.ends(name).values()]
-        first = {name: end for name, end in reversed(later) if end > lock.calendar.day_0 + day}
-        return not first or not final.issuperset(first.items())
+        return any(can_report(name, day) for name, measure in lock.measures.items() if column in measure.columns)
 
     days = {name: asked.open_on(today - day_0) for name, asked in lock.questionnaires.items()}
     return {name: day_0 + day for name, day in days.items() if day is not None and can_count(name, day)}

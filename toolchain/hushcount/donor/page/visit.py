@@ -1,8 +1,5 @@
 """One run of the page: which screen is up, and what each button does."""
 
-import os
-import shutil
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,17 +13,26 @@ from hushcount.core.member import joining, steps
 from hushcount.core.member.joining import HelperChanged, Offer
 from hushcount.core.member.outbox import open_slots
 from hushcount.core.member.record import Settings
-from hushcount.core.readings import Readings
 from hushcount.donor import sitting
 from hushcount.donor.computer import OwnComputer
-from hushcount.donor.exports import is_export
 from hushcount.donor.folder import with_link
 from hushcount.donor.page import forms, wording
+from hushcount.donor.page.added import AddedFiles, remove_copies
 from hushcount.donor.page.sending import sending_plan
 from hushcount.donor.page.view import View, look
 
 Answers = Mapping[str, str]
-_SIDE_SCREENS = ("add", "check", "days", "reports", "terms", "peers", "leave", "offer")  # that a member can turn to
+_SIDE_SCREENS = (
+    "add",
+    "check",
+    "days",
+    "reports",
+    "terms",
+    "peers",
+    "scores",
+    "leave",
+    "offer",
+)  # that a member can turn to
 
 
 class Visit:
@@ -37,11 +43,6 @@ class Visit:
         self.computer, self.given, self._wait = computer, given, wait
         self._path: Path | None = None  # of the donor's folder
         self._chosen: str | None = None  # a screen, in place of the one that is due
-        self._fresh: Readings | None = None  # read, and kept apart until the donor sends
-        self._exports: list[Path] = []  # They are read again, since one export may come in several parts.
-        self._in_doubt: list[Path] = []  # files that wait for the answer to `question`
-        self._sources: set[Path] = set()  # the folders that all those are in
-        self._how: dict[str, str] = {}  # to read them
         self._padding = Padding(steps.READING_SECONDS)  # of all the steps since the last contact
         self._after_sending: Callable[[], None] | None = None
         self._leaves_at: float | None = None
@@ -53,8 +54,7 @@ class Visit:
         self.is_in_touch = False  # with the study, so that reports can be sent
         self.is_declined = False  # the offer
         self.unfit: str | None = None  # why this computer cannot take the offer
-        self.added: list[str] = []  # the names of the files that were read
-        self.question: forms.Question | None = None  # about a file
+        self.files = AddedFiles()
         self.trouble: str | None = None
         self.answers: Answers = {}  # that were refused, to be shown again
         self.notes: list[str] = []
@@ -72,9 +72,9 @@ class Visit:
             return "left" if view else "closed"
         applies = {
             "sending": self._after_sending,
-            "question": self.question,
+            "question": self.files.question,
             "questionnaire": self.questionnaire,
-            "check": self._fresh is not None or (view.plan.reports and not view.needs_export),
+            "check": self.files.readings is not None or (view.plan.reports and not view.needs_export),
             "offer": self.offer and self.can_agree and not (self.is_declined or self.unfit),
             "closed": not self.is_in_touch,
             "add": view.plan.reports,
@@ -89,6 +89,10 @@ class Visit:
             return None
         names = self.view.unanswered if self._to_answer is None else self._to_answer
         return next((name for name in names if name in self.view.open_today), None)
+
+    @property
+    def has_scores_to_save(self) -> bool:
+        return bool(self.computer.may_forget and self.view and self.view.scores and self.view.visits)
 
     @property
     def is_aside(self) -> bool:
@@ -162,22 +166,22 @@ class Visit:
                 work()
         except Exception as error:
             host, has_answered = urlsplit(self.given.source).netloc, bool(self._path or self.offer)
-            self.trouble = self._without_folders(wording.trouble(error, task, host, has_answered))
+            self.trouble = self.files.by_name(wording.trouble(error, task, host, has_answered))
             return False
         return True
 
     def _look(self) -> None:
         if self._path:
             with self.computer.open(self._path) as computer:
-                self.view = look(computer, self._fresh, self._is_correcting)
+                self.view = look(computer, self.files.readings, self._is_correcting)
 
     def _open(self) -> None:
         self.is_in_touch, self._after_sending, self._to_answer = False, None, None
         if record := with_link(self.computer.home, self.given):  # Results must show even with the study out of reach.
             self._path = record.path
             with self.computer.open(self._path) as computer:
-                if not self._sources:
-                    self._remove_copies()
+                if not self.files.folders:
+                    remove_copies(self._path)
                 if not computer.record.settings.left:
                     try:
                         steps.contact(computer)
@@ -235,7 +239,7 @@ class Visit:
         with self._folder() as computer:
             computer.record.change(wearer=forms.with_peers(computer.record.settings.wearer, answers))
             if computer.record.readings:
-                self._fresh = self._fresh or {}
+                self._send_again()
 
     def _answer(self, answers: Answers) -> None:
         """Only the score is kept."""
@@ -251,8 +255,11 @@ class Visit:
                 name in record.running.measures[e.key[0]].columns and day < e.made and day < record.end_of(e)
                 for e in open_slots(record)
             ):
-                self._fresh = self._fresh or {}  # so that the report which lacks it is sent again
+                self._send_again()
         self._next_questionnaire()
+        self._look()
+        if self.has_scores_to_save and not self.questionnaire:
+            self._chosen = "scores"
 
     def _next_questionnaire(self) -> None:
         if self.view and (name := self.questionnaire):
@@ -267,59 +274,36 @@ class Visit:
             self._is_correcting, self._chosen = True, "add" if self.view.needs_export else "check"
 
     def _add(self, receive: Callable[[], list[Path]]) -> None:
-        """Nothing is kept or sent until the donor says so."""
         self._stop()
-        self._in_doubt, self.question = receive(), None
-        self._sources |= {path.parent for path in self._in_doubt}
-        try:
-            wording.check_kinds(self._in_doubt)
-            self._reread({})
-        except Exception:
-            for copies in {path.parent for path in self._in_doubt if self._path in path.parents}:
-                shutil.rmtree(copies, ignore_errors=True)
-            self.question = None
-            raise
+        paths = receive()
+        self.tell(wording.READING.activity, None)
+        with self._folder() as computer:
+            self.files.add(computer, paths)
 
     def _reread(self, answers: Answers) -> None:
-        if self.question:
-            self._how[self.question.field] = self.question.answer(answers) or ""
-        paths, self.question = self._in_doubt, None
-        self.tell(wording.READING.activity, None)
-        try:
+        if self.files.question:
             with self._folder() as computer:
-                fresh, _ = sitting.read(computer, paths, forms.how_to_read(self._how), self._exports)
-        except HushcountError as error:
-            self.question = forms.ABOUT_A_FILE.get(error.setting)
-            if self._how.pop(error.setting, "") or not self.question:  # An answer that did not help is told so.
-                raise
-        else:
-            self._exports += filter(is_export, paths)
-            self.added += (path.name for path in paths)
-            self._fresh, self._in_doubt = (self._fresh or {}) | fresh, []
+                self.files.read(computer, answers)
+
+    def _send_again(self) -> None:
+        """For something new that is no file, which the donor then checks like one."""
+        self.files.readings = self.files.readings or {}
 
     def folder_for_copies(self) -> Path:
-        """For files that cannot be read where they are. It is removed with them."""
         with self._folder() as computer:
-            (computer.path / "dropped").mkdir(0o700, exist_ok=True)
-            self._sources.add(copies := Path(tempfile.mkdtemp(dir=computer.path / "dropped")))
-        return copies
+            return self.files.folder_for_copies(computer)
 
     def forget_files(self) -> None:
-        self._remove_copies()
-        self._fresh, self._exports, self._in_doubt, self._how, self._sources = None, [], [], {}, set()
-        self.added, self.question, self._is_correcting = [], None, False
-
-    def _remove_copies(self) -> None:
-        """Of exports that an earlier visit left behind too."""
         if self._path:
-            shutil.rmtree(self._path / "dropped", ignore_errors=True)
+            remove_copies(self._path)
+        self.files, self._is_correcting = AddedFiles(), False
 
     def _send(self) -> None:
         """The donor is here with their files, and may not come again, so no period waits for a fresher export."""
         if self._after_sending:
             return
         with self._folder() as computer:
-            plan = sending_plan(computer, self._fresh, self._is_correcting)
+            plan = sending_plan(computer, self.files.readings, self._is_correcting)
             show_results = steps.feed(computer, plan.fresh)
             computer.record.mark([entry for entry in computer.record.outbox() if entry.key in plan.kept], "repeated")
             self.forget_files()
@@ -343,9 +327,9 @@ class Visit:
                     self._show(show_results)
 
     def _show(self, show_results: Callable[[], None]) -> None:
-        notes = list(self.notes)
+        notes, self.notes = self.notes, []
         show_results()
-        self.notes = notes  # Its remarks are for a terminal, and the screens show the same.
+        self.notes = notes + ["\n".join(["your days", *self.notes])] * bool(self.notes)
 
     def _stop(self) -> None:
         show_results, self._after_sending = self._after_sending, None
@@ -364,7 +348,7 @@ class Visit:
         self._chosen = None if self._after_sending else "finished"
 
     def notice(self, message: str) -> None:
-        self.notes.append(self._without_folders(message))
+        self.notes.append(self.files.by_name(message))
 
     def progress(self, description: str, total: int) -> Callable[[int], None]:
         done = 0
@@ -374,14 +358,8 @@ class Visit:
             done += amount
             self.tell(activity, done / max(total, 1))
 
-        activity = self._without_folders(description).replace("Feeding the device", "Working out your reports")
+        activity = self.files.by_name(description).replace("Feeding the device", "Working out your reports")
         return advance
-
-    def _without_folders(self, message: str) -> str:
-        """The donor knows their file by its name, and not by where it lies."""
-        for folder in self._sources:
-            message = message.replace(f"{folder}{os.sep}", "")
-        return message
 
     def _start_padding(self) -> None:
         if self._path:

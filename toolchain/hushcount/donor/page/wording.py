@@ -72,6 +72,6 @@ def trouble(error: Exception, task: Task, host: str, has_answered: bool) -> str:
         case MemoryError():
             return f"{task.failure}, because this device ran out of memory. Open your link on a computer."
         case OSError():
-            return f"{task.failure}, because this device says: {error.strerror or error}. Try again."
+            return f"{task.failure}, because this device says: {error.strerror or error}. Open your link again."
     traceback.print_exception(error)
     return f"{task.failure}, because of a fault in hushcount. Please tell the study."

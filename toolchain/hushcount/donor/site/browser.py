@@ -40,6 +40,8 @@ class BrowserServer(Server):
 
 
 class Browser(OwnComputer):
+    may_forget = True
+
     def __init__(self, lent: Any, home: Path, rehearsed: dt.date | None, page: str, study: str) -> None:
         """`page` and `study` are addresses."""
         super().__init__(home, rehearsed)

@@ -62,6 +62,16 @@ function mount(files) {
     lastModifiedDate: new Date(file.lastModified),
     slice: (start, end) => file.slice(start, end),
   }));
+  // A file can be moved, or a phone can take back its leave to read it. Python must get that as an ordinary error.
+  pyodide.FS.filesystems.WORKERFS.reader = {
+    readAsArrayBuffer(piece) {
+      try {
+        return new FileReaderSync().readAsArrayBuffer(piece);
+      } catch {
+        throw new pyodide.FS.ErrnoError(pyodide.ERRNO_CODES.EIO);
+      }
+    },
+  };
   pyodide.FS.mount(pyodide.FS.filesystems.WORKERFS, { files: named }, folder);
   return folder;
 }
