@@ -7,6 +7,7 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import brotli
@@ -15,6 +16,7 @@ from figures import machine, table, write_figures
 from playwright.sync_api import Page, expect
 from reading import write_apple
 
+from hushcount.core.wire import link_to
 from hushcount.donor.site.build import write_site
 from hushcount.donor.site.hosting import hosted
 
@@ -80,12 +82,27 @@ def write_takeout(folder: Path) -> list[Path]:
     return parts
 
 
+def write_samsung(folder: Path) -> list[Path]:
+    """Ten years of steps, and 60 stages of sleep a night."""
+    days = [dt.datetime(2010, 1, 1) + dt.timedelta(day) for day in range(3650)]
+    steps = ["day_time,count,source_type", *(f"{day}.000,5000,-2," for day in days)]
+    stages = ["start_time,end_time,sleep_id,stage,time_offset,create_time,update_time,deviceuuid,datauuid"]
+    for number, (day, stage) in enumerate(product(days, range(60))):
+        start, end = (f"{day + dt.timedelta(minutes=7 * at)}.000" for at in (stage, stage + 1))
+        stages.append(f"{start},{end},{day:%Y%j},{40001 + stage % 4},UTC+0100,{end},{end},watch,{number:036x},")
+    with zipfile.ZipFile(folder / "samsung.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, rows in ("shealth.step_daily_trend", steps), ("health.sleep_stage", stages):
+            archive.writestr(f"com.samsung.{name}.20200101.csv", "\n".join([f"com.samsung.{name},1,1", *rows]))
+    return [folder / "samsung.zip"]
+
+
 def exports(folder: Path) -> Iterator[tuple[str, list[Path]]]:
     write_apple(xml := folder / "export.xml", 12)
     yield "Apple, 1 GB of XML, a twelfth of it steps", [xml]
     yield "The same in its zip", [zipped(xml)]
     yield "Apple, 12 years of sleep stages and walks", [write_nights(xml, 12)]
     yield "Takeout, 5 years of steps by the minute and 20,000 other files, in 3 parts", write_takeout(folder)
+    yield "Samsung, 10 years of steps and sleep stages", write_samsung(folder)
 
 
 def read(page: Page, files: list[Path]) -> tuple[float, float]:
@@ -103,9 +120,13 @@ def read(page: Page, files: list[Path]) -> tuple[float, float]:
 
 def main(folder: Path) -> None:
     write_site(folder / "site")
-    study = servers(folder, measures=STUDY, start=START, days=DAYS)
-    with study as both, hosted(folder / "site") as site, chromium() as browser:
-        link = f"{site}/?today={START + dt.timedelta(DAYS)}#{both.collector.url}/join#{both.collector.invite(1)[0]}"
+    with (
+        hosted(folder / "site") as site,
+        servers(folder, measures=STUDY, start=START, days=DAYS, extra=f'page = "{site}"') as both,
+        chromium() as browser,
+    ):
+        link = link_to(both.collector.url, both.collector.invite(1)[0], site)
+        link = link.replace("#", f"?today={START + dt.timedelta(DAYS)}#")
         starts, fetched = [], set()
         for _ in range(ROUNDS):
             with phone(browser, "http://127.0.0.1") as profile:
@@ -146,7 +167,7 @@ A study whose rank has a network adds {networks:.1f} MB with gzip. The first tex
 The statement is on the screen after {min(starts):.1f} s.
 
 The exports are synthetic, and the study takes {DAYS} days of steps from each.
-The heap is WebAssembly's, at its largest.
+The heap is WebAssembly's, at its largest. A table of the donor's own is read whole, so a very large one takes more.
 
 {table(["Export", "Reading it", "Heap"], rows)}
 """,

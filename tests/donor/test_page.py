@@ -124,7 +124,9 @@ def test_a_wrong_file_costs_nothing_and_what_is_shown_is_what_the_study_gets(bro
         archive.writestr("notes.txt", "Buy milk")
     (tmp_path / "empty.xml").write_text(apple_export(FORTNIGHT).replace("2027", "2026"))
     (tmp_path / "other.xml").write_text(apple_export([79] * 14))
+    (tmp_path / "export_cda.xml").write_text("<ClinicalDocument/>")
     refusals = {
+        "export_cda.xml": "export_cda.xml is not the file that holds your readings",
         "holiday.jpg": "holiday.jpg is a picture. Add the download from your watch's app",
         "download": "it is neither an export nor a table",
         "cut.xml": "cut.xml is cut short, so days are missing; export it again.",

@@ -6,6 +6,8 @@ import os
 import pytest
 
 from hushcount.base.errors import HushcountError
+from hushcount.core.calendar import day_number
+from hushcount.donor.exports import import_own
 from hushcount.donor.tables.layout import Layout
 from hushcount.study.tables.importing import import_exports
 
@@ -69,3 +71,17 @@ def test_garmins_dates_with_no_year_are_the_latest_before_the_files(tmp_path):
     os.utime(report, (0, dt.datetime(2025, 1, 2, 12).timestamp()))
     table = import_exports(report, Layout()).table
     assert table.select("date", "sleep_min").rows() == [(dt.date(2024, 12, 31), 363), (dt.date(2025, 1, 2), 432)]
+
+
+def test_samsungs_stages_far_from_the_window_are_skipped_and_change_nothing(tmp_path):
+    nights = [dt.datetime(2024, 1, 1, 22) + dt.timedelta(day) for day in range(60)]
+    rows = [f"{t},{t + dt.timedelta(hours=5, minutes=n)},{n},40002,UTC+0100," for n, t in enumerate(nights)]
+    path = tmp_path / "stages.csv"
+    path.write_text("\n".join(["stages,1,1", "start_time,end_time,sleep_id,stage,time_offset", *rows]))
+    window = range(day_number(nights[30].date()), day_number(nights[33].date()))
+    (whole, _), (near, account) = (import_own([path], Layout(), None, False, days) for days in (None, window))
+    found = [
+        [row for row in zip(each["date"], each["sleep_min"], strict=True) if row[0] in window] for each in (whole, near)
+    ]
+    assert found[0] == found[1] == list(zip(window, [329, 330, 331], strict=True))
+    assert account.read["sleep stages"] < 20

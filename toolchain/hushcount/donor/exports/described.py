@@ -45,6 +45,7 @@ class FileKind:
     measures: str  # Those that the records may have.
     is_json: bool = False
     is_spare: bool = False  # It is read only if the export has no other table.
+    is_long: bool = False  # It has many rows a day, so those outside a job's window are skipped.
     has_nights: bool = False  # A row is there only once its night is over, so even the latest is whole.
 
     def fits(self, member: Member) -> bool:
@@ -55,7 +56,9 @@ class FileKind:
         if self.is_json:
             grid = member.json_grid(self.fields, Layout(date_order=job.layout.date_order))
         else:
-            grid = member.grid(Wanted(self.fields, job.layout))
+            grid = (member.near(job.window) if self.is_long and job.window is not None else member).grid(
+                Wanted(self.fields, job.layout)
+            )
         job.account.read[self.rows] += grid.height
         return self.records(grid, replace(job, member=member))
 
@@ -324,7 +327,7 @@ SAMSUNG = Vendor(
     "Samsung Health",
     (
         FileKind("daily step totals", "daytime count sourcetype", _STEP_FIELDS, _samsung_steps, "steps"),
-        FileKind("sleep stages", "sleepid stage timeoffset", _STAGE_FIELDS, _samsung_stages, "sleep_min"),
+        FileKind("sleep stages", "sleepid stage timeoffset", _STAGE_FIELDS, _samsung_stages, "sleep_min", is_long=True),
         FileKind("sleeps", "comsamsunghealthsleepstarttime", _SESSION_FIELDS, _samsung_sessions, "sleep_min"),
         FileKind("weights", "starttime weight height timeoffset", _WEIGHT_FIELDS, _samsung_weights, "weight_kg"),
     ),

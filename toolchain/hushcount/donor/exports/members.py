@@ -4,6 +4,7 @@ An export is one file, a folder or a zip. Nothing is unpacked to disk.
 """
 
 import datetime as dt
+import io
 import json
 import re
 import zipfile
@@ -17,6 +18,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 from hushcount.base.errors import HushcountError
+from hushcount.core.calendar import date_of
 from hushcount.donor.tables import limits
 from hushcount.donor.tables.cells import Cells
 from hushcount.donor.tables.grid import BadCells, Grid, GridColumn, shown
@@ -24,7 +26,7 @@ from hushcount.donor.tables.layout import KILOGRAMS, Layout, Wanted
 from hushcount.donor.tables.numbers import read_numbers
 from hushcount.donor.tables.read import ONE_PERSON
 from hushcount.donor.tables.sources import GZIP, ZIP, parse_grid
-from hushcount.donor.tables.stamps import DAY, read_stamps
+from hushcount.donor.tables.stamps import DAY, DAYS, read_stamps
 
 MAX_FILES = 200_000
 MAX_STREAM = 32_768 * limits.MB
@@ -111,6 +113,23 @@ class Member:
 
     def grid(self, wanted: Wanted) -> Grid:
         return replace(parse_grid(self.label, self.read(), wanted, self.packed), lenient=self.lenient)
+
+    def near(self, window: range) -> "Member":
+        """A CSV file without the lines whose ISO dates are all days away from the window."""
+        first, last = (
+            str(date_of(min(max(day, DAYS[0]), DAYS[-1]))).encode() for day in (window.start - 4, window.stop + 4)
+        )
+
+        def is_kept(line: bytes) -> bool:
+            found = re.findall(rb"\d{4}-\d\d-\d\d", line)
+            return not found or line.count(b'"') % 2 == 1 or any(first <= date <= last for date in found)
+
+        kept, rest = io.BytesIO(), b""
+        for piece in self.pieces():
+            *lines, rest = (rest + piece).split(b"\n")
+            limits.check_size(self.label, len(rest), _MAX_JSON)
+            kept.writelines(line + b"\n" for line in lines if is_kept(line))
+        return replace(self, open=partial(io.BytesIO, kept.getvalue() + rest))
 
     def json_grid(self, fields: Sequence[str], layout: Layout = _MONTH_FIRST, cells: type[Cells] = Cells) -> Grid:
         """Of a list of entries. A field such as `weight.grams` lies inside another."""

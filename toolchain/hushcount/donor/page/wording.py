@@ -8,6 +8,7 @@ from pathlib import Path
 from hushcount.base.errors import HushcountError
 from hushcount.core.client import TokenRefused, Unreachable
 from hushcount.core.member.joining import HelperChanged
+from hushcount.donor.exports import is_export
 from hushcount.donor.tables.grid import NoTable
 
 
@@ -45,6 +46,8 @@ def check_kinds(paths: Iterable[Path]) -> None:
 def _not_an_export(path: Path) -> HushcountError | None:
     if path.name.lower().endswith(_OTHER_ARCHIVES):
         return HushcountError(f"{path.name} is packed in a way that we cannot open. Export again, and choose zip")
+    if path.suffix.lower() == ".xml" and not is_export(path):  # Apple's export_cda.xml can have a gigabyte.
+        return HushcountError(f"{path.name} is not the file that holds your readings", READING.remedy)
     kinds = (kind for kind, suffixes in _NO_EXPORTS.items() if path.suffix.lower() in suffixes.split())
     return next((HushcountError(f"{path.name} is {kind}", READING.remedy) for kind in kinds), None)
 

@@ -24,6 +24,7 @@ from hushcount.donor.page.drawing import Site, draw, render
 from hushcount.donor.page.visit import Visit
 
 _PATIENCE_SECONDS, _DOWNLOAD_SECONDS = 60, 600
+_OWN_HOST = "This page comes from one of the study's own servers, and whoever serves it could read your export."
 _KEM, _SUITE = b"KEM\x00\x20", b"HPKE\x00\x20\x00\x01\x00\x01"  # X25519, HKDF-SHA256 and AES-128-GCM
 
 
@@ -66,13 +67,14 @@ class Browser(OwnComputer):
 
     def unfit_for(self, lock: Lock) -> str | None:
         if any(wire.is_hosted_by(self._page, server) for server in filter(None, (self._study, lock.helper))):
-            return "This page comes from one of the study's own servers, and whoever serves it could read your export."
+            return _OWN_HOST
         if lock.indexes or not all(correctable(lock, name) for name in lock.releases):
             return (
                 "Some of its reports are protected only if each is made once. A browser can forget what it has sent, "
                 "and a second report would then give away more than you agreed to."
             )
-        return None
+        # Only for a lock that names a page does the helper add up a forgetful donor's budget over the revisions.
+        return None if lock.page else "Its terms do not provide for taking part in a browser."
 
     def firmware(self, lock: Lock) -> HostedFirmware:
         """Every lock passes through here before it runs."""
@@ -120,4 +122,6 @@ class Tab:
         if self._visit is None:
             return json.dumps({"screen": "link", "html": render("link", trouble=self._trouble)})
         self._visit.take(step, json.loads(answers), lambda: sorted(Path(folder).iterdir()) if folder else [])
+        if self._visit.unfit == _OWN_HOST:  # Nor is a program from there to be trusted.
+            self._site["wheels"] = {}
         return json.dumps(draw(self._visit, self._site))
