@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The serial protocol's constants, which the host reads from this file. docs/design/formats.md describes it. */
+/* The serial protocol's constants, which the host reads from this file. firmware/README.md describes it. */
 #ifndef PROTOCOL_H
 #define PROTOCOL_H
 

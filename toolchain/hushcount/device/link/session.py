@@ -1,6 +1,6 @@
 """Requests and replies over a serial line that may be noisy, to a board that may restart.
 
-firmware/app/frame.c is the other end, and docs/design/formats.md describes the bytes.
+firmware/app/frame.c is the other end, and firmware/README.md describes the bytes.
 """
 
 from __future__ import annotations
