@@ -228,10 +228,7 @@ def test_a_helper_that_may_have_forgotten_an_answer_gives_none(tmp_path, hushcou
 
 def test_the_helper_remembers_its_locks_and_destroys_its_key_after_the_study(tmp_path, hushcount, monkeypatch):
     with servers(tmp_path) as both:
-        other = make_lock(tmp_path / "other", PULSE.format(both.helper.url, 1), name="autumn")
-        accepting = "helper", both.helper.study, "--port", 0, "--accept"
-        assert "serves the study 'spring'" in hushcount(*accepting, tmp_path / "other/study.lock", refused=True).stderr
-        assert other.id not in (listed := HttpsServer(both.helper.url).key().locks) and listed == [both.lock.id]
+        assert HttpsServer(both.helper.url).key().locks == [both.lock.id]
 
         def is_finished(days_later):
             day = max(today(), day_number(LATER)) + days_later

@@ -21,7 +21,25 @@ from hushcount.study.rank.host import HostRanker
 from support.generated import generated
 from support.hosted import two_servers, wear, with_networks
 from support.models import random_chain
-from support.studies import every_kind
+from support.studies import every_kind, make_lock
+
+SUMS = """
+[helper]
+url = "https://helper.example"
+[measure.adjusted]
+kind = "mean"
+baseline_days = 7
+outcomes.steps = {slope = 0.7, usual = 8000}
+outcomes.sleep_min = {}
+covariates.age = {usual = 48, sd = 18}
+covariates.resting_hr = {usual = 65, sd = 8}
+epsilon = 1
+[measure.banded]
+kind = "association"
+column = "steps"
+by = "resting_hr"
+epsilon = 1
+"""
 
 
 class Generated(HostedDevice):
@@ -48,6 +66,7 @@ def locks(tmp_path_factory, models):
     return {
         "local": with_networks(every_kind(tmp_path_factory.mktemp("local")), models),
         "two servers": two_servers(tmp_path_factory.mktemp("shared")),
+        "sums": make_lock(tmp_path_factory.mktemp("sums"), SUMS, days=56, total=200),
         "format 1": parse_lock(first.read_bytes(), first),
     }
 
@@ -58,10 +77,11 @@ def test_these_locks_have_every_kind_and_mechanism(locks):
     assert {each.mechanism.name for lock in locks.values() for each in lock.releases.values()} == {
         *local,
         "two_servers",
+        "sums",
     }
 
 
-@pytest.mark.parametrize("name", ["local", "two servers", "format 1"])
+@pytest.mark.parametrize("name", ["local", "two servers", "sums", "format 1"])
 def test_outcomes_reports_and_stored_bytes_are_those_of_the_generated_c(locks, models, name):
     lock, reported, deciles = locks[name], set(), set()
     firmware = HostedFirmware(lock, stored_in(models))
