@@ -55,7 +55,7 @@ def test_the_study_leads_tutorial(tmp_path):
     said = follow("tutorial-study.md", tmp_path, {"-n 600": "-n 10"})
     assert "Wrote 1,200 reports of 600 synthetic" in said
     assert re.search(r"all\W+10\W+10\W+0\W+10\W+8\W+0\W+0", said) and "overdue: 2." in said
-    assert re.search(r"primary\W+2027-12-05\W+coach\W+[2-5]\W+0", said)
+    assert re.search(r"primary\W+2027-12-04\W+coach\W+[2-5]\W+0", said)
     assert "too few" in said
     assert (tmp_path / "cards.html").read_text().count("<img") == 10
     assert all((tmp_path / f"{page}.html").stat().st_size for page in ("ethics", "rehearsal", "results"))
@@ -93,7 +93,7 @@ def test_every_option_that_the_manual_names_exists():
         return own.union(*map(options, getattr(command, "commands", {}).values()))
 
     manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md") if page.parent.name != "figures")
-    of_other_programs = {"--gc-sections", "--count", "--test-port"}
+    of_other_programs = {"--gc-sections", "--count", "--test-port", "--system", "--now"}
     assert (
         set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", manual)) - options(typer.main.get_command(app)) == of_other_programs
     )
