@@ -172,7 +172,12 @@ def test_light_commands_load_neither_tensorflow_nor_platformio(command, tmp_path
 
 
 def test_every_link_in_the_manual_leads_somewhere():
-    pages = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md"), *ROOT.glob("examples/*/*.md"), ROOT / "firmware/README.md"]
+    pages = [
+        *ROOT.glob("*.md"),
+        *(ROOT / "docs").rglob("*.md"),
+        *ROOT.glob("examples/*/*.md"),
+        ROOT / "firmware/README.md",
+    ]
     broken = []
     for page in pages:
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
