@@ -131,7 +131,10 @@ def test_the_traffic_holds_no_reading_key_rank_sex_or_age(finished):
     assert not any(part in traffic for key in finished["keys"] for part in (key[:4], key[:6].hex().encode()))
     blanked = re.sub(rb'Bearer [0-9a-f]{48}|hushcount-today: \S+|north|south|"report":"[0-9a-f]{4}"', b"_", traffic)
     requests = Counter(re.split(rb"(?=GET /|POST /)", blanked)[1:])
-    assert sorted(requests.values()) == [len(DEVICES) * each for each in (1, 1, 2, 3)]  # token, reports, lock, list
+    assert sorted(requests.values()) == [len(DEVICES) * each for each in (1, 1, 2, 2, 3)]
+    assert {request.split()[1].split(b"?")[0] for request in requests} == {
+        b"/v1/" + each for each in (b"token", b"consent", b"reports", b"lock")
+    }
 
     batches = re.findall(rb'"measure":"activity".*?"report":"(..)00"', traffic)
     true_ranks = [

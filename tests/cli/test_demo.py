@@ -51,7 +51,7 @@ def test_the_longest_story_fits_70_lines_of_100_columns_and_its_answer_is_the_st
     assert "private reports {value:+,.0f} {low:+,.0f} to {high:+,.0f}".format(**found) in " ".join(said.split())
     assert abs(found["value"] - 1000) < 1000 and 300 < (found["high"] - found["low"]) / 2 < 500
     page = (out / "report.html").read_text("utf-8")
-    assert f"+{found['value']:,.0f}" in page and page.count("<td>300</td>") == 2
+    assert f"+{found['value']:,.0f}" in page and page.count("Final report: 300") == 2
     assert "&lt;i&gt;&amp;" in page and "<i>" not in page and not re.search(r'(src|href)="(?!data:)', page)
     assert "trial is invented" in page and "No board was used" in page
 

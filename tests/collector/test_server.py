@@ -107,7 +107,7 @@ def test_a_public_collector_believes_no_rehearsed_date(tmp_path, http):
 def test_neither_server_is_traced_even_if_the_host_traces_everything(monkeypatch):
     monkeypatch.setattr("opentelemetry.trace.get_tracer_provider", object)
     assert FastAPI()._native_telemetry.enabled()
-    assert not new_app("either", None)._native_telemetry.enabled()
+    assert not new_app("either", None, bool, None)._native_telemetry.enabled()
 
 
 def test_the_store_has_no_place_for_an_address_a_time_or_an_order(collector):

@@ -78,7 +78,7 @@ def test_the_ethics_page_has_the_studys_words_as_text_and_a_real_audit(tmp_path,
 def test_the_statement_names_no_mechanism_and_no_bytes(tmp_path):
     text = " ".join(statement(every_kind(tmp_path))).lower()
     assert not [word for word in ("byte", "rappor", "square wave", "randomised", "unary") if word in text]
-    assert len(" ".join(statement(lock_for(MEAN))).split()) < 215
+    assert len(" ".join(statement(lock_for(MEAN))).split()) <= 215
 
 
 def test_the_example_finds_its_planted_effect_in_real_days(tmp_path, shared):

@@ -28,7 +28,7 @@ def test_the_command_gives_a_row_for_each_person_and_a_report(hushcount, tmp_pat
     assert found["anomaly"][-6:].sum() >= 5
     assert found["anomaly"][:-6].sum() <= 3
     page = (tmp_path / "page.html").read_text()
-    assert page.count("data:image/png") == 2
+    assert page.count("data:image/svg") == 2
     assert "&lt;b&gt;$x$" in page
     assert "would be replaced" in hushcount("anomalies", "day.csv", "-o", "day.csv", cwd=tmp_path, refused=True).stderr
 

@@ -51,6 +51,7 @@ def archive(study: Study, reports: Path, destination: Path, today: int) -> None:
         write_reports(kept, draft / "reports.parquet", source.origin, source.uncounted(), source.flow())  # type: ignore[arg-type]
         # From the copy, as a reader will have it.
         counted = tally(lock, draft / "reports.parquet")
+        counted.donors.clear()  # Their note would name the draft's path.
         if not counted.counts:
             raise HushcountError(f"{reports} has no reports of the study {lock.name!r} under its lock; name its store")
         results = Estimates(counted, None, study.weights, contrasts=study.contrasts, population=study.population)

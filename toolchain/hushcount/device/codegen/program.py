@@ -30,7 +30,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     keep_trailing_newline=True,
 )
-_LEDGER = 4300  # with the schedule, the days and ChaCha20
+_LEDGER = 4320  # with the schedule, the days and ChaCha20
 _EACH_MEASURE, _EACH_RELEASE = 48, 100
 _MODEL_SAMPLES = 32
 _SCENARIO_BYTES, _RANKER_BYTES, _CUT_BYTES = 20, 20, 4  # on a 32-bit chip

@@ -156,7 +156,10 @@ class Forecast:
         if not well.unbiased_mean:
             return None
         z, ill, is_flag = alarms.threshold(well, alarms.FALSE_ALARMS), well, self.estimand.value == "flag"
-        for _ in range(_ROUNDS if is_flag else 1):  # A share's noise changes with it.
+        moves = self.assumed if isinstance(self._decoder, SumsDecoder) else None
+        for _ in range(
+            _ROUNDS if is_flag or moves else 1
+        ):  # The noise of a share, or of a block's mean, grows with it.
             look = alarms.look_at(ill, earlier, alarms.FALSE_ALARMS)
             if look.excess is None:
                 return None
@@ -165,6 +168,9 @@ class Forecast:
                 if (moved := size * self.design.with_data) > self._shares[0]:
                     return None
                 ill = replace(self._estimate(donors, shares=self._shares + np.array([-moved, moved, 0])), period=period)
+            elif moves:
+                shares = self._typical_shares(Typical(moves.mean + size, moves.spread))[1] * self.design.with_data
+                ill = replace(self._estimate(donors, shares=np.append(shares, self._shares[-1])), period=period)
         return size
 
     def _everyone(self, donors: float) -> Estimate:
