@@ -92,6 +92,8 @@ class Member:
         """The headings or keys at the start of a text file, as lower-case letters and digits."""
         if PurePosixPath(self.name).suffix not in (".csv", ".tsv", ".txt", ".json", ""):
             return frozenset()
+        if self.name.endswith(".json") and "Takeout" in self.path.parts:  # Its thousands of these are known by name.
+            return frozenset()
         cells = self.head.lower().translate(_WORD_ENDS).translate(None, _NOT_IN_WORDS).split()
         return frozenset(filter(bytes.islower, cells))
 

@@ -38,6 +38,7 @@ const sync = (isLoading) => new Promise((resolve) => pyodide.FS.syncfs(isLoading
 
 async function load(address) {
   const ours = fetch(beside("hushcount.zip.txt")).then((reply) => reply.arrayBuffer());
+  ours.then(() => lent.tell(null, 0.4), () => {});
   pyodide = await loadPyodide({
     indexURL: beside("."),
     lockFileContents: await (await fetch(beside("pyodide-lock.json"))).text(),
@@ -45,6 +46,7 @@ async function load(address) {
     packageBaseUrl: beside("."),
     env: { TZ: Intl.DateTimeFormat().resolvedOptions().timeZone, PYDANTIC_DISABLE_PLUGINS: "1" },
   });
+  lent.tell(null, 0.7);
   pyodide.unpackArchive(await ours, "zip", { extractDir: pyodide.FS.cwd() });
   pyodide.FS.mkdir(HOME);
   pyodide.FS.mount(pyodide.FS.filesystems.IDBFS, {}, HOME);

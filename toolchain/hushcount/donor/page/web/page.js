@@ -9,8 +9,7 @@ let engine, timer, ticking, openedOn = new Date().toDateString();
 
 function tell({ activity, done }) {
   if (activity && element("activity").textContent !== activity) element("activity").textContent = activity;
-  if (done == null) element("progress").removeAttribute("value");
-  else element("progress").value = done;
+  element("progress").value = Math.round(50 * (done ?? 0.05)) / 50; // Redrawing it all the time would slow the work.
 }
 
 function setBusy(busy) {
