@@ -21,6 +21,7 @@ from hushcount.donor.page.visit import Visit
 
 POLICY = "default-src 'none'; style-src 'self'; img-src data:; form-action 'none'; base-uri 'none'"
 _HERE = Path(__file__).parent
+_COMPILED = _HERE / "compiled"
 
 
 class Site(TypedDict):
@@ -54,9 +55,17 @@ def render(screen: str, **values: object) -> str:
     return _environment().get_template(f"{screen}.html").render(**values)
 
 
+def compile_screens() -> None:
+    """For the static site, which starts sooner for it."""
+    _environment().compile_templates(
+        _COMPILED, filter_func=lambda name: name.endswith(".html"), zip=None, ignore_errors=False
+    )
+
+
 @cache
 def _environment() -> jinja2.Environment:
-    loader = jinja2.FileSystemLoader([_HERE / "screens", _HERE.parents[1] / "base"])
+    sources = jinja2.FileSystemLoader([_HERE / "screens", _HERE.parents[1] / "base"])
+    loader = jinja2.ModuleLoader(_COMPILED) if _COMPILED.is_dir() else sources
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {
         "ours": _set_apart,

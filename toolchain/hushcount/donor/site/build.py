@@ -131,7 +131,10 @@ def _archives(wheels: dict[str, str]) -> Contents:
 
 def _ours() -> Contents:
     paths = [_PACKAGE / "__init__.py", *(path for room in _ROOMS for path in (_PACKAGE / room).rglob("*"))]
-    found = {p.relative_to(_PACKAGE.parent).as_posix(): p.read_bytes() for p in paths if p.suffix in (".py", ".html")}
+    shipped = (
+        path for path in paths if path.suffix == ".py" or path.match("screens/*") or path.match("installing.html")
+    )
+    found = {path.relative_to(_PACKAGE.parent).as_posix(): path.read_bytes() for path in shipped}
     sources, libraries = building.library_sources(resources.FIRMWARE), "hushcount/bundled/libraries"
     found[f"{libraries}/{building.file_name(0, 'emscripten')}"] = building.webassembly(sources)
     return found | {f"{libraries}/headers.json": building.describe(sources).encode()}

@@ -1,5 +1,6 @@
 // Usage: node bytecode.mjs FOLDER
-// Turns each .py under FOLDER/sources into a .pyc. That takes the browser's own release of Python, in FOLDER/pyodide.
+// Compiles the screens, and turns each .py under FOLDER/sources into a .pyc.
+// That takes the browser's own release of Python, in FOLDER/pyodide.
 import { pathToFileURL } from "node:url";
 
 const folder = process.argv[2];
@@ -7,7 +8,13 @@ const { loadPyodide } = await import(pathToFileURL(`${folder}/pyodide/pyodide.mj
 const pyodide = await loadPyodide({ env: { PYTHONHASHSEED: "0", PYTHONNODEBUGRANGES: "1" } });
 pyodide.mountNodeFS("/sources", `${folder}/sources`);
 pyodide.runPython(`
-import importlib.util, marshal, pathlib
+import importlib.util, marshal, pathlib, sys
+
+sys.dont_write_bytecode = True
+sys.path += ["/sources/hushcount", "/sources/python_stdlib"]
+from hushcount.donor.page import drawing
+
+drawing.compile_screens()
 
 for path in sorted(pathlib.Path("/sources").rglob("*.py")):
     name = "/".join(path.parts[3:])

@@ -51,7 +51,11 @@ async function load(address) {
   pyodide.FS.mkdir(HOME);
   pyodide.FS.mount(pyodide.FS.filesystems.IDBFS, {}, HOME);
   await sync(true);
+  const gc = pyodide.pyimport("gc"); // Importing makes many objects, and no garbage.
+  gc.disable();
   tab = pyodide.pyimport("hushcount.donor.site.browser").Tab(lent, address, HOME);
+  gc.freeze();
+  gc.enable();
 }
 
 // The files are read where they lie, a piece at a time.
