@@ -1,3 +1,3 @@
 """Which release this is. The packages take their version from here."""
 
-VERSION = "0.3.0.dev0"
+VERSION = "0.3.0"
