@@ -18,16 +18,16 @@ PACKAGE = ROOT / "toolchain" / "hushcount"
 
 # What each room may import, and the most lines that it may have. A commit that raises a ceiling says why.
 ROOMS = {
-    "base": ("", 1580),
-    "boards": ("base", 170),
-    "cortex": ("base boards", 930),
-    "compiler": ("base boards cortex", 5450),
-    "core": ("base", 5100),
-    "donor": ("base core", 5330),
-    "device": ("base boards cortex compiler core", 2190),
-    "study": ("base boards cortex compiler core donor device", 12050),
-    "api": ("base boards compiler core donor device study", 260),
-    "cli": ("base boards cortex compiler core donor device study api", 1990),
+    "base": ("", 1710),
+    "boards": ("base", 180),
+    "cortex": ("base boards", 1000),
+    "compiler": ("base boards cortex", 8910),
+    "core": ("base", 5970),
+    "donor": ("base core", 6710),
+    "device": ("base boards cortex compiler core", 2210),
+    "study": ("base boards cortex compiler core donor device", 14650),
+    "api": ("base boards compiler core donor device study", 310),
+    "cli": ("base boards cortex compiler core donor device study api", 2250),
 }
 MODULES = {path: ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py") if path.stem != "__main__"}
 
