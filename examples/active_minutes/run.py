@@ -68,9 +68,10 @@ class Phone:
         self.mirror, self.reports = (0, 0), []  # A real phone keeps both in its own storage.
 
     def enrol(self, ask):
-        no_wearer, has_mirror, no_fixed_values, keys_own_phase = bytes(2), 1, bytes(4 * 32), bytes(4)
+        no_wearer, has_mirror, no_fixed_values = bytes(2), 1, bytes(4 * 32)
+        rest = no_fixed_values + bytes(8)  # The key's own phase, and the study's own day 0.
         key = secrets.token_bytes(32)
-        ask("E", key + struct.pack("<II2sH", *self.mirror, no_wearer, has_mirror) + no_fixed_values + keys_own_phase)
+        ask("E", key + struct.pack("<II2sH", *self.mirror, no_wearer, has_mirror) + rest)
 
     def set_clock(self, ask, day, confirmed=False):
         return ask("T", struct.pack("<II", day * DAY, confirmed))["status"] == 0

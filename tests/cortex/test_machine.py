@@ -52,7 +52,7 @@ def test_the_cache_is_counted_alike_without_a_compiler_for_this_computer(monkeyp
         compiler.generate({"m": compiler.read_model(random_mlp([7, 90, 40, 10]))}, M4).files, M4, ["m_infer"]
     )
     quick = cortex.Machine(elf, M4).call("m_infer", bytes(7))
-    monkeypatch.setattr("hushcount.cortex.machine._BlockCounter", Mock(side_effect=HushcountError))
+    monkeypatch.setattr("hushcount.cortex.machine._BlockCounter", Mock(side_effect=HushcountError("no compiler")))
     assert cortex.Machine(elf, M4).call("m_infer", bytes(7)).cycles_with_waits == quick.cycles_with_waits > quick.cycles
 
 

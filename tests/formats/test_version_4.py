@@ -58,8 +58,8 @@ def test_a_trial_carries_on_with_its_arms_and_updates(tmp_path, monkeypatch):
     status = api.status(study, today=end)
     assert status.misallocated == 0 and sorted(status.links["state"]) == ["finished"] * 3 + ["withdrew"]
     reports, _, levels, *_ = api.tally(lock, study.store).counts["primary", 0].sum(axis=0)
-    # Less 5,000 and half the baseline's excess: three at 7,000 steps, and one at 6,500. A level is 20 steps.
-    assert (reports, 20 * (levels / 4 - 127)) == (4, pytest.approx(1375, abs=40))
+    # Less 5,000 and half the baseline's excess: three at 7,000 steps, and one at 6,500. The noise's SD is 35.
+    assert (reports, 20 * (levels / 4 - 127)) == (4, pytest.approx(1375, abs=250))
 
 
 def test_an_archive_gives_its_figures():

@@ -83,9 +83,9 @@ def about_refusal(estimate: Estimate, needed: int) -> str:
 
 
 def _about_files(tally: Tally) -> list[str]:
-    """Nothing in a file proves that its pseudonyms are different people. That matters where files are mixed."""
+    """Nothing in a file proves that its pseudonyms are different people. The collector's own store checked tokens."""
     counts = [f"{donors:,} from {path}" for path, donors in tally.donors.most_common() if donors > 1]
-    if not counts or set(+tally.origins) <= set(_ORIGINS):
+    if not counts or (len(tally.donors) == 1 and tally.stores) or set(+tally.origins) <= set(_ORIGINS):
         return []
     if singles := sum(donors == 1 for donors in tally.donors.values()):
         counts.append("1 from the other file" if singles == 1 else f"1 from each of {singles:,} other files")
