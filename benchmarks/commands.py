@@ -128,7 +128,7 @@ def time_commands(folder: Path, scale: int) -> Iterator[tuple[str, Usage]]:
     for line, size in COMMANDS.items():
         if "study.sqlite" in line:
             fill_store(api.load_study(folder / "study.toml"), 10_000 * scale)
-        count = int(size.split()[0].replace(",", "")) * scale if size else None
+        count = int(size.split()[0].replace(",", "")) * scale if "N" in line.split() else None
         words = {"N": count, "START": day(0), "END": day(364 * scale + 30)}
         yield line, run_hushcount(*(words.get(word, word) for word in line.split()), cwd=folder)
 
