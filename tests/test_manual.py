@@ -3,12 +3,12 @@
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+from support.serving import free_ports
 from support.studies import write_study
 
 ROOT = Path(__file__).parents[1]
@@ -20,18 +20,13 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return str(probe.getsockname()[1])
-
-
 def follow(page, folder, changes=None):
     """Returns what was printed, on one line."""
     script = "".join(blocks(page, "sh"))
     for old, new in (changes or {}).items():
         script = script.replace(old, new)
-    for port in set(re.findall(r"--port (\d+) &", script)):
-        free = free_port()
+    ports = set(re.findall(r"--port (\d+) &", script))
+    for port, free in zip(ports, map(str, free_ports(len(ports))), strict=True):
         script = re.sub(
             r"^hushcount init .*", rf"\g<0>\nsed -i s/{port}/{free}/ study.toml", script.replace(port, free), flags=re.M
         )

@@ -10,7 +10,7 @@ import socket
 import ssl
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -18,7 +18,7 @@ import polars as pl
 import pytest
 
 from support.browsing import apple_export, chromium, on, phone, press
-from support.serving import eventually, issued
+from support.serving import eventually, free_ports, issued
 from support.studies import write_study
 
 ROOT = Path(__file__).parents[2]
@@ -28,11 +28,6 @@ NGINX = shutil.which("nginx", path=f"{ROOT}/.tools/nginx/usr/sbin:/usr/sbin:{os.
 MAIN = """daemon off; master_process off; pid {0}/nginx.pid; error_log {0}/error.log info; events {{}}
 http {{ access_log {0}/access.log; include {0}/*.site; {1} }}"""
 WALK = '[helper]\nurl = "{}"\n[measure.walk]\nkind = "counts"\ncolumn = "steps"\nrange = [60, 79]\nepsilon = 100\n'
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def is_listening(port):

@@ -2,7 +2,9 @@
 
 import datetime as dt
 import ipaddress
+import socket
 import time
+from contextlib import ExitStack
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -29,6 +31,11 @@ def batch(lock, periods=(0,), **changes):
 def post(http, collector, token, today="2030-01-01", **body):
     headers = {"authorization": f"Bearer {token}", "hushcount-today": today}
     return http.post(collector.url + "/v1/reports", headers=headers, **body)
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def eventually(condition):

@@ -10,6 +10,7 @@ import polars as pl
 from hushcount.base import files
 from hushcount.base.errors import HushcountError
 from hushcount.base.release import VERSION
+from hushcount.core.calendar import day_number
 from hushcount.core.lock import Lock
 from hushcount.donor.report_file import write_reports
 from hushcount.study import locking
@@ -86,7 +87,8 @@ def _is_over(lock: Lock, results: Estimates, today: int) -> bool:
     """Until then, the seed would give away the arms of those who have yet to join."""
     name = primary_measure(lock)
     is_closed = name in lock.shared and (name, lock.periods(name)[-1]) in results.tally.counts
-    return is_closed or today >= lock.calendar.day_0 + lock.most_delay + (lock.days or 0)
+    assert lock.end is not None  # A lock with a release has one.
+    return is_closed or today >= day_number(lock.end)
 
 
 def _sums(whole: Estimate) -> Iterator[tuple[object, ...]]:
